@@ -1,0 +1,40 @@
+"""Dryad, DryadLINQ and MapReduce for Python, on asyncio.
+
+>>> import adryad as ad
+>>> ad.range(1000).map(lambda n: n * n).sum()
+332833500
+"""
+
+# Names load on first use, so that a worker imports only what it runs. `__init__.pyi` lists them too.
+_NAMES_BY_MODULE = {
+    "client.choice": "local",
+    "client.graphs": "GraphResult run_graph",
+    "errors": "AdryadError BadKeyError CaptureError ChannelLost DataError EmptyDataset "
+    "GraphError InputNotFound JobFailed OutputExists RemoteError ScratchFull UsageError",
+    "graph.language": "Graph merge program",
+    "graph.markers": "Batch To",
+    "query.actions": "Action run together",
+    "query.aggregators": "Aggregator Collect Count CountDistinct First Last Max Mean Min Sum Top",
+    "query.dataset": "Dataset",
+    "query.grouped": "Grouped",
+    "query.loops": "iterate",
+    "query.readers": "from_graph from_iterable range read_text",
+    "records.ordering": "desc",
+    "vertex.attempt": "Context context",
+    "vertex.inputs": "Inputs",
+    "vertex.stock": "distribute encapsulate",
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+
+__all__ = sorted(_MODULE_OF.keys() - {"range"})  # A star import must not hide Python's own.
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'adryad' has no attribute {name!r}")
+    value = globals()[name] = getattr(__import__(f"adryad.{_MODULE_OF[name]}", fromlist=[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULE_OF)

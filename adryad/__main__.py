@@ -1,0 +1,3 @@
+from adryad.cli import main
+
+main()

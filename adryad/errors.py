@@ -1,0 +1,53 @@
+"""Every error that adryad raises."""
+
+
+class AdryadError(Exception):
+    """The base of all of adryad's errors."""
+
+
+class JobFailed(AdryadError):
+    """A job could not finish. `__cause__` is the exception that stopped it, where there was one."""
+
+
+class RemoteError(AdryadError):
+    """The base of the stand-ins for exceptions that could not travel from a worker to the script."""
+
+
+class UsageError(AdryadError, ValueError, TypeError):
+    """An argument or option that adryad cannot work with."""
+
+
+class CaptureError(UsageError):
+    """A function or value that cannot be sent to another process."""
+
+
+class GraphError(UsageError):
+    """A graph that cannot run as it is written."""
+
+
+class BadKeyError(UsageError):
+    """A key that cannot be hashed or compared."""
+
+
+class DataError(AdryadError, ValueError):
+    """Data that is not what the job says it is. Running again would not help, so it is not retried."""
+
+
+class EmptyDataset(AdryadError, ValueError):
+    """An action such as `first` or `min`, on a dataset with no records."""
+
+
+class InputNotFound(AdryadError, FileNotFoundError):
+    """A path or pattern that matches no file."""
+
+
+class OutputExists(AdryadError, FileExistsError):
+    """A writer's folder that is in the way."""
+
+
+class ChannelLost(AdryadError):
+    """A channel that is missing, damaged or cut short."""
+
+
+class ScratchFull(AdryadError):
+    """The disk that holds intermediate files has no room left."""

@@ -1,0 +1,54 @@
+"""A layout as text, and as a drawing."""
+
+from collections import Counter
+
+from adryad.graph.gangs import arrange
+from adryad.graph.layout import Layout
+
+_PATTERNS = {"direct": "pointwise", "shuffle": "all-to-all", "broadcast": "broadcast"}
+
+
+def _connections(layout: Layout) -> dict[tuple[int, int], list[str]]:
+    """A label for each kind of channel between each two stages."""
+    channels: Counter[tuple[int, int, str, str | None]] = Counter()
+    for link in layout.links:
+        sources, targets = (
+            Counter(layout.tasks[t].stage for t in end) for end in (link.sources, link.targets)
+        )
+        pattern = "gather" if link.kind == "direct" and len(link.sources) > 1 else _PATTERNS[link.kind]
+        for source, writers in sources.items():
+            for target, readers in targets.items():
+                channels[source, target, pattern, link.transport] += writers * readers
+    labels: dict[tuple[int, int], list[str]] = {}
+    for (source, target, pattern, transport), count in channels.items():
+        labels.setdefault((source, target), []).append(f"{pattern}, {count} x {transport}")
+    return labels
+
+
+def as_text(layout: Layout, workers: int) -> str:
+    notices = arrange(layout, workers).notices
+    sizes = Counter(task.stage for task in layout.tasks)
+    lines = [[f"stage {stage} x{sizes[stage]}: {_title(name)}"] for stage, name in enumerate(layout.stages)]
+    for (source, target), labels in _connections(layout).items():
+        lines[target] += [f"  <- stage {source}: {label}" for label in labels]
+    return "\n".join([line for stage in lines for line in stage] + [f"note: {text}" for text in notices])
+
+
+def _title(name: str) -> str:
+    return f"fused: {name}" if " | " in name else name
+
+
+def as_dot(layout: Layout, workers: int) -> str:
+    arrange(layout, workers)
+    sizes = Counter(task.stage for task in layout.tasks)
+    lines = ["digraph adryad {", "  node [shape=box];"]
+    for stage, name in enumerate(layout.stages):
+        lines.append(f"  s{stage} [label={_label([*name.split(' | '), f'x{sizes[stage]}'])}];")
+    for (source, target), labels in _connections(layout).items():
+        lines.append(f"  s{source} -> s{target} [label={_label(labels)}];")
+    return "\n".join([*lines, "}"]) + "\n"
+
+
+def _label(lines: list[str]) -> str:
+    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
+    return '"' + "\\n".join(escaped) + '"'

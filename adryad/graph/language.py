@@ -1,0 +1,255 @@
+"""Dryad's graph language."""
+
+import inspect
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, groupby
+from typing import Any, NoReturn
+
+from adryad.errors import GraphError
+from adryad.graph import describe
+from adryad.graph.fusion import Plan, fuse
+from adryad.graph.model import Bundle, Kind, Program, Stage, Vertex, pointwise
+from adryad.graph.transport_names import transport_class
+from adryad.graph.union import distinct_edges, refuse_cycle
+from adryad.records import functions
+from adryad.records.capture import Captured
+from adryad.settings import in_force, whole_number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """Vertices and the channels between them. It is immutable: each operator returns a new one.
+
+    >>> graph = numbers * 4 | ad.distribute(lambda n: n % 7) * 4 >> total * 2
+    """
+
+    vertices: tuple[Vertex, ...]
+    bundles: tuple[Bundle, ...] = ()
+    next_transports: Mapping[Vertex, str] = field(default_factory=dict)
+    # A bare `@program` is captured at its first operator, when the helpers below it exist too.
+    captured: Mapping[Stage, Program] = field(default_factory=dict)
+    copies: int = 0
+
+    @cached_property
+    def inputs(self) -> tuple[Vertex, ...]:
+        fed = {target for bundle in self.bundles for target in bundle.targets}
+        return tuple([vertex for vertex in self.vertices if vertex not in fed])
+
+    @cached_property
+    def outputs(self) -> tuple[Vertex, ...]:
+        read = {source for bundle in self.bundles for source in bundle.sources}
+        return tuple([vertex for vertex in self.vertices if vertex not in read])
+
+    def programs(self) -> dict[Stage, Program]:
+        stages = dict.fromkeys([stage for stage, _ in self.vertices])
+        return {stage: self.captured.get(stage) or _capture(stage.program) for stage in stages}
+
+    def pinned(self) -> "Graph":
+        """The same graph, with every program captured by now."""
+        return replace(self, captured=self.programs())
+
+    def twin(self) -> "Graph":
+        """The same graph made of other vertices, each with the `index` and `count` of its original."""
+        stages = {stage: replace(stage, program=each) for stage, each in self.programs().items()}
+        return self._mapped({(stage, index): (stages[stage], index) for stage, index in self.vertices})
+
+    def _mapped(self, twins: Mapping[Vertex, Vertex]) -> "Graph":
+        def mapped(vertices: tuple[Vertex, ...]) -> tuple[Vertex, ...]:
+            return tuple([twins[vertex] for vertex in vertices])
+
+        bundles = [
+            each._replace(sources=mapped(each.sources), targets=mapped(each.targets)) for each in self.bundles
+        ]
+        transports = {twins[vertex]: name for vertex, name in self.next_transports.items() if vertex in twins}
+        return Graph(mapped(self.vertices), tuple(bundles), transports)
+
+    def __mul__(self, count: int) -> "Graph":
+        count = whole_number(count, "the number of copies in `graph * n`")
+        sizes = Counter([stage for stage, _ in self.vertices])
+        places = {
+            vertex: place for stage, held in _by_stage(self.vertices) for place, vertex in enumerate(held)
+        }
+        fresh = {}
+        for stage, captured in self.programs().items():
+            fresh[stage] = Stage(captured, sizes[stage] * count, _items(stage, places, count))
+        copies = [
+            self._mapped({old: (fresh[old[0]], copy * sizes[old[0]] + places[old]) for old in self.vertices})
+            for copy in range(count)
+        ]
+        return Graph(
+            tuple([vertex for copy in copies for vertex in copy.vertices]),
+            tuple([bundle for copy in copies for bundle in copy.bundles]),
+            {vertex: name for copy in copies for vertex, name in copy.next_transports.items()},
+            copies=count,
+        )
+
+    __rmul__ = __mul__
+
+    def __getitem__(self, which: int | slice) -> "Graph":
+        if not self.copies:
+            raise GraphError("only the result of `graph * n` has copies to pick from")
+        try:
+            picked = range(self.copies)[which]
+        except IndexError:
+            raise _NoSuchCopy(f"there is no copy {which} among {self.copies}; they count from 0") from None
+        chosen = [picked] if isinstance(picked, int) else picked
+        if not chosen:
+            raise GraphError(f"that slice picks none of the {self.copies} copies")
+
+        def pick(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+            size = len(parts) // self.copies
+            return tuple(chain.from_iterable(parts[copy * size : (copy + 1) * size] for copy in chosen))
+
+        vertices = pick(self.vertices)
+        transports = {each: self.next_transports[each] for each in vertices if each in self.next_transports}
+        return Graph(vertices, pick(self.bundles), transports, copies=len(chosen))
+
+    def __or__(self, other: "Graph") -> "Graph":
+        return self._join(other, pointwise(self.outputs, as_graph(other).inputs), "direct")
+
+    def __rshift__(self, other: "Graph") -> "Graph":
+        targets = as_graph(other).inputs
+        return self._join(other, [(self.outputs, targets)], "shuffle" if len(targets) > 1 else "direct")
+
+    def __ror__(self, other: "Graph") -> "Graph":
+        return as_graph(other) | self
+
+    def __rrshift__(self, other: "Graph") -> "Graph":
+        return as_graph(other) >> self
+
+    def __ge__(self, other: object) -> NoReturn:
+        raise GraphError("write Dryad's `a >= b` as `a | b`: Python would split `a >= b >= c` in two")
+
+    def __xor__(self, other: object) -> NoReturn:
+        raise GraphError("write Dryad's `g ^ n` as `g * n`")
+
+    def _join(self, other: "Graph", ends: Iterable[tuple[Any, Any]], kind: Kind) -> "Graph":
+        joining = [
+            Bundle(tuple(run), targets, transport, kind)
+            for sources, targets in ends
+            for transport, run in groupby(sources, self.next_transports.get)
+        ]
+        return _union([self, other], [*self.bundles, *joining, *other.bundles], other.next_transports)
+
+    def via(self, transport: str) -> "Graph":
+        """Choose the transport of the edges that next leave this graph's outputs.
+
+        >>> (parse * 2).via("tcp") | count * 2
+        """
+        transport_class(transport)
+        return replace(self.pinned(), next_transports=dict.fromkeys(self.outputs, transport))
+
+    def bind(self, /, **arguments: Any) -> "Graph":
+        """A fresh vertex of this program with keyword arguments, of which each copy gets its own.
+
+        >>> grep.bind(pattern="error") * 4
+        """
+        (stage, _), *others = self.vertices
+        if others or stage.program.stock:
+            raise GraphError("`bind` works on one `@ad.program`; bind first, then copy and connect")
+        program = self.programs()[stage]
+        if unknown := [name for name in arguments if not program.accepts(name)]:
+            raise GraphError(f"{program.name} has no argument `{unknown[0]}`; add it after `inputs`")
+        bound = {
+            name: Captured(value, f"the argument `{name}` of {program.name}", private=True)
+            for name, value in arguments.items()
+        }
+        fresh = single(replace(program, arguments={**program.arguments, **bound}))
+        return fresh.via(*self.next_transports.values()) if self.next_transports else fresh
+
+    def plan(self) -> Plan:
+        return fuse(self.vertices, self.bundles, self.outputs, self.programs())
+
+    def explain(self, workers: int | None = None) -> str:
+        """The stages, what is fused, and the transports, on `workers` or the current cluster's."""
+        return describe.as_text(self.plan().layout, workers or in_force().workers)
+
+    def to_dot(self, workers: int | None = None) -> str:
+        """The same as `explain`, as a drawing in Graphviz's language."""
+        return describe.as_dot(self.plan().layout, workers or in_force().workers)
+
+    def __repr__(self) -> str:
+        sizes = Counter([stage for stage, _ in self.vertices])
+        return f"<Graph of {', '.join(f'{stage.program.name} x{n}' for stage, n in sizes.items())}>"
+
+
+class _NoSuchCopy(GraphError, IndexError):
+    """Being an IndexError lets a `for` loop run over the copies."""
+
+
+def _by_stage(vertices: Iterable[Vertex]) -> Iterable[tuple[Stage, list[Vertex]]]:
+    held: dict[Stage, list[Vertex]] = {}
+    for vertex in vertices:
+        held.setdefault(vertex[0], []).append(vertex)
+    return held.items()
+
+
+def _items(stage: Stage, places: Mapping[Vertex, int], count: int) -> list[Any] | None:
+    if stage.items is None:
+        return None
+    return [stage.items[index] for held, index in places if held is stage] * count
+
+
+def _capture(program: Program) -> Program:
+    if program.stock or isinstance(program.function, Captured):
+        return program
+    return replace(program, function=Captured(program.function, program.name))
+
+
+def _union(graphs: list[Graph], bundles: list[Bundle], transports: Mapping[Vertex, str]) -> Graph:
+    vertices = tuple(dict.fromkeys(chain.from_iterable(graph.vertices for graph in graphs)))
+    if len(vertices) < sum(len(graph.vertices) for graph in graphs):
+        bundles = distinct_edges(bundles)
+        refuse_cycle(bundles)
+    captured = {stage: each for graph in reversed(graphs) for stage, each in graph.programs().items()}
+    return Graph(vertices, tuple(bundles), transports, captured)
+
+
+def as_graph(value: Any) -> Graph:
+    if isinstance(value, Graph):
+        return value
+    if hasattr(value, "to_graph"):
+        raise GraphError("a dataset is not a graph; call its `to_graph()`")
+    if callable(value):
+        raise GraphError(f"{functions.describe(value)} is not a graph; decorate it with `@ad.program`")
+    raise GraphError(f"expected a graph, not {type(value).__name__}")
+
+
+def single(program: Program) -> Graph:
+    return Graph(Stage(program, 1).vertices())
+
+
+def program(function: Callable[..., AsyncIterator[Any]]) -> Graph:
+    """Make a one-vertex graph of an async generator that takes its inputs and yields its records.
+
+    >>> @ad.program
+    ... async def double(inputs):
+    ...     async for n in inputs:
+    ...         yield 2 * n
+    """
+    name = functions.describe(function)
+    if not inspect.isasyncgenfunction(function):
+        raise GraphError(f"{name} must be an async generator: write it with `async def`, and `yield` records")
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind_partial(None)
+    except TypeError:
+        raise GraphError(f"{name} must take its inputs first: `async def f(inputs, ...)`") from None
+    _, *rest = signature.parameters.values()
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in rest)
+    return single(Program(name, function, keywords=None if takes_any else {each.name for each in rest}))
+
+
+def merge(*graphs: Graph) -> Graph:
+    """The union of graphs. A vertex or edge that several hold is one: that gives forks, joins and bypasses.
+
+    >>> ad.merge(read | clean | compare, read | compare)
+    """
+    if not graphs:
+        raise GraphError("`merge` needs at least one graph")
+    parts = [as_graph(graph) for graph in graphs]
+    transports = {vertex: name for graph in parts for vertex, name in graph.next_transports.items()}
+    return _union(parts, [bundle for graph in parts for bundle in graph.bundles], transports)

@@ -1,0 +1,1 @@
+"""Records in flight: batches, codecs, keys, and the capture of user code."""

@@ -1,0 +1,84 @@
+"""Cutting records into batches, by count and by estimated bytes."""
+
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from gc import get_referents
+from itertools import islice
+from sys import getsizeof
+from typing import Any
+
+Records = list[Any]
+
+BATCH_RECORDS = 4096
+BATCH_BYTES = 1 << 20
+_FLAT = frozenset({str, bytes, int, float, bool, type(None), bytearray, type})
+_PROBES = 6
+
+
+def weigh(value: Any, depth: int = 5) -> int:
+    """Estimate the memory that `value` holds, from a few of the items of each container."""
+    kind: Any = type(value)
+    if kind in _FLAT or not depth or isinstance(value, type):
+        return getsizeof(value, 64)
+    if isinstance(value, dict):
+        inside = _weigh_items(value, depth) + _weigh_items(value.values(), depth)
+    elif isinstance(value, (tuple, list, set, frozenset)):
+        inside = _weigh_items(value, depth)
+    elif hasattr(kind, "nbytes") and isinstance(size := value.nbytes, int):
+        return size + 128  # getsizeof misses the buffer of a view.
+    elif kind.__sizeof__ is not object.__sizeof__:
+        inside = 0
+    else:
+        # Reading __dict__ would make the interpreter build one; gc lists the same values for free.
+        inside = _weigh_items(get_referents(value), depth) + 48
+    return getsizeof(value, 64) + inside
+
+
+def _weigh_items(items: Collection[Any], depth: int) -> int:
+    count = len(items)
+    if count <= 4 * _PROBES and depth > 3:
+        probes: Collection[Any] = items  # The fields of a record, any of which may be the big one.
+    elif isinstance(items, (list, tuple)):
+        probes = items[:: max(1, count // _PROBES)]
+    else:
+        probes = list(islice(items, _PROBES))
+    return sum([weigh(item, depth - 1) for item in probes]) * count // len(probes) if count else 0
+
+
+def weigh_batch(records: Sequence[Any]) -> int:
+    """Estimate the memory that a batch holds. The estimate depends on the records alone."""
+    probes = records[len(records) // 6 :: len(records) // 3 + 1]
+    return (sum(map(weigh, probes)) // len(probes) + 8) * len(records) if probes else 0
+
+
+def fitting_count(records: Sequence[Any], limit: int = BATCH_BYTES) -> int:
+    """How many records like these make a batch."""
+    return max(1, min(BATCH_RECORDS, limit * len(records) // weigh_batch(records)))
+
+
+def cut(records: Records, limit: int = BATCH_BYTES) -> Iterator[Records]:
+    """Cut a list that is already in memory into batches."""
+    start = 0
+    while start < len(records):
+        ahead = records[start : start + BATCH_RECORDS]
+        count = fitting_count(ahead, limit)
+        yield ahead if count >= len(ahead) else ahead[:count]
+        start += count
+
+
+class Pacer:
+    """Batches records that are not made yet. It starts with one, since any of them could be huge."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        self.count = 1
+        self.left = sys.maxsize if limit is None else limit
+
+    def observe(self, records: Records) -> None:
+        self.count = min(max(self.count, 8 * len(records)), fitting_count(records))
+
+    def batches(self, records: Iterable[Any]) -> Iterator[Records]:
+        remaining = iter(records)
+        while batch := list(islice(remaining, min(self.count, self.left))):
+            self.left -= len(batch)
+            self.observe(batch)
+            yield batch

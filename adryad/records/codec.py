@@ -1,0 +1,89 @@
+"""Batches to bytes and back, keeping exact types: pickle 5, with large buffers out of band."""
+
+import copyreg
+import io
+import pickle
+import struct
+from functools import lru_cache
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from adryad.errors import CaptureError
+from adryad.records import classes
+from adryad.records.batches import Records
+from adryad.records.columns import as_columns
+from adryad.records.functions import ship_unimportable
+
+Buffer = bytes | bytearray | memoryview
+
+_OUT_OF_BAND_BYTES = 4096
+_ALIGNMENT = 16
+
+
+@lru_cache(maxsize=1)
+def _flat_dispatch_table(_registered: int) -> dict[type, Any]:
+    return dict(cloudpickle.Pickler.dispatch_table)
+
+
+class _BatchPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO, buffers: list[memoryview], shipped: set[type] | None) -> None:
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            raw = buffer.raw()
+            if raw.nbytes >= _OUT_OF_BAND_BYTES:
+                buffers.append(raw)
+            return raw.nbytes < _OUT_OF_BAND_BYTES
+
+        # cloudpickle's own table is a ChainMap, which costs a microsecond for each object.
+        self.dispatch_table = _flat_dispatch_table(len(copyreg.dispatch_table))
+        super().__init__(file, 5, in_band)
+        self.shipped = shipped
+
+    def reducer_override(self, obj: Any) -> Any:
+        if not isinstance(obj, (type, FunctionType)):
+            return NotImplemented
+        if self.shipped is not None:
+            ship_unimportable(obj)
+        if isinstance(obj, type):
+            token = classes.token_of(obj)
+            if self.shipped is not None and (token or super().reducer_override(obj) is not NotImplemented):
+                self.shipped.add(obj)
+                token = classes.register(obj)
+            if token:
+                return classes.resolve, (token,)
+        return super().reducer_override(obj)
+
+
+def encode(records: Records, shipped: set[type] | None = None) -> list[Buffer]:
+    """The parts that, joined, `decode` reads.
+
+    The script passes `shipped`, which gains the classes that must travel with the job.
+    """
+    file = io.BytesIO()
+    buffers: list[memoryview] = []
+    try:
+        _BatchPickler(file, buffers, shipped).dump(as_columns(records))
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        raise CaptureError(
+            f"a record cannot travel between processes ({error}). "
+            "Turn it into plain data first, such as a list in place of a generator"
+        ) from error
+    sections = [file.getbuffer(), *buffers]
+    parts: list[Buffer] = []
+    for section in sections:
+        parts += (section, bytes(-section.nbytes % _ALIGNMENT))
+    parts.append(struct.pack(f"<{len(sections)}QI", *(s.nbytes for s in sections), len(sections)))
+    return parts
+
+
+def decode(payload: Buffer) -> Records:
+    """Arrays share the memory of `payload`, so it must be a bytearray for them to be writable."""
+    view = memoryview(payload)
+    (count,) = struct.unpack_from("<I", view, len(view) - 4)
+    sections, start = [], 0
+    for size in struct.unpack_from(f"<{count}Q", view, len(view) - 4 - 8 * count):
+        sections.append(view[start : start + size])
+        start += size + -size % _ALIGNMENT
+    records: Records = pickle.loads(sections[0], buffers=sections[1:])
+    return records

@@ -1,0 +1,99 @@
+"""Looking inside user functions: their names, and the variables that they use."""
+
+import inspect
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from adryad.errors import UsageError
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+def is_adryad_file(path: str) -> bool:
+    return path.startswith((_PACKAGE, "<adryad"))
+
+
+@cache
+def is_user_file(path: str) -> bool:
+    """Whether `path` is the user's own code, as opposed to an installed library."""
+    installed = "site-packages" in path or "dist-packages" in path
+    return not (installed or is_adryad_file(path) or path.startswith((_STANDARD_LIBRARY, "<frozen")))
+
+
+def is_user_module(name: str | None) -> bool:
+    path = getattr(sys.modules.get(name or ""), "__dict__", {}).get("__file__")
+    return name != "__main__" and isinstance(path, str) and path.endswith(".py") and is_user_file(path)
+
+
+def ship_unimportable(obj: Any) -> None:
+    """Send a module's contents by value if it was loaded from a path where `import` would not look."""
+    name = obj.__name__ if isinstance(obj, ModuleType) else getattr(obj, "__module__", None)
+    if name and is_user_module(name) and not _importable(sys.modules[name]):
+        cloudpickle.register_pickle_by_value(sys.modules[name])
+
+
+@cache
+def _importable(module: ModuleType) -> bool:
+    top = module.__name__.partition(".")[0]
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    spec = next(filter(None, specs), None)
+    return spec is not None and (top != module.__name__ or spec.origin == module.__file__)
+
+
+def describe(function: Any) -> str:
+    """A short name for messages and plans, such as "parse at job.py:12"."""
+    while isinstance(function, partial):
+        function = function.func
+    code = getattr(function, "__code__", None)
+    name = getattr(function, "__qualname__", None) or type(function).__name__
+    name = name.rpartition("<locals>.")[2]
+    if isinstance(code, CodeType) and is_user_file(code.co_filename):
+        return f"{name} at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+    return str(name)
+
+
+def refuse_async(function: Any) -> None:
+    for each in (function, type(function).__call__):
+        if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
+            raise UsageError(
+                f"{describe(function)} is async, and this step takes a plain function. "
+                "To await things, write an `@ad.program` and join it on with `to_graph` and `ad.from_graph`"
+            )
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+def names_in(function: FunctionType) -> set[str]:
+    """The globals and attributes that the function's text mentions."""
+    return {name for code in nested_code(function.__code__) for name in code.co_names}
+
+
+def outer_variables(function: FunctionType) -> dict[str, Any]:
+    """The globals and enclosing variables that the function uses."""
+    code, scope = function.__code__, function.__globals__
+    found = {name: scope[name] for name in sorted(names_in(function)) if name in scope}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # Not assigned yet.
+            found[name] = cell.cell_contents
+    return found
+
+
+def variables(function: FunctionType) -> dict[str, Any]:
+    """All the values that the function takes from outside, its defaults included."""
+    found, code = outer_variables(function), function.__code__
+    parameters = code.co_varnames[: code.co_argcount]
+    found.update(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))
+    return found | (function.__kwdefaults__ or {})

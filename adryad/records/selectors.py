@@ -1,0 +1,102 @@
+"""Key and value arguments: a function, a field name, a position, or a tuple of these."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from operator import attrgetter, itemgetter
+from typing import Any
+
+from adryad.errors import UsageError
+from adryad.records.batches import Pacer, Records
+from adryad.records.capture import Captured
+from adryad.records.functions import describe, refuse_async
+
+Key = Callable[[Any], Any] | str | int | tuple[Any, ...] | None
+Part = Callable[[Any], Any] | Captured | str | int | None
+
+
+@dataclass(frozen=True)
+class Selector:
+    """A key or value argument in its checked form. Equal selectors pick the same from any record."""
+
+    part: "Part | tuple[Selector, ...]" = None
+
+    @classmethod
+    def of(cls, key: Key, *, capture: bool = True) -> "Selector":
+        if isinstance(key, tuple) and key:
+            return cls(tuple(cls.of(part, capture=capture) for part in key))
+        if key is None or isinstance(key, str) or type(key) is int:
+            return cls(key)
+        if callable(key):
+            refuse_async(key)
+            return cls(Captured(key) if capture else key)
+        raise UsageError(
+            f"a key or value must be a function, a field name, a position or a tuple of these, not {key!r}"
+        )
+
+    def __repr__(self) -> str:
+        if isinstance(self.part, tuple):
+            return f"({', '.join(map(repr, self.part))})"
+        if self.part is None or isinstance(self.part, (str, int, Captured)):
+            return "the record" if self.part is None else repr(self.part)
+        return describe(self.part)
+
+    @property
+    def calls_user_code(self) -> bool:
+        if isinstance(self.part, tuple):
+            return any(part.calls_user_code for part in self.part)
+        return isinstance(self.part, Captured)
+
+    def lazily(self, records: Iterable[Any]) -> Iterator[Any]:
+        """Pick from each record as it comes."""
+        part = self.part
+        if part is None:
+            return iter(records)
+        if callable(part):
+            return (part(record) for record in records)
+        return chain.from_iterable(map(self, Pacer().batches(records)))
+
+    def after(self, first: "Selector") -> "Selector":
+        """Picks from what `first` picks."""
+        return self if first.part is None else first if self.part is None else _Chained(self.part, first)
+
+    def load(self, vertex: int) -> "Selector":
+        if isinstance(self.part, tuple):
+            return Selector(tuple(part.load(vertex) for part in self.part))
+        return Selector(self.part.load(vertex)) if isinstance(self.part, Captured) else self
+
+    def __call__(self, records: Records) -> Records:
+        """Pick from each record. For the record itself, this is the same list."""
+        part = self.part
+        if part is None:
+            return records
+        if isinstance(part, tuple):
+            return list(zip(*[each(records) for each in part], strict=True))
+        if isinstance(part, int):
+            return list(map(itemgetter(part), records))
+        if isinstance(part, str):
+            return _fields(records, part)
+        assert not isinstance(part, Captured)
+        return [part(record) for record in records]  # map() would take a StopIteration for the end.
+
+
+@dataclass(frozen=True, repr=False)
+class _Chained(Selector):
+    first: Selector = field(default_factory=Selector)
+
+    def load(self, vertex: int) -> Selector:
+        return _Chained(super().load(vertex).part, self.first.load(vertex))
+
+    def __call__(self, records: Records) -> Records:
+        return super().__call__(self.first(records))
+
+
+def _fields(records: Records, name: str) -> Records:
+    keyed = {kind: _has_items(kind) for kind in set(map(type, records))}
+    if len(set(keyed.values())) == 1:
+        return list(map(itemgetter(name) if any(keyed.values()) else attrgetter(name), records))
+    return [record[name] if keyed[type(record)] else getattr(record, name) for record in records]
+
+
+def _has_items(kind: type) -> bool:
+    return issubclass(kind, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__"))

@@ -1,0 +1,78 @@
+"""Lists of records to and from NumPy arrays, pandas frames and Arrow tables."""
+
+import dataclasses
+import importlib
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
+from adryad.errors import UsageError
+from adryad.records.batches import Records
+
+_PACKAGES = {"numpy": "numpy", "pandas": "pandas", "arrow": "pyarrow"}
+
+
+def library(format: str) -> Any:
+    if format not in _PACKAGES:
+        raise UsageError(f"format must be 'list', 'numpy', 'pandas' or 'arrow', not {format!r}")
+    try:
+        return importlib.import_module(_PACKAGES[format])
+    except ImportError:
+        raise UsageError(
+            f"this needs {_PACKAGES[format]}: install it, or adryad's extra [{format}]"
+        ) from None
+
+
+def columns_of(records: Records) -> dict[Any, Records] | None:
+    """A list for each field that any record has, if the records have named fields."""
+    first = records[0] if records else {}
+    if isinstance(first, Mapping):
+        return {
+            name: [each.get(name) for each in records] for name in dict.fromkeys(chain.from_iterable(records))
+        }
+    if dataclasses.is_dataclass(first):
+        names = [field.name for field in dataclasses.fields(first)]
+    elif isinstance(first, tuple) and hasattr(first, "_fields"):
+        names = list(first._fields)
+    else:
+        return None
+    return {name: [getattr(each, name) for each in records] for name in names}
+
+
+def to_table(records: Records, format: str) -> Any:
+    if format == "list":
+        return records
+    module, columns = library(format), columns_of(records)
+    if format == "numpy":
+        if columns is None or isinstance(records[0], tuple):
+            return _array(module, records)
+        return {name: _array(module, values) for name, values in columns.items()}
+    if columns is None and isinstance(records[0], (tuple, list)):
+        width = max(map(len, records))
+        columns = {
+            place: [each[place] if place < len(each) else None for each in records] for place in range(width)
+        }
+    columns = {"value": records} if columns is None else columns
+    if format == "pandas":
+        return module.DataFrame(columns)
+    return module.table({str(name): values for name, values in columns.items()})
+
+
+def _array(numpy: Any, values: Records) -> Any:
+    array = numpy.asarray(values)
+    # NumPy would turn the numbers in ("a", 1) into text.
+    is_text = array.dtype.kind in "US" and not all(isinstance(value, (str, bytes)) for value in values)
+    return numpy.asarray(values, dtype=object) if is_text else array
+
+
+def from_table(table: Any) -> Any:
+    """An iterable of the records in whatever a batch function returned."""
+    if isinstance(table, Mapping):
+        return [
+            dict(zip(table, row, strict=True)) for row in zip(*map(from_table, table.values()), strict=True)
+        ]
+    if hasattr(table, "to_pylist"):
+        return table.to_pylist()
+    if hasattr(table, "columns") and hasattr(table, "to_dict"):
+        return table.to_dict("records")
+    return table.tolist() if getattr(table, "ndim", None) == 1 else table

@@ -1,0 +1,133 @@
+"""A cluster's options, from keywords, the environment and the limits of this machine."""
+
+import math
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from adryad.errors import UsageError
+
+MEMORY_SHARE = 0.6  # The rest is for the script and the page cache.
+LEAST_MEMORY = 64 << 10
+ROOMY_WORKER = 128 << 20  # By default there are no more workers than can each have this much.
+
+
+@dataclass(frozen=True)
+class Settings:
+    workers: int
+    memory: int
+    scratch: str
+    stats: str | None
+    quiet: bool
+    optimize: bool
+
+    @property
+    def memory_per_worker(self) -> int:
+        return self.memory // self.workers
+
+
+def parse_size(value: object, name: str) -> int:
+    """Read a number of bytes, given as a number or as text such as "2GiB" or "500 MB"."""
+    match = re.fullmatch(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?b?)|b?)\s*", str(value).lower())
+    if match:
+        number, prefix, suffix = match.groups()
+        unit = (1000 if suffix == "b" else 1024) ** ("kmgt".index(prefix) + 1) if prefix else 1
+        if size := int(float(number) * unit):
+            return size
+    raise UsageError(f"{name} must be a size such as 2GiB or 500MB, not {value!r}")
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def _count(value: Any, name: str) -> int:
+    return whole_number(int(value) if str(value).strip().isdecimal() else value, name)
+
+
+def _path(value: Any, name: str) -> str:
+    return os.path.abspath(os.path.expanduser(os.fsdecode(value)))
+
+
+def _flag(value: Any, name: str) -> bool:
+    return str(value).lower() not in ("0", "false", "no", "off")
+
+
+_PARSERS: dict[str, Callable[[Any, str], Any]] = {
+    "workers": _count,
+    "memory": parse_size,
+    "scratch": _path,
+    "stats": _path,
+    "quiet": _flag,
+    "optimize": _flag,
+}
+
+
+def resolve(given: Mapping[str, Any]) -> Settings:
+    """Settle each option: what was given, else ADRYAD_<NAME>, else what suits this machine."""
+    values = {}
+    for name, parse in _PARSERS.items():
+        variable = f"ADRYAD_{name.upper()}"
+        if given.get(name) is not None:
+            values[name] = parse(given[name], name)
+        elif os.environ.get(variable):
+            values[name] = parse(os.environ[variable], variable)
+    memory = values.get("memory") or int(usable_memory() * MEMORY_SHARE)
+    workers = values.get("workers") or max(1, min(usable_cores(), memory // ROOMY_WORKER))
+    if memory < LEAST_MEMORY:
+        raise UsageError(f"{memory} bytes of memory are too few; give the size with its unit, such as 2GiB")
+    scratch = values.get("scratch") or tempfile.gettempdir()
+    quiet, optimize = values.get("quiet", False), values.get("optimize", True)
+    return Settings(workers, memory, scratch, values.get("stats"), quiet, optimize)
+
+
+# The client says here which cluster is current, for layers that only describe work.
+in_force_hook: Callable[[], Settings] = lambda: resolve({})  # noqa: E731
+
+
+def in_force() -> Settings:
+    return in_force_hook()
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for folder in _cgroups(root, "cpu"):
+        quota = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(quota) == 2:
+            cores = min(cores, math.ceil(quota[0] / quota[1]))
+    return cores
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for folder in _cgroups(root, "memory"):
+        limits += _numbers(folder, "memory.max", "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup folders, of either version, and their ancestors, whose limits also bind."""
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / controllers / folder
+
+
+def _numbers(folder: Path, *names: str) -> list[int]:
+    # "max" and "-1" both mean no limit.
+    return [int(word) for name in names for word in _text(folder / name).split() if word.isdecimal()]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,149 @@
+"""What the streaming transports share: a listening writer, and readers that must know its secret."""
+
+import asyncio
+import json
+import os
+import socket
+import struct
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from hmac import compare_digest
+from typing import Any, ClassVar
+
+from adryad.records.codec import Buffer
+from adryad.transports import sockets
+from adryad.transports.interface import Reader, StreamReader, Transport, Writer
+from adryad.wire.frames import Frame, end_of_stream
+
+HANDSHAKE_SECONDS = 10
+_HELLO = struct.Struct("<32sI")  # The secret, and the port to read.
+
+
+class Sender:
+    """The writer's end of one connection."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+
+    async def send(self, parts: Iterable[Buffer]) -> None:
+        await sockets.send_all(self.socket, parts)
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+class Receiver(StreamReader):
+    """The reader's end of one connection."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.socket = sock
+
+    async def receive(self, size: int) -> Buffer:
+        return await sockets.receive(self.socket, size)
+
+    def close(self) -> None:
+        self.socket.close()
+
+
+class PipeTransport(Transport):
+    streams = True
+    family: ClassVar[socket.AddressFamily]
+    listen_at: ClassVar[Any]
+
+    @abstractmethod
+    def sender(self, sock: socket.socket) -> Sender: ...
+
+    @abstractmethod
+    def receiver(self, sock: socket.socket) -> Receiver: ...
+
+    async def create(self, path: str, ports: int) -> Writer:
+        return _PipeWriter(self, ports)
+
+    async def open(self, address: str, port: int) -> Reader:
+        secret, place = json.loads(address)
+        sock = socket.socket(self.family)
+        try:
+            sock.connect(place if isinstance(place, str) else tuple(place))  # The backlog takes it at once.
+            sock.sendall(_HELLO.pack(bytes.fromhex(secret), port))
+            sock.setblocking(False)
+        except BaseException:
+            sock.close()
+            raise
+        return self.receiver(sock)
+
+
+class _PipeWriter(Writer):
+    def __init__(self, transport: PipeTransport, ports: int) -> None:
+        self._transport = transport
+        self._secret = os.urandom(32)
+        self._frames = [0] * ports
+        self._senders: dict[int, Sender] = {}
+        self._listener = socket.socket(transport.family)
+        self._listener.bind(transport.listen_at)
+        self._listener.listen(socket.SOMAXCONN)
+        self._listener.setblocking(False)
+        self.address = json.dumps([self._secret.hex(), self._listener.getsockname()], default=bytes.decode)
+
+    async def connect(self) -> None:
+        complete = asyncio.Event()
+        # Greetings run side by side, so that a silent stranger holds nobody up.
+        tasks: set[asyncio.Task[None]] = set()
+
+        async def accept() -> None:
+            while True:
+                try:
+                    sock, _ = await sockets.when_ready(self._listener, self._listener.accept)
+                except OSError:  # Out of descriptors, until some greetings time out.
+                    await asyncio.sleep(0.1)
+                else:
+                    tasks.add(greeting := asyncio.create_task(self._greet(sock, complete)))
+                    greeting.add_done_callback(tasks.discard)
+                    await asyncio.sleep(0)
+
+        tasks.add(asyncio.create_task(accept()))
+        try:
+            await complete.wait()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._listener.close()
+
+    async def _greet(self, sock: socket.socket, complete: asyncio.Event) -> None:
+        with sock, suppress(OSError, struct.error):
+            sock.setblocking(False)
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                secret, port = _HELLO.unpack(await sockets.receive(sock, _HELLO.size))
+            if (
+                compare_digest(secret, self._secret)
+                and port < len(self._frames)
+                and port not in self._senders
+            ):
+                self._senders[port] = self._transport.sender(sock.dup())
+                if len(self._senders) == len(self._frames):
+                    complete.set()
+
+    async def _send(self, port: int, parts: list[Buffer]) -> None:
+        if port in self._senders:
+            try:
+                await self._senders[port].send(parts)
+            except ConnectionError:
+                # Either the reader has had enough, or it lacks the end of the stream and fails by itself.
+                self._senders.pop(port).close()
+                self.wanted = bool(self._senders)
+
+    async def write(self, ports: Sequence[int], frame: Frame) -> None:
+        parts = frame.sealed()
+        for port in ports:
+            self._frames[port] += 1
+            await self._send(port, parts)
+
+    async def finish(self) -> None:
+        for port, frames in enumerate(self._frames):
+            await self._send(port, [end_of_stream(frames)])
+
+    def close(self) -> None:
+        self._listener.close()
+        while self._senders:
+            self._senders.popitem()[1].close()

@@ -1,0 +1,17 @@
+"""Channels as TCP streams. The kernel's buffers are the back-pressure."""
+
+import socket
+
+from adryad.transports.pipes import PipeTransport, Receiver, Sender
+
+
+class TcpTransport(PipeTransport):
+    family = socket.AF_INET
+    listen_at = ("127.0.0.1", 0)
+
+    def sender(self, sock: socket.socket) -> Sender:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return Sender(sock)
+
+    def receiver(self, sock: socket.socket) -> Receiver:
+        return Receiver(sock)

@@ -1,0 +1,1 @@
+"""What crosses between processes: data frames and control messages."""

@@ -1,0 +1,85 @@
+"""Frames: one batch of records, with the length and checksums that show it is whole."""
+
+import struct
+from typing import NamedTuple
+
+import xxhash
+
+from adryad.errors import ChannelLost
+from adryad.records import codec
+from adryad.records.batches import Records
+from adryad.records.codec import Buffer
+
+# Payload length, payload checksum, records, flags; then a checksum of these, so a length is never trusted.
+_FIELDS = struct.Struct("<QQII")
+HEADER_BYTES = _FIELDS.size + 8
+_COMPRESSED, _END = 1, 2
+
+
+class Frame(NamedTuple):
+    records: int
+    parts: list[Buffer]
+    compressed: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    def decode(self) -> Records:
+        payload = self.parts[0] if len(self.parts) == 1 else bytearray().join(self.parts)
+        if self.compressed:
+            import zstandard
+
+            payload = bytearray(zstandard.decompress(payload))
+        return codec.decode(payload)
+
+    def compress(self) -> "Frame":
+        import zstandard
+
+        return Frame(self.records, [zstandard.compress(b"".join(self.parts), 1)], compressed=True)
+
+    def sealed(self) -> list[Buffer]:
+        """The header, then the payload."""
+        checksum = xxhash.xxh3_64()
+        for part in self.parts:
+            checksum.update(part)
+        flags = _COMPRESSED if self.compressed else 0
+        return [_header(self.size, checksum.intdigest(), self.records, flags), *self.parts]
+
+
+def frame_of(records: Records) -> Frame:
+    return Frame(len(records), codec.encode(records))
+
+
+def _header(size: int, checksum: int, records: int, flags: int) -> bytes:
+    fields = _FIELDS.pack(size, checksum, records, flags)
+    return fields + xxhash.xxh3_64_digest(fields)
+
+
+def end_of_stream(frames: int) -> bytes:
+    """The header that closes a stream. It counts the frames before it, so that none can go missing."""
+    return _header(0, frames, 0, _END)
+
+
+class Header(NamedTuple):
+    size: int
+    checksum: int
+    records: int
+    flags: int
+
+    @classmethod
+    def parse(cls, data: Buffer) -> "Header":
+        fields = bytes(data[: _FIELDS.size])
+        if len(data) != HEADER_BYTES or xxhash.xxh3_64_digest(fields) != data[_FIELDS.size :]:
+            raise ChannelLost("a frame's header is damaged or cut short")
+        return cls(*_FIELDS.unpack(fields))
+
+    def ends_stream(self, frames: int) -> bool:
+        if self.flags & _END and self.checksum != frames:
+            raise ChannelLost(f"{frames} of its {self.checksum} frames arrived")
+        return bool(self.flags & _END)
+
+    def frame(self, payload: Buffer) -> Frame:
+        if len(payload) != self.size or xxhash.xxh3_64_intdigest(payload) != self.checksum:
+            raise ChannelLost("a frame is damaged or cut short")
+        return Frame(self.records, [payload], bool(self.flags & _COMPRESSED))
