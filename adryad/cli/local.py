@@ -1,0 +1,65 @@
+"""`adryad local`: runs a script much as Python would, beside a cluster that is already starting."""
+
+import os
+import signal
+import sys
+import traceback
+from importlib.machinery import SourceFileLoader
+from types import FrameType, ModuleType
+from typing import Any
+
+from adryad.client import choice, terminal
+from adryad.errors import AdryadError
+from adryad.records.functions import is_adryad_file, is_user_file
+
+
+def run_script(script: str, arguments: list[str], options: dict[str, Any]) -> int:
+    """Returns the exit status."""
+    if not os.path.isfile(script):
+        terminal.say(f"there is no script {script}")
+        return 2
+    signal.signal(signal.SIGTERM, _terminate)
+    sys.argv = [script, *arguments]
+    sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(script))]
+    choice.command_line.update(options)
+    status = 2  # Until the options have proved usable.
+    try:
+        # Later clusters must find these where they were meant, even if the script changes folder.
+        settings = choice.current_cluster().settings
+        choice.command_line.update(scratch=settings.scratch, stats=settings.stats)
+        status = 1
+        _execute(os.path.abspath(script))
+    except KeyboardInterrupt:
+        terminal.say("interrupted")
+        return 130
+    except AdryadError as error:
+        _report(error)
+        return status
+    except Exception as error:
+        trace = error.__traceback__
+        while trace and is_adryad_file(trace.tb_frame.f_code.co_filename):
+            trace = trace.tb_next
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+        return 1
+    return 0
+
+
+def _execute(path: str) -> None:
+    # Unlike runpy, this leaves the module in place for threads and exit handlers that outlast the script.
+    loader = SourceFileLoader("__main__", path)
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__file__=path, __loader__=loader)
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    choice.close_all()
+    signal.signal(number, signal.SIG_DFL)
+    raise SystemExit(128 + number)
+
+
+def _report(error: AdryadError) -> None:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_user_file(frame.filename)]
+    frames = [frame for frame in frames if not frame.filename.startswith("<")]
+    where = f"\n(raised by {frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    terminal.say(f"{type(error).__name__}: {error}{where}")

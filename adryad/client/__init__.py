@@ -1,0 +1,1 @@
+"""The script's side: picks or starts a cluster, submits jobs and reads their results."""

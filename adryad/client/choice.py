@@ -1,0 +1,110 @@
+"""Which cluster an action runs on."""
+
+import asyncio
+import atexit
+import os
+import threading
+from contextvars import ContextVar
+from typing import Any
+
+from adryad import settings
+from adryad.client.cluster import Cluster
+from adryad.errors import UsageError
+from adryad.vertex import process
+
+command_line: dict[str, Any] = {}  # The options of `adryad local`, which every local cluster starts from.
+
+_of_this_task: ContextVar[tuple[Cluster, ...]] = ContextVar("adryad_clusters", default=())
+_of_blocks: list[Cluster] = []
+_implicit: list[Cluster] = []
+_lock = threading.Lock()
+
+
+def chosen_cluster() -> Cluster | None:
+    candidates = (*reversed(_of_this_task.get()), *_of_blocks, *_implicit)
+    return next((cluster for cluster in candidates if cluster.is_open), None)
+
+
+def _start(options: dict[str, Any]) -> Cluster:
+    if process.is_worker:
+        raise UsageError(
+            "a job cannot start another from inside a worker. Run the inner action first and use its "
+            "result, or join the datasets. If an imported module runs a job as it is imported, "
+            'move that under `if __name__ == "__main__":`'
+        )
+    return Cluster(settings.resolve(command_line | {k: v for k, v in options.items() if v is not None}))
+
+
+def current_cluster() -> Cluster:
+    with _lock:
+        if not (cluster := chosen_cluster()):
+            _implicit.append(cluster := _start({}))
+        return cluster
+
+
+def _settings_in_force() -> settings.Settings:
+    return cluster.settings if (cluster := chosen_cluster()) else settings.resolve(command_line)
+
+
+@atexit.register
+def close_all() -> None:
+    for cluster in (*_of_blocks, *_implicit):
+        cluster.close()
+
+
+def _new_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+settings.in_force_hook = _settings_in_force
+os.register_at_fork(after_in_child=_new_lock)
+
+
+class LocalBlock:
+    """What `ad.local` returns."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options = options
+        self._clusters: list[Cluster] = []
+
+    def __enter__(self) -> "LocalBlock":
+        self._clusters.append(cluster := _start(self._options))
+        _of_blocks.append(cluster)
+        _of_this_task.set((*_of_this_task.get(), cluster))
+        return self
+
+    def _leave(self) -> Cluster:
+        cluster = self._clusters.pop()
+        _of_blocks.remove(cluster)
+        _of_this_task.set(tuple(each for each in _of_this_task.get() if each is not cluster))
+        return cluster
+
+    def __exit__(self, *error: object) -> None:
+        self._leave().close()
+
+    async def __aenter__(self) -> "LocalBlock":
+        return self.__enter__()
+
+    async def __aexit__(self, *error: object) -> None:
+        await asyncio.to_thread(self._leave().close)
+
+
+def local(
+    workers: int | None = None,
+    *,
+    memory: int | str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+    stats: str | os.PathLike[str] | None = None,
+    quiet: bool | None = None,
+    optimize: bool | None = None,
+) -> LocalBlock:
+    """Run the actions in a `with` or `async with` block on a cluster of this machine that ends with it.
+
+    The outermost block is the whole process's default; an inner one holds for its own task or thread.
+
+    >>> with ad.local(workers=2, memory="1GiB"):
+    ...     ad.range(10).sum()
+    45
+    """
+    return LocalBlock(dict(locals()))

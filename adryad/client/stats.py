@@ -1,0 +1,38 @@
+"""The `--stats` file: a JSON list with an object for each job, valid after every job."""
+
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from adryad.errors import UsageError
+
+
+class StatsFile:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self.restart()
+
+    def restart(self) -> None:
+        try:
+            with open(self._path, "wb") as file:
+                file.write(b"[\n]\n")
+        except OSError as error:
+            raise UsageError(f"cannot write stats to {self._path}: {error.strerror}") from None
+
+    def add(self, figures: dict[str, Any]) -> None:
+        with self._lock:
+            if not os.path.exists(self._path) or not os.path.getsize(self._path):
+                self.restart()
+            with open(self._path, "r+b") as file:
+                first = file.seek(-len(b"\n]\n"), os.SEEK_END) == 1
+                file.write(b"%b\n  %b\n]\n" % (b"" if first else b",", msgspec.json.encode(figures)))
+
+
+@cache
+def stats_file(path: str) -> StatsFile:
+    """All of a process's clusters that name one file add to it."""
+    return StatsFile(path)

@@ -1,0 +1,26 @@
+"""What reaches the user from a running job. Standard output is the job's; adryad speaks on standard error."""
+
+import sys
+from contextlib import suppress
+
+from adryad.vertex import log_relay
+from adryad.wire.messages import Logged, Printed
+
+
+def say(text: str) -> None:
+    _write("stderr", f"adryad: {text}\n")
+
+
+def relay(message: Printed | Logged) -> None:
+    if isinstance(message, Logged):
+        with suppress(Exception):  # A handler's fault is not the job's.
+            log_relay.replay(message.record)
+    else:
+        _write(message.stream, message.text.decode(errors="replace"))
+
+
+def _write(name: str, text: str) -> None:
+    with suppress(OSError, ValueError, AttributeError):  # Closed, as by `| head`, or absent.
+        stream = getattr(sys, name)
+        stream.write(text)
+        stream.flush()

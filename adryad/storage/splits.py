@@ -1,0 +1,47 @@
+"""Dividing files among vertices: big files are split, and small ones packed together."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from adryad.storage.paths import File
+
+OPEN_COST_BYTES = 4096  # Opening a file takes about as long as getting through this much of one.
+
+
+class Piece(NamedTuple):
+    """The records that begin in this range of a file's bytes. No `stop` means to the end."""
+
+    path: str
+    start: int
+    stop: int | None
+
+
+def total_cost(files: Sequence[File]) -> int:
+    return sum(file.size for file in files) + OPEN_COST_BYTES * (len(files) - 1)
+
+
+def divide(files: Sequence[File], size: int, can_split: Callable[[str], bool]) -> list[list[Piece]]:
+    """Splits of about `size` bytes each, in the order of the files."""
+    splits: dict[int, list[Piece]] = {}
+    position = 0  # In all the files laid end to end.
+    for path, length in files:
+        first_cut = -position % size or size
+        cuts = range(first_cut, length, size) if can_split(path) else ()
+        for start, stop in zip([0, *cuts], [*cuts, None], strict=True):
+            middle = position + (start + (length if stop is None else stop)) // 2
+            splits.setdefault(middle // size, []).append(Piece(path, start, stop))
+        position += length + OPEN_COST_BYTES
+    return list(splits.values())
+
+
+def windows(files: Sequence[File], count: int, size: int) -> list[Piece]:
+    """Up to `count` pieces of `size` bytes, evenly spread over the files."""
+    ends = list(accumulate(file.size for file in files))
+    pieces = []
+    for position in range(0, ends[-1], max(size, ends[-1] // count)):
+        place = bisect_right(ends, position)
+        start = position - ends[place] + files[place].size
+        pieces.append(Piece(files[place].path, start, start + size))
+    return pieces

@@ -1,0 +1,121 @@
+"""What the programs of one running attempt share, and the part of it that users see as `context()`."""
+
+import asyncio
+import os
+import sys
+import time
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from types import CodeType, FrameType
+from typing import Any
+
+from adryad.errors import UsageError
+from adryad.transports.spool import Spool
+
+_BREATH_SECONDS = 0.01
+
+
+class Counter:
+    """A sum over the job. Only the attempt that wins counts, so retries add nothing."""
+
+    __slots__ = ("value",)
+
+    def __init__(self) -> None:
+        self.value: int | float = 0
+
+    def add(self, amount: float = 1) -> None:
+        if type(amount) is not int:
+            if not isinstance(amount, Real):
+                raise UsageError(f"a counter adds numbers, not {type(amount).__name__}")
+            amount = int(amount) if isinstance(amount, Integral) else float(amount)
+        self.value += amount
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a vertex stands: it is copy `index` of `count`, and has `outputs` channels to write."""
+
+    index: int
+    count: int
+    outputs: int
+    attempt: int  # 1 at first, and one more after each failure.
+    host: str
+
+    def counter(self, name: str) -> Counter:
+        counters = current().counters
+        if name not in counters:
+            counters[str(name)] = Counter()
+        return counters[str(name)]
+
+
+@dataclass
+class Running:
+    """One program of the attempt."""
+
+    name: str
+    context: Context
+    generator: AsyncGenerator[Any, None]
+
+
+@dataclass
+class Attempt:
+    path: str  # The start of the name of each scratch file that it makes.
+    number: int
+    memory: int  # What each operator that holds records may use.
+    job_cache: dict[Any, tuple[Any, int]]  # Values and their sizes, which last until the job ends.
+    host: str = field(default_factory=lambda: os.uname().nodename)
+    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+    counters: dict[str, Counter] = field(default_factory=dict)
+    programs: dict[FrameType, Running] = field(default_factory=dict)  # Producers come before consumers.
+    flattened: dict[CodeType, str] = field(default_factory=dict)  # Generators that C code drives, by step.
+    fault: BaseException | None = None  # Fails the attempt even if user code catches it.
+    feeds_pipe: bool = False
+    unchecked_handoff: bool = True
+    _spools: list[Spool] = field(default_factory=list)
+    _next_breath: float = 0.0
+
+    def spool(self) -> Spool:
+        self._spools.append(spool := Spool(self.path))
+        self.cleanup.callback(spool.close)
+        return spool
+
+    @property
+    def spilled_bytes(self) -> int:
+        return sum(spool.size for spool in self._spools)
+
+    async def breathe(self) -> None:
+        """Let the event loop run now and then, so that pipes move and a request to stop is heard."""
+        if (now := time.monotonic()) > self._next_breath:
+            if self._next_breath:
+                await asyncio.sleep(0)
+            self._next_breath = now + _BREATH_SECONDS
+
+
+# A worker runs one attempt at a time. A global, unlike a context variable, reaches user threads too.
+running: Attempt | None = None
+
+
+def current() -> Attempt:
+    if running is None:
+        raise UsageError("`ad.context()` works only inside a vertex, or a function that a job is running")
+    return running
+
+
+def context() -> Context:
+    """The running vertex's `index`, `count`, `outputs`, `attempt`, `host` and `counter(name)`.
+
+    >>> ad.context().counter("bad lines").add(1)
+    """
+    programs = current().programs
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame in programs:
+            return programs[frame].context
+        frame = frame.f_back
+    if not programs:
+        raise UsageError("`ad.context()` is not ready while a job's modules are being imported")
+    # A task or thread that a program started: that program is the innermost one that is waiting.
+    waiting = [each for each in programs.values() if getattr(each.generator, "ag_running", False)]
+    return (waiting[0] if waiting else [*programs.values()][-1]).context

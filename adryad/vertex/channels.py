@@ -1,0 +1,214 @@
+"""The reading end of one channel, whatever feeds it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Iterable, Iterator
+from operator import length_hint
+from typing import Any
+
+from adryad.errors import ChannelLost
+from adryad.records.batches import Pacer, Records
+from adryad.transports import Frame, Reader, transport
+from adryad.transports.spool import Spool
+from adryad.vertex.attempt import Attempt, current
+from adryad.wire.messages import Part
+
+READ_AHEAD_BYTES = 1 << 20
+STALL_SECONDS = 0.1
+
+
+class Channel(ABC):
+    def __init__(self) -> None:
+        self.unread: Iterator[Any] = iter(())  # What a loop that broke off left of its batch.
+        self._ended = False
+
+    @abstractmethod
+    async def _pull(self) -> Records | None: ...
+
+    def ready(self) -> bool:
+        """Whether `pull` can go on without waiting for another process."""
+        return True
+
+    def direct(self) -> AsyncIterator[Any] | None:
+        """The producer's own generator, if records may be taken straight from it."""
+        return None
+
+    async def streams(self) -> AsyncIterator[Iterable[Any]]:
+        """For stock programs: batches that may be iterators. Each must be used up before the next."""
+        while batch := await self.pull():
+            yield batch
+
+    async def pull(self) -> Records | None:
+        """The next batch, which is never empty, or None at the end."""
+        attempt = current()
+        batch: Records | None = list(self.unread)
+        try:
+            while not batch and not self._ended:
+                await attempt.breathe()
+                batch = await self._pull()
+                self._ended = batch is None
+        except Exception as error:
+            attempt.fault = attempt.fault or error
+            raise
+        return batch or None
+
+
+class BatchChannel(Channel):
+    """Fed by a generator of batches in this process."""
+
+    def __init__(self, batches: AsyncIterator[Any]) -> None:
+        super().__init__()
+        self._yielded = batches
+        self._batches = cut_iterators(batches)
+
+    async def _pull(self) -> Records | None:
+        batch = await anext(self._batches, None)
+        return batch.get(0, []) if type(batch) is dict else batch
+
+    async def streams(self) -> AsyncIterator[Iterable[Any]]:
+        async for batch in self._yielded:
+            await current().breathe()
+            yield batch.get(0, []) if type(batch) is dict else batch
+
+
+async def cut_iterators(batches: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """What a stock program yields, with each iterator cut into lists."""
+    pacer = Pacer()
+    async for batch in batches:
+        if type(batch) in (list, dict):
+            yield batch
+        else:
+            for records in pacer.batches(batch):
+                yield records
+
+
+async def read_frames(part: Part, port: int, start: int = 0) -> AsyncIterator[tuple[int, Frame]]:
+    """A stored channel's frames, with their positions in records. Those before `start` may be skipped."""
+    try:
+        reader = await transport(part.transport).open(part.address, port)
+        try:
+            position = await reader.skip(start)
+            while frame := await reader.read():
+                yield position, frame
+                position += frame.records
+        finally:
+            reader.close()
+    except (ChannelLost, OSError) as error:
+        raise ChannelLost(f"the {part.transport} channel {part.address} is lost: {error}") from None
+
+
+class StoredChannel(Channel):
+    """Written in full before this vertex started."""
+
+    def __init__(self, part: Part, port: int) -> None:
+        super().__init__()
+        self.part, self.port = part, port
+        self._frames = read_frames(part, port)
+
+    async def _pull(self) -> Records | None:
+        found = await anext(self._frames, None)
+        return found and found[1].decode()
+
+
+class Intake:
+    """All the pipes that one attempt reads.
+
+    A full pipe blocks its writer. That can deadlock only if some reader is itself waiting on another pipe,
+    so such a reader, and no other, lets its full pipes overflow to scratch. A slow reader never does.
+    """
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
+        self.pipes: list[PipeChannel] = []
+        self.stalls = 0
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    def announce(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def wait_for_any(self, channels: list[Channel]) -> None:
+        loop = asyncio.get_running_loop()
+        stalled = False
+
+        def stall() -> None:
+            nonlocal stalled
+            stalled = True
+            self.stalls += 1
+            for pipe in self.pipes:
+                pipe.room.set()
+
+        timer = loop.call_later(STALL_SECONDS, stall) if len(self.pipes) > 1 else None
+        try:
+            while not any(channel.ready() for channel in channels):
+                self._waiters.add(waiter := loop.create_future())
+                try:
+                    await waiter
+                finally:
+                    self._waiters.discard(waiter)
+        finally:
+            self.stalls -= stalled
+            if timer:
+                timer.cancel()
+
+
+class PipeChannel(Channel):
+    """Written while this vertex runs."""
+
+    def __init__(self, reader: Reader, intake: Intake) -> None:
+        super().__init__()
+        self.intake = intake
+        self.room = asyncio.Event()
+        self._reader = reader
+        self._queue: deque[Frame | int | Exception | None] = deque()
+        self._held = 0
+        self._spool: Spool | None = None
+        self._task = asyncio.create_task(self._read_ahead())
+        intake.pipes.append(self)
+        intake.attempt.cleanup.push_async_callback(self._close)
+
+    async def _read_ahead(self) -> None:
+        try:
+            while frame := await self._reader.read():
+                if self._held < READ_AHEAD_BYTES or not self.intake.stalls:
+                    self._held += frame.size
+                    self._queue.append(frame)
+                else:
+                    self._spool = self._spool or self.intake.attempt.spool()
+                    self._queue.append(self._spool.put(frame))
+                    await self.intake.attempt.breathe()
+                del frame
+                self.intake.announce()
+                while self._held >= READ_AHEAD_BYTES and not self.intake.stalls:
+                    self.room.clear()
+                    await self.room.wait()
+            self._queue.append(None)
+        except (ChannelLost, OSError) as error:
+            self._queue.append(ChannelLost(f"a pipe broke off before its end: {error}"))
+        except Exception as error:
+            self._queue.append(error)
+        self.intake.announce()
+
+    def ready(self) -> bool:
+        return bool(self._queue) or self._ended or length_hint(self.unread) > 0
+
+    async def _pull(self) -> Records | None:
+        if not self._queue:
+            await self.intake.wait_for_any([self])
+        if isinstance(self._queue[0], Exception):
+            raise self._queue[0]
+        entry = self._queue.popleft()
+        if isinstance(entry, Frame):
+            self._held -= entry.size
+            self.room.set()
+            return entry.decode()
+        return self._spool.get(entry).decode() if self._spool and isinstance(entry, int) else None
+
+    async def _close(self) -> None:
+        self._task.cancel()
+        try:
+            await asyncio.wait([self._task])
+        finally:
+            self._reader.close()

@@ -1,0 +1,95 @@
+"""An exception's way from a worker to the script."""
+
+import os
+import traceback
+from contextlib import suppress
+from typing import Any
+
+from adryad import errors
+from adryad.records import codec
+from adryad.records.functions import is_adryad_file
+from adryad.vertex.attempt import Attempt
+from adryad.wire.messages import Failure
+
+STEP_NAMES = "__adryad_steps__"  # In generated code's globals: the step that each line belongs to.
+_HOPELESS = (errors.DataError, errors.ScratchFull, errors.UsageError)
+_EVENT_LOOP = (f"{os.sep}asyncio{os.sep}", f"{os.sep}contextlib.py", "uvloop")
+_LONGEST_TEXT = 20_000
+
+
+def describe(error: BaseException, attempt: Attempt) -> Failure:
+    step = _step(error, attempt)
+    if isinstance(error.__cause__, (StopIteration, StopAsyncIteration)) and "raised Stop" in str(error):
+        error = error.__cause__  # Generators wrap these, but the user should get back what they raised.
+        step = _step(error, attempt) or step
+    report = traceback.TracebackException.from_exception(error)
+    _keep_user_frames(report)
+    summary = "".join(report.format_exception_only()).strip()
+    failure = Failure("raised", step, _bounded(summary), _bounded("".join(report.format())), _pack(error))
+    if isinstance(error, _HOPELESS):
+        failure.kind = "hopeless"
+    elif isinstance(error, errors.ChannelLost):
+        failure.kind = "lost"
+    return failure
+
+
+def _bounded(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    text = text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _step(error: BaseException, attempt: Attempt) -> str:
+    step = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame in attempt.programs:
+            step = attempt.programs[frame].name or step
+        step = frame.f_globals.get(STEP_NAMES, {}).get(line) or attempt.flattened.get(frame.f_code, step)
+    return step
+
+
+def _keep_user_frames(report: traceback.TracebackException) -> None:
+    def is_ours(path: str) -> bool:
+        return is_adryad_file(path) or any(mark in path for mark in _EVENT_LOOP)
+
+    report.stack[:] = [frame for frame in report.stack if not is_ours(frame.filename)]
+    for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
+        if linked:
+            _keep_user_frames(linked)
+
+
+def _pack(error: BaseException) -> bytes:
+    """Pickle calls a class with the exception's `args`, which many classes' `__init__` cannot take."""
+    kind = type(error)
+    for form in (error, (kind, error.args, vars(error))):
+        with suppress(Exception):
+            packed = b"".join(codec.encode([form]))
+            if str(copy := _unpack(packed)) == str(error) and type(copy) is kind:
+                return packed
+    return b"".join(codec.encode([(kind.__name__, kind.__module__)]))
+
+
+def _unpack(packed: bytes) -> Any:
+    (form,) = codec.decode(bytearray(packed))
+    if isinstance(form, tuple) and len(form) == 3:
+        kind, args, state = form
+        form = kind.__new__(kind, *args)
+        form.args = args
+        form.__setstate__(state)
+    return form
+
+
+def cause_of(failure: Failure) -> BaseException | None:
+    """In the script: the user's own exception, or a stand-in with its type's name, message and traceback."""
+    if not failure.exception:
+        return None
+    name, _, message = failure.summary.partition(": ")
+    found: Any = name.rpartition(".")[::-2]
+    with suppress(Exception):
+        found = _unpack(failure.exception)
+    if isinstance(found, BaseException):
+        return found
+    stand_in = type(found[0], (errors.RemoteError,), {"__module__": found[1], "traceback": failure.traceback})
+    error: BaseException = stand_in(message)
+    error.add_note(failure.traceback)
+    return error

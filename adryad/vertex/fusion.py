@@ -1,0 +1,61 @@
+"""Starts the programs of one task, and joins them to each other and to the task's inputs."""
+
+import pickle
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+from adryad.graph.fusion import Member
+from adryad.records.capture import Captured
+from adryad.vertex.attempt import Context, Running, current
+from adryad.vertex.channels import BatchChannel, Channel
+from adryad.vertex.gathering import gather
+from adryad.vertex.handoff import HandoffChannel, is_plain
+from adryad.vertex.inputs import Inputs
+
+
+def _loaded(value: Any, index: int) -> Any:
+    """An argument with all that was captured in it, at any depth of tuples, made ready to call."""
+    if type(value) is tuple:
+        return tuple([_loaded(each, index) for each in value])
+    return value.load(index) if hasattr(type(value), "load") else value
+
+
+def start_programs(
+    members: Sequence[Member],
+    argument: bytes,
+    inlets: Sequence[Sequence[Channel]],
+    ports: int,
+    outer: Context | None = None,
+    dealt: Sequence[Channel] = (),
+) -> AsyncGenerator[Any, None]:
+    """Return the batches that the last member yields.
+
+    `outer` is the vertex that encapsulates the task, if any, and `dealt` its channels for the first member.
+    """
+    attempt = current()
+    own_arguments = pickle.loads(argument)
+    functions = [
+        member.program.function.load(index) if isinstance(member.program.function, Captured) else None
+        for member, (index, _) in zip(members, own_arguments, strict=True)
+    ]
+    unchecked = attempt.unchecked_handoff and not outer and all(is_plain(each) for each in functions if each)
+    feeds: list[Channel] = []
+    for member, function, (index, own) in zip(members, functions, own_arguments, strict=True):
+        program, count = member.program, member.copies
+        if outer:
+            index, count = outer.index * count + index, outer.count * count
+        outputs = ports if len(feeds) == len(members) - 1 else 1
+        inputs = Inputs(*[inlets[feed] if feed >= 0 else [feeds[~feed]] for feed in member.feeds])
+        if dealt and not feeds:
+            inputs = Inputs(dealt)
+        arguments = {name: _loaded(value, index) for name, value in program.arguments.items()}
+        batches = generator = (function or program.function)(inputs, **arguments, **own)
+        context = Context(index, count, outputs, attempt.number, attempt.host)
+        attempt.programs[generator.ag_frame] = Running(program.name, context, generator)
+        attempt.cleanup.push_async_callback(generator.aclose)
+        if not program.stock:
+            batches = gather(generator, outputs, attempt.feeds_pipe)
+            attempt.cleanup.push_async_callback(batches.aclose)
+        feeds.append(HandoffChannel(generator, batches) if unchecked and function else BatchChannel(batches))
+    last: AsyncGenerator[Any, None] = batches
+    return last

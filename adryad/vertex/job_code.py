@@ -1,0 +1,59 @@
+"""All the code of one job. The script packs it, the manager passes it on unread, and workers open it."""
+
+import io
+import pickle
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from adryad.graph.fusion import Member
+from adryad.records import classes
+from adryad.records.capture import Captured
+from adryad.vertex.environment import Environment
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, 5)
+        self.captures: list[Captured] = []
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is Captured:
+            self.captures.append(obj)
+        return NotImplemented
+
+
+def pack(stages: Sequence[tuple[Member, ...]]) -> tuple[bytes, set[Captured]]:
+    """Also returns the captures that define classes, which any later job that reads the output needs."""
+    file = io.BytesIO()
+    packer = _Packer(file)
+    packer.dump((Environment.of_this_process(), stages))
+    packer.dump(list(packer.captures))
+    return file.getvalue(), set({token: each for each in packer.captures for token in each.tokens}.values())
+
+
+class JobCode:
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+        self.cache: dict[Any, Any] = {}
+        self.stages_with_markers: set[int] = set()
+
+    @cached_property
+    def _opened(self) -> tuple[Environment, list[tuple[Member, ...]], list[Captured]]:
+        unpickler = pickle.Unpickler(io.BytesIO(self._packed))
+        environment, stages = unpickler.load()
+        self._packed = b""
+        return environment, stages, unpickler.load()
+
+    def enter(self, stage: int) -> tuple[Member, ...]:
+        """Make this process ready for the job, and return the stage's programs."""
+        environment, stages, captures = self._opened
+        environment.apply()
+        classes.supply({token: each.define for each in captures for token in each.tokens})
+        return stages[stage]
+
+    def forget_loaded(self) -> None:
+        self.cache.clear()
+        if not self._packed:
+            for each in self._opened[2]:
+                each.forget()

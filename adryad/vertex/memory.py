@@ -1,0 +1,82 @@
+"""A worker's memory: what its operators may hold, when garbage is collected, and when it is bloated."""
+
+import gc
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from adryad.graph.fusion import Member
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+INTERPRETER_BYTES = 40 << 20  # An idle worker, and the batches on their way through a busy one.
+ESTIMATE_MARGIN = 0.75  # Sizes are estimates, and freed memory is fragmented.
+_SLACK_BYTES = 48 << 20
+_WATCH_SECONDS = 0.05
+
+
+def holds_records(operator: F) -> F:
+    """Marks an operator that keeps up to `Attempt.memory` bytes of records."""
+    operator.holds_records = True  # type: ignore[attr-defined]
+    return operator
+
+
+def working_memory(budget: int) -> int:
+    return int(max(budget - INTERPRETER_BYTES, budget / 4) * ESTIMATE_MARGIN)
+
+
+def share_of(budget: int, members: Sequence[Member], cached: int) -> int:
+    holders = sum(hasattr(member.program.function, "holds_records") for member in members)
+    working = working_memory(budget)
+    return max(working - cached, working // 4) // max(1, holders)
+
+
+@cache
+def _process() -> Any:
+    import psutil
+
+    return psutil.Process()
+
+
+def resident_bytes() -> int:
+    return int(_process().memory_info().rss)
+
+
+class Watcher:
+    """Collects cyclic garbage when memory grows, not every few hundred objects as Python would.
+
+    That keeps the collector out of hot loops, and still bounds the garbage by a share of the live data.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self.busy = threading.Event()
+        self._budget = budget
+        self._resident = self._after_young = self._after_full = 0
+        gc.freeze()
+        gc.disable()
+        threading.Thread(target=self._watch, name="adryad-memory", daemon=True).start()
+
+    def _watch(self) -> None:
+        while self.busy.wait():
+            time.sleep(_WATCH_SECONDS)
+            now = self._resident = resident_bytes()
+            self._after_young = min(self._after_young or now, now)
+            self._after_full = min(self._after_full or now, now)
+            pressed = now > self._budget
+            if now > self._after_full * (1.25 if pressed else 4) + _SLACK_BYTES:
+                gc.collect()
+                self._after_young = self._after_full = resident_bytes()
+            elif now > self._after_young * 1.5 + _SLACK_BYTES or gc.get_count()[0] > 5_000_000:
+                gc.collect(0)
+                self._after_young = resident_bytes()
+
+    def bloated(self) -> bool:
+        """Between attempts: whether user code still holds more than the whole budget."""
+        limit = max(self._budget, _SLACK_BYTES) + INTERPRETER_BYTES
+        if self._resident <= limit:
+            return False
+        gc.collect()
+        self._resident = resident_bytes()
+        return self._resident > limit

@@ -1,0 +1,36 @@
+"""Operators that work on columns or batches of records."""
+
+from collections.abc import AsyncIterator, Callable
+from itertools import repeat
+from typing import Any
+
+from adryad.records.batches import Pacer, Records
+from adryad.records.selectors import Selector
+from adryad.records.tabular import from_table, to_table
+from adryad.vertex.inputs import Inputs
+
+
+async def _resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[Records]:
+    held: Records = []
+    async for batch in batches:
+        held += batch
+        whole = len(held) - len(held) % size
+        for start in range(0, whole, size):
+            yield held[start : start + size]
+        del held[:whole]
+    if held:
+        yield held
+
+
+async def map_batches(
+    inputs: Inputs, *, function: Callable[[Any], Any], size: int | None, format: str
+) -> AsyncIterator[Records]:
+    pacer = Pacer()
+    async for batch in _resized(inputs.batches(), size) if size else inputs.batches():
+        for results in pacer.batches(from_table(function(to_table(batch, format)))):
+            yield results
+
+
+async def select(inputs: Inputs, *, names: tuple[str, ...], values: Selector) -> AsyncIterator[Records]:
+    async for batch in inputs.batches():
+        yield list(map(dict, map(zip, repeat(names), values(batch))))

@@ -1,0 +1,125 @@
+"""Sorting one partition, in memory or through spilled runs, and dealing records by range."""
+
+import random
+from bisect import bisect_right
+from collections.abc import AsyncIterator
+from itertools import accumulate, repeat
+from operator import itemgetter
+from typing import Any
+
+from adryad.records.batches import Records, cut, weigh_batch
+from adryad.records.ordering import Order, comparing, orderable, sort_by
+from adryad.vertex.attempt import context, current
+from adryad.vertex.gathering import Routed
+from adryad.vertex.inputs import Inputs
+from adryad.vertex.memory import holds_records
+from adryad.vertex.merging import merge_sorted
+from adryad.vertex.operators.folds import Top
+from adryad.vertex.operators.spilling import Spill
+
+FAN_IN = 48
+SORT_BYTES_PER_RECORD = 24  # list.sort's own arrays.
+
+
+async def sorted_batches(batches: AsyncIterator[Records], order: Order) -> AsyncIterator[Records]:
+    memory = current().memory
+    runs: list[Spill] = []
+    records: Records = []
+    keys: Records = []
+    weight = 0
+
+    def new_run() -> Spill:
+        return Spill(runs[0].spool if runs else None, min(memory // (4 * FAN_IN), 1 << 20))
+
+    def spill() -> None:
+        sort_by(records, keys, order.reverse)
+        keys.clear()
+        runs.append(new_run())
+        runs[-1].add(records)
+        records.clear()
+
+    async for batch in batches:
+        batch_keys = order(batch)
+        records += batch
+        keys += batch_keys
+        weight += weigh_batch(batch) + SORT_BYTES_PER_RECORD * len(batch)
+        weight += 0 if batch_keys is batch else weigh_batch(batch_keys)
+        if weight > memory:
+            spill()
+            weight = 0
+    if not runs:
+        sort_by(records, keys, order.reverse)
+        keys.clear()
+        for batch in cut(records):
+            yield batch
+        return
+    spill()
+    while len(runs) > FAN_IN:
+        longer = []
+        for first in range(0, len(runs), FAN_IN):
+            longer.append(new_run())
+            async for batch in merge_sorted([run.batches() for run in runs[first : first + FAN_IN]], order):
+                longer[-1].add(batch)
+        runs = longer
+    async for batch in merge_sorted([run.batches() for run in runs], order):
+        yield batch
+    runs[0].spool.close()
+
+
+@holds_records
+async def sort_partition(inputs: Inputs, *, order: Order) -> AsyncIterator[Records]:
+    async for batch in sorted_batches(inputs.batches(), order):
+        yield batch
+
+
+async def keep_best(inputs: Inputs, *, order: Order, count: int) -> AsyncIterator[Records]:
+    top = Top(count, order, order.reverse)
+    state = top.start()
+    async for batch in inputs.batches():
+        state = top.add_all(state, batch)
+    for batch in cut(top.finish([state])[0]):
+        yield batch
+
+
+async def sample_keys(inputs: Inputs, *, order: Order, size: int, tee: bool) -> AsyncIterator[Records]:
+    """Yields from `size` to twice that many (key, weight), where a weight is the records that it stands for.
+
+    With `tee` they go to branch 1, and the records themselves to branch 0.
+    """
+    chance = random.Random(context().index)
+    keys: Records = []
+    stride = skip = 1
+    async for batch in inputs.batches():
+        while len(keys) + len(batch) // stride > 2 * size:
+            keys, stride = chance.sample(keys, len(keys) // 2), stride * 2
+        # One record from each stride, at a random place, so that no period in the data can fool it.
+        places = range(skip - 1, len(batch), stride)
+        if places:
+            keys += order([batch[(place + chance.randrange(stride)) % len(batch)] for place in places])
+        skip = (skip - 1 - len(batch)) % stride + 1
+        if tee:
+            yield [(0, batch)]
+    weighted = list(zip(keys, repeat(stride)))
+    yield [(1, weighted)] if tee else weighted
+
+
+async def choose_bounds(inputs: Inputs, *, count: int) -> AsyncIterator[Records]:
+    """Yields ascending keys that cut the sampled records into `count` parts of equal weight."""
+    samples = [sample async for batch in inputs.batches() for sample in batch]
+    sort_by(samples, list(map(itemgetter(0), samples)))
+    if below := list(accumulate(map(itemgetter(1), samples))):
+        yield [samples[bisect_right(below, below[-1] * part // count)][0] for part in range(1, count)]
+
+
+async def deal_by_range(inputs: Inputs, *, order: Order, bounds: Any) -> AsyncIterator[Routed]:
+    """A key that equals a bound goes with those above it. Without `bounds`, they are the second input."""
+    data, *chosen = inputs.sides()
+    edges = [bound async for bound in chosen[0]] if chosen else orderable(list(bounds))
+    ports = context().outputs
+    async for batch in data.batches():
+        keys = order(batch)
+        buckets: list[Records] = [[] for _ in range(ports)]
+        with comparing(keys, edges):
+            for record, port in zip(batch, map(bisect_right, repeat(edges), keys), strict=True):
+                buckets[port].append(record)
+        yield dict(enumerate(reversed(buckets) if order.reverse else buckets))

@@ -1,0 +1,69 @@
+"""Records set aside in scratch, for operators whose input does not fit in memory."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import chain
+from typing import Any
+
+from adryad.records.batches import BATCH_BYTES, Records, cut, weigh_batch
+from adryad.records.keys import deal
+from adryad.transports.spool import Spool
+from adryad.vertex.attempt import current
+from adryad.wire.frames import frame_of
+
+FAN_OUT = 16
+
+
+class Spill:
+    """A sized sequence of records on disk, which can be read many times."""
+
+    def __init__(self, spool: Spool | None = None, batch_bytes: int = BATCH_BYTES) -> None:
+        self.spool = spool or current().spool()
+        self.weight = 0
+        self._batch_bytes = batch_bytes
+        self._count = 0
+        self._tickets: list[int] = []
+
+    def add(self, records: Records) -> None:
+        for batch in cut(records, self._batch_bytes):
+            self._count += len(batch)
+            self.weight += weigh_batch(batch)
+            self._tickets.append(self.spool.put(frame_of(batch)))
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read(self) -> Iterator[Records]:
+        return (self.spool.get(ticket).decode() for ticket in self._tickets)
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.read())
+
+    async def batches(self) -> AsyncIterator[Records]:
+        attempt = current()
+        for batch in self.read():
+            await attempt.breathe()
+            yield batch
+
+
+class HashedSpill:
+    """Records split by key into parts that keep their order. Each depth splits by a hash of its own."""
+
+    def __init__(self, key: Callable[[Records], Records], depth: int) -> None:
+        self._key, self._salt = key, depth + 1
+        self._spool = current().spool()
+        self._parts = [Spill(self._spool) for _ in range(FAN_OUT)]
+
+    def add(self, records: Records) -> None:
+        for batch in cut(records):
+            for part, bucket in zip(
+                self._parts, deal(batch, self._key(batch), FAN_OUT, self._salt), strict=True
+            ):
+                part.add(bucket)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def parts(self) -> Iterator[Spill]:
+        """The disk space is freed after the last."""
+        yield from self._parts
+        self._spool.close()

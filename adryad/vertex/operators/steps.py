@@ -1,0 +1,68 @@
+"""A run of record-wise steps, compiled to one loop."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+from adryad.records.batches import Pacer
+from adryad.records.functions import nested_code
+from adryad.vertex.attempt import current
+from adryad.vertex.failure import STEP_NAMES
+from adryad.vertex.inputs import Inputs
+
+MOST_STEPS = 16  # Python nests no more than 20 loops.
+
+# Steps are called from Python code: inside map(), a StopIteration would end the batch quietly.
+_STATEMENTS = {
+    "map": "record = {f}(record)",
+    "filter": "if not {f}(record): continue",
+    "flat_map": "for record in {f}(record):",
+    "map_values": "key, value = record; record = key, {f}(value)",
+    # These leave True for each record that settles the matter.
+    "any": "if not (record := bool({f}(record))): continue",
+    "all": "if not (record := not {f}(record)): continue",
+    # A last flat_map yields each iterator whole, for C code to flatten.
+    "last flat_map": "record = iter({f}(record))",
+}
+
+
+@lru_cache(maxsize=256)
+def _compile(kinds: tuple[str, ...], names: tuple[str, ...]) -> Callable[..., Iterator[Any]]:
+    functions = ", ".join(f"f{number}" for number in range(len(kinds)))
+    lines = [f"def loop(records, {functions}):", " for record in records:"]
+    step_of_line = {}
+    indent = "  "
+    for number, kind in enumerate(kinds):
+        lines.append(indent + _STATEMENTS[kind].format(f=f"f{number}"))
+        step_of_line[len(lines)] = names[number]
+        indent += " " * (kind == "flat_map")
+    scope: dict[str, Any] = {STEP_NAMES: step_of_line}
+    exec(compile("\n".join([*lines, f"{indent}yield record"]), "<adryad steps>", "exec"), scope)
+    loop: Callable[..., Iterator[Any]] = scope["loop"]
+    return loop
+
+
+async def run_steps(
+    inputs: Inputs,
+    *,
+    kinds: tuple[str, ...],
+    names: tuple[str, ...],
+    functions: tuple[Callable[[Any], Any], ...],
+    limit: int | None,
+) -> AsyncIterator[Iterable[Any]]:
+    """With a `limit`, no function is called again once that many records have come out."""
+    flatten = kinds[-1:] == ("flat_map",)
+    loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, names)
+    if flatten and (code := getattr(functions[-1], "__code__", None)):
+        current().flattened |= dict.fromkeys(nested_code(code), names[-1])
+    pacer = Pacer(limit)
+    if limit == 0:
+        return
+    async for records in inputs.streams():
+        made = loop(records, *functions)
+        made = chain.from_iterable(made) if flatten else made
+        for batch in (made,) if limit is None else pacer.batches(made):
+            yield batch
+        if pacer.left == 0:
+            return

@@ -1,0 +1,93 @@
+"""The writing end of a task: turns batches into frames, and gives each to the right ports."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from adryad.records.batches import BATCH_RECORDS, Records, cut, weigh_batch
+from adryad.transports import Frame, Writer, transport
+from adryad.vertex.attempt import current
+from adryad.vertex.channels import cut_iterators
+from adryad.vertex.gathering import Routed
+from adryad.wire.frames import frame_of
+from adryad.wire.messages import Outlet, Part
+
+PORT_BUFFER_BYTES = 192 << 10
+
+
+@dataclass
+class _Sink:
+    outlet: Outlet
+    writer: Writer
+    records: int = 0
+    size: int = 0
+
+    async def write(self, ports: Sequence[int], frame: Frame) -> None:
+        self.records += frame.records * len(ports)
+        self.size += frame.size * len(ports)
+        await self.writer.write(ports, frame)
+
+
+class Outputs:
+    def __init__(self) -> None:
+        self.sinks: list[_Sink] = []
+        self.ports: list[tuple[_Sink, int]] = []
+        self._attempt = current()
+        self._held: defaultdict[int, Records] = defaultdict(list)
+        self._held_bytes = 0
+
+    async def add(self, outlet: Outlet, path: str) -> Writer:
+        writer = await transport(outlet.transport).create(f"{path}{outlet.bundle}-", outlet.ports)
+        self._attempt.cleanup.callback(writer.close)
+        self.sinks.append(sink := _Sink(outlet, writer))
+        self.ports += [(sink, port) for port in range(outlet.ports)]
+        return writer
+
+    async def write_all(self, batches: AsyncIterator[Any]) -> None:
+        # Routed records wait for company, so that frames are not tiny; but not where a reader is waiting.
+        room = (
+            0
+            if self._attempt.feeds_pipe
+            else min(len(self.ports) * PORT_BUFFER_BYTES, self._attempt.memory // 4)
+        )
+        async for batch in cut_iterators(batches):
+            if type(batch) is dict:
+                self._hold(batch)
+                if self._held_bytes >= room:
+                    await self._flush()
+            else:
+                await self._flush()
+                for frame in map(frame_of, cut(batch)):
+                    for sink in self.sinks:
+                        await sink.write(range(sink.outlet.ports), frame)
+            if not any(sink.writer.wanted for sink in self.sinks):
+                return
+            await self._attempt.breathe()
+        await self._flush()
+
+    def _hold(self, routed: Routed) -> None:
+        held = self._held
+        for port, records in routed.items():
+            held[port] += records
+        if len(routed) <= 4:
+            self._held_bytes += sum(map(weigh_batch, routed.values()))
+        elif probes := [records[-1] for records in routed.values() if records]:
+            self._held_bytes += weigh_batch(probes) * sum(map(len, routed.values())) // len(probes)
+
+    async def _flush(self) -> None:
+        small = self._held_bytes <= 2 * len(self.ports) * PORT_BUFFER_BYTES
+        for port, records in self._held.items():
+            sink, number = self.ports[port]
+            for batch in [records] if small and 0 < len(records) <= BATCH_RECORDS else cut(records):
+                await sink.write((number,), frame_of(batch))
+        self._held.clear()
+        self._held_bytes = 0
+
+    async def finish(self) -> list[Part]:
+        for sink in self.sinks:
+            await sink.writer.finish()
+            sink.writer.close()
+        return [
+            Part(sink.outlet.transport, sink.writer.address, sink.records, sink.size) for sink in self.sinks
+        ]

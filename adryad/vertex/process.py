@@ -1,0 +1,101 @@
+"""Starting a worker process, from both sides, such that it cannot outlive the process that started it."""
+
+import faulthandler
+import fcntl
+import io
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+
+HASH_SEED = "0"  # Any one value will do, as long as all workers have it.
+
+_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+# A worker runs the very adryad that started it, even one that is not installed.
+_BOOT = (
+    "import sys; sys.path.insert(0, sys.argv.pop()); import adryad; del sys.path[0]; "
+    "from adryad.vertex.worker import main; main()"
+)
+
+is_worker = False
+_lifelines: set[int] = set()
+
+
+def lifeline() -> tuple[int, int]:
+    """A pipe whose reader sees its end as soon as this process ends, however that happens."""
+    theirs, ours = os.pipe()
+    _lifelines.add(ours)
+    return theirs, ours
+
+
+def cut(lifeline: int) -> None:
+    _lifelines.remove(lifeline)
+    os.close(lifeline)
+
+
+def _cut_all() -> None:
+    for each in list(_lifelines):
+        cut(each)
+
+
+os.register_at_fork(after_in_child=_cut_all)
+
+
+def attempt_path(scratch: str, attempt: int) -> str:
+    """The start of the name of every scratch file that the attempt makes."""
+    return f"{scratch}/{attempt}-"
+
+
+@dataclass
+class Spawned:
+    """A worker, and the daemon's ends of its pipes."""
+
+    process: subprocess.Popen[bytes]
+    commands: int
+    reports: int
+    stdout: int
+    stderr: int
+    lifeline: int
+
+
+def spawn(scratch: str, budget: int) -> Spawned:
+    (their_commands, commands), (their_lifeline, our_lifeline) = os.pipe(), lifeline()
+    (reports, their_reports), (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe(), os.pipe()
+    passed = their_commands, their_reports, their_lifeline
+    flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}", *["-O"] * sys.flags.optimize]
+    try:
+        process = subprocess.Popen(
+            [sys.executable, *flags, "-c", _BOOT, *map(str, passed), scratch, str(budget), _HOME],
+            stdin=subprocess.DEVNULL,
+            stdout=their_stdout,
+            stderr=their_stderr,
+            pass_fds=passed,
+            env=os.environ | {"PYTHONHASHSEED": HASH_SEED},
+            start_new_session=True,  # Ctrl-C is for the script, which then stops the workers.
+        )
+    finally:
+        for descriptor in (*passed, their_stdout, their_stderr):
+            os.close(descriptor)
+    return Spawned(process, commands, reports, stdout, stderr, our_lifeline)
+
+
+def become_worker() -> tuple[int, int, str, int]:
+    """Returns the descriptors for commands and reports, the scratch folder and the memory budget."""
+    global is_worker
+    is_worker = True
+    commands, reports, line = map(int, sys.argv[1:4])
+    for descriptor in (commands, reports, line):
+        os.set_inheritable(descriptor, False)
+    # When the lifeline closes, the kernel kills this process and all that it started, GIL or no GIL.
+    fcntl.fcntl(line, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(line, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(line, fcntl.F_SETFL, os.O_ASYNC)
+    faulthandler.enable()
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        # Whole lines, so that those of different workers do not mix.
+        stream.reconfigure(
+            encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False
+        )
+    return commands, reports, sys.argv[4], int(sys.argv[5])

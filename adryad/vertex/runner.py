@@ -1,0 +1,91 @@
+"""Runs one attempt: opens its channels, drives its programs, and reports how it went."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from adryad.errors import ChannelLost
+from adryad.transports import transport
+from adryad.vertex import attempt as attempts
+from adryad.vertex import failure, memory
+from adryad.vertex.attempt import Attempt
+from adryad.vertex.channels import Channel, Intake, PipeChannel, StoredChannel
+from adryad.vertex.fusion import start_programs
+from adryad.vertex.handoff import NeedsChecks, watch_markers
+from adryad.vertex.job_code import JobCode
+from adryad.vertex.outputs import Outputs
+from adryad.vertex.process import attempt_path
+from adryad.wire.messages import Failed, Failure, Finished, Inlet, Message, Part, PipeOpened, Start
+
+PipeAddress = Callable[[int, int], Awaitable[str]]  # From a bundle and a position in it.
+
+
+async def run(
+    start: Start,
+    code: JobCode,
+    scratch: str,
+    budget: int,
+    report: Callable[[Message], None],
+    find: PipeAddress,
+) -> Finished | Failed:
+    began = time.perf_counter()
+    attempt = attempts.running = Attempt(
+        attempt_path(scratch, start.attempt), start.failures + 1, 0, code.cache
+    )
+    try:
+        async with attempt.cleanup:
+            members = code.enter(start.stage)
+            attempt.memory = memory.share_of(budget, members, sum(size for _, size in code.cache.values()))
+            attempt.unchecked_handoff = start.stage not in code.stages_with_markers
+            outputs = Outputs()
+            inlets = await _connect(start, attempt, outputs, report, find)
+            await outputs.write_all(start_programs(members, start.argument, inlets, len(outputs.ports)))
+            if attempt.fault:
+                raise attempt.fault
+            parts = await outputs.finish()
+        counters = {name: counter.value for name, counter in attempt.counters.items()}
+        return Finished(start.attempt, parts, time.perf_counter() - began, attempt.spilled_bytes, counters)
+    except BaseException as error:
+        task = asyncio.current_task()
+        if isinstance(attempt.fault, NeedsChecks):
+            code.stages_with_markers.add(start.stage)
+        if isinstance(attempt.fault, NeedsChecks) or (task and task.cancelling()):
+            outcome = Failure("stopped")
+        else:
+            outcome = failure.describe(attempt.fault or error, attempt)
+        code.forget_loaded()
+        return Failed(start.attempt, outcome)
+    finally:
+        watch_markers(None)
+        attempts.running = None
+        attempt.programs.clear()
+
+
+async def _connect(
+    start: Start, attempt: Attempt, outputs: Outputs, report: Callable[[Message], None], find: PipeAddress
+) -> Sequence[Sequence[Channel]]:
+    """Join all pipes before any user code runs, since that may keep the event loop from doing it later."""
+    for outlet in start.outlets:
+        writer = await outputs.add(outlet, attempt.path)
+        if transport(outlet.transport).streams:
+            attempt.feeds_pipe = True
+            report(PipeOpened(start.attempt, outlet.bundle, 0, writer.address))
+    intake = Intake(attempt)
+
+    async def open_pipe(inlet: Inlet, position: int, part: Part) -> Channel:
+        try:
+            reader = await transport(part.transport).open(await find(inlet.bundle, position), inlet.port)
+        except OSError as error:
+            raise ChannelLost(f"a pipe's writer cannot be reached: {error}") from None
+        return PipeChannel(reader, intake)
+
+    inlets = [
+        [
+            StoredChannel(part, inlet.port) if part.address else await open_pipe(inlet, position, part)
+            for position, part in enumerate(inlet.parts)
+        ]
+        for inlet in start.inlets
+    ]
+    for sink in outputs.sinks:
+        await sink.writer.connect()
+    return inlets

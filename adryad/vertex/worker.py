@@ -1,0 +1,121 @@
+"""The worker process: runs the attempts that its daemon sends, one at a time."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+from collections import defaultdict, deque
+from contextlib import suppress
+from functools import partial
+
+import uvloop
+
+from adryad.vertex import environment, memory, process, runner
+from adryad.vertex.job_code import JobCode
+from adryad.vertex.log_relay import RelayHandler
+from adryad.wire import messages
+from adryad.wire.messages import (
+    Failed,
+    Failure,
+    Load,
+    Logged,
+    Message,
+    PipeOpened,
+    Release,
+    Retiring,
+    Start,
+    Stop,
+)
+
+
+class Worker:
+    def __init__(self, commands: int, reports: int, scratch: str, budget: int) -> None:
+        self._commands, self._scratch, self._budget = commands, scratch, budget
+        self._reports = open(reports, "wb")  # noqa: SIM115
+        self._report_lock = threading.Lock()
+        self._parser = messages.Parser()
+        self._jobs: dict[int, JobCode] = {}
+        self._queue: deque[tuple[Start, JobCode]] = deque()
+        self._running: tuple[Start, asyncio.Task[Message]] | None = None
+        self._job = 0
+        self._addresses: defaultdict[int, dict[tuple[int, int], str]] = defaultdict(dict)
+        self._news = asyncio.Event()
+        self._watcher = memory.Watcher(budget)
+
+    def _report(self, message: Message) -> None:
+        with self._report_lock:  # User threads log.
+            self._reports.write(messages.encode(message))
+            self._reports.flush()
+
+    def _receive(self) -> None:
+        data = os.read(self._commands, 1 << 18)
+        if not data:
+            os._exit(0)
+        for message in self._parser.feed(data):
+            match message:
+                case Load():
+                    self._jobs[message.job] = JobCode(message.code)
+                case Release():
+                    self._jobs.pop(message.job, None)
+                case Start():
+                    self._queue.append((message, self._jobs[message.job]))
+                case PipeOpened():
+                    self._addresses[message.attempt][message.bundle, message.position] = message.address
+                case Stop():
+                    self._stop(message.attempt)
+        self._news.set()
+
+    def _stop(self, attempt: int) -> None:
+        if self._running and self._running[0].attempt == attempt:
+            self._running[1].cancel()
+        for waiting in [each for each in self._queue if each[0].attempt == attempt]:
+            self._queue.remove(waiting)
+            self._report(Failed(attempt, Failure("stopped")))
+
+    async def _pipe_address(self, attempt: int, bundle: int, position: int) -> str:
+        while (bundle, position) not in self._addresses[attempt]:
+            self._news.clear()
+            await self._news.wait()
+        return self._addresses[attempt][bundle, position]
+
+    async def serve(self) -> None:
+        logging.root.addHandler(RelayHandler(lambda record: self._report(Logged(self._job, record))))
+        asyncio.get_running_loop().add_reader(self._commands, self._receive)
+        while True:
+            while not self._queue:
+                self._news.clear()
+                await self._news.wait()
+            outcome = await self._run(*self._queue.popleft())
+            retiring = self._watcher.bloated()
+            if retiring:
+                self._report(Retiring())
+            self._report(outcome)
+            if retiring:
+                os._exit(0)
+
+    async def _run(self, start: Start, code: JobCode) -> Message:
+        self._job = start.job
+        modules = len(sys.modules)
+        find = partial(self._pipe_address, start.attempt)
+        task = asyncio.create_task(runner.run(start, code, self._scratch, self._budget, self._report, find))
+        self._running = start, task
+        self._watcher.busy.set()
+        try:
+            return await task
+        except asyncio.CancelledError:  # Stopped before its first step.
+            return Failed(start.attempt, Failure("stopped"))
+        finally:
+            self._running = None
+            self._watcher.busy.clear()
+            self._addresses.pop(start.attempt, None)
+            if len(sys.modules) != modules:
+                environment.note_imports()
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
+
+
+def main() -> None:
+    commands, reports, scratch, budget = process.become_worker()
+    uvloop.run(Worker(commands, reports, scratch, budget).serve())
