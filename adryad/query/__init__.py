@@ -1,0 +1,1 @@
+"""Datasets, their plans, and the way from a plan to a graph."""

@@ -1,0 +1,97 @@
+"""Actions that have not run yet, and running one or several of them."""
+
+import os
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from typing import Any, Generic, TypeVar, overload
+
+from adryad.client.choice import current_cluster
+from adryad.client.cluster import Cluster
+from adryad.errors import UsageError
+from adryad.query import execution
+from adryad.query.plan import Node
+from adryad.records.batches import Records
+
+T_co = TypeVar("T_co", covariant=True)
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+
+# Called for each run, with a stack that unwinds after it. Gives the plan, and what makes the result.
+Preparation = Callable[[ExitStack], tuple[Node, Callable[[Records], A]]]
+
+
+class Action(Generic[T_co]):
+    """What `ds.later.<action>(...)` returns. Await it, or give it to `ad.run` or `ad.together`."""
+
+    def __init__(self, prepare: Preparation[T_co], target: str | None = None) -> None:
+        self.prepare = prepare
+        self.target = target  # The folder that it writes.
+
+    def __await__(self) -> Generator[Any, None, T_co]:
+        (result,) = yield from together(self).__await__()
+        return result
+
+
+def action(plan: Node, finish: Callable[[Records], A]) -> Action[A]:
+    return Action(lambda _: (plan, finish))
+
+
+def _checked(actions: Sequence[Any]) -> Sequence[Action[Any]]:
+    for each in actions:
+        if not isinstance(each, Action):
+            raise UsageError(f"expected an action such as `ds.later.count()`, not {type(each).__name__}")
+    targets = sorted(os.path.realpath(each.target) + os.sep for each in actions if each.target)
+    for outer, inner in pairwise(targets):
+        if inner.startswith(outer):
+            raise UsageError(f"two actions would write in {outer}; give each a folder of its own")
+    return actions
+
+
+async def _run(actions: Sequence[Action[Any]], cluster: Cluster) -> tuple[Any, ...]:
+    if not actions:
+        return ()
+    with ExitStack() as stack:
+        prepared = [each.prepare(stack) for each in actions]
+        found = await execution.collect([plan for plan, _ in prepared], cluster)
+        results = {}
+        # Writers commit last, so that an action that fails here leaves no output.
+        for place in sorted(range(len(actions)), key=lambda place: actions[place].target is not None):
+            results[place] = prepared[place][1](found[place])
+        return tuple(results[place] for place in range(len(actions)))
+
+
+@overload
+def run(a: Action[A], /) -> tuple[A]: ...
+@overload
+def run(a: Action[A], b: Action[B], /) -> tuple[A, B]: ...
+@overload
+def run(a: Action[A], b: Action[B], c: Action[C], /) -> tuple[A, B, C]: ...
+@overload
+def run(*actions: Action[Any]) -> tuple[Any, ...]: ...
+def run(*actions: Action[Any]) -> tuple[Any, ...]:
+    """Run several actions as one job that does their common work once, and return their results.
+
+    >>> ad.run(words.later.count(), words.later.write_text("words"))
+    (1204, None)
+    """
+    checked, cluster = _checked(actions), current_cluster()
+    return cluster.wait(_run(checked, cluster))
+
+
+@overload
+async def together(a: Action[A], /) -> tuple[A]: ...
+@overload
+async def together(a: Action[A], b: Action[B], /) -> tuple[A, B]: ...
+@overload
+async def together(a: Action[A], b: Action[B], c: Action[C], /) -> tuple[A, B, C]: ...
+@overload
+async def together(*actions: Action[Any]) -> tuple[Any, ...]: ...
+async def together(*actions: Action[Any]) -> tuple[Any, ...]:
+    """The async form of `ad.run`. Cancelling the await cancels the job.
+
+    >>> least, most = await ad.together(sizes.later.min(), sizes.later.max())
+    """
+    checked, cluster = _checked(actions), current_cluster()
+    return await cluster.call(_run(checked, cluster))

@@ -1,0 +1,159 @@
+"""What `aggregate` computes, for each group or for a whole dataset."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from adryad.errors import UsageError
+from adryad.query.arguments import captured
+from adryad.records.ordering import Order, SortKey
+from adryad.records.selectors import Key, Selector
+from adryad.settings import whole_number
+from adryad.vertex.operators import folds
+from adryad.vertex.operators.folds import FoldSpecs
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Aggregator(Generic[R_co]):
+    """An aggregator of your own. `start()` makes a fresh state; `add` and `merge` return the state.
+
+    Values are added, and states merged, in input order. Memory holds a state for each key.
+
+    >>> longest = ad.Aggregator(start=int, add=lambda n, word: max(n, len(word)), merge=max)
+    """
+
+    def __init__(
+        self,
+        *,
+        start: Callable[[], Any],
+        add: Callable[[Any, Any], Any],
+        merge: Callable[[Any, Any], Any],
+        finish: Callable[[Any], R_co] | None = None,
+        commutative: bool = False,
+    ) -> None:
+        given = {"start": start, "add": add, "merge": merge} | ({"finish": finish} if finish else {})
+        functions = {name: captured(function, f"Aggregator's `{name}=`") for name, function in given.items()}
+        self._define(None, folds.Custom, *map(functions.get, ("start", "add", "merge", "finish")))
+        self.commutative = commutative
+
+    def _define(self, value: Key, fold: Callable[..., folds.Fold], *arguments: Any) -> None:
+        self.value, self.fold, self.arguments = Selector.of(value), fold, arguments
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({'' if self.value.part is None else self.value})"
+
+
+class _OfValue(Aggregator[R_co]):
+    _fold: tuple[Any, ...]
+
+    def __init__(self, value: Key = None) -> None:
+        self._define(value, *self._fold)
+
+
+class Count(Aggregator[int]):
+    """The number of records.
+
+    >>> visits.group_by("page").aggregate(ad.Count())
+    """
+
+    def __init__(self) -> None:
+        self._define(None, folds.Count)
+
+
+class Sum(_OfValue[Any]):
+    """The sum of the values.
+
+    >>> orders.group_by("shop").aggregate(total=ad.Sum("price"))
+    """
+
+    _fold = (folds.Sum,)
+
+
+class Min(_OfValue[Any]):
+    """The least value.
+
+    >>> orders.aggregate(ad.Min("price"))
+    """
+
+    _fold = (folds.Extreme, min)
+
+
+class Max(_OfValue[Any]):
+    """The greatest value.
+
+    >>> orders.aggregate(ad.Max("price"))
+    """
+
+    _fold = (folds.Extreme, max)
+
+
+class Mean(_OfValue[Any]):
+    """The sum of the values over their number.
+
+    >>> orders.aggregate(ad.Mean("price"))
+    """
+
+    _fold = (folds.Mean,)
+
+
+class First(_OfValue[Any]):
+    """The first value.
+
+    >>> visits.group_by("user", order_by="time").aggregate(ad.First("page"))
+    """
+
+    _fold = (folds.Pick, folds.keep_first)
+
+
+class Last(_OfValue[Any]):
+    """The last value.
+
+    >>> visits.group_by("user", order_by="time").aggregate(ad.Last("page"))
+    """
+
+    _fold = (folds.Pick, folds.keep_last)
+
+
+class Collect(_OfValue[list[Any]]):
+    """A list of the values, in order. Each list must fit in memory.
+
+    >>> visits.group_by("user").aggregate(ad.Collect("page"))
+    """
+
+    _fold = (folds.Collect,)
+
+
+class CountDistinct(_OfValue[int]):
+    """The exact number of different values. Each group's different values must fit in memory.
+
+    >>> visits.group_by("page").aggregate(ad.CountDistinct("user"))
+    """
+
+    _fold = (folds.CountDistinct,)
+
+
+class Top(Aggregator[list[Any]]):
+    """A list of the `n` records with the largest keys, largest first.
+
+    >>> orders.group_by("shop").aggregate(ad.Top(3, "price"))
+    """
+
+    def __init__(self, n: int, key: SortKey = None) -> None:
+        order = Order.of(key, reverse=True)
+        self._define(None, folds.Top, whole_number(n, "Top's `n`", 0), order, order.reverse)
+
+
+def specs_of(
+    aggregator: Aggregator[Any] | None, named: dict[str, Aggregator[Any]], value: Selector
+) -> tuple[str, FoldSpecs]:
+    """A name for the step, and its folds, which pick from what `value` picks."""
+    if (aggregator is None) == (not named):
+        raise UsageError("`aggregate` takes one aggregator, or several by name: aggregate(n=ad.Count(), ...)")
+    chosen = [aggregator] if aggregator is not None else list(named.values())
+    for each in chosen:
+        if not isinstance(each, Aggregator):
+            raise UsageError(
+                f"expected an aggregator such as `ad.Count()` or `ad.Sum('price')`, not {each!r}"
+            )
+    name = f"aggregate({', '.join(map(repr, chosen))})"
+    return name, tuple((each.value.after(value), each.fold, each.arguments) for each in chosen)

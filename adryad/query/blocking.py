@@ -1,0 +1,221 @@
+"""The half of `Dataset` that runs jobs. Each action blocks; `later` has the same ones for async code."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import chain
+from typing import Any, Generic, TypeVar, overload
+
+from adryad.client.choice import chosen_cluster, current_cluster
+from adryad.graph.language import Graph
+from adryad.query import execution, explaining, iteration
+from adryad.query.actions import run
+from adryad.query.aggregators import Aggregator
+from adryad.query.later import Later
+from adryad.query.plan import Node
+from adryad.records.ordering import SortKey
+from adryad.records.selectors import Key
+from adryad.settings import in_force
+from adryad.storage.paths import PathLike
+
+T_co = TypeVar("T_co", covariant=True)
+R = TypeVar("R")
+
+
+class Actions(Generic[T_co]):
+    def __init__(self, plan: Node) -> None:
+        self._plan = plan
+
+    @property
+    def later(self) -> Later[T_co]:
+        """The same actions, not yet run: await one, or give several to `ad.run` or `ad.together`.
+
+        >>> await ad.range(10).later.count()
+        10
+        """
+        return Later(self._plan)
+
+    def __iter__(self) -> Iterator[T_co]:
+        """The records in order, a batch in memory at a time. Leaving the loop cancels the job."""
+        return chain.from_iterable(iteration.batches(self._plan))
+
+    def __aiter__(self) -> AsyncIterator[T_co]:
+        return iteration.records(self._plan)
+
+    def collect(self) -> list[T_co]:
+        """All the records, in a list in the script's memory.
+
+        >>> ad.range(3).collect()
+        [0, 1, 2]
+        """
+        return run(self.later.collect())[0]
+
+    def take(self, n: int) -> list[T_co]:
+        """The first `n` records. Work on later ones stops as soon as these are known.
+
+        >>> ad.range(10**9).take(2)
+        [0, 1]
+        """
+        return run(self.later.take(n))[0]
+
+    def first(self) -> T_co:
+        """The first record. With none, this raises `ad.EmptyDataset`, as `last`, `min` and the like do.
+
+        >>> ad.range(5, 9).first()
+        5
+        """
+        return run(self.later.first())[0]
+
+    def last(self) -> T_co:
+        """The last record.
+
+        >>> ad.range(5, 9).last()
+        8
+        """
+        return run(self.later.last())[0]
+
+    def top(self, n: int, key: SortKey = None) -> list[T_co]:
+        """The `n` records with the largest keys, largest first; of equals, the earlier. Holds about `2 * n`.
+
+        >>> ad.from_iterable(["a", "ccc", "bb"]).top(2, key=len)
+        ['ccc', 'bb']
+        """
+        return run(self.later.top(n, key))[0]
+
+    def count(self) -> int:
+        """The number of records.
+
+        >>> ad.range(10).count()
+        10
+        """
+        return run(self.later.count())[0]
+
+    def sum(self, value: Key = None) -> Any:
+        """The sum of the values, or 0.
+
+        >>> ad.from_iterable([("a", 1), ("b", 2)]).sum(1)
+        3
+        """
+        return run(self.later.sum(value))[0]
+
+    def min(self, value: Key = None) -> Any:
+        """The least value. For the record that has it, use `sort(value).first()`.
+
+        >>> ad.from_iterable(["bb", "a"]).min(len)
+        1
+        """
+        return run(self.later.min(value))[0]
+
+    def max(self, value: Key = None) -> Any:
+        """The greatest value. For the record that has it, use `top(1, value)`.
+
+        >>> ad.from_iterable(["bb", "a"]).max(len)
+        2
+        """
+        return run(self.later.max(value))[0]
+
+    def mean(self, value: Key = None) -> Any:
+        """The sum of the values over their number.
+
+        >>> ad.range(4).mean()
+        1.5
+        """
+        return run(self.later.mean(value))[0]
+
+    def any(self, f: Callable[[T_co], object] = bool) -> bool:
+        """Whether `f` holds for some record. Work stops at the first.
+
+        >>> ad.range(10).any(lambda n: n > 8)
+        True
+        """
+        return run(self.later.any(f))[0]
+
+    def all(self, f: Callable[[T_co], object] = bool) -> bool:
+        """Whether `f` holds for every record. Work stops at the first for which it does not.
+
+        >>> ad.range(10).all(lambda n: n > 8)
+        False
+        """
+        return run(self.later.all(f))[0]
+
+    def reduce(self, f: Callable[[T_co, T_co], T_co]) -> T_co:
+        """Combine all the records in order. `f` need only be associative.
+
+        >>> ad.from_iterable("abc").reduce(lambda a, b: a + b)
+        'abc'
+        """
+        return run(self.later.reduce(f))[0]
+
+    @overload
+    def aggregate(self, aggregator: Aggregator[R], /) -> R: ...
+    @overload
+    def aggregate(self, /, **named: Aggregator[Any]) -> dict[str, Any]: ...
+    def aggregate(self, /, *aggregator: Aggregator[Any], **named: Aggregator[Any]) -> Any:
+        """One aggregator's result, or a dict of the results of named ones, in one pass.
+
+        >>> ad.range(4).aggregate(n=ad.Count(), most=ad.Max())
+        {'n': 4, 'most': 3}
+        """
+        return run(self.later.aggregate(*aggregator, **named))[0]
+
+    def show(self, n: int = 20) -> None:
+        """Print the first `n` records, one to a line, long ones shortened.
+
+        >>> ad.range(9).show(1)
+        0
+        """
+        run(self.later.show(n))
+
+    def to_pandas(self) -> Any:
+        """All the records as a DataFrame in the script's memory, with a column for each field or position.
+
+        >>> ad.from_iterable([{"a": 1}, {"a": 2}]).to_pandas().shape
+        (2, 1)
+        """
+        return run(self.later.to_pandas())[0]
+
+    def to_arrow(self) -> Any:
+        """All the records as an Arrow table in the script's memory, with a column for each field or position.
+
+        >>> ad.from_iterable([{"a": 1}, {"a": 2}]).to_arrow().shape
+        (2, 1)
+        """
+        return run(self.later.to_arrow())[0]
+
+    def write_text(
+        self,
+        path: PathLike,
+        *,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        compression: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write each record, as `str` gives it, on a line of a part file in the new folder `path`.
+
+        The folder appears whole or not at all. `overwrite` replaces only a folder that adryad wrote.
+
+        >>> lines.write_text("out", compression="zstd")
+        """
+        run(
+            self.later.write_text(
+                path, encoding=encoding, errors=errors, compression=compression, overwrite=overwrite
+            )
+        )
+
+    def explain(self) -> str:
+        """The plan as written and as it will run, with the reason for each shuffle. Nothing is computed.
+
+        >>> print(words.count_by().explain())
+        """
+        return explaining.explain(
+            self._plan, execution.already_held(self._plan, chosen_cluster()), in_force()
+        )
+
+    def to_graph(self) -> Graph:
+        """The graph that computes this dataset, with an output for each partition.
+
+        Its files are listed now, and any persisted datasets and loops that it reads are computed now.
+
+        >>> await ad.run_graph(ad.range(100).to_graph() >> total)
+        """
+        cluster = current_cluster()
+        return cluster.wait(execution.graph_of(self._plan, cluster))

@@ -1,0 +1,507 @@
+"""`Dataset`: the operators that build queries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
+
+from adryad.errors import CaptureError, UsageError
+from adryad.query.arguments import captured, partition_count, result_type
+from adryad.query.blocking import Actions
+from adryad.query.foreign_names import refuse_unknown
+from adryad.query.grouped import Grouped
+from adryad.query.operations import deferred, joins, keyed, layout, positional, recordwise
+from adryad.query.plan import Node, node
+from adryad.records import tabular
+from adryad.records.capture import Captured
+from adryad.records.ordering import Order, SortKey, check_sorted, orderable
+from adryad.records.selectors import Key, Selector
+from adryad.settings import parse_size, whole_number
+from adryad.vertex.operators import folds
+from adryad.vertex.operators.aggregation import Shape
+
+T_co = TypeVar("T_co", covariant=True)
+U = TypeVar("U")
+K = TypeVar("K")
+V = TypeVar("V")
+
+Field = str | int | tuple[Any, ...]
+_SAME_KEY: Any = object()
+_JOINS = ("inner", "left", "right", "outer", "semi", "anti")
+
+
+class Dataset(Actions[T_co]):
+    """A lazy, immutable sequence of records. Operators return new datasets; actions run them.
+
+    A key or value is a function, a field name, a position or a tuple of these; None is the record itself.
+    Unless it says otherwise, an operator holds only a batch of records, or spills what does not fit.
+
+    >>> ad.from_iterable(["to be or", "not to be"]).flat_map(str.split).count_by().sort().take(2)
+    [('be', 2), ('not', 1)]
+    """
+
+    def _then(
+        self, operation: Callable[..., Any], /, *others: Dataset[Any], **arguments: Any
+    ) -> Dataset[Any]:
+        return Dataset(node(operation, self._plan, *map(plan_of, others), **arguments))
+
+    def _step(self, kind: str, f: Callable[..., Any]) -> Dataset[Any]:
+        step = recordwise.Step(kind, captured(f, kind), result_type(f) if kind == "map" else None)
+        return self._then(recordwise.steps, run=(step,))
+
+    # Each record
+
+    def map(self, f: Callable[[T_co], U]) -> Dataset[U]:
+        """`f` of each record.
+
+        >>> ad.range(3).map(str).collect()
+        ['0', '1', '2']
+        """
+        return self._step("map", f)
+
+    def flat_map(self, f: Callable[[T_co], Iterable[U]]) -> Dataset[U]:
+        """All that `f` returns or yields for each record.
+
+        >>> ad.range(3).flat_map(range).collect()
+        [0, 0, 1]
+        """
+        return self._step("flat_map", f)
+
+    def filter(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
+        """The records for which `f` holds.
+
+        >>> ad.range(5).filter(lambda n: n % 2).collect()
+        [1, 3]
+        """
+        return self._step("filter", f)
+
+    def map_values(self: Dataset[tuple[K, V]], f: Callable[[V], U]) -> Dataset[tuple[K, U]]:
+        """(key, f(value)) for each pair. Unlike `map`, it keeps the partitioning by key.
+
+        >>> ad.from_iterable([("a", 1)]).map_values(float).collect()
+        [('a', 1.0)]
+        """
+        return self._step("map_values", f)
+
+    def map_batches(
+        self,
+        f: Callable[[Any], Any],
+        size: int | None = None,
+        format: Literal["list", "numpy", "pandas", "arrow"] = "list",
+    ) -> Dataset[Any]:
+        """The records of what `f` returns for each batch of up to `size`. Their number may change.
+
+        >>> ad.range(3).map_batches(lambda array: array * 2, format="numpy").collect()
+        [0, 2, 4]
+        """
+        if format != "list":
+            tabular.library(format)
+        size = None if size is None else whole_number(size, "`size`")
+        return self._then(
+            recordwise.map_batches, function=captured(f, "map_batches"), size=size, format=format
+        )
+
+    def select(self, /, *names: str, **values: Key) -> Dataset[dict[str, Any]]:
+        """A dict of the named fields of each record, and of any new ones.
+
+        >>> ad.from_iterable([{"a": 1, "b": 2}]).select("a", c=lambda r: r["b"] * 2).collect()
+        [{'a': 1, 'c': 4}]
+        """
+        if not (names or values) or not all(isinstance(name, str) for name in names):
+            raise UsageError(
+                "`select` takes field names, and new fields as keywords; for a function, use `map`"
+            )
+        picked = Selector.of((*names, *values.values()))
+        return self._then(recordwise.select, names=(*names, *values), values=picked)
+
+    # Position
+
+    def enumerate(self, start: int = 0) -> Dataset[tuple[int, T_co]]:
+        """(position, record) for each record.
+
+        >>> ad.from_iterable("ab").enumerate().collect()
+        [(0, 'a'), (1, 'b')]
+        """
+        return self._then(positional.number, start=range(start).stop)
+
+    def limit(self, n: int) -> Dataset[T_co]:
+        """The first `n` records. Work on later ones stops early.
+
+        >>> ad.range(9).limit(2).collect()
+        [0, 1]
+        """
+        return self._then(positional.limit, count=whole_number(n, "the limit", 0))
+
+    def skip(self, n: int) -> Dataset[T_co]:
+        """All but the first `n` records.
+
+        >>> ad.range(4).skip(2).collect()
+        [2, 3]
+        """
+        return self._then(positional.skip, count=whole_number(n, "the number to skip", 0))
+
+    def take_while(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
+        """The records before the first for which `f` does not hold.
+
+        >>> ad.from_iterable([1, 0, 2]).take_while(bool).collect()
+        [1]
+        """
+        return self._then(positional.cut_while, test=captured(f, "take_while"), keep_rest=False)
+
+    def skip_while(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
+        """The records from the first for which `f` does not hold.
+
+        >>> ad.from_iterable([1, 0, 2]).skip_while(bool).collect()
+        [0, 2]
+        """
+        return self._then(positional.cut_while, test=captured(f, "skip_while"), keep_rest=True)
+
+    def reverse(self) -> Dataset[T_co]:
+        """The records, last first.
+
+        >>> ad.range(3).reverse().collect()
+        [2, 1, 0]
+        """
+        return self._then(positional.reverse)
+
+    def sliding_window(self, n: int) -> Dataset[tuple[T_co, ...]]:
+        """A tuple of each `n` records in a row. Neighbouring windows share their records.
+
+        >>> ad.range(3).sliding_window(2).collect()
+        [(0, 1), (1, 2)]
+        """
+        return self._then(positional.sliding_window, size=whole_number(n, "the window's size"))
+
+    def zip(self, other: Dataset[U]) -> Dataset[tuple[T_co, U]]:
+        """Pairs of the records at each position, as far as the shorter dataset goes.
+
+        >>> ad.range(9).zip(ad.from_iterable("ab")).collect()
+        [(0, 'a'), (1, 'b')]
+        """
+        return self._then(positional.pair_up, other)
+
+    def concat(self, *others: Dataset[U]) -> Dataset[T_co | U]:
+        """These records, then the others'.
+
+        >>> ad.range(2).concat(ad.range(1)).collect()
+        [0, 1, 0]
+        """
+        return self._then(recordwise.concat, *others)
+
+    def sample(self, fraction: float, seed: int | str | None = None) -> Dataset[T_co]:
+        """Each record with this probability. With a seed, the same records whatever the partitions.
+
+        >>> ad.range(3).sample(1.0, seed=7).collect()
+        [0, 1, 2]
+        """
+        if not isinstance(fraction, (int, float)) or not 0 <= fraction <= 1:
+            raise UsageError(f"the fraction must be from 0 to 1, not {fraction!r}; for a number, use `limit`")
+        if seed is None:
+            return self._then(recordwise.sample_afresh, fraction=fraction)
+        return self._then(positional.sample, fraction=fraction, seed=str(seed))
+
+    # Grouping
+
+    @overload
+    def count_by(self, key: None = None) -> Dataset[tuple[T_co, int]]: ...
+    @overload
+    def count_by(self, key: Callable[[T_co], K]) -> Dataset[tuple[K, int]]: ...
+    @overload
+    def count_by(self, key: Field) -> Dataset[tuple[Any, int]]: ...
+    def count_by(self, key: Key = None) -> Dataset[tuple[Any, int]]:
+        """(key, count) for each key. Memory follows the number of keys, not of records.
+
+        >>> ad.from_iterable("aba").count_by().sort().collect()
+        [('a', 2), ('b', 1)]
+        """
+        selector, counting = Selector.of(key), ((Selector(), folds.Count, ()),)
+        name = f"count_by({'' if key is None else selector})"
+        return self._then(keyed.aggregate, name=name, key=selector, folds=counting, shape=Shape())
+
+    @overload
+    def group_by(
+        self, key: Callable[[T_co], K], value: None = None, order_by: SortKey = None
+    ) -> Grouped[K, T_co]: ...
+    @overload
+    def group_by(
+        self, key: Callable[[T_co], K], value: Callable[[T_co], V], order_by: SortKey = None
+    ) -> Grouped[K, V]: ...
+    @overload
+    def group_by(
+        self, key: Field | None, value: None = None, order_by: SortKey = None
+    ) -> Grouped[Any, T_co]: ...
+    @overload
+    def group_by(self, key: Key, value: Key, order_by: SortKey = None) -> Grouped[Any, Any]: ...
+    def group_by(self, key: Key, value: Key = None, order_by: SortKey = None) -> Grouped[Any, Any]:
+        """Gather each key's values, in input order or by `order_by`. All three pick from the record.
+
+        >>> ad.range(5).group_by(lambda n: n % 2).map_groups(list).sort().collect()
+        [(0, [0, 2, 4]), (1, [1, 3])]
+        """
+        return Grouped(
+            self, Selector.of(key), Selector.of(value), None if order_by is None else Order.of(order_by)
+        )
+
+    # Two inputs
+
+    @overload
+    def join(
+        self, other: Dataset[U], key: Key, other_key: Key = ..., how: Literal["inner"] = ...,
+        match_none: bool = ..., broadcast: bool | None = ...,
+    ) -> Dataset[tuple[T_co, U]]: ...  # fmt: skip
+    @overload
+    def join(
+        self, other: Dataset[U], key: Key, other_key: Key = ..., *, how: Literal["left"],
+        match_none: bool = ..., broadcast: bool | None = ...,
+    ) -> Dataset[tuple[T_co, U | None]]: ...  # fmt: skip
+    @overload
+    def join(
+        self, other: Dataset[U], key: Key, other_key: Key = ..., *, how: Literal["right"],
+        match_none: bool = ..., broadcast: bool | None = ...,
+    ) -> Dataset[tuple[T_co | None, U]]: ...  # fmt: skip
+    @overload
+    def join(
+        self, other: Dataset[U], key: Key, other_key: Key = ..., *, how: Literal["outer"],
+        match_none: bool = ..., broadcast: bool | None = ...,
+    ) -> Dataset[tuple[T_co | None, U | None]]: ...  # fmt: skip
+    @overload
+    def join(
+        self, other: Dataset[Any], key: Key, other_key: Key = ..., *, how: Literal["semi", "anti"],
+        match_none: bool = ..., broadcast: bool | None = ...,
+    ) -> Dataset[T_co]: ...  # fmt: skip
+    def join(
+        self,
+        other: Dataset[Any],
+        key: Key,
+        other_key: Key = _SAME_KEY,
+        how: str = "inner",
+        match_none: bool = True,
+        broadcast: bool | None = None,
+    ) -> Dataset[Any]:
+        """(left, right) for each two records with equal keys, with None for a missing side.
+
+        "semi" and "anti" give the left records that have a match, or have none. Without `match_none`, a key
+        that is None, or a tuple with a None in it, matches nothing. `broadcast` says whether to send `other`
+        whole to every worker; by default its size decides.
+
+        >>> ad.from_iterable([(1, "a")]).join(ad.from_iterable([(1, "b"), (2, "c")]), 0).collect()
+        [((1, 'a'), (1, 'b'))]
+        """
+        if how not in _JOINS:
+            raise UsageError(f"`how` must be one of {', '.join(map(repr, _JOINS))}, not {how!r}")
+        return self._join(other, key, other_key, how, match_none, broadcast)
+
+    def group_join(
+        self,
+        other: Dataset[U],
+        key: Key,
+        other_key: Key = _SAME_KEY,
+        match_none: bool = True,
+        broadcast: bool | None = None,
+    ) -> Dataset[tuple[T_co, list[U]]]:
+        """(left, [its matches, in order]) for each left record. Each list must fit in memory.
+
+        >>> ad.from_iterable([1]).group_join(ad.from_iterable(["a", "bb", "c"]), None, len).collect()
+        [(1, ['a', 'c'])]
+        """
+        return self._join(other, key, other_key, "group", match_none, broadcast)
+
+    def _join(
+        self,
+        other: Dataset[Any],
+        key: Key,
+        other_key: Key,
+        how: str,
+        match_none: bool,
+        broadcast: bool | None,
+    ) -> Dataset[Any]:
+        if broadcast not in (None, True, False):
+            raise UsageError(f"`broadcast` must be True, False or None, not {broadcast!r}")
+        ours = Selector.of(key)
+        theirs = ours if other_key is _SAME_KEY else Selector.of(other_key)
+        return self._then(
+            joins.join, other, key=ours, other_key=theirs, how=how, match_none=match_none, broadcast=broadcast
+        )
+
+    def cross(self, other: Dataset[U]) -> Dataset[tuple[T_co, U]]:
+        """(left, right) for every two records.
+
+        >>> ad.range(1).cross(ad.from_iterable("ab")).collect()
+        [(0, 'a'), (0, 'b')]
+        """
+        return self._then(joins.cross, other)
+
+    # Sets and order
+
+    def distinct(self, key: Key = None) -> Dataset[T_co]:
+        """The first record with each key.
+
+        >>> ad.from_iterable(["a", "bb", "c"]).distinct(len).sort().collect()
+        ['a', 'bb']
+        """
+        return self._then(keyed.distinct, key=Selector.of(key))
+
+    def set_union(self, other: Dataset[U]) -> Dataset[T_co | U]:
+        """The distinct records that are in either.
+
+        >>> ad.range(2).set_union(ad.range(3)).count()
+        3
+        """
+        return self.concat(other).distinct()
+
+    def set_intersection(self, other: Dataset[Any]) -> Dataset[T_co]:
+        """The distinct records that are in both.
+
+        >>> ad.range(3).set_intersection(ad.range(2, 9)).collect()
+        [2]
+        """
+        return self.distinct().join(other, None, how="semi")
+
+    def set_difference(self, other: Dataset[Any]) -> Dataset[T_co]:
+        """The distinct records that are not in `other`.
+
+        >>> ad.range(3).set_difference(ad.range(2)).collect()
+        [2]
+        """
+        return self.distinct().join(other, None, how="anti")
+
+    def sort(self, key: SortKey = None, reverse: bool = False) -> Dataset[T_co]:
+        """The records in the order of their keys; of equals, the earlier first. NaN sorts after every number.
+
+        >>> ad.from_iterable(["bb", "a", "cc"]).sort((ad.desc(len), None)).collect()
+        ['bb', 'cc', 'a']
+        """
+        return self._then(layout.sort, order=Order.of(key, reverse))
+
+    # Layout
+
+    def hash_partition(self, key: Key, n: int | None = None) -> Dataset[T_co]:
+        """Put equal keys in one partition, so that grouping or joining by `key` needs no further shuffle.
+
+        >>> by_user = visits.hash_partition("user").persist()
+        """
+        return self._then(layout.hash_partition, key=Selector.of(key), partitions=partition_count(n))
+
+    def range_partition(
+        self, key: SortKey, n: int | None = None, bounds: Sequence[Any] | None = None
+    ) -> Dataset[T_co]:
+        """Give each partition a range of keys, cut by samples or at `bounds`, each of which starts one.
+
+        >>> people.range_partition("age", bounds=[18, 65])
+        """
+        order, edges = Order.of(key), None
+        if bounds is not None:
+            bounds = list(bounds)
+            if order.turned or n not in (None, len(bounds) + 1):
+                raise UsageError(
+                    "`bounds` make one partition more than their number, of a key that goes one way"
+                )
+            check_sorted(orderable(bounds), False, "`bounds`")
+            n, edges = len(bounds) + 1, Captured(bounds, f"{len(bounds)} given keys")
+        return self._then(layout.range_partition, order=order, partitions=partition_count(n), bounds=edges)
+
+    def repartition(self, n: int) -> Dataset[T_co]:
+        """The same records in the same order, in `n` partitions of equal length.
+
+        >>> results.repartition(1).write_text("one-file")
+        """
+        return self._then(positional.repartition, partitions=whole_number(n, "the number of partitions"))
+
+    def persist(self) -> Dataset[T_co]:
+        """A dataset that its first action computes, and later ones read from scratch.
+
+        The records are kept until `unpersist`, or until nothing refers to the returned dataset.
+
+        >>> parsed = lines.map(json.loads).persist()
+        """
+        return self._then(deferred.persist, keep=deferred.Keep())
+
+    def unpersist(self) -> Dataset[T_co]:
+        """Free what `persist` kept. The dataset still works, computing afresh for each action.
+
+        >>> parsed.unpersist()
+        """
+        if self._plan.operation is deferred.persist:
+            self._plan["keep"].wanted = False
+            self._plan["keep"].held.clear()
+        return self
+
+    def hint(
+        self, *, records: int | None = None, bytes: int | str | None = None, expensive: bool = False
+    ) -> Dataset[T_co]:
+        """Tell the planner this dataset's size, or that the query's functions are slow. No answer changes.
+
+        >>> visits.join(users.filter(is_admin).hint(records=20), "user")
+        """
+        records = None if records is None else whole_number(records, "`records`", 0)
+        size = None if bytes is None else parse_size(bytes or 1, "`bytes`")
+        return self._then(recordwise.hint, records=records, bytes=size, expensive=expensive)
+
+    def assume_hash_partitioned(self, key: Key) -> Dataset[T_co]:
+        """Say that the records still lie as `hash_partition(key)` lays them. It is checked as they pass.
+
+        >>> by_user.map(add_country).assume_hash_partitioned("user")
+        """
+        return self._then(layout.assume_hash_partitioned, key=Selector.of(key))
+
+    def assume_range_partitioned(self, key: SortKey) -> Dataset[T_co]:
+        """Say that each partition's keys are all below the next one's. It is checked as they pass.
+
+        >>> by_age.map(add_country).assume_range_partitioned("age")
+        """
+        return self._then(layout.assume_ordered, order=Order.of(key), is_sorted=False)
+
+    def assume_sorted(self, key: SortKey = None, reverse: bool = False) -> Dataset[T_co]:
+        """Say that the records are sorted. It is checked as they pass.
+
+        >>> events.assume_sorted("time").join(prices.assume_sorted("time"), "time")
+        """
+        return self._then(layout.assume_ordered, order=Order.of(key, reverse), is_sorted=True)
+
+    # Escape hatches
+
+    def apply(self, f: Callable[..., Iterable[U]], *others: Dataset[Any]) -> Dataset[U]:
+        """What `f` yields, given each whole dataset as an iterator. It runs on one core.
+
+        >>> ad.range(4).apply(itertools.accumulate).collect()
+        [0, 1, 3, 6]
+        """
+        return self._then(recordwise.apply, *others, function=captured(f, "apply"))
+
+    def apply_partitions(
+        self, f: Callable[..., Iterable[U]], *others: Dataset[Any], broadcast: Iterable[Dataset[Any]] = ()
+    ) -> Dataset[U]:
+        """What `f` yields for each partition, from an iterator for each input and a list for each broadcast.
+
+        >>> ad.range(4, partitions=2).apply_partitions(lambda part: [sum(part)]).collect()
+        [1, 5]
+        """
+        lists = [broadcast] if isinstance(broadcast, Dataset) else list(broadcast)
+        function = captured(f, "apply_partitions")
+        return self._then(recordwise.apply_partitions, *others, *lists, function=function, lists=len(lists))
+
+    def fork(self, f: Callable[[Iterator[T_co]], Iterable[tuple[int, U]]], n: int) -> tuple[Dataset[U], ...]:
+        """`n` datasets, made in one pass. `f` takes a partition's iterator and yields (branch, record).
+
+        >>> even, odd = ad.range(9).fork(lambda part: ((n % 2, n) for n in part), 2)
+        """
+        count = whole_number(n, "the number of branches")
+        forked = self._then(recordwise.fork, function=captured(f, "fork"), count=count)
+        return tuple(forked._then(recordwise.branch, number=number) for number in range(count))
+
+    def __repr__(self) -> str:
+        return f"<Dataset, lazy, ending in {self._plan.operation.__name__}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise CaptureError("a dataset cannot be used inside a function: collect it first, or use `join`")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            refuse_unknown(self, name)
+
+
+def plan_of(dataset: Any) -> Node:
+    if not isinstance(dataset, Dataset):
+        raise UsageError(f"expected a dataset, not {type(dataset).__name__}; `ad.from_iterable` makes one")
+    return dataset._plan

@@ -1,0 +1,52 @@
+"""A query's plan as text: as it was written, as it will run, and the stages that this makes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from adryad.query.lowering import lower
+from adryad.query.optimizer import optimize
+from adryad.query.physical import Operator, Physical
+from adryad.query.plan import N, Node, walk
+from adryad.settings import Settings
+
+_READINGS = {"own": "", "all": "all of ", "dealt": "its share of "}
+
+
+def explain(written: Node, known: Node, settings: Settings) -> str:
+    """`known` is the same plan, reading whatever is persisted by now."""
+    physical = optimize([known], settings)
+    sections = {
+        "As written:": _listing([written], _as_written),
+        "As it will run:": _listing(physical, _as_planned),
+        "Stages:": lower(physical).explain(settings.workers).splitlines(),
+    }
+    return "\n".join(
+        line for title, lines in sections.items() for line in (title, *(f"  {x}" for x in lines))
+    )
+
+
+def _listing(roots: Sequence[N], describe: Callable[[N, list[str]], str]) -> list[str]:
+    numbers = {each: f"#{number}" for number, each in enumerate(walk(roots), 1)}
+    return [f"{label} {describe(each, [numbers[s] for s in each.inputs])}" for each, label in numbers.items()]
+
+
+def _as_written(current: Node, inputs: list[str]) -> str:
+    shown = {name: value for name, value in current.arguments.items() if _is_telling(name, value)}
+    text = f"{current.operation.__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
+    if "run" in shown:
+        text = ".".join(map(repr, shown["run"]))
+    elif "name" in shown:
+        text = shown["name"]
+    return f"{text} <- {', '.join(inputs)}" if inputs else text
+
+
+def _is_telling(name: str, value: Any) -> bool:
+    return value is not None and value is not False and name not in ("format", "loop", "records")
+
+
+def _as_planned(plan: Physical, inputs: list[str]) -> str:
+    why = ""
+    if isinstance(plan, Operator):
+        inputs = [_READINGS[how] + label for how, label in zip(plan.readings, inputs, strict=True)]
+        why = plan.why and f", because {plan.why}"
+    return f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.facts}]"

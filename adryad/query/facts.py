@@ -1,0 +1,72 @@
+"""What is known of a dataset before it is computed."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from adryad.records.ordering import Order
+from adryad.records.selectors import Selector
+
+RECORD_OVERHEAD_BYTES = 150
+EXPANSION = 4  # Python objects, to the text or pickles that they come from.
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Each partition holds a stretch of keys, and no key is in two."""
+
+    order: Order
+    bounds: Any = None  # The keys that divide them, or the operator that picks those, if still at hand.
+
+
+@dataclass(frozen=True)
+class Facts:
+    partitions: int
+    records: float  # These two are estimates, which only ever cost speed.
+    bytes: float
+    record_type: type | None = None
+    hashed: Selector | None = None  # As `hash_partition` would lay it out.
+    ranges: Ranges | None = None
+    order: Order | None = None  # Through all partitions.
+
+    @property
+    def weight(self) -> float:
+        """The memory that all the records would take."""
+        return self.bytes * EXPANSION + self.records * RECORD_OVERHEAD_BYTES
+
+    def but(self, **changes: Any) -> "Facts":
+        return replace(self, **changes)
+
+    def opaque(self, record_type: type | None = None) -> "Facts":
+        """After a step that may make any records at all."""
+        return Facts(self.partitions, self.records, self.bytes, record_type)
+
+    def scaled(self, share: float) -> "Facts":
+        return self.but(records=self.records * share, bytes=self.bytes * share)
+
+    def resliced(self, partitions: int) -> "Facts":
+        """The same records in the same order, cut elsewhere."""
+        return self.but(partitions=partitions, hashed=None, ranges=None)
+
+    def keeping(self, key: Selector) -> "Facts":
+        """After a step that changes records but for this key."""
+        return self.opaque().but(
+            hashed=self.hashed if self.hashed == key else None,
+            ranges=self.ranges if self.ranges and self.ranges.order.selector == key else None,
+            order=self.order if self.order and self.order.selector == key else None,
+        )
+
+    def rekeyed(self, old: Selector, new: Selector | None) -> "Facts":
+        """After a step that keeps each key in its partition, but under another name and in any order."""
+        kept = self.keeping(old)
+        ranges = kept.ranges and new and replace(kept.ranges, order=replace(kept.ranges.order, selector=new))
+        return kept.but(hashed=kept.hashed and new, ranges=ranges, order=None)
+
+    def __str__(self) -> str:
+        known = [
+            f"{self.partitions} partition{'s' * (self.partitions != 1)}",
+            self.record_type and f"of {self.record_type.__name__}",
+            self.hashed and f"hashed by {self.hashed}",
+            self.order and f"sorted by {self.order}",
+            self.ranges and not self.order and f"in ranges of {self.ranges.order}",
+        ]
+        return ", ".join(each for each in known if isinstance(each, str))

@@ -1,0 +1,105 @@
+"""A dataset that has been grouped, and waits to be told what to make of each group."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+
+from adryad.errors import UsageError
+from adryad.query.aggregators import Aggregator, specs_of
+from adryad.query.arguments import captured
+from adryad.query.foreign_names import refuse_unknown
+from adryad.query.operations import keyed
+from adryad.records.ordering import Order
+from adryad.records.selectors import Selector
+from adryad.vertex.operators import folds
+from adryad.vertex.operators.aggregation import Shape
+from adryad.vertex.operators.folds import FoldSpecs
+
+if TYPE_CHECKING:
+    from adryad.query.dataset import Dataset
+
+K = TypeVar("K")
+V = TypeVar("V")
+V_co = TypeVar("V_co", covariant=True)
+R = TypeVar("R")
+
+
+class Values(Protocol[V_co]):
+    """A group's values. They can be counted and read many times, and are a list if they fit in memory."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[V_co]: ...
+
+
+class Grouped(Generic[K, V]):
+    """What `group_by` returns. Groups come in no particular order; their values keep theirs."""
+
+    def __init__(self, source: "Dataset[Any]", key: Selector, value: Selector, order: Order | None) -> None:
+        self._source, self._key, self._value, self._order = source, key, value, order
+
+    def _fold(self, name: str, specs: FoldSpecs, shape: Shape) -> "Dataset[Any]":
+        arguments: dict[str, Any] = {"name": f"group_by({self._key}).{name}", "key": self._key}
+        if self._order:
+            return self._source._then(
+                keyed.aggregate_in_order, order=self._order, folds=specs, shape=shape, **arguments
+            )
+        return self._source._then(keyed.aggregate, folds=specs, shape=shape, **arguments)
+
+    def reduce(self, f: Callable[[V, V], V]) -> "Dataset[tuple[K, V]]":
+        """(key, result) for each group. `f` need only be associative. Holds a value for each key.
+
+        >>> sales.group_by("shop", value="price").reduce(operator.add)
+        """
+        function = captured(f, "reduce")
+        return self._fold(f"reduce({function})", ((self._value, folds.Reduce, (function,)),), Shape())
+
+    @overload
+    def aggregate(self, aggregator: Aggregator[R], /) -> "Dataset[tuple[K, R]]": ...
+    @overload
+    def aggregate(self, /, **named: Aggregator[Any]) -> "Dataset[dict[str, Any]]": ...
+    def aggregate(
+        self, aggregator: Aggregator[Any] | None = None, /, **named: Aggregator[Any]
+    ) -> "Dataset[Any]":
+        """(key, result) for one aggregator; for named ones, a dict of the key's fields and those names.
+
+        >>> sales.group_by("shop").aggregate(n=ad.Count(), total=ad.Sum("price"))
+        """
+        fields = _key_fields(self._key)
+        if clash := named.keys() & ({fields} if isinstance(fields, str) else set(fields)):
+            raise UsageError(f"`{clash.pop()}` names both the key and an aggregator; rename the aggregator")
+        return self._fold(*specs_of(aggregator, named, self._value), Shape(True, fields, tuple(named)))
+
+    def _map(self, f: Callable[..., Any], flat: bool) -> "Dataset[Any]":
+        how = {"key": self._key, "value": self._value, "order": self._order}
+        return self._source._then(keyed.map_groups, function=captured(f, "map_groups"), flat=flat, **how)
+
+    def map_groups(self, f: Callable[[Values[V]], R]) -> "Dataset[tuple[K, R]]":
+        """(key, f(values)) for each group. The values are sized, can be read many times, and may be on disk.
+
+        >>> sales.group_by("shop", value="price").map_groups(statistics.median)
+        """
+        return self._map(f, flat=False)
+
+    def flat_map_groups(self, f: Callable[[K, Values[V]], Iterable[R]]) -> "Dataset[R]":
+        """All that `f(key, values)` yields for each group.
+
+        >>> visits.group_by("user", order_by="time").flat_map_groups(split_into_sessions)
+        """
+        return self._map(f, flat=True)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            refuse_unknown(
+                self, name, "follow `group_by` with reduce, aggregate, map_groups or flat_map_groups"
+            )
+
+
+def _key_fields(key: Selector) -> str | tuple[str, ...]:
+    if not isinstance(key.part, tuple):
+        return key.part if isinstance(key.part, str) else "key"
+    names = [part.part if isinstance(part.part, str) else None for part in key.part]
+    if not any(names):
+        return "key"
+    return tuple(
+        name or ("key" if names.count(None) == 1 else f"key_{place}") for place, name in enumerate(names)
+    )

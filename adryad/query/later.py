@@ -1,0 +1,168 @@
+"""Each action of a dataset, as something not yet run. `Dataset` has their descriptions."""
+
+import builtins
+import os
+import reprlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from operator import not_
+from typing import Any, Generic, TypeVar, overload
+
+from adryad.errors import EmptyDataset
+from adryad.query import aggregators
+from adryad.query.actions import Action, action
+from adryad.query.aggregators import Aggregator, specs_of
+from adryad.query.arguments import captured
+from adryad.query.operations import keyed, layout, positional, recordwise
+from adryad.query.operations.recordwise import Step
+from adryad.query.plan import Node, node
+from adryad.records import tabular
+from adryad.records.batches import Records
+from adryad.records.ordering import Order, SortKey
+from adryad.records.selectors import Key, Selector
+from adryad.settings import whole_number
+from adryad.storage import archives, text
+from adryad.storage.commit import Staging
+from adryad.storage.paths import Location, PathLike
+from adryad.vertex.operators import folds
+from adryad.vertex.operators.folds import FoldSpecs
+
+T_co = TypeVar("T_co", covariant=True)
+R = TypeVar("R")
+
+
+def _empty(name: str) -> EmptyDataset:
+    return EmptyDataset(f"{name} needs at least one record, and the dataset has none; `take(1)` tells")
+
+
+class Later(Generic[T_co]):
+    def __init__(self, plan: Node) -> None:
+        self._plan = plan
+
+    def collect(self) -> Action[list[T_co]]:
+        return action(self._plan, lambda records: records)
+
+    def _head(self, count: int, finish: Callable[[Records], R], plan: Node | None = None) -> Action[R]:
+        count = whole_number(count, "the number of records", 0)
+        return action(node(positional.limit, plan or self._plan, count=count, last=True), finish)
+
+    def take(self, n: int) -> Action[list[T_co]]:
+        return self._head(n, list)
+
+    def first(self) -> Action[T_co]:
+        def only(records: list[T_co]) -> T_co:
+            if not records:
+                raise _empty("first")
+            return records[0]
+
+        return self._head(1, only)
+
+    def top(self, n: int, key: SortKey = None) -> Action[list[T_co]]:
+        order, count = Order.of(key, reverse=True), whole_number(n, "the number of records", 0)
+        return self._head(n, list, node(layout.best, self._plan, order=order, count=count))
+
+    def _search(
+        self, kind: str, f: Callable[[Any], object], finish: Callable[[Records], bool]
+    ) -> Action[bool]:
+        return self._head(1, finish, node(recordwise.steps, self._plan, run=(Step(kind, captured(f, kind)),)))
+
+    def any(self, f: Callable[[T_co], object] = bool) -> Action[bool]:
+        return self._search("any", f, bool)
+
+    def all(self, f: Callable[[T_co], object] = bool) -> Action[bool]:
+        return self._search("all", f, not_)
+
+    def _fold(self, name: str, specs: FoldSpecs, names: tuple[str, ...] = ()) -> Action[Any]:
+        def finish(records: Records) -> Any:
+            (results,) = records
+            if builtins.any(result is folds.ABSENT for result in results):
+                raise _empty(name)
+            return dict(zip(names, results, strict=True)) if names else results[0]
+
+        return action(node(keyed.fold_all, self._plan, name=name, folds=specs), finish)
+
+    def _single(self, aggregator: Aggregator[R]) -> Action[R]:
+        title = repr(aggregator)
+        return self._fold(title[0].lower() + title[1:], specs_of(aggregator, {}, Selector())[1])
+
+    @overload
+    def aggregate(self, aggregator: Aggregator[R], /) -> Action[R]: ...
+    @overload
+    def aggregate(self, /, **named: Aggregator[Any]) -> Action[dict[str, Any]]: ...
+    def aggregate(
+        self, aggregator: Aggregator[Any] | None = None, /, **named: Aggregator[Any]
+    ) -> Action[Any]:
+        return self._fold(*specs_of(aggregator, named, Selector()), tuple(named))
+
+    def count(self) -> Action[int]:
+        return self._single(aggregators.Count())
+
+    def sum(self, value: Key = None) -> Action[Any]:
+        return self._single(aggregators.Sum(value))
+
+    def min(self, value: Key = None) -> Action[Any]:
+        return self._single(aggregators.Min(value))
+
+    def max(self, value: Key = None) -> Action[Any]:
+        return self._single(aggregators.Max(value))
+
+    def mean(self, value: Key = None) -> Action[Any]:
+        return self._single(aggregators.Mean(value))
+
+    def last(self) -> Action[T_co]:
+        return self._single(aggregators.Last())
+
+    def reduce(self, f: Callable[[T_co, T_co], T_co]) -> Action[T_co]:
+        function = captured(f, "reduce")
+        return self._fold(f"reduce({function})", ((Selector(), folds.Reduce, (function,)),))
+
+    def show(self, n: int = 20) -> Action[None]:
+        return self._head(n, _show)
+
+    def _table(self, format: str) -> Action[Any]:
+        tabular.library(format)
+        return action(self._plan, lambda records: tabular.to_table(records, format))
+
+    def to_pandas(self) -> Action[Any]:
+        return self._table("pandas")
+
+    def to_arrow(self) -> Action[Any]:
+        return self._table("arrow")
+
+    def write_text(
+        self,
+        path: PathLike,
+        *,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        compression: str | None = None,
+        overwrite: bool = False,
+    ) -> Action[None]:
+        target = os.path.abspath(Location.of([path]).patterns[0])
+        options = {
+            "text": text.TextFormat(encoding, errors),
+            "suffix": ".txt" + archives.suffix_for(compression),
+        }
+
+        def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], None]]:
+            staging = Staging(target, overwrite)
+            stack.callback(staging.close)
+            drafts = options | {"drafts": staging.drafts}
+            plan = node(
+                recordwise.write,
+                self._plan,
+                name=f"write_text({path})",
+                program=text.write_lines,
+                options=drafts,
+            )
+            return plan, staging.commit
+
+        return Action(prepare, target)
+
+
+def _show(records: Records) -> None:
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 200
+    short.maxlist = short.maxtuple = short.maxdict = short.maxset = 20
+    for record in records:
+        print(repr(record) if len(repr(record)) <= 200 else short.repr(record))

@@ -1,0 +1,108 @@
+"""`ad.iterate`: the script plans a round at a time, and each is a job whose output the manager keeps."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from adryad.client.cluster import Cluster
+from adryad.errors import JobFailed, UsageError
+from adryad.query.dataset import Dataset, plan_of
+from adryad.query.execution import hold, settle
+from adryad.query.operations import deferred
+from adryad.query.plan import Node, node, serials, substitute
+from adryad.query.rules.loop_invariants import Invariants
+from adryad.records.functions import describe, refuse_async
+from adryad.records.remembering import Remembered
+from adryad.settings import whole_number
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class _Loop:
+    step: Remembered
+    until: Remembered | None
+    rounds: int | None
+
+    async def run(self, start: Node, cluster: Cluster) -> Node:
+        step, until = self.step.recall(), self.until.recall() if self.until else None
+        invariants = Invariants(next(serials))
+        before = start
+        for number in itertools.count() if self.rounds is None else range(self.rounds):
+            given = node(deferred.round_input, before if number else _persisted(before))
+            plan = await _on_a_thread(step, Dataset(given))
+            if not isinstance(plan, Dataset):
+                raise UsageError(
+                    f"the step {describe(step)} must return a dataset, not {type(plan).__name__}"
+                )
+            after = plan_of(plan)
+            if cluster.settings.optimize:
+                after = invariants.rewrite(after)
+                if not number and not given.inputs[0]["keep"].held:
+                    # The start often builds on the same datasets as the step, which are now kept.
+                    shared = node(
+                        deferred.round_input, _persisted(substitute([start], invariants.replacements)[0])
+                    )
+                    after, given = substitute([after], {given: shared})[0], shared
+            before = await hold((await settle([after], cluster))[0], cluster)
+            if until is not None and await _on_a_thread(until, Dataset(given), Dataset(before)):
+                return before
+        if until:
+            raise JobFailed(
+                f"{describe(until)} did not hold within {self.rounds} rounds; raise `rounds` or loosen it"
+            )
+        return before if self.rounds else (await settle([start], cluster))[0]
+
+
+def _persisted(plan: Node) -> Node:
+    return node(deferred.persist, plan, keep=deferred.Keep())
+
+
+async def _on_a_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The user's function may block on actions, which need the loop. It must not hold up Python's exit."""
+    outcome: concurrent.futures.Future[tuple[Any, BaseException | None]] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            outcome.set_result((function(*arguments), None))
+        except BaseException as error:
+            outcome.set_result((None, error))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(call,), daemon=True).start()
+    result, error = await asyncio.wrap_future(outcome)
+    if error:
+        raise error if isinstance(error, Exception) else JobFailed(f"the loop was ended by {error!r}")
+    return result
+
+
+def iterate(
+    start: Dataset[T],
+    step: Callable[[Dataset[T]], Dataset[T]],
+    rounds: int | None = None,
+    until: Callable[[Dataset[T], Dataset[T]], object] | None = None,
+) -> Dataset[T]:
+    """Apply `step` to `start`, then to its result, `rounds` times or until `until(before, after)` holds.
+
+    Both functions run in the script, once a round, and may run actions. Reaching `rounds` before `until`
+    holds is an error. Scratch holds two rounds' records, and whatever the loop does not change.
+
+    >>> ad.iterate(ad.range(3), lambda numbers: numbers.map(lambda n: n * 2), rounds=3).collect()
+    [0, 8, 16]
+    """
+    if rounds is None and until is None:
+        raise UsageError("`iterate` needs `rounds=`, `until=` or both")
+    for function in (step,) if until is None else (step, until):
+        if not callable(function):
+            raise UsageError(
+                f"`iterate` takes functions as `step` and `until`, not {type(function).__name__}"
+            )
+        refuse_async(function)
+    rounds = None if rounds is None else whole_number(rounds, "`rounds`", 0)
+    loop = _Loop(Remembered(step), None if until is None else Remembered(until), rounds)
+    return Dataset(node(deferred.iterate, plan_of(start), loop=loop))

@@ -1,0 +1,103 @@
+"""From physical plans to a graph."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from adryad.graph.language import Graph
+from adryad.graph.layout import FILE
+from adryad.graph.model import Bundle, Kept, Kind, Program, Stage, Vertex
+from adryad.query.physical import Branch, Concatenation, Embedded, Held, Operator, Physical, Reading, operator
+from adryad.query.plan import walk
+from adryad.vertex.operators.dealing import relay, route_branches
+
+
+class _Written(NamedTuple):
+    """A partition that a vertex of this job writes."""
+
+    vertex: Vertex
+    branch: int | None = None
+
+
+class _Lowering:
+    def __init__(self) -> None:
+        self.vertices: list[Vertex] = []
+        self.bundles: list[Bundle] = []
+        self.partitions: dict[Physical, list[_Written]] = {}
+        self._routes: dict[
+            Stage, list[list[int]]
+        ] = {}  # For each branch of a router, the ports that read it.
+
+    def lower(self, plan: Physical) -> list[_Written]:
+        match plan:
+            case Operator():
+                return self._operator(plan)
+            case Branch():
+                return [_Written(each.vertex, plan.number) for each in self.partitions[plan.inputs[0]]]
+            case Concatenation():
+                return [partition for source in plan.inputs for partition in self._written(source)]
+            case Embedded():
+                self.vertices += plan.graph.vertices
+                self.bundles += plan.graph.bundles
+                return [_Written(vertex) for vertex in plan.graph.outputs]
+        return []  # Held records are read where they lie.
+
+    def _written(self, source: Physical) -> list[_Written]:
+        return self.relayed(source) if isinstance(source, Held) else self.partitions[source]
+
+    def relayed(self, source: Physical) -> list[_Written]:
+        return self._operator(operator("", relay, source.facts, source))
+
+    def _stage(self, program: Program, count: int, items: Sequence[Any] | None = None) -> tuple[Vertex, ...]:
+        vertices = Stage(program, count, items).vertices()
+        self.vertices += vertices
+        return vertices
+
+    def _operator(self, plan: Operator) -> list[_Written]:
+        held = [source.job for source in plan.inputs if isinstance(source, Held)]
+        needs = (*plan.needs, *held, *(each for job in held for each in job.classes))
+        program = Program(plan.name, plan.function, plan.arguments, stock=True, needs=needs)
+        vertices = self._stage(program, plan.facts.partitions, plan.items)
+        for source, how in zip(plan.inputs, plan.readings, strict=True):
+            self._connect(source, vertices, how, plan.enough)
+        if plan.branches:
+            ports: list[list[int]] = [[] for _ in range(plan.branches)]
+            routers = self._stage(Program("", route_branches, {"ports": ports}, stock=True), len(vertices))
+            self.bundles += [
+                Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(vertices, routers, strict=True)
+            ]
+            self._routes[routers[0][0]], vertices = ports, routers
+        return [_Written(vertex) for vertex in vertices]
+
+    def _connect(
+        self, source: Physical, targets: tuple[Vertex, ...], how: Reading, enough: int | None
+    ) -> None:
+        kind: Kind = "direct" if how == "own" else "shuffle" if how == "dealt" else "broadcast"
+        if isinstance(source, Held):
+            kept = [Kept(source.job.number, output) for output in range(source.facts.partitions)]
+            ends: list[tuple[tuple[Vertex, ...], tuple[Kept, ...]]] = [(targets, tuple(kept))]
+            if how == "own":
+                ends = [((target,), (each,)) for target, each in zip(targets, kept, strict=True)]
+            self.bundles += [Bundle((), readers, FILE, kind, parts) for readers, parts in ends]
+            return
+        partitions = self.partitions[source]
+        for (stage, index), branch in partitions:
+            if branch is not None and index == 0:  # All copies get their ports in the same order.
+                routes = self._routes[stage]
+                routes[branch].append(sum(map(len, routes)))
+        sources = tuple([partition.vertex for partition in partitions])
+        if how == "own":
+            self.bundles += [
+                Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(sources, targets, strict=True)
+            ]
+        else:
+            self.bundles.append(Bundle(sources, targets, FILE, kind, enough=enough))
+
+
+def lower(roots: Sequence[Physical]) -> Graph:
+    """The graph has an output for each partition of each root, in order."""
+    lowering = _Lowering()
+    for plan in walk(roots):
+        lowering.partitions[plan] = lowering.lower(plan)
+    for root in roots:
+        lowering.relayed(root)
+    return Graph(tuple(lowering.vertices), tuple(lowering.bundles))

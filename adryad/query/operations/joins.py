@@ -1,0 +1,135 @@
+"""Operations on two inputs."""
+
+from typing import Any, NamedTuple
+
+from adryad.query.facts import Facts
+from adryad.query.physical import Physical, operator, reading
+from adryad.query.planner import Planner
+from adryad.query.rules import join_method, keep_layout
+from adryad.records.ordering import Order
+from adryad.records.selectors import Selector
+from adryad.vertex.operators import joining
+from adryad.vertex.operators.join_table import Rules
+
+_RECORD = Selector()
+
+
+class _Side(NamedTuple):
+    source: Physical
+    key: Selector
+    value: Selector = _RECORD
+
+
+def join(
+    planner: Planner,
+    left: Physical,
+    right: Physical,
+    *,
+    key: Selector,
+    other_key: Selector,
+    how: str,
+    match_none: bool,
+    broadcast: bool | None,
+) -> Physical:
+    """`how` may also be "group"."""
+    question = join_method.Question(left.facts, key, right.facts, other_key, how, broadcast)
+    method, build_is_left = join_method.choose(question, planner.workers, planner.memory, planner.optimize)
+    # For semi and anti joins only the right side's keys matter, so nothing else of it is moved or held.
+    probe, build = (
+        _Side(left, key),
+        _Side(right, other_key, other_key if how in ("semi", "anti") else _RECORD),
+    )
+    lone = [how in ("left", "outer"), how in ("right", "outer")]
+    if build_is_left:
+        probe, build, lone = build, probe, lone[::-1]
+    output: Any = how if how in ("semi", "anti", "group") else "pairs"
+    rules = Rules(output, match_none, lone[0], lone[1], build_is_left)
+    name = f"{how} join({key}, {other_key})"
+
+    arguments: dict[str, Any] = {}
+    if method == "broadcast":
+        function: Any = joining.broadcast_join
+        arguments["table_name"] = planner.name_for(build.source, build.key, build.value, match_none)
+        arguments["join_name"] = planner.name_for(object())
+    elif method == "merge":
+        assert left.facts.order
+        function, arguments["reverse"] = joining.merge_join, left.facts.order.reverse
+        probe, build = _ranged_alike(planner, probe, build, arguments["reverse"], name)
+    else:
+        function = joining.hash_join
+        probe, build = _hashed_alike(planner, probe, build, name)
+    picks = tuple((side.key, side.value) for side in (probe, build))
+    facts = _facts(probe, build, rules)
+    made = operator(
+        f"{name} by {method}",
+        function,
+        facts,
+        probe.source,
+        build.source,
+        picks=picks,
+        rules=rules,
+        **arguments,
+    )
+    if method == "broadcast":
+        return reading(
+            made, "own", "all", why=f"the {'left' if build_is_left else 'right'} side goes to every worker"
+        )
+    return made
+
+
+def _facts(probe: _Side, build: _Side, rules: Rules) -> Facts:
+    known, other = probe.source.facts, build.source.facts
+    if rules.output in ("semi", "anti"):
+        return known.but(order=None) if probe.value == _RECORD else known.opaque()
+    records = max(known.records, other.records)
+    return known.opaque(tuple).but(records=records, bytes=known.bytes + other.bytes)
+
+
+def _hashed_alike(planner: Planner, probe: _Side, build: _Side, name: str) -> tuple[_Side, _Side]:
+    sides = sorted((probe, build), key=lambda side: -side.source.facts.weight)
+    settled = [side.source.facts.partitions for side in sides if side.source.facts.hashed == side.key]
+    partitions = (
+        settled[0] if settled and planner.optimize else planner.partitions_for(sides[0].source.facts.weight)
+    )
+
+    def placed(side: _Side) -> _Side:
+        if planner.optimize and keep_layout.is_hashed(side.source.facts, side.key, partitions):
+            return side
+        if side.key.calls_user_code or side.value != _RECORD:
+            side = _Side(planner.as_pairs(*side), Selector(0), Selector(1))
+        why = f"{name} needs equal keys of both sides in one partition"
+        return side._replace(source=planner.by_hash(side.source, side.key, partitions, why))
+
+    return placed(probe), placed(build)
+
+
+def _ranged_alike(
+    planner: Planner, probe: _Side, build: _Side, reverse: bool, name: str
+) -> tuple[_Side, _Side]:
+    """Dealing sorted records by range keeps them sorted."""
+    if probe.source.facts.partitions == build.source.facts.partitions == 1:
+        return probe, build
+
+    def bounds_of(side: _Side) -> Any:
+        ranges = side.source.facts.ranges
+        return ranges.bounds if ranges and ranges.order == Order(side.key, reverse) else None
+
+    def placed(side: _Side, partitions: int, bounds: Any) -> _Side:
+        if bounds is not None and bounds_of(side) == bounds:
+            return side
+        why = f"{name} needs both sorted sides cut at the same keys"
+        return side._replace(
+            source=planner.by_range(side.source, Order(side.key, reverse), partitions, why, bounds)
+        )
+
+    if bounds_of(probe) is None and bounds_of(build) is None:
+        probe = placed(probe, max(probe.source.facts.partitions, planner.workers), None)
+    leader = build if bounds_of(probe) is None else probe
+    layout = leader.source.facts.partitions, bounds_of(leader)
+    return placed(probe, *layout), placed(build, *layout)
+
+
+def cross(planner: Planner, left: Physical, right: Physical) -> Physical:
+    facts = left.facts.opaque(tuple).scaled(right.facts.records)
+    made = operator("cross", joining.cross, facts, left, right)
+    return reading(made, "own", "all", why="each left record meets the whole right side")

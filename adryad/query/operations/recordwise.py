@@ -1,0 +1,110 @@
+"""Operations that leave records in their partitions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from adryad.errors import UsageError
+from adryad.query.facts import Facts
+from adryad.query.physical import ALL, OWN, Branch, Concatenation, Physical, operator, reading
+from adryad.query.planner import Planner
+from adryad.records.capture import Captured
+from adryad.records.selectors import Selector
+from adryad.vertex.operators import applying, batchwise, positions
+from adryad.vertex.operators.steps import run_steps
+
+
+class Step(NamedTuple):
+    kind: str
+    function: Captured
+    result_type: type | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.function})"
+
+
+def steps(planner: Planner, source: Physical, *, run: tuple[Step, ...], limit: int | None = None) -> Physical:
+    """`limit` holds for each partition."""
+    facts = source.facts
+    for step in run:
+        if step.kind == "map_values":
+            facts = facts.keeping(Selector(0)).but(record_type=tuple)
+        elif step.kind != "filter":
+            facts = facts.opaque(step.result_type)
+    names, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
+    name = ".".join(names if limit is None else (*names, f"stop after {limit}"))
+    functions = tuple(step.function for step in run)
+    return operator(
+        name, run_steps, facts, source, kinds=kinds, names=names, functions=functions, limit=limit
+    )
+
+
+def map_batches(planner: Planner, source: Physical, **arguments: Any) -> Physical:
+    name = f"map_batches({arguments['function']})"
+    return operator(name, batchwise.map_batches, source.facts.opaque(), source, **arguments)
+
+
+def select(planner: Planner, source: Physical, *, names: tuple[str, ...], values: Selector) -> Physical:
+    name, facts = f"select({', '.join(names)})", source.facts.opaque(dict)
+    return operator(name, batchwise.select, facts, source, names=names, values=values)
+
+
+def sample_afresh(planner: Planner, source: Physical, *, fraction: float) -> Physical:
+    return operator(
+        "sample", positions.sample_afresh, source.facts.scaled(fraction), source, fraction=fraction
+    )
+
+
+def concat(planner: Planner, *sources: Physical) -> Physical:
+    known = [source.facts for source in sources]
+    types = {facts.record_type for facts in known}
+    totals = (sum(getattr(facts, name) for facts in known) for name in ("partitions", "records", "bytes"))
+    partitions, records, size = totals
+    return Concatenation(
+        "concat", Facts(partitions, records, size, types.pop() if len(types) == 1 else None), sources
+    )
+
+
+def hint(
+    planner: Planner, source: Physical, *, records: int | None, bytes: int | None, expensive: bool
+) -> Physical:
+    facts = source.facts
+    if records is not None:
+        facts = facts.scaled(records / max(facts.records, 1)).but(records=records)
+    if bytes is not None and records is None:
+        facts = facts.but(records=min(facts.records, bytes / 8) if bytes < facts.bytes else facts.records)
+    return Concatenation("hint", facts if bytes is None else facts.but(bytes=bytes), (source,))
+
+
+def apply(planner: Planner, *sources: Physical, function: Captured) -> Physical:
+    facts = concat(planner, *sources).facts.opaque().but(partitions=1)
+    made = operator(f"apply({function})", applying.apply, facts, *sources, function=function, lists=0)
+    return reading(made, *[ALL] * len(sources), why="its function takes whole datasets")
+
+
+def apply_partitions(planner: Planner, *sources: Physical, function: Captured, lists: int) -> Physical:
+    own = sources[: len(sources) - lists]
+    if len(counts := [source.facts.partitions for source in own]) > 1 and len(set(counts)) > 1:
+        raise UsageError(
+            f"apply_partitions needs inputs with equally many partitions, not {counts}. "
+            "Give each the same `n` in `hash_partition` or `repartition`"
+        )
+    name, facts = f"apply_partitions({function})", own[0].facts.opaque()
+    made = operator(name, applying.apply, facts, *sources, function=function, lists=lists)
+    return reading(made, *[OWN] * len(own), *[ALL] * lists)
+
+
+def fork(planner: Planner, source: Physical, *, function: Captured, count: int) -> Physical:
+    facts = source.facts.opaque()
+    made = operator(f"fork({function})", applying.fork, facts, source, function=function, count=count)
+    return replace(made, branches=count)
+
+
+def branch(planner: Planner, forked: Physical, *, number: int) -> Physical:
+    return Branch(f"branch {number}", forked.facts, (forked,), number=number)
+
+
+def write(
+    planner: Planner, source: Physical, *, name: str, program: Callable[..., Any], options: Mapping[str, Any]
+) -> Physical:
+    return operator(name, program, Facts(source.facts.partitions, 0, 0), source, **options)

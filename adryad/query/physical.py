@@ -1,0 +1,74 @@
+"""A query as it will run: operators, each with a vertex for each partition, and how they read each other."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from adryad.client.job import Job
+from adryad.graph.language import Graph
+from adryad.query.facts import Facts
+
+# How a vertex reads an input: its own partition; all of them; or its own port of all of them.
+Reading = Literal["own", "all", "dealt"]
+OWN: Reading = "own"
+ALL: Reading = "all"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Physical:
+    name: str
+    facts: Facts
+    inputs: tuple["Physical", ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Operator(Physical):
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    readings: tuple[Reading, ...] = ()
+    items: Sequence[Any] | None = None  # A source's argument for each partition.
+    needs: tuple[Any, ...] = ()
+    branches: int = 0  # If it yields (branch, records) for `Branch`es to read.
+    enough: int | None = None  # The records of its input after which the rest do not matter.
+    why: str = ""  # Why records move to reach it.
+    sampler: Callable[[int], "Operator"] | None = None  # A source's cheap way to about this many records.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Branch(Physical):
+    number: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Concatenation(Physical):
+    """The partitions of its inputs, one after another. No vertex runs for it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Held(Physical):
+    """The outputs of an earlier job."""
+
+    job: Job
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Embedded(Physical):
+    graph: Graph
+
+
+def operator(
+    name: str, function: Callable[..., Any], facts: Facts, /, *inputs: Physical, **arguments: Any
+) -> Operator:
+    """An operator that reads its own partition of each input."""
+    return Operator(
+        name, facts, inputs, function=function, arguments=arguments, readings=(OWN,) * len(inputs)
+    )
+
+
+def reading(made: Operator, *readings: Reading, **fields: Any) -> Operator:
+    return replace(made, readings=readings, **fields)
+
+
+def branches(made: Operator, *facts: Facts) -> list[Physical]:
+    parent = replace(made, branches=len(facts))
+    return [Branch(f"branch {number}", each, (parent,), number=number) for number, each in enumerate(facts)]

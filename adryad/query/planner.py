@@ -1,0 +1,98 @@
+"""What operations share while a query is planned: how many partitions to use, and how to move records."""
+
+import math
+from itertools import count
+from typing import Any
+
+from adryad.query.facts import Facts, Ranges
+from adryad.query.physical import Held, Operator, Physical, branches, operator, reading
+from adryad.query.rules import keep_layout
+from adryad.records.ordering import Order
+from adryad.records.selectors import Selector
+from adryad.settings import Settings
+from adryad.vertex.memory import working_memory
+from adryad.vertex.operators import dealing, sorting
+
+CACHE_FRIENDLY_WEIGHT = 96 << 20  # Tables and sorts slow down beyond this, well before memory runs out.
+MOST_FOR_SPEED = 256
+MOST_PARTITIONS = 4096  # Beyond this, spilling is cheaper than more channels.
+SAMPLES_PER_PARTITION = 128
+
+_numbers = count()
+
+
+class Planner:
+    def __init__(self, settings: Settings, expensive: bool) -> None:
+        self.workers = settings.workers
+        self.memory = working_memory(settings.memory_per_worker)
+        self.optimize = settings.optimize
+        self.expensive = expensive
+        # Enough partitions that a short input with costly, uneven records keeps every core busy.
+        self.spread = self.workers * (16 if expensive else 4)
+        self.accustomed = 0  # How many partitions the held inputs are hashed into.
+        self._names: dict[Any, int] = {}
+
+    def name_for(self, *identity: Any) -> int:
+        """A number that is the same for the same things, in this plan and no other."""
+        return self._names.setdefault(identity, next(_numbers))
+
+    def whole_rounds(self, partitions: float) -> int:
+        return min(MOST_PARTITIONS, max(1, math.ceil(partitions / self.workers)) * self.workers)
+
+    def partitions_for(self, weight: float, least: int = 0) -> int:
+        """How many partitions a shuffle should make of records that its readers must hold."""
+        needed = weight / self.memory
+        if self.accustomed >= max(needed, self.workers):
+            return self.accustomed  # Then a later join with the held input needs no shuffle.
+        least = self.spread if self.expensive else least
+        return self.whole_rounds(max(least, needed, min(weight / CACHE_FRIENDLY_WEIGHT, MOST_FOR_SPEED)))
+
+    def is_grouped(self, source: Physical, key: Selector) -> bool:
+        return self.optimize and keep_layout.is_grouped(source.facts, key)
+
+    def by_hash(self, source: Physical, key: Selector, partitions: int, why: str) -> Physical:
+        if self.optimize and keep_layout.is_hashed(source.facts, key, partitions):
+            return source
+        dealer = operator(f"deal by hash of {key}", dealing.deal_by_hash, source.facts, source, key=key)
+        facts = source.facts.opaque(source.facts.record_type).but(partitions=partitions, hashed=key)
+        return reading(operator("shuffle", dealing.relay, facts, dealer), "dealt", why=why)
+
+    def by_range(
+        self, source: Physical, order: Order, partitions: int, why: str, bounds: Any = None
+    ) -> Physical:
+        """`bounds` are keys or the operator that picks them. By default, samples of `source` decide."""
+        if bounds is None:
+            source, bounds = self._bounds(source, order, partitions)
+        name, known = f"deal by range of {order}", source.facts
+        if isinstance(bounds, Physical):
+            dealer = operator(name, sorting.deal_by_range, known, source, bounds, order=order, bounds=None)
+            dealer = reading(dealer, "own", "all")
+        else:
+            dealer = operator(name, sorting.deal_by_range, known, source, order=order, bounds=bounds)
+        facts = known.opaque(known.record_type).but(partitions=partitions, ranges=Ranges(order, bounds))
+        facts = facts.but(order=order) if known.order == order else facts
+        return reading(operator("shuffle", dealing.relay, facts, dealer), "dealt", why=why)
+
+    def _bounds(self, source: Physical, order: Order, partitions: int) -> tuple[Physical, Physical]:
+        wanted = SAMPLES_PER_PARTITION * partitions
+        sampled = source.sampler(wanted) if isinstance(source, Operator) and source.sampler else source
+        # User functions must not run twice, so what they make is sampled on its way to scratch.
+        tee = sampled is source and not isinstance(source, Held)
+        size = max(16, wanted // sampled.facts.partitions)
+        few = Facts(sampled.facts.partitions, wanted, 0)
+        samples: Physical
+        samples = operator(
+            f"sample {order}", sorting.sample_keys, few, sampled, order=order, size=size, tee=tee
+        )
+        if tee:
+            source, samples = branches(samples, source.facts, few)
+        chooser = operator(
+            "choose range bounds", sorting.choose_bounds, Facts(1, 0, 0), samples, count=partitions
+        )
+        return source, reading(chooser, "all")
+
+    def as_pairs(self, source: Physical, key: Selector, value: Selector) -> Physical:
+        facts = source.facts.rekeyed(key, Selector(0)).but(record_type=tuple)
+        return operator(
+            f"pair {key} with {value}", dealing.pick, facts, source, selector=Selector((key, value))
+        )

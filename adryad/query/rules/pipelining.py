@@ -1,0 +1,16 @@
+"""Record-wise steps in a row become one loop."""
+
+from adryad.query.operations.recordwise import steps
+from adryad.query.plan import Node, Scope
+from adryad.vertex.operators.steps import MOST_STEPS
+
+
+def rewrite(current: Node, scope: Scope) -> Node:
+    before = scope.sole_input(current, steps) if current.operation is steps else None
+    if (
+        before
+        and "limit" not in before.arguments
+        and len(run := before["run"] + current["run"]) <= MOST_STEPS
+    ):
+        return current.on(*before.inputs).but(run=run)
+    return current

@@ -1,0 +1,28 @@
+import json
+import os
+
+import pytest
+
+import adryad as ad
+
+for name in [name for name in os.environ if name.startswith("ADRYAD_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def stats_path(tmp_path_factory):
+    return tmp_path_factory.mktemp("stats") / "stats.json"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cluster(stats_path):
+    """The default cluster. A test that needs other options opens its own `with ad.local(...)`."""
+    with ad.local(workers=2, stats=stats_path):
+        yield
+
+
+@pytest.fixture
+def jobs(stats_path):
+    """Call it for the stats of the jobs that this test has run on the default cluster."""
+    before = len(json.loads(stats_path.read_text()))
+    return lambda: json.loads(stats_path.read_text())[before:]
