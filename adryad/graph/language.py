@@ -161,7 +161,7 @@ class Graph:
         return fresh.via(*self.next_transports.values()) if self.next_transports else fresh
 
     def plan(self) -> Plan:
-        return fuse(self.vertices, self.bundles, self.outputs, self.programs())
+        return fuse(self.vertices, self.bundles, self.outputs, _complete(self.programs()))
 
     def explain(self, workers: int | None = None) -> str:
         """The stages, what is fused, and the transports, on `workers` or the current cluster's."""
@@ -199,13 +199,21 @@ def _capture(program: Program) -> Program:
     return replace(program, function=Captured(program.function, program.name))
 
 
+def _complete(programs: dict[Stage, Program]) -> dict[Stage, Program]:
+    for each in programs.values():
+        for name in each.required:
+            if name not in each.arguments:
+                raise GraphError(f"{each.name} needs the argument `{name}`; give it with `.bind({name}=...)`")
+    return programs
+
+
 def _union(graphs: list[Graph], bundles: list[Bundle], transports: Mapping[Vertex, str]) -> Graph:
     vertices = tuple(dict.fromkeys(chain.from_iterable(graph.vertices for graph in graphs)))
     if len(vertices) < sum(len(graph.vertices) for graph in graphs):
         bundles = distinct_edges(bundles)
         refuse_cycle(bundles)
     captured = {stage: each for graph in reversed(graphs) for stage, each in graph.programs().items()}
-    return Graph(vertices, tuple(bundles), transports, captured)
+    return Graph(vertices, tuple(bundles), transports, _complete(captured))
 
 
 def as_graph(value: Any) -> Graph:
@@ -240,7 +248,10 @@ def program(function: Callable[..., AsyncIterator[Any]]) -> Graph:
         raise GraphError(f"{name} must take its inputs first: `async def f(inputs, ...)`") from None
     _, *rest = signature.parameters.values()
     takes_any = any(each.kind is each.VAR_KEYWORD for each in rest)
-    return single(Program(name, function, keywords=None if takes_any else {each.name for each in rest}))
+    named = [each for each in rest if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    keywords = None if takes_any else {each.name for each in named}
+    required = tuple([each.name for each in named if each.default is each.empty])
+    return single(Program(name, function, keywords=keywords, required=required))
 
 
 def merge(*graphs: Graph) -> Graph:

@@ -21,6 +21,7 @@ class Program:
     stock: bool = False
     needs: tuple[Any, ...] = ()  # What must travel or stay alive with it: classes, and earlier jobs' outputs.
     keywords: set[str] | None = None  # Those that the function takes, if it does not take all.
+    required: tuple[str, ...] = ()  # Those that `bind` must give.
 
     def accepts(self, keyword: str) -> bool:
         return self.keywords is None or keyword in self.keywords

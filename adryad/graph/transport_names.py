@@ -26,4 +26,7 @@ def transport_class(name: str) -> Any:
             f"there is no transport {name!r}. Use one of {known}, "
             "or install a package that adds it to the entry points `adryad.transports`"
         )
-    return added[name].load()
+    found = added[name].load()
+    if not (isinstance(found, type) and hasattr(found, "streams")):
+        raise GraphError(f"the entry point {added[name].value} must be a subclass of `transports.Transport`")
+    return found

@@ -1,4 +1,4 @@
-"""What the streaming transports share: a listening writer, and readers that must know its secret."""
+"""What the streaming transports share: a listening writer, and ends that prove who they are."""
 
 import asyncio
 import json
@@ -11,13 +11,15 @@ from contextlib import suppress
 from hmac import compare_digest
 from typing import Any, ClassVar
 
+from adryad.errors import ChannelLost
 from adryad.records.codec import Buffer
 from adryad.transports import sockets
 from adryad.transports.interface import Reader, StreamReader, Transport, Writer
 from adryad.wire.frames import Frame, end_of_stream
 
 HANDSHAKE_SECONDS = 10
-_HELLO = struct.Struct("<32sI")  # The secret, and the port to read.
+_SECRET_BYTES = 32
+_HELLO = struct.Struct(f"<{_SECRET_BYTES}sI")  # The readers' secret, and the port to read.
 
 
 class Sender:
@@ -36,8 +38,17 @@ class Sender:
 class Receiver(StreamReader):
     """The reader's end of one connection."""
 
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, proof: bytes) -> None:
         self.socket = sock
+        self._proof = proof
+
+    async def read(self) -> Frame | None:
+        # If the writer has died, anybody may listen at its address, and frames are unpickled.
+        if self._proof:
+            if not compare_digest(await sockets.receive(self.socket, _SECRET_BYTES), self._proof):
+                raise ChannelLost("its writer did not answer")
+            self._proof = b""
+        return await super().read()
 
     async def receive(self, size: int) -> Buffer:
         return await sockets.receive(self.socket, size)
@@ -52,16 +63,16 @@ class PipeTransport(Transport):
     listen_at: ClassVar[Any]
 
     @abstractmethod
-    def sender(self, sock: socket.socket) -> Sender: ...
+    def sender(self, sock: socket.socket, ports: int) -> Sender: ...
 
     @abstractmethod
-    def receiver(self, sock: socket.socket) -> Receiver: ...
+    def receiver(self, sock: socket.socket, proof: bytes) -> Receiver: ...
 
     async def create(self, path: str, ports: int) -> Writer:
         return _PipeWriter(self, ports)
 
     async def open(self, address: str, port: int) -> Reader:
-        secret, place = json.loads(address)
+        secret, proof, place = json.loads(address)
         sock = socket.socket(self.family)
         try:
             sock.connect(place if isinstance(place, str) else tuple(place))  # The backlog takes it at once.
@@ -70,20 +81,21 @@ class PipeTransport(Transport):
         except BaseException:
             sock.close()
             raise
-        return self.receiver(sock)
+        return self.receiver(sock, bytes.fromhex(proof))
 
 
 class _PipeWriter(Writer):
     def __init__(self, transport: PipeTransport, ports: int) -> None:
         self._transport = transport
-        self._secret = os.urandom(32)
+        self._secret, self._proof = os.urandom(_SECRET_BYTES), os.urandom(_SECRET_BYTES)
         self._frames = [0] * ports
         self._senders: dict[int, Sender] = {}
         self._listener = socket.socket(transport.family)
         self._listener.bind(transport.listen_at)
         self._listener.listen(socket.SOMAXCONN)
         self._listener.setblocking(False)
-        self.address = json.dumps([self._secret.hex(), self._listener.getsockname()], default=bytes.decode)
+        place = self._listener.getsockname()
+        self.address = json.dumps([self._secret.hex(), self._proof.hex(), place], default=bytes.decode)
 
     async def connect(self) -> None:
         complete = asyncio.Event()
@@ -120,7 +132,9 @@ class _PipeWriter(Writer):
                 and port < len(self._frames)
                 and port not in self._senders
             ):
-                self._senders[port] = self._transport.sender(sock.dup())
+                with suppress(ConnectionError):  # The reader may have closed already.
+                    sock.send(self._proof)
+                self._senders[port] = self._transport.sender(sock.dup(), len(self._frames))
                 if len(self._senders) == len(self._frames):
                     complete.set()
 

@@ -2,7 +2,8 @@
 
 Python has no memory fence, so the counts of bytes written and read go over a socket, whose system calls
 order the memory too. The ring is a file without a name, passed over that socket: it needs no /dev/shm,
-no stranger can open it, and no kill can leave it behind.
+no stranger can open it, and no kill can leave it behind. Where the system gives no such file,
+the bytes go over the socket itself.
 """
 
 import mmap
@@ -16,8 +17,9 @@ from adryad.records.codec import Buffer
 from adryad.transports import sockets
 from adryad.transports.pipes import PipeTransport, Receiver, Sender
 
-RING_BYTES = 4 << 20
-_STEP = RING_BYTES // 4  # Each end reports at least this often, so that both can copy at once.
+RING_BYTES = 4 << 20  # For all of a writer's ports together.
+LEAST_RING_BYTES = 256 << 10
+_STEPS = 4  # Each end reports this many times a lap, so that both can copy at once.
 _COUNT = struct.Struct("<Q")
 
 
@@ -25,11 +27,11 @@ class SharedMemoryTransport(PipeTransport):
     family = socket.AF_UNIX
     listen_at = ""  # Linux picks a name that is in no filesystem.
 
-    def sender(self, sock: socket.socket) -> Sender:
-        return _RingSender(sock)
+    def sender(self, sock: socket.socket, ports: int) -> Sender:
+        return _RingSender(sock, max(LEAST_RING_BYTES, RING_BYTES // ports))
 
-    def receiver(self, sock: socket.socket) -> Receiver:
-        return _RingReceiver(sock)
+    def receiver(self, sock: socket.socket, proof: bytes) -> Receiver:
+        return _RingReceiver(sock, proof)
 
 
 async def _next_count(sock: socket.socket) -> int:
@@ -40,17 +42,22 @@ async def _next_count(sock: socket.socket) -> int:
 
 
 class _RingSender(Sender):
-    _ring: memoryview | None = None
     _written = _announced = _read = 0
 
-    def _share_ring(self) -> memoryview:
-        descriptor = os.memfd_create("adryad-channel")
+    def __init__(self, sock: socket.socket, size: int) -> None:
+        super().__init__(sock)
+        self._ring: memoryview | None = None
+        descriptors = []
+        with suppress(OSError):
+            descriptors.append(os.memfd_create("adryad-channel"))
+            os.ftruncate(descriptors[0], size)
+            self._ring = memoryview(mmap.mmap(descriptors[0], size))
         try:
-            os.ftruncate(descriptor, RING_BYTES)
-            socket.send_fds(self.socket, [b"R"], [descriptor])
-            return memoryview(mmap.mmap(descriptor, RING_BYTES))
+            with suppress(ConnectionError):  # The first `send` will meet it again.
+                socket.send_fds(sock, [b"R" if self._ring else b"S"], descriptors if self._ring else [])
         finally:
-            os.close(descriptor)
+            for descriptor in descriptors:
+                os.close(descriptor)
 
     async def _announce(self) -> None:
         if self._announced < self._written:
@@ -58,51 +65,68 @@ class _RingSender(Sender):
             await sockets.send_all(self.socket, [_COUNT.pack(self._written)])
 
     async def send(self, parts: Iterable[Buffer]) -> None:
-        ring = self._ring = self._ring or self._share_ring()
+        if not (ring := self._ring):
+            return await super().send(parts)
+        lap, step = len(ring), len(ring) // _STEPS
         for part in parts:
             rest = memoryview(part)
             while rest:
-                if self._written - self._read == RING_BYTES:
+                if self._written - self._read == lap:
                     await self._announce()
                     self._read = await _next_count(self.socket)
-                start = self._written % RING_BYTES
-                size = min(len(rest), _STEP, RING_BYTES - start, RING_BYTES - self._written + self._read)
+                start = self._written % lap
+                size = min(len(rest), step, lap - start, lap - self._written + self._read)
                 ring[start : start + size] = rest[:size]
                 rest = rest[size:]
                 self._written += size
-                if self._written - self._announced >= 2 * _STEP:
+                if self._written - self._announced >= 2 * step:
                     await self._announce()
         await self._announce()
+
+    def close(self) -> None:
+        self._ring = None
+        super().close()
 
 
 class _RingReceiver(Receiver):
     _ring: memoryview | None = None
+    _offered = False
     _written = _read = _credited = 0
 
-    async def _take_ring(self) -> memoryview:
-        _, descriptors, _, _ = await sockets.when_ready(
+    async def _take_ring(self) -> memoryview | None:
+        offer, descriptors, _, _ = await sockets.when_ready(
             self.socket, lambda: socket.recv_fds(self.socket, 1, 1)
         )
+        if offer == b"S":
+            return None
         if not descriptors:
-            raise ConnectionResetError("the writer went before it shared its ring")
+            raise ConnectionResetError("the writer's ring did not arrive")
         try:
-            return memoryview(mmap.mmap(descriptors[0], RING_BYTES, access=mmap.ACCESS_READ))
+            return memoryview(mmap.mmap(descriptors[0], 0, access=mmap.ACCESS_READ))
         finally:
             os.close(descriptors[0])
 
     async def receive(self, size: int) -> Buffer:
-        ring = self._ring = self._ring or await self._take_ring()
+        if not self._offered:
+            self._ring, self._offered = await self._take_ring(), True
+        if not (ring := self._ring):
+            return await super().receive(size)
+        lap, step = len(ring), len(ring) // _STEPS
         whole = rest = memoryview(bytearray(size))
         while rest:
             if self._read == self._written:
                 self._written = await _next_count(self.socket)
-            start = self._read % RING_BYTES
-            count = min(len(rest), _STEP, RING_BYTES - start, self._written - self._read)
+            start = self._read % lap
+            count = min(len(rest), step, lap - start, self._written - self._read)
             rest[:count] = ring[start : start + count]
             rest = rest[count:]
             self._read += count
-            if self._read - self._credited >= _STEP:
+            if self._read - self._credited >= step:
                 self._credited = self._read
                 with suppress(ConnectionError):  # The writer may be done while its bytes are still here.
                     await sockets.send_all(self.socket, [_COUNT.pack(self._read)])
         return whole
+
+    def close(self) -> None:
+        self._ring = None
+        super().close()

@@ -9,9 +9,9 @@ class TcpTransport(PipeTransport):
     family = socket.AF_INET
     listen_at = ("127.0.0.1", 0)
 
-    def sender(self, sock: socket.socket) -> Sender:
+    def sender(self, sock: socket.socket, ports: int) -> Sender:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return Sender(sock)
 
-    def receiver(self, sock: socket.socket) -> Receiver:
-        return Receiver(sock)
+    def receiver(self, sock: socket.socket, proof: bytes) -> Receiver:
+        return Receiver(sock, proof)

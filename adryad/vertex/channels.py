@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from operator import length_hint
+from types import FrameType
 from typing import Any
 
 from adryad.errors import ChannelLost
@@ -22,6 +23,7 @@ class Channel(ABC):
     def __init__(self) -> None:
         self.unread: Iterator[Any] = iter(())  # What a loop that broke off left of its batch.
         self._ended = False
+        self._turn = asyncio.Lock()  # A program may read from several tasks.
 
     @abstractmethod
     async def _pull(self) -> Records | None: ...
@@ -30,8 +32,8 @@ class Channel(ABC):
         """Whether `pull` can go on without waiting for another process."""
         return True
 
-    def direct(self) -> AsyncIterator[Any] | None:
-        """The producer's own generator, if records may be taken straight from it."""
+    def direct(self, caller: FrameType) -> AsyncIterator[Any] | None:
+        """The producer's own generator, if `caller` may take records straight from it."""
         return None
 
     async def streams(self) -> AsyncIterator[Iterable[Any]]:
@@ -41,17 +43,29 @@ class Channel(ABC):
 
     async def pull(self) -> Records | None:
         """The next batch, which is never empty, or None at the end."""
+        async with self._turn:
+            return list(self.unread) or await self._next_batch()
+
+    async def refill(self) -> bool:
+        """See that `unread` has records. False at the end."""
+        if not length_hint(self.unread):
+            async with self._turn:
+                if not length_hint(self.unread):
+                    self.unread = iter(await self._next_batch() or ())
+        return length_hint(self.unread) > 0
+
+    async def _next_batch(self) -> Records | None:
         attempt = current()
-        batch: Records | None = list(self.unread)
         try:
-            while not batch and not self._ended:
+            while not self._ended:
                 await attempt.breathe()
-                batch = await self._pull()
+                if batch := await self._pull():
+                    return batch
                 self._ended = batch is None
         except Exception as error:
             attempt.fault = attempt.fault or error
             raise
-        return batch or None
+        return None
 
 
 class BatchChannel(Channel):
@@ -70,6 +84,34 @@ class BatchChannel(Channel):
         async for batch in self._yielded:
             await current().breathe()
             yield batch.get(0, []) if type(batch) is dict else batch
+
+
+class ShieldedChannel(BatchChannel):
+    """For user code, which may give up on a read. Cancelling the generator would end the channel early."""
+
+    _pending: "asyncio.Task[Records | BaseException | None] | None" = None
+
+    def __init__(self, batches: AsyncIterator[Any]) -> None:
+        super().__init__(batches)
+        current().cleanup.push_async_callback(self._stop)
+
+    async def _step(self) -> Records | BaseException | None:
+        try:
+            return await super()._pull()
+        except BaseException as error:  # Left alone, a SystemExit would stop the event loop.
+            return error
+
+    async def _pull(self) -> Records | None:
+        self._pending = self._pending or asyncio.create_task(self._step())
+        outcome = await asyncio.shield(self._pending)
+        self._pending = None
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    async def _stop(self) -> None:
+        if self._pending and self._pending.cancel():
+            await asyncio.wait([self._pending])
 
 
 async def cut_iterators(batches: AsyncIterator[Any]) -> AsyncIterator[Any]:
@@ -140,7 +182,9 @@ class Intake:
             for pipe in self.pipes:
                 pipe.room.set()
 
-        timer = loop.call_later(STALL_SECONDS, stall) if len(self.pipes) > 1 else None
+        # While a pipe is overflowing, patience would let its writer on by only a few frames each time.
+        patience = 0 if any(pipe.overflowed for pipe in self.pipes) else STALL_SECONDS
+        timer = loop.call_later(patience, stall) if len(self.pipes) > 1 else None
         try:
             while not any(channel.ready() for channel in channels):
                 self._waiters.add(waiter := loop.create_future())
@@ -161,6 +205,7 @@ class PipeChannel(Channel):
         super().__init__()
         self.intake = intake
         self.room = asyncio.Event()
+        self.overflowed = 0  # Frames that wait in scratch.
         self._reader = reader
         self._queue: deque[Frame | int | Exception | None] = deque()
         self._held = 0
@@ -178,6 +223,7 @@ class PipeChannel(Channel):
                 else:
                     self._spool = self._spool or self.intake.attempt.spool()
                     self._queue.append(self._spool.put(frame))
+                    self.overflowed += 1
                     await self.intake.attempt.breathe()
                 del frame
                 self.intake.announce()
@@ -204,7 +250,11 @@ class PipeChannel(Channel):
             self._held -= entry.size
             self.room.set()
             return entry.decode()
-        return self._spool.get(entry).decode() if self._spool and isinstance(entry, int) else None
+        if self._spool and isinstance(entry, int):
+            self.overflowed -= 1
+            return self._spool.get(entry).decode()
+        self.intake.announce()  # Another task may be waiting for this channel too.
+        return None
 
     async def _close(self) -> None:
         self._task.cancel()

@@ -5,9 +5,10 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 from adryad.graph.fusion import Member
+from adryad.graph.model import Program
 from adryad.records.capture import Captured
 from adryad.vertex.attempt import Context, Running, current
-from adryad.vertex.channels import BatchChannel, Channel
+from adryad.vertex.channels import BatchChannel, Channel, ShieldedChannel
 from adryad.vertex.gathering import gather
 from adryad.vertex.handoff import HandoffChannel, is_plain
 from adryad.vertex.inputs import Inputs
@@ -33,29 +34,37 @@ def start_programs(
     `outer` is the vertex that encapsulates the task, if any, and `dealt` its channels for the first member.
     """
     attempt = current()
-    own_arguments = pickle.loads(argument)
+    indexes, own_arguments = zip(*pickle.loads(argument), strict=True)
+    if outer:
+        indexes = tuple(outer.index * each.copies + n for each, n in zip(members, indexes, strict=True))
     functions = [
         member.program.function.load(index) if isinstance(member.program.function, Captured) else None
-        for member, (index, _) in zip(members, own_arguments, strict=True)
+        for member, index in zip(members, indexes, strict=True)
     ]
     unchecked = attempt.unchecked_handoff and not outer and all(is_plain(each) for each in functions if each)
-    feeds: list[Channel] = []
-    for member, function, (index, own) in zip(members, functions, own_arguments, strict=True):
-        program, count = member.program, member.copies
-        if outer:
-            index, count = outer.index * count + index, outer.count * count
-        outputs = ports if len(feeds) == len(members) - 1 else 1
-        inputs = Inputs(*[inlets[feed] if feed >= 0 else [feeds[~feed]] for feed in member.feeds])
-        if dealt and not feeds:
+    started: list[tuple[Running, AsyncGenerator[Any, None]]] = []
+
+    def fused_channel(place: int, consumer: Program) -> Channel:
+        producer, batches = started[place]
+        if consumer.stock:
+            return BatchChannel(batches)
+        if unchecked and functions[place]:
+            return HandoffChannel(producer.generator, batches)
+        return ShieldedChannel(batches)
+
+    for member, function, index, own in zip(members, functions, indexes, own_arguments, strict=True):
+        program, count = member.program, member.copies * (outer.count if outer else 1)
+        outputs = ports if len(started) == len(members) - 1 else 1
+        inputs = Inputs(*[inlets[n] if n >= 0 else [fused_channel(~n, program)] for n in member.feeds])
+        if dealt and not started:
             inputs = Inputs(dealt)
         arguments = {name: _loaded(value, index) for name, value in program.arguments.items()}
         batches = generator = (function or program.function)(inputs, **arguments, **own)
         context = Context(index, count, outputs, attempt.number, attempt.host)
-        attempt.programs[generator.ag_frame] = Running(program.name, context, generator)
+        running = attempt.programs[generator.ag_frame] = Running(program.name, context, generator)
         attempt.cleanup.push_async_callback(generator.aclose)
         if not program.stock:
-            batches = gather(generator, outputs, attempt.feeds_pipe)
+            batches = gather(running)
             attempt.cleanup.push_async_callback(batches.aclose)
-        feeds.append(HandoffChannel(generator, batches) if unchecked and function else BatchChannel(batches))
-    last: AsyncGenerator[Any, None] = batches
-    return last
+        started.append((running, batches))
+    return started[-1][1]

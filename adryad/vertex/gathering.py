@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
+from contextlib import suppress
 from functools import reduce
 from itertools import islice
 from operator import iadd
@@ -12,6 +13,7 @@ from typing import Any
 from adryad.errors import GraphError
 from adryad.graph.markers import Batch, To
 from adryad.records.batches import Pacer, Records
+from adryad.vertex.attempt import Running, current
 
 Routed = dict[int, Records]
 
@@ -34,15 +36,20 @@ class _Gatherer:
         self.error: BaseException | None = None
         self.since = time.monotonic()
 
-    async def fill(self, generator: AsyncIterator[Any]) -> None:
+    async def fill(self, generator: AsyncGenerator[Any, None]) -> None:
         for_all = self.for_all
         try:
             async for item in generator:
                 if type(item) in _MARKERS:
-                    if type(item) is Batch or type(item.record) is Batch:
-                        await self._add_batch(item)
-                    else:
-                        self._target(item.port, 1).append(item.record)
+                    try:
+                        if type(item) is To and type(item.record) not in _MARKERS:
+                            self._target(item.port, 1).append(item.record)
+                        else:
+                            await self._add(item)
+                    except GraphError as error:
+                        with suppress(StopAsyncIteration):
+                            await generator.athrow(error)  # So that the traceback shows the `yield`.
+                        raise
                 else:
                     for_all.append(item)
                 if len(for_all) >= self.room:
@@ -52,10 +59,21 @@ class _Gatherer:
         self.ended = True
         self.due.set()
 
-    async def _add_batch(self, item: Any) -> None:
-        records = iter(item.records if type(item) is Batch else item.record.records)
+    async def _add(self, item: Any, to: To | None = None) -> None:
+        """Take anything that can be yielded; `to` is the marker that it came in, if any."""
+        if type(item) is To:
+            if to:
+                raise GraphError("a record goes to one port or to all: do not put a `To` inside another")
+            self._target(item.port, 0)
+            await self._add(item.record, item)
+            return
+        records = iter(item.records if type(item) is Batch else [item])
         while piece := list(islice(records, max(1, self.room - len(self.for_all)))):
-            (self.for_all if type(item) is Batch else self._target(item.port, len(piece))).extend(piece)
+            if _MARKERS.isdisjoint(map(type, piece)):
+                (self._target(to.port, len(piece)) if to else self.for_all).extend(piece)
+            else:
+                for each in piece:
+                    await self._add(each, to)
             if len(self.for_all) >= self.room:
                 await self._pause()
 
@@ -94,11 +112,14 @@ class _Gatherer:
         return taken
 
 
-async def gather(generator: AsyncIterator[Any], ports: int, prompt: bool) -> AsyncGenerator[Any, None]:
-    """Yield as a stock program does. With `prompt`, a batch is also cut by time."""
-    loop = asyncio.get_running_loop()
-    gatherer = _Gatherer(ports, prompt)
-    task = loop.create_task(gatherer.fill(generator))
+async def gather(program: Running) -> AsyncGenerator[Any, None]:
+    """Yield as a stock program does. Where a pipe is downstream, a batch is also cut by time."""
+    loop, attempt = asyncio.get_running_loop(), current()
+    prompt = attempt.feeds_pipe
+    gatherer = _Gatherer(program.context.outputs, prompt)
+    filling: Any = gatherer.fill(program.generator)
+    attempt.programs[filling.cr_frame] = program  # The code of a lazy `Batch` runs under this frame.
+    task = loop.create_task(filling)
     try:
         while True:
             timer = loop.call_later(PIPE_DELAY_SECONDS, gatherer.due.set) if prompt else None

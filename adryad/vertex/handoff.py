@@ -7,24 +7,25 @@ all the same, by a library say, the attempt starts again with every record check
 
 import dis
 import inspect
-from collections.abc import AsyncIterator, Callable
-from types import FunctionType
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from types import FrameType, FunctionType
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from adryad.graph import markers
 from adryad.records.batches import Records
 from adryad.records.functions import is_user_file, names_in, nested_code, variables
 from adryad.vertex.attempt import current
-from adryad.vertex.channels import BatchChannel
+from adryad.vertex.channels import ShieldedChannel
 
 _MARKERS = (markers.To, markers.Batch)
 _HANDLES_EXCEPTION = dis.opmap["PUSH_EXC_INFO"]
+_STARTS_LOOP = dis.opmap["GET_AITER"]
 _verdicts: WeakKeyDictionary[FunctionType, bool] = WeakKeyDictionary()
 
 
 class NeedsChecks(BaseException):
-    """A marker was made while records were being handed over unchecked."""
+    """While records were being handed over unchecked, a marker was made or a batch was asked for."""
 
 
 def is_plain(function: Any) -> bool:
@@ -52,25 +53,32 @@ def _is_plain(function: FunctionType, seen: set[FunctionType]) -> bool:
     return True
 
 
-def _trip() -> None:
+def _trip() -> NoReturn:
     current().fault = fault = NeedsChecks()
     raise fault
 
 
-class HandoffChannel(BatchChannel):
-    """Gives the generator itself, until the consumer first asks for a batch."""
+class HandoffChannel(ShieldedChannel):
+    """Gives the generator itself to an `async for` in the consumer's own code, and batches to all else."""
 
-    def __init__(self, generator: AsyncIterator[Any], batches: AsyncIterator[Any]) -> None:
+    def __init__(self, generator: AsyncGenerator[Any, None], batches: AsyncIterator[Any]) -> None:
         super().__init__(batches)
-        self._generator: AsyncIterator[Any] | None = generator
+        self._generator = generator
+        self._lent = self._batched = False
 
-    def direct(self) -> AsyncIterator[Any] | None:
-        if self._generator:
-            watch_markers(_trip)
+    def direct(self, caller: FrameType) -> AsyncIterator[Any] | None:
+        # Code elsewhere has not been looked at: it could swallow an exception, or cancel a read.
+        own_loop = caller in current().programs and caller.f_code.co_code[caller.f_lasti] == _STARTS_LOOP
+        if self._batched or not own_loop:
+            return None
+        self._lent = True
+        watch_markers(_trip)
         return self._generator
 
     async def _pull(self) -> Records | None:
-        self._generator = None
+        if self._lent and getattr(self._generator, "ag_frame", None):
+            _trip()  # The loop may go on, and would miss the records that a batch takes ahead.
+        self._batched = True
         return await super()._pull()
 
 

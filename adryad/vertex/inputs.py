@@ -1,12 +1,13 @@
 """The channels that a vertex reads, and the orders in which it can read them."""
 
+import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
 from adryad.errors import GraphError
 from adryad.records.batches import Records
 from adryad.records.ordering import Order, SortKey
-from adryad.vertex.channels import BatchChannel, Channel, PipeChannel
+from adryad.vertex.channels import Channel, PipeChannel, ShieldedChannel
 from adryad.vertex.merging import merge_sorted
 
 
@@ -20,6 +21,7 @@ class Inputs:
     def __init__(self, *bundles: Sequence[Channel]) -> None:
         self._bundles = bundles
         self.channels = [channel for bundle in bundles for channel in bundle]
+        self._port = 0  # The channels before it have ended.
 
     def sides(self) -> list["Inputs"]:
         """The channels of each bundle."""
@@ -40,19 +42,25 @@ class Inputs:
         return (Inputs([channel]) for channel in self.channels)
 
     def __aiter__(self) -> AsyncIterator[Any]:
-        return (len(self.channels) == 1 and self.channels[0].direct()) or self._records()
+        return (len(self.channels) == 1 and self.channels[0].direct(sys._getframe(1))) or self._records()
 
     async def __anext__(self) -> Any:
-        return await anext(aiter(self))
+        if channel := await self._next_channel():
+            return next(channel.unread)
+        raise StopAsyncIteration
+
+    async def _next_channel(self) -> Channel | None:
+        """The channel whose turn it is, with records in its `unread`."""
+        while (port := self._port) < len(self.channels):
+            if await self.channels[port].refill():
+                return self.channels[port]
+            self._port = max(self._port, port + 1)
+        return None
 
     async def _records(self) -> AsyncIterator[Any]:
-        for channel in self.channels:
-            while True:
-                for record in channel.unread:
-                    yield record
-                if (batch := await channel.pull()) is None:
-                    break
-                channel.unread = iter(batch)
+        while channel := await self._next_channel():
+            for record in channel.unread:
+                yield record
 
     async def batches(self) -> AsyncIterator[Records]:
         """The same records in lists, which is much faster."""
@@ -68,21 +76,40 @@ class Inputs:
 
     def merged(self) -> "Inputs":
         """The records in the order that they arrive. Each channel keeps its own order."""
-        return Inputs([BatchChannel(self._as_they_arrive())])
-
-    async def _as_they_arrive(self) -> AsyncIterator[Records]:
-        pipes = [channel for channel in self.channels if isinstance(channel, PipeChannel)]
-        async for stored in Inputs([each for each in self.channels if each not in pipes]).batches():
-            yield stored
-        while pipes:
-            await pipes[0].intake.wait_for_any([*pipes])
-            for pipe in [pipe for pipe in pipes if pipe.ready()]:
-                if batch := await pipe.pull():
-                    yield batch
-                else:
-                    pipes.remove(pipe)
+        return _AsTheyArrive(self.channels)
 
     def sorted(self, key: SortKey = None, *, reverse: bool = False) -> "Inputs":
-        """Merge channels that are each sorted by `key`. Equal keys keep port order."""
+        """Merge channels that are each sorted by `key`. Equal keys keep port order.
+
+        The result reads ahead: to go on after breaking off, loop over that same object again.
+        """
         runs = [channel.batches() for channel in self]
-        return Inputs([BatchChannel(merge_sorted(runs, Order.of(key, reverse, capture=False), check=True))])
+        merged = merge_sorted(runs, Order.of(key, reverse, capture=False), check=True)
+        return Inputs([ShieldedChannel(merged)])
+
+
+class _AsTheyArrive(Inputs):
+    def __init__(self, channels: Sequence[Channel]) -> None:
+        super().__init__(channels)
+        self._stored = Inputs([each for each in channels if not isinstance(each, PipeChannel)])
+        self._pipes = [each for each in channels if isinstance(each, PipeChannel)]
+
+    async def _next_channel(self) -> Channel | None:
+        if stored := await self._stored._next_channel():
+            return stored
+        while pipes := self._pipes:
+            await pipes[0].intake.wait_for_any([*pipes])
+            pipe = next(each for each in pipes if each.ready())
+            filled = await pipe.refill()
+            # It goes to the back, so that a fast writer starves no other.
+            self._pipes = [each for each in self._pipes if each is not pipe] + [pipe] * filled
+            if filled:
+                return pipe
+        return None
+
+    async def batches(self) -> AsyncIterator[Records]:
+        while channel := await self._next_channel():
+            yield list(channel.unread)
+
+    def streams(self) -> AsyncIterator[Iterable[Any]]:
+        return self.batches()

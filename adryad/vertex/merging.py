@@ -2,8 +2,11 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from adryad.records.batches import Records, cut
+from adryad.records.batches import Records, cut, weigh_batch
 from adryad.records.ordering import Order, check_sorted, comparing, count_before, sort_by
+
+_MANY_RUNS = 16
+_SMALL_BYTES = 32 << 10
 
 
 class Run:
@@ -21,6 +24,11 @@ class Run:
     async def top_up(self) -> None:
         # Keeping every run well filled lets each round take a good share of all that is held.
         if not self.ended and len(self.records) <= self._low_water:
+            await self.extend()
+
+    async def hold_at_least(self, count: int) -> None:
+        """Unless that takes more than a little memory."""
+        while not self.ended and len(self.records) < count and weigh_batch(self.records) < _SMALL_BYTES:
             await self.extend()
 
     async def extend(self) -> None:
@@ -51,6 +59,8 @@ async def merge_sorted(
     while runs:
         for run in runs:
             await run.top_up()
+            if len(runs) > _MANY_RUNS:  # A round visits every run, which is too dear for a few records.
+                await run.hold_at_least(len(runs))
         runs = [run for run in runs if run.records]
         # What is yet to come cannot precede the last key held of the run that is furthest behind.
         lasts = [run.keys[-1] for run in runs if not run.ended]
