@@ -198,6 +198,7 @@ def test_without_via_pipes_join_only_what_fits_the_workers():
     assert graph.explain(workers=2).endswith("2 x file")
 
 
+@pytest.mark.timeout(20)
 def test_a_gang_whose_outputs_are_far_apart_can_be_iterated():
     @ad.program
     async def one(inputs):

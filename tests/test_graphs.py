@@ -5,6 +5,7 @@ import heapq
 import os
 import random
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,12 @@ async def numbers(inputs, stop=1000):
 @ad.program
 async def total(inputs):
     yield sum([n async for n in inputs])
+
+
+@ad.program
+async def catch_all(inputs):
+    with suppress(BaseException):
+        yield [record async for record in inputs]
 
 
 @ad.program
@@ -317,6 +324,20 @@ async def test_sorted_is_a_stable_merge(reverse):
     assert await records(graph) == list(heapq.merge(*runs, key=lambda r: r[0], reverse=reverse))
 
 
+async def test_sorted_over_many_short_inputs():
+    @ad.program
+    async def short(inputs):
+        index = ad.context().index
+        for n in range(index * 7 % 90):
+            yield n // 3, index
+
+    @ad.program
+    async def merge(inputs):
+        yield [pair async for pair in inputs.sorted(key=0)]
+
+    assert await records(short * 40 >> merge) == [sorted(await records(short * 40))]
+
+
 async def test_sorted_refuses_an_input_that_is_not():
     @ad.program
     async def merge(inputs):
@@ -523,3 +544,17 @@ def test_explain_and_to_dot():
     ]
     assert 's1 -> s2 [label="all-to-all, 6 x file"];' in dot and dot.startswith("digraph")
     assert "note: the tcp channels" in graph.explain(workers=1)
+
+
+@pytest.mark.parametrize(
+    "error", [SystemExit(0), asyncio.CancelledError(), StopAsyncIteration(), GeneratorExit()]
+)
+@pytest.mark.parametrize("reader", [relay, ports, catch_all, ad.distribute()], ids=range(4))
+async def test_no_exception_passes_for_the_end_of_a_fused_producer(error, reader):
+    @ad.program
+    async def broken(inputs):
+        yield 1
+        raise error
+
+    with pytest.raises(ad.JobFailed):
+        await records(broken | reader)

@@ -33,9 +33,10 @@ def installed(tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     groups = tomllib.loads((PACKAGE / "pyproject.toml").read_text())["project"]["entry-points"]
     lines = [f"{name} = {target}" for name, target in groups["adryad.transports"].items()]
+    extras = ["wrong = os:getcwd", f"stuck = {__name__}:Stuck"]
     (info := site / "adryad_gzip-0.1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Name: adryad-gzip\nVersion: 0.1.0\n")
-    (info / "entry_points.txt").write_text("\n".join(["[adryad.transports]", *lines, "wrong = os:getcwd"]))
+    (info / "entry_points.txt").write_text("\n".join(["[adryad.transports]", *lines, *extras]))
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(site)
         patch.syspath_prepend(PACKAGE)
@@ -440,3 +441,32 @@ async def test_a_packages_transport_runs_a_job():
         numbers.via("gz")
     with pytest.raises(ad.GraphError, match="must be a subclass"):
         numbers.via("wrong")
+
+
+class Stuck(file.FileTransport):
+    """Its first reader never gets a second frame, as may happen with a remote store."""
+
+    opened = False
+
+    async def open(self, address, port):
+        reader = await super().open(address, port)
+        if not self.opened:
+            self.opened, reads = True, [asyncio.Event().wait, reader.read]
+            reader.read = lambda: reads.pop()()
+        return reader
+
+
+async def test_a_stored_channel_survives_a_read_that_times_out():
+    @ad.program
+    async def numbers(inputs):
+        yield ad.Batch(range(10_000))
+
+    @ad.program
+    async def impatient(inputs):
+        with suppress(TimeoutError):
+            while True:
+                yield await asyncio.wait_for(anext(inputs), 0.05)
+        async for n in inputs:
+            yield n
+
+    assert (await ad.run_graph(numbers.via("stuck") | impatient)).records == list(range(10_000))

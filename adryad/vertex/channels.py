@@ -147,10 +147,18 @@ class StoredChannel(Channel):
         super().__init__()
         self.part, self.port = part, port
         self._frames = read_frames(part, port)
+        self._position = 0
 
     async def _pull(self) -> Records | None:
-        found = await anext(self._frames, None)
-        return found and found[1].decode()
+        try:
+            async for position, frame in self._frames:
+                if position >= self._position:
+                    self._position += frame.records
+                    return frame.decode()
+        except asyncio.CancelledError:  # That ended the generator, but the program may read on.
+            self._frames = read_frames(self.part, self.port, self._position)
+            raise
+        return None
 
 
 class Intake:

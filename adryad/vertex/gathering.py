@@ -132,6 +132,7 @@ async def gather(program: Running) -> AsyncGenerator[Any, None]:
                 yield batch
             if ended:
                 if gatherer.error:
+                    attempt.fault = attempt.fault or gatherer.error  # Even a SystemExit that is caught.
                     raise gatherer.error
                 return
             if paused:

@@ -203,7 +203,13 @@ def chained(count, fused):
     return count / checked(*run(graph)[0], 3 * sum(range(0, count, 2)))
 
 
-# What adryad chooses without `via`, against files. One-to-one edges are fused, so this takes three vertices.
+# What adryad chooses without `via`, against files. A one-to-one edge would be fused, so the reader has a
+# second input. Its writer is idle, which leaves a core for each busy vertex even on a machine with two.
+
+
+@ad.program
+async def idle(inputs):
+    yield None
 
 
 @ad.program
@@ -212,11 +218,11 @@ async def count_all(inputs):
 
 
 def whole_job(source, count, transport):
-    sources = source.bind(count=count) * 2
+    sources = ad.merge(source.bind(count=count), idle)
     graph = (sources.via(transport) if transport else sources) >> count_all
     began = time.monotonic()
     (got,) = run(graph)
-    return 2 * count / checked(time.monotonic() - began, got, 2 * count + 2)
+    return count / checked(time.monotonic() - began, got, count + 2)
 
 
 def compare(title, unit, scale, repeats, baseline, *rivals):
@@ -275,8 +281,8 @@ def main():
             ),
         ]
     with ad.local(workers=3):
-        title = "Two writers and a reader without `via`"
-        compare(f"{title}: arrays", "GiB/s", 1024, options.repeats, *automatic(arrays, mebibytes // 2 + 1))
+        title = "A whole job without `via`"
+        compare(f"{title}: arrays", "GiB/s", 1024, options.repeats, *automatic(arrays, mebibytes))
         millions(f"{title}: small tuples", *automatic(tuples, small))
     sys.exit(0 if all(met) else 1)
 
