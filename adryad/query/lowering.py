@@ -34,15 +34,22 @@ class _Lowering:
             case Branch():
                 return [_Written(each.vertex, plan.number) for each in self.partitions[plan.inputs[0]]]
             case Concatenation():
-                return [partition for source in plan.inputs for partition in self._written(source)]
+                return self._concatenation(plan)
             case Embedded():
                 self.vertices += plan.graph.vertices
                 self.bundles += plan.graph.bundles
                 return [_Written(vertex) for vertex in plan.graph.outputs]
         return []  # Held records are read where they lie.
 
-    def _written(self, source: Physical) -> list[_Written]:
-        return self.relayed(source) if isinstance(source, Held) else self.partitions[source]
+    def _concatenation(self, plan: Concatenation) -> list[_Written]:
+        joined: dict[Vertex, _Written] = {}
+        for source in plan.inputs:
+            partitions = self.partitions[source]
+            # A bundle names each of its sources once, and they are all vertices.
+            if isinstance(source, Held) or any(each.vertex in joined for each in partitions):
+                partitions = self.relayed(source)
+            joined |= {each.vertex: each for each in partitions}
+        return list(joined.values())
 
     def relayed(self, source: Physical) -> list[_Written]:
         return self._operator(operator("", relay, source.facts, source))

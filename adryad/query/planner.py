@@ -15,7 +15,10 @@ from adryad.vertex.operators import dealing, sorting
 
 CACHE_FRIENDLY_WEIGHT = 96 << 20  # Tables and sorts slow down beyond this, well before memory runs out.
 MOST_FOR_SPEED = 256
-MOST_PARTITIONS = 4096  # Beyond this, spilling is cheaper than more channels.
+# Beyond these, spilling is cheaper than more channels.
+MOST_FOR_MEMORY = 1024
+LEAST_WEIGHT = 8 << 20
+MOST_PARTITIONS = 4096
 SAMPLES_PER_PARTITION = 128
 
 _numbers = count()
@@ -39,9 +42,12 @@ class Planner:
     def whole_rounds(self, partitions: float) -> int:
         return min(MOST_PARTITIONS, max(1, math.ceil(partitions / self.workers)) * self.workers)
 
+    def partitions_to_fit(self, weight: float) -> float:
+        return min(weight / max(self.memory, LEAST_WEIGHT), MOST_FOR_MEMORY)
+
     def partitions_for(self, weight: float, least: int = 0) -> int:
         """How many partitions a shuffle should make of records that its readers must hold."""
-        needed = weight / self.memory
+        needed = self.partitions_to_fit(weight)
         if self.accustomed >= max(needed, self.workers):
             return self.accustomed  # Then a later join with the held input needs no shuffle.
         least = self.spread if self.expensive else least

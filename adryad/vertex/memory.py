@@ -1,6 +1,7 @@
 """A worker's memory: what its operators may hold, when garbage is collected, and when it is bloated."""
 
 import gc
+import resource
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -44,6 +45,16 @@ def resident_bytes() -> int:
     return int(_process().memory_info().rss)
 
 
+def _collect(generation: int) -> int:
+    """Returns the resident bytes afterwards."""
+    if gc.collect(generation):
+        import ctypes
+
+        # glibc keeps freed memory, which would pass for live data and put off the next collection.
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    return resident_bytes()
+
+
 class Watcher:
     """Collects cyclic garbage when memory grows, not every few hundred objects as Python would.
 
@@ -53,30 +64,23 @@ class Watcher:
     def __init__(self, budget: int) -> None:
         self.busy = threading.Event()
         self._budget = budget
-        self._resident = self._after_young = self._after_full = 0
         gc.freeze()
         gc.disable()
         threading.Thread(target=self._watch, name="adryad-memory", daemon=True).start()
 
     def _watch(self) -> None:
+        after_young = after_full = 0
         while self.busy.wait():
             time.sleep(_WATCH_SECONDS)
-            now = self._resident = resident_bytes()
-            self._after_young = min(self._after_young or now, now)
-            self._after_full = min(self._after_full or now, now)
-            pressed = now > self._budget
-            if now > self._after_full * (1.25 if pressed else 4) + _SLACK_BYTES:
-                gc.collect()
-                self._after_young = self._after_full = resident_bytes()
-            elif now > self._after_young * 1.5 + _SLACK_BYTES or gc.get_count()[0] > 5_000_000:
-                gc.collect(0)
-                self._after_young = resident_bytes()
+            now = resident_bytes()
+            after_young, after_full = min(after_young or now, now), min(after_full or now, now)
+            if now > after_full * (1.25 if now > self._budget else 8) + _SLACK_BYTES:
+                after_young = after_full = _collect(2)
+            elif now > after_young * 1.5 + _SLACK_BYTES:
+                after_young = _collect(0)
 
     def bloated(self) -> bool:
         """Between attempts: whether user code still holds more than the whole budget."""
         limit = max(self._budget, _SLACK_BYTES) + INTERPRETER_BYTES
-        if self._resident <= limit:
-            return False
-        gc.collect()
-        self._resident = resident_bytes()
-        return self._resident > limit
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+        return peak > limit and resident_bytes() > limit and _collect(2) > limit

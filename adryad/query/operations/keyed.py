@@ -40,7 +40,7 @@ def aggregate(
     if not in_place:
         partitions = planner.partitions_for(facts.weight)
         if eager and partitions != planner.accustomed:
-            needed = planner.whole_rounds(facts.weight / planner.memory)
+            needed = planner.whole_rounds(planner.partitions_to_fit(facts.weight))
             partitions = min(partitions, max(MOST_FOR_COMBINED * planner.workers, needed))
         rows = planner.by_hash(rows, row_key, partitions, f"{name} needs equal keys in one partition")
     record_type = dict if shape.names else tuple if shape.keyed else source.facts.record_type

@@ -39,9 +39,10 @@ class Fold(ABC):
         self.merge_by_key(states, zip(keys, self.lift(values), strict=True))
 
     def merge_by_key(self, states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
-        merge = self.merge
+        merge, get, absent = self.merge, states.get, ABSENT
         for key, state in pairs:
-            states[key] = merge(states[key], state) if key in states else state
+            earlier = get(key, absent)
+            states[key] = state if earlier is absent else merge(earlier, state)
 
     def start(self) -> Any:
         return ABSENT
@@ -84,9 +85,15 @@ class Extreme(Pick):
     def lift(self, values: Records) -> Records:
         return orderable(values)
 
-    def add_by_key(self, states: States, keys: Records, values: Records) -> None:
-        with comparing(values, states.values()):
-            super().add_by_key(states, keys, values)
+    def merge_by_key(self, states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
+        pairs = list(pairs)
+        try:
+            super().merge_by_key(states, pairs)
+        except TypeError:
+            for key, value in pairs:
+                with comparing([states.get(key, value), value]):
+                    self.merge(states.get(key, value), value)
+            raise
 
     def merge_all(self, state: Any, later: Records) -> Any:
         candidates = later if state is ABSENT else [state, *later]

@@ -1,15 +1,16 @@
 """The in-memory half of a join: a table of one side, probed with batches of the other."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, repeat
-from operator import not_
+from operator import countOf, is_, is_not, not_
 from typing import Any, Literal
 
 from adryad.records.batches import Records
 
-_NO_MATCH = object()
+MOST_SLOTS_PER_KEY = 8  # Up to here a list is no larger than a dict.
+_NO_MATCH: Any = object()
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,55 @@ def _has_none(key: Any) -> bool:
     return key is None or (isinstance(key, tuple) and any(part is None for part in key))
 
 
+def _index_limit(keys: Records) -> int | None:
+    """One more than the largest key, if all could index a list."""
+    if keys and countOf(map(type, keys), int) == len(keys) and min(keys) >= 0:
+        return int(max(keys)) + 1
+    return None
+
+
+class _Index:
+    def __init__(self, entries: dict[Any, Any]) -> None:
+        self._entries = entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def find(self, keys: Records) -> Iterator[Any]:
+        return map(self._entries.get, keys, repeat(_NO_MATCH))
+
+    def items(self) -> Iterable[tuple[Any, Any]]:
+        return self._entries.items()
+
+
+class _DenseIndex:
+    """A list, for keys that are serial numbers: lookups then miss the cache once, not thrice."""
+
+    def __init__(self, keys: Records, values: Records, size: int) -> None:
+        self._slots = [_NO_MATCH] * size
+        deque(map(self._slots.__setitem__, keys, values), 0)
+
+    def __len__(self) -> int:
+        return sum(map(is_not, self._slots, repeat(_NO_MATCH)))
+
+    def find(self, keys: Records) -> Iterator[Any]:
+        slots = self._slots
+        if (limit := _index_limit(keys)) and limit <= len(slots):
+            return iter(list(map(slots.__getitem__, keys)))  # A tight loop lets the misses overlap.
+        # Whatever equals a small whole number also has it as its hash.
+        places = zip(keys, map(hash, keys), strict=True)
+        return (slots[at] if 0 <= at < len(slots) and key == at else _NO_MATCH for key, at in places)
+
+    def items(self) -> Iterable[tuple[Any, Any]]:
+        return (item for item in enumerate(self._slots) if item[1] is not _NO_MATCH)
+
+
+def _index(keys: Records, values: Records) -> _Index | _DenseIndex:
+    if (size := _index_limit(keys)) and size <= MOST_SLOTS_PER_KEY * len(keys):
+        return _DenseIndex(keys, values, size)
+    return _Index(dict(zip(keys, values, strict=True)))
+
+
 class JoinTable:
     def __init__(self, keys: Records, values: Records, match_none: bool) -> None:
         self._unmatchable: Records = []
@@ -37,36 +87,38 @@ class JoinTable:
             barred = list(map(_has_none, keys))
             self._unmatchable = list(compress(values, barred))
             keys, values = (list(compress(each, map(not_, barred))) for each in (keys, values))
-        self.entries: dict[Any, Any] = dict(zip(keys, values, strict=True))
+        self._index = _index(keys, values)
         # Where no key repeats, entries are bare records, which saves a list and a loop for each.
-        self._unique = len(self.entries) == len(keys)
+        self._unique = len(self._index) == len(keys)
         if not self._unique:
-            self.entries = defaultdict(list)
-            for group, value in zip(map(self.entries.__getitem__, keys), values, strict=True):
+            groups: defaultdict[Any, Records] = defaultdict(list)
+            self._index = _Index(groups)
+            for group, value in zip(map(groups.__getitem__, keys), values, strict=True):
                 group.append(value)
-            self.entries.default_factory = None
+
+    def keys(self) -> Iterator[Any]:
+        return (key for key, _ in self._index.items())
+
+    def holds(self, keys: Records) -> Iterator[bool]:
+        return map(is_not, self._index.find(keys), repeat(_NO_MATCH))
 
     def probe(self, keys: Records, values: Records, rules: Rules) -> Iterable[Any]:
-        entries = self.entries
+        found = self._index.find(keys)
         if rules.output in ("semi", "anti"):
-            found = map(entries.__contains__, keys)
-            return compress(values, found if rules.output == "semi" else map(not_, found))
+            return compress(values, map(is_not if rules.output == "semi" else is_, found, repeat(_NO_MATCH)))
         if rules.output == "group":
-            groups: Iterable[Records] = map(list, map(entries.get, keys, repeat(())))
-            if self._unique:
-                groups = ([entries[key]] if key in entries else [] for key in keys)
+            groups = ([] if each is _NO_MATCH else [each] if self._unique else each.copy() for each in found)
             return zip(values, groups, strict=True)
         if not self._unique:
-            matches = map(entries.get, keys, repeat((None,) if rules.lone_probes else ()))
+            lone = (None,) if rules.lone_probes else ()
+            matches = (lone if each is _NO_MATCH else each for each in found)
             return chain.from_iterable(map(rules.pairs, map(repeat, values), matches))
         if rules.lone_probes:
-            return rules.pairs(values, map(entries.get, keys))
+            return rules.pairs(values, (None if each is _NO_MATCH else each for each in found))
         side = 0 if rules.build_is_left else 1
-        pairs = rules.pairs(values, map(entries.get, keys, repeat(_NO_MATCH)))
-        return (pair for pair in pairs if pair[side] is not _NO_MATCH)
+        return (pair for pair in rules.pairs(values, found) if pair[side] is not _NO_MATCH)
 
     def lone_builds(self, matched: set[Any], rules: Rules) -> Iterable[Any]:
-        lone = (value for key, value in self.entries.items() if key not in matched)
-        return rules.pairs(
-            repeat(None), chain(self._unmatchable, lone if self._unique else chain.from_iterable(lone))
-        )
+        lone = (entry for key, entry in self._index.items() if key not in matched)
+        records = lone if self._unique else chain.from_iterable(lone)
+        return rules.pairs(repeat(None), chain(self._unmatchable, records))

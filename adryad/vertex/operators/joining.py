@@ -61,7 +61,7 @@ async def _probe(table: JoinTable, probe: _Side, rules: Rules) -> AsyncIterator[
     matched: set[Any] = set()
     async for keys, values in probe.columns():
         if rules.lone_builds:
-            matched.update(filter(table.entries.__contains__, keys))
+            matched.update(compress(keys, table.holds(keys)))
         yield table.probe(keys, values, rules)
     if rules.lone_builds:
         yield table.lone_builds(matched, rules)
@@ -101,7 +101,7 @@ async def _join_in_loads(probes: Spill, builds: Spill, rules: Rules) -> AsyncIte
     while not complete:
         load = await _Load().fill(build, float("inf") if in_one_pass else current().memory)
         table, complete = load.table(rules), load.complete
-        known.update(table.entries)
+        known.update(table.keys())
         if rules.output in ("pairs", "group"):
             async for results in _probe(
                 table, _Side(probes.batches(), _OF_PAIRS), replace(rules, lone_probes=False)

@@ -1,0 +1,219 @@
+"""Keys are equal as in a dict, and records keep their exact types."""
+
+import copy
+import enum
+import uuid
+from collections import Counter, OrderedDict, defaultdict, namedtuple
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import adryad as ad
+
+
+class Colour(enum.StrEnum):
+    RED = "red"
+
+
+@dataclass(frozen=True)
+class Place:
+    name: object
+    note: object = field(default=None, compare=False)
+
+
+class Caseless:
+    def __init__(self, text, tag=None):
+        self.text, self.tag = text, tag
+
+    def __eq__(self, other):
+        return isinstance(other, Caseless) and (self.text.lower(), self.tag) == (
+            other.text.lower(),
+            other.tag,
+        )
+
+    def __hash__(self):
+        return hash((self.text.lower(), self.tag))
+
+
+Point = namedtuple("Point", "x y")
+
+KEYS = [
+    1,
+    1.0,
+    True,
+    np.int64(1),
+    Decimal(1),
+    Fraction(1),
+    None,
+    (None, 1),
+    Point(None, 1.0),
+    "red",
+    Colour.RED,
+]
+KEYS += [
+    Place(None),
+    Place(None, "other"),
+    Place((None, int)),
+    Caseless("A"),
+    Caseless("a"),
+    str,
+    frozenset([None]),
+]
+KEYS += [uuid.UUID(int=3), PurePosixPath("a"), date(2020, 1, 1), datetime(2020, 1, 1, tzinfo=UTC), -1, -2]
+
+
+def test_keys_are_equal_as_in_a_dict():
+    keys, expected = ad.from_iterable(KEYS * 20, partitions=13), Counter(KEYS * 20)
+    for counts in (
+        keys.count_by(),
+        keys.group_by(None).map_groups(len),
+        keys.group_by(None, value=lambda _: 1).reduce(lambda a, b: a + b),
+        keys.distinct().group_join(keys, None, broadcast=False).map_values(len),
+    ):
+        found = counts.collect()
+        assert len(found) == len(expected) and dict(found) == expected
+        assert Counter(type(key) for key, _ in found) == Counter(map(type, expected))
+
+
+def test_all_nans_are_one_key():
+    def nans(_):
+        return [
+            each
+            for nan in (float("nan"), np.float32("nan"), Decimal("NaN"))
+            for each in (nan, (1, nan), Place(nan))
+        ]
+
+    keys = ad.range(10).flat_map(nans)
+    for counts in (keys.count_by(), keys.group_by(None).map_groups(len)):
+        assert sorted((type(key).__name__, n) for key, n in counts) == [
+            ("Place", 30),
+            ("float", 30),
+            ("tuple", 30),
+        ]
+    assert keys.join(keys.distinct(), None).count() == 90
+
+
+class Plain:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("key", "named"),
+    [
+        (Plain(), "Plain"),
+        ((1, Plain()), "Plain"),
+        (Place(Plain()), "Plain"),
+        ([1], "list"),
+        ((1, {}), "dict"),
+    ],
+)
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda ds: ds.count_by(),
+        lambda ds: ds.distinct(),
+        lambda ds: ds.group_by(None).reduce(max),
+        lambda ds: ds.group_by(None).map_groups(len),
+        lambda ds: ds.join(ad.range(3), None),
+    ],
+)
+def test_keys_without_a_value_are_refused_by_type(key, named, use):
+    with pytest.raises(ad.JobFailed, match=named) as failure:
+        use(ad.from_iterable([key])).collect()
+    assert isinstance(failure.value.__cause__, ad.BadKeyError)
+
+
+def round_trip(records):
+    return ad.from_iterable(records, partitions=1).repartition(1).collect()
+
+
+def test_exact_types_cross_channels():
+    records = [
+        (1,),
+        [1],
+        {1},
+        frozenset({1}),
+        2**100,
+        True,
+        bytearray(b"a"),
+        np.int64(1),
+        Decimal("1.0"),
+        "\udc80",
+    ]
+    records += [OrderedDict(a=1), defaultdict(list), Colour.RED, Point(1, 2), range(3), 1j]
+    assert repr(round_trip(records)) == repr(records)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"frozen": True}, {"slots": True}, {"frozen": True, "slots": True}], ids=str
+)
+def test_dataclasses_are_not_initialised_again(options):
+    @dataclass(**options)
+    class Price:
+        cents: int
+        tags: list
+
+        def __post_init__(self):
+            object.__setattr__(self, "cents", self.cents * 100)
+
+    records = [Price(n, ["a"]) for n in range(100)]
+    assert round_trip(records) == records
+
+
+def test_batches_that_only_look_regular():
+    @dataclass
+    class Node:
+        value: object
+
+    @dataclass
+    class Secretive:
+        value: int
+
+        def __getstate__(self):
+            return {"value": 0}
+
+    class Pair(NamedTuple):
+        a: int
+        b: object
+
+    nodes = [Node(n) for n in range(50)]
+    nodes[30].extra = "kept"
+    assert [vars(node) for node in round_trip(nodes)] == [vars(node) for node in nodes]
+    for node in nodes:
+        node.value = [node]
+    assert all(node.value[0] is node for node in round_trip([copy.deepcopy(nodes[0]) for _ in range(50)]))
+    assert round_trip([Secretive(1)] * 50) == [Secretive(0)] * 50
+    for records in (
+        [Pair(n, None) for n in range(50)],
+        [*[{"red": 1, "b": 2}] * 50, {Colour.RED: 1, "b": 2}],
+        [*[{"a": 1, "b": 2}] * 50, {"b": 2, "a": 1}],
+        [*[{"a": 1, "b": 2}] * 50, {"a": 1}, {"b": 2}],
+        [{"it's }": n, "class": True} for n in range(50)],
+        [{}] * 50,
+    ):
+        assert repr(round_trip(records)) == repr(records)
+
+
+def test_arrays_arrive_writable_and_aligned():
+    def double(array):
+        array *= 2
+        return array
+
+    arrays = [np.arange(n, dtype="f8") for n in (3, 1001, 300_001)] + [np.arange(6000).reshape(60, 100).T]
+    found = ad.from_iterable(arrays, partitions=1).repartition(2).map(double).collect()
+    for array, original in zip(found, arrays, strict=True):
+        assert array.flags.writeable and array.flags.aligned and np.array_equal(array, original * 2)
+    table = pa.table({"n": range(10_000)})
+    assert round_trip([table]) == [table]
+
+
+def test_a_record_that_cannot_travel_says_so():
+    with pytest.raises(ad.JobFailed, match="cannot travel between processes.*generator"):
+        ad.range(3).map(lambda n: (n for _ in "a")).collect()
