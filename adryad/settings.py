@@ -52,11 +52,16 @@ def _count(value: Any, name: str) -> int:
 
 
 def _path(value: Any, name: str) -> str:
+    if not isinstance(value, (str, bytes, os.PathLike)):
+        raise UsageError(f"{name} must be a path, not {value!r}")
     return os.path.abspath(os.path.expanduser(os.fsdecode(value)))
 
 
 def _flag(value: Any, name: str) -> bool:
-    return str(value).lower() not in ("0", "false", "no", "off")
+    yes, no, word = ("1", "true", "yes", "on"), ("0", "false", "no", "off"), str(value).strip().lower()
+    if word not in yes + no:
+        raise UsageError(f"{name} must be true or false, not {value!r}")
+    return word in yes
 
 
 _PARSERS: dict[str, Callable[[Any, str], Any]] = {

@@ -4,6 +4,7 @@ adryad local examples/wordcount.py [PATH ...] [--encoding NAME] [--errors replac
 """
 
 import argparse
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -25,6 +26,7 @@ parser.add_argument("--encoding", default="utf-8")
 parser.add_argument("--errors", default="strict", help="'replace' reads past bytes of another encoding")
 parser.add_argument("--top", type=int, default=10)
 options = parser.parse_args()
+sys.stdout.reconfigure(errors="backslashreplace")  # For words that the terminal cannot show.
 
 lines = ad.read_text(options.paths or standard_library(), encoding=options.encoding, errors=options.errors)
 for word, count in lines.flat_map(str.split).count_by().top(options.top, key=(1, ad.desc(0))):

@@ -41,6 +41,10 @@ def main() -> None:
     elif options.pop("command"):
         from adryad.cli.local import run_script
 
-        sys.exit(run_script(options.pop("script"), options.pop("arguments"), options))
+        script, arguments = options.pop("script"), options.pop("arguments")
+        start = len(sys.argv) - len(arguments)
+        if sys.argv[start - 2 : start] == [script, "--"]:  # argparse swallows this one.
+            arguments.insert(0, "--")
+        sys.exit(run_script(script, arguments, options))
     else:
         parser.error("name a command, as in `adryad local job.py`")

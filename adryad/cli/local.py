@@ -1,6 +1,7 @@
 """`adryad local`: runs a script much as Python would, beside a cluster that is already starting."""
 
 import os
+import select
 import signal
 import sys
 import traceback
@@ -12,6 +13,8 @@ from adryad.client import choice, terminal
 from adryad.errors import AdryadError
 from adryad.records.functions import is_adryad_file, is_user_file
 
+CLOSING_SECONDS = 2
+
 
 def run_script(script: str, arguments: list[str], options: dict[str, Any]) -> int:
     """Returns the exit status."""
@@ -19,6 +22,7 @@ def run_script(script: str, arguments: list[str], options: dict[str, Any]) -> in
         terminal.say(f"there is no script {script}")
         return 2
     signal.signal(signal.SIGTERM, _terminate)
+    terminal.on_broken_stdout = _end_as_a_filter_does
     sys.argv = [script, *arguments]
     sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(script))]
     choice.command_line.update(options)
@@ -29,13 +33,19 @@ def run_script(script: str, arguments: list[str], options: dict[str, Any]) -> in
         choice.command_line.update(scratch=settings.scratch, stats=settings.stats)
         status = 1
         _execute(os.path.abspath(script))
+        if sys.stdout and not getattr(sys.stdout, "closed", True):
+            sys.stdout.flush()
     except KeyboardInterrupt:
+        _close_clusters()
         terminal.say("interrupted")
         return 130
     except AdryadError as error:
         _report(error)
         return status
     except Exception as error:
+        if isinstance(error, BrokenPipeError) and _stdout_is_broken():
+            choice.close_all()
+            _end_as_a_filter_does()
         trace = error.__traceback__
         while trace and is_adryad_file(trace.tb_frame.f_code.co_filename):
             trace = trace.tb_next
@@ -52,8 +62,28 @@ def _execute(path: str) -> None:
     exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
 
 
-def _terminate(number: int, frame: FrameType | None) -> None:
+def _stdout_is_broken() -> bool:
+    poll = select.poll()
+    poll.register(1, select.POLLERR)
+    return bool(poll.poll(0))
+
+
+def _end_as_a_filter_does() -> None:
+    """As SIGPIPE would, after `| head`. Workers and scratch go with this process."""
+    os._exit(128 + signal.SIGPIPE)
+
+
+def _close_clusters() -> None:
+    """A cluster may be stuck relaying prints that nobody reads. The alarm then ends the process."""
+    handler = signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(CLOSING_SECONDS)
     choice.close_all()
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, handler)
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    _close_clusters()
     signal.signal(number, signal.SIG_DFL)
     raise SystemExit(128 + number)
 

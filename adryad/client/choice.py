@@ -75,7 +75,8 @@ class LocalBlock:
         return self
 
     def _leave(self) -> Cluster:
-        cluster = self._clusters.pop()
+        mine = [each for each in _of_this_task.get() if each in self._clusters]
+        self._clusters.remove(cluster := (mine or self._clusters)[-1])
         _of_blocks.remove(cluster)
         _of_this_task.set(tuple(each for each in _of_this_task.get() if each is not cluster))
         return cluster

@@ -22,6 +22,12 @@ from adryad.wire.messages import Ended, Logged, Message, Notice, Printed, Produc
 T = TypeVar("T")
 
 
+def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An action that was interrupted has nobody left to hear that it failed."""
+    if not isinstance(context.get("exception"), JobFailed):
+        loop.default_exception_handler(context)
+
+
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -31,6 +37,7 @@ class Cluster:
         self._closed = False
         self._actions: set[asyncio.Task[Any]] = set()
         self._loop = uvloop.new_event_loop()
+        self._loop.set_exception_handler(_report_unless_abandoned)
         self._thread = threading.Thread(target=self._loop.run_forever, name="adryad", daemon=True)
         self._thread.start()
         try:

@@ -1,10 +1,13 @@
 """What reaches the user from a running job. Standard output is the job's; adryad speaks on standard error."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from adryad.vertex import log_relay
 from adryad.wire.messages import Logged, Printed
+
+on_broken_stdout: Callable[[], object] = lambda: None  # noqa: E731
 
 
 def say(text: str) -> None:
@@ -22,5 +25,10 @@ def relay(message: Printed | Logged) -> None:
 def _write(name: str, text: str) -> None:
     with suppress(OSError, ValueError, AttributeError):  # Closed, as by `| head`, or absent.
         stream = getattr(sys, name)
-        stream.write(text)
-        stream.flush()
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        try:
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+            stream.flush()
+        except BrokenPipeError:
+            if name == "stdout":
+                on_broken_stdout()

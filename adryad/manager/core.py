@@ -9,7 +9,9 @@ from adryad.manager.state import Attempt, Bundle, Gang, Job, Machine, Peer
 from adryad.wire.messages import (
     Consumed,
     Discard,
+    Ended,
     Failed,
+    Failure,
     Finished,
     Inlet,
     Joined,
@@ -23,6 +25,7 @@ from adryad.wire.messages import (
     Printed,
     Release,
     Start,
+    Stats,
     Submit,
 )
 
@@ -58,7 +61,12 @@ class Manager:
 
     def _submit(self, client: Peer, submit: Submit) -> None:
         workers = sum(machine.workers for machine in self.machines)
-        job = self.jobs[submit.job] = Job(client, submit, workers)
+        job = Job(client, submit, workers)
+        if any(kept.job not in self.jobs for bundle in job.bundles for kept in bundle.link.kept):
+            failure = Failure("hopeless", "reading persisted records", "they have been released")
+            self._mail.append((client, Ended(job.number, Stats(), failure)))
+            return
+        self.jobs[job.number] = job
         for bundle in job.bundles:
             bundle.parts += [
                 self.jobs[earlier].outputs[output].parts[0] for earlier, output in bundle.link.kept

@@ -2,10 +2,11 @@
 
 import io
 import itertools
+import marshal
 import pickle
 import sys
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -25,6 +26,9 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.reached: list[Any] = []
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is CodeType:
+            # cloudpickle may drop the file's name, which tracebacks need. Version 2 gives repeatable bytes.
+            return marshal.loads, (marshal.dumps(obj, 2),)
         if issubclass(type(obj), (type, FunctionType, ModuleType)):
             self.reached.append(obj)
             ship_unimportable(obj)
@@ -51,14 +55,17 @@ class Captured:
             pickler.dump(value)
         except Exception as error:
             raise CaptureError(_refusal(self.name, value, error)) from None
-        # A second pickle on the same memo points at objects inside the first.
+        self.module_state, module_generators, names = module_state.snapshot(pickler.reached)
+        pickler.dump(module_generators)
+        # A later pickle on the same memo points at objects inside the earlier ones.
         pickler.dump((dict(pickler.classes), list(pickler.generators)))
         self.blob = file.getvalue()
-        self.module_state, names = module_state.snapshot(pickler.reached)
+        self.contested: module_state.ModuleState = {}  # What other functions of the job saw differently.
         self.looks_random = bool(pickler.generators) or randomness.is_suggested_by(names, self.blob)
         self.tokens = tuple(pickler.classes)
         self._stream = next(_streams) if pickler.generators else 0
         self._classes = tuple(pickler.classes.values())  # Keeps their tokens alive.
+        self._module_generators: dict[module_state.Place, Any] = {}
         self._loaded: tuple[Any, list[tuple[Any, int]]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,6 +89,9 @@ class Captured:
         value, generators = self.define()
         for number, (generator, origin) in enumerate(generators):
             randomness.reseed(generator, origin, self._stream, number, vertex)
+        module_state.assign(self._module_generators)
+        if self.contested:
+            return module_state.pinned(value, self.contested)
         return value
 
     def define(self) -> tuple[Any, list[tuple[Any, int]]]:
@@ -89,6 +99,7 @@ class Captured:
             modules = len(sys.modules)
             unpickler = pickle.Unpickler(io.BytesIO(self.blob))
             value = unpickler.load()
+            self._module_generators = unpickler.load()
             shipped, generators = unpickler.load()
             for token, cls in shipped.items():
                 classes.register(cls, token)

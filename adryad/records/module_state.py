@@ -5,16 +5,18 @@ copied at capture and set in the worker. Objects with an identity, such as clien
 """
 
 import importlib
+import inspect
 import io
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from adryad.records import randomness
 from adryad.records.functions import is_user_module, names_in, variables
 
 Place = tuple[str, ...]  # A module's name, then attributes.
@@ -50,6 +52,7 @@ class _Walk:
         self.names: set[str] = set()
         self.holders: dict[Place, Any] = {}
         self.seen: set[int] = set()
+        self.generators: dict[Place, Any] = {}
 
     def enter(self, value: Any) -> None:
         if id(value) in self.seen:
@@ -89,6 +92,9 @@ class _Walk:
                 visited.add(place)
                 self.enter(value)
                 self.enter(type(value))
+                if randomness.draws_numbers(value):
+                    self.generators[place] = value
+                    continue
                 if callable(value) or isinstance(value, ModuleType) or hasattr(type(value), "__get__"):
                     continue
                 if pickled := _pickled_value(value):
@@ -98,15 +104,15 @@ class _Walk:
         return state
 
 
-def snapshot(reached: Iterable[Any]) -> tuple[ModuleState, set[str]]:
+def snapshot(reached: Iterable[Any]) -> tuple[ModuleState, dict[Place, Any], set[str]]:
     """`reached` are the functions, classes and modules that pickling a value came across.
 
-    Also returns the names that their code mentions.
+    Also returns the random generators among the values, and the names that their code mentions.
     """
     walk = _Walk()
     for value in reached:
         walk.enter(value)
-    return walk.state(), walk.names
+    return walk.state(), walk.generators, walk.names
 
 
 def restore(state: ModuleState) -> None:
@@ -116,3 +122,35 @@ def restore(state: ModuleState) -> None:
             holder = reduce(getattr, path, importlib.import_module(module))
             if not hasattr(holder, name) or _pickled_value(getattr(holder, name)) != pickled:
                 setattr(holder, name, pickle.loads(pickled))
+
+
+def _slots(values: dict[Place, Any]) -> Iterator[tuple[Any, str, Any]]:
+    for (module, *path, name), value in values.items():
+        with suppress(AttributeError, ImportError):
+            yield reduce(getattr, path, importlib.import_module(module)), name, value
+
+
+def assign(values: dict[Place, Any]) -> None:
+    for slot in _slots(values):
+        setattr(*slot)
+
+
+def pinned(function: Any, state: ModuleState) -> Any:
+    """The function, setting these values each time it runs, since its neighbours set others."""
+    slots = list(_slots({place: pickle.loads(pickled) for place, pickled in state.items()}))
+
+    def run(work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        for slot in slots:
+            setattr(*slot)
+        return work(*arguments, **keywords)
+
+    def resume(generator: Iterator[Any]) -> Iterator[Any]:
+        while (record := run(next, generator, slots)) is not slots:
+            yield record
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        result = run(function, *arguments, **keywords)
+        return resume(result) if inspect.isgenerator(result) else result
+
+    plain = callable(function) and not isinstance(function, type) and not inspect.isasyncgenfunction(function)
+    return run(lambda: call if plain else function)

@@ -1,6 +1,7 @@
 """Keeps copies of one random generator from drawing the same numbers in every vertex."""
 
 import importlib
+import inspect
 import pickle
 import random
 import re
@@ -32,6 +33,14 @@ def is_generator(obj: Any) -> bool:
         return not issubclass(kind, random.SystemRandom)
     numpy_random = sys.modules.get("numpy.random")
     return numpy_random is not None and issubclass(kind, numpy_random.BitGenerator)
+
+
+def draws_numbers(obj: Any) -> bool:
+    """Whether it is a generator, one of NumPy's wrappers of one, or a method of either."""
+    owner = getattr(obj, "__self__", None) if inspect.isroutine(obj) else obj
+    numpy_random = sys.modules.get("numpy.random")
+    wrappers = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
+    return is_generator(owner) or issubclass(type(owner), wrappers)
 
 
 def is_suggested_by(names: set[str], pickled: bytes) -> bool:

@@ -1,6 +1,7 @@
 """An exception's way from a worker to the script."""
 
 import os
+import re
 import traceback
 from contextlib import suppress
 from typing import Any
@@ -62,11 +63,15 @@ def _pack(error: BaseException) -> bytes:
     """Pickle calls a class with the exception's `args`, which many classes' `__init__` cannot take."""
     kind = type(error)
     for form in (error, (kind, error.args, vars(error))):
-        with suppress(Exception):
+        with suppress(BaseException):  # The user's `__str__` and `__reduce__` may do anything.
             packed = b"".join(codec.encode([form]))
-            if str(copy := _unpack(packed)) == str(error) and type(copy) is kind:
+            if _text(copy := _unpack(packed)) == _text(error) and type(copy) is kind:
                 return packed
     return b"".join(codec.encode([(kind.__name__, kind.__module__)]))
+
+
+def _text(error: BaseException) -> str:
+    return re.sub(r" at 0x[0-9a-f]+", "", str(error))  # A true copy has other addresses.
 
 
 def _unpack(packed: bytes) -> Any:

@@ -43,7 +43,15 @@ class JobCode:
         unpickler = pickle.Unpickler(io.BytesIO(self._packed))
         environment, stages = unpickler.load()
         self._packed = b""
-        return environment, stages, unpickler.load()
+        captures: list[Captured] = unpickler.load()
+        states = [each.module_state for each in captures]
+        last = {place: value for state in states for place, value in state.items()}
+        contested = {place for state in states for place, value in state.items() if value != last[place]}
+        for each in captures:
+            each.contested = {
+                place: each.module_state[place] for place in contested & each.module_state.keys()
+            }
+        return environment, stages, captures
 
     def enter(self, stage: int) -> tuple[Member, ...]:
         """Make this process ready for the job, and return the stage's programs."""
