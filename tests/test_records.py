@@ -215,5 +215,5 @@ def test_arrays_arrive_writable_and_aligned():
 
 
 def test_a_record_that_cannot_travel_says_so():
-    with pytest.raises(ad.JobFailed, match="cannot travel between processes.*generator"):
+    with pytest.raises(ad.JobFailed, match=r"cannot travel between processes.*generator"):
         ad.range(3).map(lambda n: (n for _ in "a")).collect()

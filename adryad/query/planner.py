@@ -50,7 +50,8 @@ class Planner:
         needed = self.partitions_to_fit(weight)
         if self.accustomed >= max(needed, self.workers):
             return self.accustomed  # Then a later join with the held input needs no shuffle.
-        least = self.spread if self.expensive else least
+        if self.expensive or weight > CACHE_FRIENDLY_WEIGHT * self.workers:
+            least = self.spread if self.expensive else 0
         return self.whole_rounds(max(least, needed, min(weight / CACHE_FRIENDLY_WEIGHT, MOST_FOR_SPEED)))
 
     def is_grouped(self, source: Physical, key: Selector) -> bool:

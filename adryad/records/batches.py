@@ -9,7 +9,7 @@ from typing import Any
 
 Records = list[Any]
 
-BATCH_RECORDS = 4096
+BATCH_RECORDS = 1024
 BATCH_BYTES = 1 << 20
 _FLAT = frozenset({str, bytes, int, float, bool, type(None), bytearray, type})
 _PROBES = 6

@@ -47,6 +47,18 @@ class Selector:
             return any(part.calls_user_code for part in self.part)
         return isinstance(self.part, Captured)
 
+    def code(self, function: str) -> str | None:
+        """An expression that picks from `record`, if a short one can, calling `part` as `function`."""
+        if type(self) is not Selector or isinstance(self.part, (str, tuple)):
+            return None
+        return (
+            "record"
+            if self.part is None
+            else f"record[{self.part}]"
+            if isinstance(self.part, int)
+            else f"{function}(record)"
+        )
+
     def lazily(self, records: Iterable[Any]) -> Iterator[Any]:
         """Pick from each record as it comes."""
         part = self.part

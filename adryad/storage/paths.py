@@ -4,6 +4,7 @@ import glob
 import os
 import stat
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from adryad.errors import InputNotFound, UsageError
@@ -53,10 +54,9 @@ class Location(NamedTuple):
             matches = [
                 os.path.join(self.folder, m) for m in glob.glob(pattern, root_dir=self.folder, recursive=True)
             ]
-            wants_hidden = os.path.basename(pattern).startswith(("_", ".")) or not pattern.endswith("*")
-            found = {
-                file for path in matches if wants_hidden or not _is_hidden(path) for file in _files_at(path)
-            }
+            named = [part for part in literal.split(os.sep) if _is_hidden(part)]
+            matches = [path for path in matches if _shows(path, named)]
+            found = {file for path in matches for file in _files_at(path)}
             if not found:
                 raise InputNotFound(f"no file matches {literal}; check the path and the working folder")
         return sorted(found)
@@ -64,6 +64,12 @@ class Location(NamedTuple):
 
 def _is_hidden(path: str) -> bool:
     return os.path.basename(path).startswith(("_", "."))
+
+
+def _shows(path: str, named: list[str]) -> bool:
+    """A wildcard passes over hidden names; a pattern that itself starts with _ or . asks for them."""
+    hidden = filter(_is_hidden, path.split(os.sep))
+    return all(any(part == each or fnmatchcase(part, each) for each in named) for part in hidden)
 
 
 def _files_at(path: str) -> Iterator[File]:

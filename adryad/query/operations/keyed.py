@@ -72,7 +72,7 @@ def _whole_groups(
         # A key function runs once for each record, as it could be costly or random.
         source, key, value = planner.as_pairs(source, key, value), _FIRST, _SECOND
     if not in_place:
-        partitions = planner.partitions_for(source.facts.weight, least=planner.spread)
+        partitions = planner.partitions_for(source.facts.weight, least=2 * planner.workers)
         source = planner.by_hash(source, key, partitions, f"{name} needs each group in one partition")
     return source, {"key": key, "value": value, "order": order}
 

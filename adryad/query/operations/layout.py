@@ -53,7 +53,7 @@ def range_partition(
 def hash_partition(planner: Planner, source: Physical, *, key: Selector, partitions: int | None) -> Physical:
     if not partitions and source.facts.hashed == key:
         partitions = source.facts.partitions
-    count = partitions or planner.partitions_for(source.facts.weight, least=planner.spread)
+    count = partitions or planner.partitions_for(source.facts.weight)
     return planner.by_hash(source, key, count, "hash_partition asks for it")
 
 

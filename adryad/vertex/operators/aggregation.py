@@ -14,7 +14,7 @@ from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
-from adryad.vertex.operators.fold_table import CountingTable, FoldTable, as_rows
+from adryad.vertex.operators.fold_table import FoldTable, as_rows, table_for
 from adryad.vertex.operators.folds import ABSENT, FoldSpecs, make_folds
 from adryad.vertex.operators.spilling import HashedSpill
 
@@ -25,7 +25,7 @@ DEEPEST_SPILL = 6
 
 @holds_records
 async def combine(inputs: Inputs, *, key: Selector, folds: FoldSpecs, eager: bool) -> AsyncIterator[Records]:
-    table = CountingTable(folds) if CountingTable.suits(folds) else FoldTable(folds)
+    table = table_for(folds, key)
     attempt = current()
     resting = 0 if eager else math.inf
     on_trial = True

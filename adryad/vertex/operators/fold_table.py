@@ -6,6 +6,7 @@ It empties as rows of a key and a state for each fold, or as bare keys if there 
 import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
@@ -15,7 +16,7 @@ from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Pacer, Records, w
 from adryad.records.keys import USE_A_VALUE, canonical
 from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
-from adryad.vertex.operators.folds import Count, FoldSpecs, States, make_folds
+from adryad.vertex.operators.folds import ABSENT, Count, FoldSpecs, Pick, Reduce, States, make_folds
 
 DICT_ENTRY_BYTES = 64
 
@@ -64,6 +65,10 @@ class FoldTable:
         for (value, fold), states in zip(self.folds, self._states, strict=True):
             fold.add_by_key(states, keys, value(records))
         return records
+
+    def _portion(self, first: Records) -> int:
+        """How many records like this one may go in before the table's size is looked at again."""
+        return min(16 * BATCH_RECORDS, min(4 * BATCH_BYTES, self._memory // 4) // weigh_batch(first))
 
     def next_rows(self, feed: Iterator[Any]) -> Records:
         """A row for each of some records, bypassing the table."""
@@ -119,7 +124,7 @@ class CountingTable(FoldTable):
     """
 
     @staticmethod
-    def suits(specs: FoldSpecs) -> bool:
+    def suits(specs: FoldSpecs, key: Selector) -> bool:
         return [make for _, make, _ in specs] in ([], [Count])
 
     def _clear(self) -> None:
@@ -135,7 +140,7 @@ class CountingTable(FoldTable):
 
     def add_next(self, feed: Iterator[Any]) -> Records:
         if first := list(islice(feed, 1)):
-            more = min(4 * BATCH_RECORDS, min(4 * BATCH_BYTES, self._memory // 4) // weigh_batch(first))
+            more = self._portion(first)
             try:
                 self._states[0].update(chain(first, islice(feed, more)))
             except TypeError as error:
@@ -151,3 +156,63 @@ class CountingTable(FoldTable):
 
     def rows(self) -> Iterator[Records]:
         return (as_rows(canonical(keys), columns) for keys, columns in self.columns())
+
+
+_REDUCING_LOOP = """
+def loop(records, states, key_of, value_of, merge):
+    get, count = states.get, 0
+    for count, record in enumerate(records, 1):
+        key = {key}
+        if type(key) is not {plain}:
+            (key,) = canonical([key])
+        earlier = get(key, ABSENT)
+        states[key] = {value} if earlier is ABSENT else merge(earlier, {value})
+    return count
+"""
+
+
+@cache
+def _reducing_loop(key: str, value: str, plain: str) -> Any:
+    scope: dict[str, Any] = {"canonical": canonical, "ABSENT": ABSENT}
+    exec(compile(_REDUCING_LOOP.format(key=key, value=value, plain=plain), "<adryad reduce>", "exec"), scope)
+    return scope["loop"]
+
+
+class ReducingTable(FoldTable):
+    """Reduces by text or integer keys in one loop with the steps that make the records."""
+
+    @staticmethod
+    def suits(specs: FoldSpecs, key: Selector) -> bool:
+        return (
+            len(specs) == 1 and specs[0][1] in (Reduce, Pick) and bool(key.code("") and specs[0][0].code(""))
+        )
+
+    def feed(self, records: Iterable[Any], key: Selector) -> Iterator[Any]:
+        self._key = key
+        return iter(records)
+
+    def _batch(self, feed: Iterator[Any]) -> Iterator[Any]:
+        return super().feed(next(self._pacer.batches(feed), []), self._key)
+
+    def next_rows(self, feed: Iterator[Any]) -> Records:
+        return super().next_rows(self._batch(feed))
+
+    def add_next(self, feed: Iterator[Any]) -> Records:
+        (value, fold), states = self.folds[0], self._states[0]
+        plain = type(next(reversed(states), None))
+        if plain not in (str, int):  # Other keys are checked far faster a batch at a time.
+            return super().add_next(self._batch(feed))
+        if not (first := list(islice(feed, 1))):
+            return first
+        loop = _reducing_loop(self._key.code("key_of"), value.code("value_of"), plain.__name__)
+        count: int = loop(
+            chain(first, islice(feed, self._portion(first))), states, self._key.part, value.part, fold.merge
+        )
+        self._records += count
+        return first * count
+
+
+def table_for(specs: FoldSpecs, key: Selector) -> FoldTable:
+    if CountingTable.suits(specs, key):
+        return CountingTable(specs)
+    return ReducingTable(specs) if ReducingTable.suits(specs, key) else FoldTable(specs)

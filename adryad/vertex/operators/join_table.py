@@ -2,9 +2,10 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, compress, repeat
-from operator import countOf, is_, is_not, not_
+from operator import countOf, is_, is_not, itemgetter, not_, setitem
 from typing import Any, Literal
 
 from adryad.records.batches import Records
@@ -57,15 +58,20 @@ class _DenseIndex:
 
     def __init__(self, keys: Records, values: Records, size: int) -> None:
         self._slots = [_NO_MATCH] * size
-        deque(map(self._slots.__setitem__, keys, values), 0)
+        deque(map(setitem, repeat(self._slots), keys, values), 0)
+        used = bytearray(size)
+        deque(map(setitem, repeat(used), keys, repeat(1)), 0)
+        self._count = used.count(1)
 
     def __len__(self) -> int:
-        return sum(map(is_not, self._slots, repeat(_NO_MATCH)))
+        return self._count
 
     def find(self, keys: Records) -> Iterator[Any]:
         slots = self._slots
-        if (limit := _index_limit(keys)) and limit <= len(slots):
-            return iter(list(map(slots.__getitem__, keys)))  # A tight loop lets the misses overlap.
+        with suppress(TypeError, IndexError, ArithmeticError):
+            if len(keys) > 1 and min(keys) >= 0:
+                found: tuple[Any, ...] = itemgetter(*keys)(slots)  # In so tight a loop, the misses overlap.
+                return iter(found)
         # Whatever equals a small whole number also has it as its hash.
         places = zip(keys, map(hash, keys), strict=True)
         return (slots[at] if 0 <= at < len(slots) and key == at else _NO_MATCH for key, at in places)
