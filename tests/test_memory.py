@@ -51,8 +51,13 @@ CASES = {
     ),
     "broadcast": (lambda: rows().join(rows(), 1, broadcast=True).count(), lambda: COUNT),
     "cross": (
-        lambda: sorted(ad.range(2).cross(rows())),
-        lambda: sorted((n, r) for n in (0, 1) for r in ROWS),
+        lambda: ad.range(2, partitions=1).cross(rows()).collect(),
+        lambda: [(n, r) for n in (0, 1) for r in ROWS],
+    ),
+    "top": (lambda: rows().top(20_000, 0), lambda: sorted(ROWS, key=lambda r: -r[0])[:20_000]),
+    "group as a list": (
+        lambda: rows().group_by(bool).map_groups(lambda g: (g[-1], g[9:2:-3], g)).collect(),
+        lambda: [(True, (ROWS[-1], ROWS[9:2:-3], ROWS))],
     ),
 }
 
@@ -107,6 +112,7 @@ def peak_bytes(_=None):
         lambda ds: ds.group_by(lambda r: r[0] % 1000).map_groups(len),
         lambda ds: ds.join(ds, 0),
         lambda ds: ds.distinct(),
+        lambda ds: ds.map(lambda r: r[0]).join(ad.range(150_001), lambda n: f"{n:01000}"),
         lambda ds: ds.persist().reverse(),
     ],
 )

@@ -9,8 +9,10 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import dataclass
+from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import adryad as ad
@@ -307,6 +309,7 @@ def test_other_engines_names_point_to_ours(name, ours):
         lambda ds: ds.aggregate(ad.Count),
         lambda ds: ds.map_batches(list, format="polars"),
         lambda ds: ad.run(ds),
+        bool,
         lambda ds: ad.iterate(ds, list),
     ],
 )
@@ -353,3 +356,95 @@ ad.range(3).map(lambda n: n.upper())
     ]
     checked = subprocess.run(command, cwd=tmp_path, env={"MYPYPATH": root}, capture_output=True, text=True)
     assert re.findall(r"error: (.*?)  \[", checked.stdout) == ['"int" has no attribute "upper"']
+
+
+def test_jobs_of_one_action_agree_on_what_they_share():
+    left, right = ad.range(1000).fork(lambda part: ((random.randrange(2), n) for n in part), 2)
+    assert sorted(left.persist().concat(right.persist())) == list(range(1000))
+    assert sorted(ad.iterate(ad.range(0), lambda ds: ds.concat(left, right), rounds=1)) == list(range(1000))
+    drawn = ad.range(100).map(lambda _: random.randrange(10**9))
+    assert len(set(ad.run(drawn.later.sum(), drawn.persist().later.sum()))) == 1
+
+
+def test_means_of_flags_and_durations():
+    flags = ad.range(10).map(lambda n: np.float64(n) > 4)
+    assert flags.mean() == flags.group_by(lambda _: 0).aggregate(ad.Mean()).first()[1] == 0.5
+    assert ad.range(3).mean(timedelta) == timedelta(1)
+
+
+def test_descending_ranges_are_checked_their_own_way():
+    ranged = ad.range(8).range_partition(ad.desc(), n=2).map(int)
+    assert ranged.assume_range_partitioned(ad.desc()).sort(reverse=True).collect() == list(range(7, -1, -1))
+    with pytest.raises(ad.JobFailed, match="not range partitioned"):
+        ad.range(8, partitions=2).assume_range_partitioned(ad.desc()).collect()
+
+
+def test_a_filter_may_change_its_record():
+    def fold_up(row):
+        row["k"] = -(row["k"] % 2)
+        return True
+
+    rows = ad.range(4).map(lambda n: {"k": n})
+    assert sorted(rows.hash_partition("k", 4).persist().filter(fold_up).count_by("k")) == [(-1, 2), (0, 2)]
+    assert [row["k"] for row in rows.sort("k").filter(lambda row: fold_up(row))] == [0, -1, 0, -1]
+
+
+def test_while_tests_matter_only_up_to_the_first_that_fails():
+    lines = ad.from_iterable(["#a", "b", "", "c"], partitions=2)
+    assert lines.skip_while(lambda line: line[0] == "#").collect() == ["b", "", "c"]
+    assert lines.take_while(lambda line: line[0] == "#").collect() == ["#a"]
+    with pytest.raises(ad.JobFailed, match="IndexError"):
+        lines.take_while(lambda line: line[0]).collect()
+
+
+def test_sorted_sides_whose_keys_do_not_compare_still_join():
+    joined = ad.range(3).join(ad.from_iterable("ab").sort(), None, how="left")
+    assert sorted(joined.collect()) == sorted(joined) == [(0, None), (1, None), (2, None)]
+
+
+def test_a_random_key_is_not_trusted_as_a_layout():
+    def anywhere(_):
+        return random.randrange(5)
+
+    assert ad.range(1000).hash_partition(anywhere, 4).count_by(anywhere).count() == 5
+
+
+def test_missing_values_of_pandas():
+    counts = ad.from_iterable([pd.NA, pd.NaT, math.nan] * 2).count_by()
+    assert sorted(map(str, counts)) == ["(<NA>, 2)", "(NaT, 2)", "(nan, 2)"]
+    times = [pd.Timestamp(3), pd.NaT, pd.Timestamp(1), pd.Timestamp(2)]
+    assert ad.from_iterable(times, partitions=1).sort().collect() == [*times[2:], *times[:2]]
+
+
+def test_batch_formats_lose_nothing():
+    rows = [{"k": "a", "v": 2**60 + 1, "tags": [1]}, {"k": "a", "v": None, "tags": [1, 2]}]
+    ds = ad.from_iterable(rows, partitions=1)
+    for format in ("numpy", "pandas", "arrow"):
+        assert ds.map_batches(lambda batch: batch, format=format).collect() == rows
+    counted = ds.map_batches(lambda frame: frame.groupby("k").count(), format="pandas")
+    assert counted.collect() == [{"k": "a", "v": 1, "tags": 2}]
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        (lambda ds: ds.group_by("b").map_groups(list), "no field 'b': {'a': 1}"),
+        (lambda ds: ds.distinct(), "the key {'a': 1} of type dict"),
+        (lambda ds: ds.map_batches(lambda _: None), "must return or yield records"),
+        (lambda ds: ds.apply(any), "must return or yield records"),
+        (lambda ds: ds.fork(iter, 2)[0], "must yield (branch, record)"),
+    ],
+)
+def test_common_mistakes_name_their_cause(query, message):
+    with pytest.raises(ad.JobFailed, match=re.escape(message)):
+        query(ad.from_iterable([{"a": 1}])).collect()
+
+
+def test_an_iterator_that_escapes_its_function_is_refused():
+    with pytest.raises(ad.JobFailed, match="can be read only inside"):
+        ad.range(9000).apply(lambda records: [records]).map(list).collect()
+
+
+def test_a_sort_key_may_change_its_record():
+    rows = ad.range(50).map(lambda n: {"k": -n, "v": n})
+    assert rows.sort(lambda row: row.pop("k")).collect() == [{"v": n} for n in range(49, -1, -1)]

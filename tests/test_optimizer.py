@@ -191,3 +191,34 @@ def test_a_long_loop_keeps_only_its_last_rounds(tmp_path):
 
         assert ad.iterate(ad.range(2), lambda ds: ds.map(lambda n: n + 1), until=watch).collect() == [60, 61]
     assert max(files) <= 10
+
+
+def test_a_limit_reaches_past_operators_that_go_by_position():
+    endless = ad.range(1, partitions=1).flat_map(itertools.count)
+    assert endless.skip(2).map(str).enumerate().take(2) == [(0, "2"), (1, "3")]
+    assert endless.repartition(3).sliding_window(2).zip(ad.range(9)).first() == ((0, 1), 0)
+
+
+def test_partitions_that_are_lined_up_stay_as_written():
+    low = ad.range(8).repartition(2).filter(lambda n: n < 4)
+    assert low.apply_partitions(lambda part: [list(part)]).collect() == [[0, 1, 2, 3], []]
+
+
+def test_a_step_reads_its_files_afresh(tmp_path):
+    one, path = ad.range(1), tmp_path / "model"
+
+    def step(ds):
+        path.write_text(str(ds.count()))
+        return ds.concat(one.map(lambda _: path.read_text()))
+
+    assert ad.iterate(ad.range(0), step, rounds=3).collect() == ["0", "1", "2"]
+
+
+def test_a_loop_that_concatenates_does_not_multiply_its_partitions(jobs):
+    assert ad.iterate(ad.range(9), lambda ds: ds.concat(ds.filter(callable)), rounds=20).sum() == 36
+    assert max(job["vertices"] for job in jobs()) < 200
+
+
+def test_until_must_run_its_action():
+    with pytest.raises(ad.UsageError, match="has not run"):
+        ad.iterate(ad.range(1), lambda ds: ds, until=lambda _, after: after.later.any()).collect()

@@ -29,6 +29,9 @@ class Action(Generic[T_co]):
         self.prepare = prepare
         self.target = target  # The folder that it writes.
 
+    def __bool__(self) -> bool:
+        raise UsageError("this action has not run; await it, or call it without `.later`")
+
     def __await__(self) -> Generator[Any, None, T_co]:
         (result,) = yield from together(self).__await__()
         return result

@@ -18,6 +18,7 @@ class Aggregator(Generic[R_co]):
     """An aggregator of your own. `start()` makes a fresh state; `add` and `merge` return the state.
 
     Values are added, and states merged, in input order. Memory holds a state for each key.
+    Aggregators of one call share each record, so `add` must not change it.
 
     >>> longest = ad.Aggregator(start=int, add=lambda n, word: max(n, len(word)), merge=max)
     """
@@ -102,7 +103,7 @@ class First(_OfValue[Any]):
     >>> visits.group_by("user", order_by="time").aggregate(ad.First("page"))
     """
 
-    _fold = (folds.Pick, folds.keep_first)
+    _fold = (folds.Reduce, folds.keep_first)
 
 
 class Last(_OfValue[Any]):
@@ -111,7 +112,7 @@ class Last(_OfValue[Any]):
     >>> visits.group_by("user", order_by="time").aggregate(ad.Last("page"))
     """
 
-    _fold = (folds.Pick, folds.keep_last)
+    _fold = (folds.Reduce, folds.keep_last)
 
 
 class Collect(_OfValue[list[Any]]):

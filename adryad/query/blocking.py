@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from adryad.client.choice import chosen_cluster, current_cluster
 from adryad.graph.language import Graph
-from adryad.query import execution, explaining, iteration
+from adryad.query import execution, explaining, iteration, settling
 from adryad.query.actions import run
 from adryad.query.aggregators import Aggregator
 from adryad.query.later import Later
@@ -206,9 +206,7 @@ class Actions(Generic[T_co]):
 
         >>> print(words.count_by().explain())
         """
-        return explaining.explain(
-            self._plan, execution.already_held(self._plan, chosen_cluster()), in_force()
-        )
+        return explaining.explain(self._plan, settling.already_held(self._plan, chosen_cluster()), in_force())
 
     def to_graph(self) -> Graph:
         """The graph that computes this dataset, with an output for each partition.

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
 
 from adryad.errors import CaptureError, UsageError
-from adryad.query.arguments import captured, partition_count, result_type
+from adryad.query.arguments import captured, may_change_records, partition_count, result_type
 from adryad.query.blocking import Actions
 from adryad.query.foreign_names import refuse_unknown
 from adryad.query.grouped import Grouped
@@ -46,7 +47,8 @@ class Dataset(Actions[T_co]):
         return Dataset(node(operation, self._plan, *map(plan_of, others), **arguments))
 
     def _step(self, kind: str, f: Callable[..., Any]) -> Dataset[Any]:
-        step = recordwise.Step(kind, captured(f, kind), result_type(f) if kind == "map" else None)
+        function, made = captured(f, kind), result_type(f) if kind == "map" else None
+        step = recordwise.Step(kind, function, made, kind == "filter" and not may_change_records(f))
         return self._then(recordwise.steps, run=(step,))
 
     # Each record
@@ -282,7 +284,8 @@ class Dataset(Actions[T_co]):
 
         "semi" and "anti" give the left records that have a match, or have none. Without `match_none`, a key
         that is None, or a tuple with a None in it, matches nothing. `broadcast` says whether to send `other`
-        whole to every worker; by default its size decides.
+        whole to every worker; by default its size decides. Each record meets its matches in their order, but
+        where both sides repeat a key, either side may be the outer loop.
 
         >>> ad.from_iterable([(1, "a")]).join(ad.from_iterable([(1, "b"), (2, "c")]), 0).collect()
         [((1, 'a'), (1, 'b'))]
@@ -371,7 +374,11 @@ class Dataset(Actions[T_co]):
         >>> ad.from_iterable(["bb", "a", "cc"]).sort((ad.desc(len), None)).collect()
         ['bb', 'cc', 'a']
         """
-        return self._then(layout.sort, order=Order.of(key, reverse))
+        order = Order.of(key, reverse)
+        if callable(key) and may_change_records(key):  # A sort picks each key more than once.
+            pairs = self._then(recordwise.pair_with_key, key=order.selector)
+            return pairs.sort(0, reverse).map(itemgetter(1))
+        return self._then(layout.sort, order=order)
 
     # Layout
 
@@ -414,7 +421,7 @@ class Dataset(Actions[T_co]):
 
         >>> parsed = lines.map(json.loads).persist()
         """
-        return self._then(deferred.persist, keep=deferred.Keep())
+        return Dataset(deferred.persisted(self._plan))
 
     def unpersist(self) -> Dataset[T_co]:
         """Free what `persist` kept. The dataset still works, computing afresh for each action.
@@ -499,6 +506,12 @@ class Dataset(Actions[T_co]):
 
         def __getattr__(self, name):
             refuse_unknown(self, name)
+
+        def __len__(self):
+            raise UsageError("a dataset is lazy, so it has no length or truth; use `count()` or `any()`")
+
+        def __getitem__(self, place):
+            raise UsageError("a dataset is lazy, so it has no index; use `take`, `skip`, `limit` or `select`")
 
 
 def plan_of(dataset: Any) -> Node:

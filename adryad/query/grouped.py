@@ -88,6 +88,9 @@ class Grouped(Generic[K, V]):
 
     if not TYPE_CHECKING:
 
+        def __iter__(self):
+            raise UsageError("to get the groups as records, follow `group_by` with `map_groups(list)`")
+
         def __getattr__(self, name):
             refuse_unknown(
                 self, name, "follow `group_by` with reduce, aggregate, map_groups or flat_map_groups"

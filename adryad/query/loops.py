@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from adryad.client.cluster import Cluster
 from adryad.errors import JobFailed, UsageError
 from adryad.query.dataset import Dataset, plan_of
-from adryad.query.execution import hold, settle
-from adryad.query.operations import deferred
-from adryad.query.plan import Node, node, serials, substitute
+from adryad.query.operations import deferred, positional
+from adryad.query.plan import Node, node, serials
 from adryad.query.rules.loop_invariants import Invariants
+from adryad.query.settling import hold, settle
 from adryad.records.functions import describe, refuse_async
 from adryad.records.remembering import Remembered
 from adryad.settings import whole_number
@@ -34,7 +34,7 @@ class _Loop:
         invariants = Invariants(next(serials))
         before = start
         for number in itertools.count() if self.rounds is None else range(self.rounds):
-            given = node(deferred.round_input, before if number else _persisted(before))
+            given = node(deferred.round_input, before if number else deferred.persisted(before))
             plan = await _on_a_thread(step, Dataset(given))
             if not isinstance(plan, Dataset):
                 raise UsageError(
@@ -43,24 +43,14 @@ class _Loop:
             after = plan_of(plan)
             if cluster.settings.optimize:
                 after = invariants.rewrite(after)
-                if not number and not given.inputs[0]["keep"].held:
-                    # The start often builds on the same datasets as the step, which are now kept.
-                    shared = node(
-                        deferred.round_input, _persisted(substitute([start], invariants.replacements)[0])
-                    )
-                    after, given = substitute([after], {given: shared})[0], shared
-            before = await hold((await settle([after], cluster))[0], cluster)
+            before = await hold((await settle([node(positional.coalesce, after)], cluster))[0], cluster)
             if until is not None and await _on_a_thread(until, Dataset(given), Dataset(before)):
                 return before
         if until:
             raise JobFailed(
                 f"{describe(until)} did not hold within {self.rounds} rounds; raise `rounds` or loosen it"
             )
-        return before if self.rounds else (await settle([start], cluster))[0]
-
-
-def _persisted(plan: Node) -> Node:
-    return node(deferred.persist, plan, keep=deferred.Keep())
+        return before
 
 
 async def _on_a_thread(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -90,7 +80,8 @@ def iterate(
     """Apply `step` to `start`, then to its result, `rounds` times or until `until(before, after)` holds.
 
     Both functions run in the script, once a round, and may run actions. Reaching `rounds` before `until`
-    holds is an error. Scratch holds two rounds' records, and whatever the loop does not change.
+    holds is an error. Scratch holds two rounds' records, and whatever the loop does not change: that is
+    computed once, unless the step builds it of functions that seem to use chance, a clock or a file.
 
     >>> ad.iterate(ad.range(3), lambda numbers: numbers.map(lambda n: n * 2), rounds=3).collect()
     [0, 8, 16]

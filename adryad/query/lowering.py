@@ -1,6 +1,7 @@
 """From physical plans to a graph."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from adryad.graph.language import Graph
@@ -103,6 +104,10 @@ class _Lowering:
 def lower(roots: Sequence[Physical]) -> Graph:
     """The graph has an output for each partition of each root, in order."""
     lowering = _Lowering()
+    # A root with branches gives them as they are, for later jobs to pick from.
+    roots = [
+        replace(root, branches=0) if isinstance(root, Operator) and root.branches else root for root in roots
+    ]
     for plan in walk(roots):
         lowering.partitions[plan] = lowering.lower(plan)
     for root in roots:

@@ -20,7 +20,7 @@ REWRITES: tuple[Rule, ...] = tuple(
 def optimize(roots: Sequence[Node], settings: Settings) -> list[Physical]:
     expensive = any(each.operation is hint and each["expensive"] for each in walk(roots))
     for rule in REWRITES if settings.optimize else ():
-        roots = _rewrite(roots, rule, Scope(expensive))
+        roots = _rewrite(roots, rule, Scope(roots, expensive))
     planner = Planner(settings, expensive)
     return fold(roots, lambda current, inputs: current.operation(planner, *inputs, **current.arguments))
 

@@ -74,8 +74,9 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
 class Scope:
     """What a rule may know of the plan around a node."""
 
-    def __init__(self, expensive: bool) -> None:
+    def __init__(self, roots: Sequence[Node], expensive: bool) -> None:
         self.expensive = expensive
+        self.operations = {each.operation for each in walk(roots)}
         self.shared: set[Node] = set()
 
     def sole_input(self, current: Node, *operations: Callable[..., Any]) -> Node | None:

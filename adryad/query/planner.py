@@ -60,7 +60,7 @@ class Planner:
     def by_hash(self, source: Physical, key: Selector, partitions: int, why: str) -> Physical:
         if self.optimize and keep_layout.is_hashed(source.facts, key, partitions):
             return source
-        dealer = operator(f"deal by hash of {key}", dealing.deal_by_hash, source.facts, source, key=key)
+        dealer = operator(f"hashing by {key}", dealing.deal_by_hash, source.facts, source, key=key)
         facts = source.facts.opaque(source.facts.record_type).but(partitions=partitions, hashed=key)
         return reading(operator("shuffle", dealing.relay, facts, dealer), "dealt", why=why)
 
@@ -70,7 +70,7 @@ class Planner:
         """`bounds` are keys or the operator that picks them. By default, samples of `source` decide."""
         if bounds is None:
             source, bounds = self._bounds(source, order, partitions)
-        name, known = f"deal by range of {order}", source.facts
+        name, known = f"ranging by {order}", source.facts
         if isinstance(bounds, Physical):
             dealer = operator(name, sorting.deal_by_range, known, source, bounds, order=order, bounds=None)
             dealer = reading(dealer, "own", "all")
@@ -94,7 +94,7 @@ class Planner:
         if tee:
             source, samples = branches(samples, source.facts, few)
         chooser = operator(
-            "choose range bounds", sorting.choose_bounds, Facts(1, 0, 0), samples, count=partitions
+            f"choosing ranges of {order}", sorting.choose_bounds, Facts(1, 0, 0), samples, count=partitions
         )
         return source, reading(chooser, "all")
 

@@ -8,8 +8,9 @@ import datetime
 import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
+from numbers import Integral, Number, Rational
 from operator import ne
 from types import FunctionType, NoneType
 from typing import Any
@@ -19,6 +20,7 @@ from adryad.records.batches import Records, cut
 
 _STABLE = frozenset({str, int, bytes, bool, datetime.date, datetime.datetime, datetime.timedelta})
 _STABLE_OR_NONE = _STABLE | {NoneType}
+_TIMES = ("NaTType", "datetime64", "timedelta64")  # The NaNs of time, in pandas and NumPy.
 USE_A_VALUE = "Use a value as the key: a string, a number, a tuple, a frozenset or a frozen dataclass"
 
 
@@ -49,6 +51,7 @@ class NanKey:
 class Special(Enum):
     NONE = "None"
     NAN = "NaN"
+    NAT = "NaT"
 
     def __lt__(self, other: Any) -> bool:
         return False
@@ -72,9 +75,20 @@ class _Hashed:
         return self.value
 
 
+@cache
+def _is_stable(kind: Any) -> bool:
+    inherited = kind.__hash__ in (str.__hash__, bytes.__hash__, Enum.__hash__)
+    return inherited or issubclass(kind, Integral) or (kind.__module__, kind.__name__) == ("uuid", "UUID")
+
+
+@cache
+def may_be_nan(kind: Any) -> bool:
+    return kind.__name__ in _TIMES or (issubclass(kind, Number) and not issubclass(kind, Rational))
+
+
 def _all_plain(keys: Iterable[Any], plain: frozenset[type]) -> bool:
     found: set[Any] = set(map(type, keys))
-    kinds = found - plain
+    kinds = {kind for kind in found - plain if not _is_stable(kind)}
     if not kinds:
         return True
     if not all(kind in (float, tuple, frozenset) or kind.__hash__ is tuple.__hash__ for kind in kinds):
@@ -95,7 +109,7 @@ def _with_hook(method: FunctionType) -> tuple[Callable[[Any], int], dict[str, An
 
 def _stable_form(key: Any, nans: list[Any]) -> Any:
     """`key` with all that hashes by address replaced. Any NaN inside it is added to `nans`."""
-    kind = type(key)
+    kind: Any = type(key)
     if kind in _STABLE:
         return key
     if kind is NanKey:
@@ -110,14 +124,14 @@ def _stable_form(key: Any, nans: list[Any]) -> Any:
     if method is frozenset.__hash__:
         return frozenset([_stable_form(item, nans) for item in key])
     if method is None or method is object.__hash__:
-        raise refusal(key)
-    if isinstance(key, Enum):
+        raise _refusal(key, "hashes by identity, which no copy shares" if method else "cannot be hashed")
+    if _is_stable(kind):
         return key
     if isinstance(method, FunctionType):
         return _rehash(key, method, nans)
-    if key != key:
+    if may_be_nan(kind) and key != key:
         nans.append(key)
-        return Special.NAN
+        return Special.NAT if kind.__name__ in _TIMES else Special.NAN
     return key
 
 
@@ -129,44 +143,43 @@ def _rehash(key: Any, method: FunctionType, nans: list[Any]) -> _Hashed:
         parts.append(_stable_form(part, nans))
         return hash(parts[-1])
 
+    hash(key)  # A class that caches its hash must cache the real one.
     copy, scope = _with_hook(method)
     outer = scope.get("hash", hash)
     scope["hash"] = stable_hash
     try:
-        _hash_or_refuse(key)  # A class that caches its hash must cache the real one.
         value = copy(key)
     finally:
         scope["hash"] = outer
     return _Hashed(value, [type(key).__qualname__, *(parts or [value])])
 
 
-def _hash_or_refuse(key: Any) -> None:
-    try:
-        hash(key)
-    except TypeError as error:
-        raise BadKeyError(
-            f"the key {reprlib.repr(key)} of type {type(key).__qualname__} cannot be hashed ({error}). "
-            "Use tuples in place of lists inside it"
-        ) from None
+def _refusal(key: Any, why: str) -> BadKeyError:
+    return BadKeyError(f"the key {reprlib.repr(key)} of type {type(key).__qualname__} {why}. {USE_A_VALUE}")
 
 
-def refusal(key: Any) -> BadKeyError:
-    why = (
-        "cannot be hashed" if type(key).__hash__ is None else "hashes by identity, which no copy of it shares"
-    )
-    return BadKeyError(f"the key {reprlib.repr(key)} of type {type(key).__qualname__} {why}. " + USE_A_VALUE)
+@lru_cache(maxsize=2048)
+def _examine(key: Any) -> tuple[Any, bool]:
+    nans: list[Any] = []
+    return _stable_form(key, nans), bool(nans)
+
+
+def _examined(keys: Records) -> Iterator[tuple[Any, bool]]:
+    """Each key's stable form, and whether it holds a NaN."""
+    for key in keys:
+        try:
+            yield _examine(key)
+        except BadKeyError:
+            raise
+        except TypeError as error:
+            raise _refusal(key, f"cannot be hashed ({error})") from None
 
 
 def canonical(keys: Records) -> Records:
     """The keys as a dict must see them; the same list if it can. Keys that cannot travel are refused."""
     if _all_plain(keys, _STABLE_OR_NONE):
         return keys
-    found = []
-    for key in keys:
-        nans: list[Any] = []
-        shape = _stable_form(key, nans)
-        found.append(NanKey(key, shape) if nans else key)
-    return found
+    return [NanKey(key, form) if nan else key for key, (form, nan) in zip(keys, _examined(keys), strict=True)]
 
 
 def originals(keys: Records) -> Records:
@@ -179,7 +192,7 @@ def originals(keys: Records) -> Records:
 def hashes(keys: Records, salt: int = 0) -> Iterator[int]:
     """A well-mixed hash of each key, equal for equal keys in every worker. Each salt gives another."""
     if not _all_plain(keys, _STABLE):
-        keys = [_stable_form(key, []) for key in keys]
+        keys = [form for form, _ in _examined(keys)]
     # A tuple's hash mixes its items. That matters for integers, which are their own hash.
     return map(hash, zip(keys, [salt] * len(keys), strict=True) if salt else zip(keys))
 

@@ -5,15 +5,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, cmp_to_key, partial
+from functools import cmp_to_key, partial
 from itertools import chain, islice
-from numbers import Rational, Real
 from operator import lt, ne, neg
 from typing import Any
 
 from adryad.errors import BadKeyError, DataError
 from adryad.records.batches import Records
-from adryad.records.keys import NanKey, Special
+from adryad.records.keys import NanKey, Special, may_be_nan
 from adryad.records.selectors import Key, Selector
 
 
@@ -63,6 +62,14 @@ def desc(key: Key = None) -> Descending:
 SortKey = Key | Descending
 
 
+def _flattened(key: SortKey, turned: bool = False) -> tuple[Any, ...]:
+    if isinstance(key, Descending):
+        return _flattened(key.key, not turned)
+    if isinstance(key, tuple):
+        return tuple(each for part in key for each in _flattened(part, turned))
+    return (Descending(key) if turned else key,)
+
+
 @dataclass(frozen=True)
 class Order:
     """A sort key in its checked form. Calling it on a batch gives keys to sort by, with `reverse`."""
@@ -75,7 +82,7 @@ class Order:
     def of(cls, key: SortKey, reverse: bool = False, *, capture: bool = True) -> "Order":
         if isinstance(key, Descending):
             return cls.of(key.key, not reverse, capture=capture)
-        parts = key if isinstance(key, tuple) else ()
+        parts = _flattened(key) if isinstance(key, tuple) else ()
         turned = tuple(isinstance(part, Descending) for part in parts)
         if any(turned):
             key = tuple(part.key if isinstance(part, Descending) else part for part in parts)
@@ -103,40 +110,38 @@ def orderable(keys: Records) -> Records:
     """The keys, such that a NaN sorts after every number. Left alone, it would scramble its neighbours."""
     if not _holds_nan(keys):
         return keys
-    return [NanKey(key, _nan_last(key)) if _holds_nan([key]) else key for key in keys]
+    if len(keys) == 1:
+        return [NanKey(keys[0], _nan_last(keys[0]))]
+    middle = len(keys) // 2  # NaNs are few as a rule, and whole stretches are quick to clear.
+    return orderable(keys[:middle]) + orderable(keys[middle:])
 
 
 def _holds_nan(keys: Records) -> bool:
     kinds: set[Any] = set(map(type, keys))
     if NanKey in kinds:
         keys = [key for key in keys if type(key) is not NanKey]
-    if any(map(_may_be_nan, kinds)):
-        inexact = set(filter(_may_be_nan, kinds))
+    if any(map(may_be_nan, kinds)):
+        inexact = set(filter(may_be_nan, kinds))
         numbers = keys if inexact == kinds else [key for key in keys if type(key) in inexact]
         if any(map(ne, numbers, numbers)):
             return True
-    if nested := {kind for kind in kinds if issubclass(kind, tuple)}:
+    if nested := {kind for kind in kinds if issubclass(kind, (tuple, list))}:
         return _holds_nan(
             [*chain.from_iterable(keys if nested == kinds else (k for k in keys if type(k) in nested))]
         )
     return False
 
 
-@cache
-def _may_be_nan(kind: type) -> bool:
-    return issubclass(kind, Real) and not issubclass(kind, Rational)
-
-
 def _nan_last(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_nan_last, key))
+    if isinstance(key, (tuple, list)):
+        return (tuple if isinstance(key, tuple) else list)(map(_nan_last, key))
     return Special.NAN if _holds_nan([key]) else key
 
 
 def _compare(left: Any, right: Any) -> int:
     try:
         return -1 if left < right else 0
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise BadKeyError(
             f"the keys {reprlib.repr(left)} and {reprlib.repr(right)} cannot be compared ({error}). "
             "Give a key that turns them into one comparable type, or filter such records out"
@@ -148,7 +153,7 @@ def comparing(*keys: Iterable[Any]) -> Iterator[None]:
     """If the block fails to compare some of `keys`, find two such keys and name them."""
     try:
         yield
-    except TypeError:
+    except (TypeError, ValueError):
         sorted(chain(*keys), key=cmp_to_key(_compare))
         raise
 

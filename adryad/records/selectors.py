@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
+from numbers import Integral
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -25,8 +26,10 @@ class Selector:
     def of(cls, key: Key, *, capture: bool = True) -> "Selector":
         if isinstance(key, tuple) and key:
             return cls(tuple(cls.of(part, capture=capture) for part in key))
-        if key is None or isinstance(key, str) or type(key) is int:
+        if key is None or isinstance(key, str):
             return cls(key)
+        if isinstance(key, Integral) and not isinstance(key, bool):
+            return cls(int(key))
         if callable(key):
             refuse_async(key)
             return cls(Captured(key) if capture else key)
@@ -66,7 +69,18 @@ class Selector:
             return iter(records)
         if callable(part):
             return (part(record) for record in records)
+        if type(records) is list and isinstance(part, tuple):
+            return zip(*[each.lazily(records) for each in part], strict=True)
+        if type(records) is list:
+            return iter(self(records))
         return chain.from_iterable(map(self, Pacer().batches(records)))
+
+    @property
+    def looks_random(self) -> bool:
+        """Then nothing is known of where a record's key would put it, were it picked again."""
+        if isinstance(self.part, tuple):
+            return any(part.looks_random for part in self.part)
+        return isinstance(self.part, Captured) and self.part.looks_random
 
     def after(self, first: "Selector") -> "Selector":
         """Picks from what `first` picks."""
@@ -84,10 +98,12 @@ class Selector:
             return records
         if isinstance(part, tuple):
             return list(zip(*[each(records) for each in part], strict=True))
-        if isinstance(part, int):
-            return list(map(itemgetter(part), records))
-        if isinstance(part, str):
-            return _fields(records, part)
+        if isinstance(part, (int, str)):
+            try:
+                return _items(records, part)
+            except (LookupError, AttributeError, TypeError) as error:
+                error.add_note(_lacking(records, part))
+                raise
         assert not isinstance(part, Captured)
         return [part(record) for record in records]  # map() would take a StopIteration for the end.
 
@@ -103,7 +119,18 @@ class _Chained(Selector):
         return super().__call__(self.first(records))
 
 
-def _fields(records: Records, name: str) -> Records:
+def _lacking(records: Records, name: str | int) -> str:
+    for record in records:
+        try:
+            _items([record], name)
+        except Exception:
+            break
+    return f"This record has no {'field' if isinstance(name, str) else 'position'} {name!r}: {record!r:.300}"
+
+
+def _items(records: Records, name: str | int) -> Records:
+    if isinstance(name, int):
+        return list(map(itemgetter(name), records))
     keyed = {kind: _has_items(kind) for kind in set(map(type, records))}
     if len(set(keyed.values())) == 1:
         return list(map(itemgetter(name) if any(keyed.values()) else attrgetter(name), records))

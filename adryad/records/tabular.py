@@ -54,12 +54,19 @@ def to_table(records: Records, format: str) -> Any:
         }
     columns = {"value": records} if columns is None else columns
     if format == "pandas":
-        return module.DataFrame(columns)
+        # pandas would turn whole numbers into floats, and None into NaN, in just the batches with a None.
+        gappy = {name for name, values in columns.items() if any(value is None for value in values)}
+        return module.DataFrame(
+            {k: module.Series(v, dtype=object) if k in gappy else v for k, v in columns.items()}
+        )
     return module.table({str(name): values for name, values in columns.items()})
 
 
 def _array(numpy: Any, values: Records) -> Any:
-    array = numpy.asarray(values)
+    try:
+        array = numpy.asarray(values)
+    except ValueError:  # Of uneven lengths.
+        return numpy.fromiter(values, dtype=object)
     # NumPy would turn the numbers in ("a", 1) into text.
     is_text = array.dtype.kind in "US" and not all(isinstance(value, (str, bytes)) for value in values)
     return numpy.asarray(values, dtype=object) if is_text else array
@@ -74,5 +81,5 @@ def from_table(table: Any) -> Any:
     if hasattr(table, "to_pylist"):
         return table.to_pylist()
     if hasattr(table, "columns") and hasattr(table, "to_dict"):
-        return table.to_dict("records")
+        return (table.reset_index() if any(table.index.names) else table).to_dict("records")
     return table.tolist() if getattr(table, "ndim", None) == 1 else table

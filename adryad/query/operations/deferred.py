@@ -5,7 +5,7 @@ from typing import Any
 
 from adryad.client.cluster import Cluster
 from adryad.query.physical import Concatenation, Physical
-from adryad.query.plan import Node
+from adryad.query.plan import Node, node
 from adryad.query.planner import Planner
 
 
@@ -19,6 +19,10 @@ class Keep:
 
     def __repr__(self) -> str:
         return "computed" if self.held else "not computed yet"
+
+
+def persisted(plan: Node) -> Node:
+    return node(persist, plan, keep=Keep())
 
 
 def persist(planner: Planner, source: Physical, *, keep: Keep) -> Physical:

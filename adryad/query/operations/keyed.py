@@ -10,7 +10,7 @@ from adryad.records.selectors import Selector
 from adryad.vertex.operators import aggregation, grouping
 from adryad.vertex.operators.aggregation import Shape
 from adryad.vertex.operators.fold_table import key_of_row
-from adryad.vertex.operators.folds import FoldSpecs, Pick, keep_first
+from adryad.vertex.operators.folds import FoldSpecs, Reduce, keep_first
 
 _RECORD, _FIRST, _SECOND = Selector(), Selector(0), Selector(1)
 MOST_FOR_COMBINED = 8  # For each worker, unless memory calls for more: combining leaves little to shuffle.
@@ -49,7 +49,7 @@ def aggregate(
 
 
 def distinct(planner: Planner, source: Physical, *, key: Selector, eager: bool = False) -> Physical:
-    folds: FoldSpecs = () if key == _RECORD else ((_RECORD, Pick, (keep_first,)),)
+    folds: FoldSpecs = () if key == _RECORD else ((_RECORD, Reduce, (keep_first,)),)
     name = "distinct" if key == _RECORD else f"distinct({key})"
     return aggregate(planner, source, name=name, key=key, folds=folds, shape=Shape(keyed=False), eager=eager)
 

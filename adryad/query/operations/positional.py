@@ -26,6 +26,14 @@ def repartition(planner: Planner, source: Physical, *, partitions: int) -> Physi
     return _by_position(f"repartition({partitions})", positions.between, facts, source, start=0, stop=None)
 
 
+def coalesce(planner: Planner, source: Physical) -> Physical:
+    """A step that concatenates would otherwise multiply a loop's partitions in every round."""
+    facts, enough = source.facts, planner.partitions_for(source.facts.weight, planner.spread)
+    if facts.hashed or facts.ranges or facts.partitions <= 4 * max(enough, planner.spread):
+        return source
+    return repartition(planner, source, partitions=enough)
+
+
 def limit(
     planner: Planner, source: Physical, *, count: int, last: bool = False, early: bool = False
 ) -> Physical:
@@ -72,5 +80,10 @@ def cut_while(planner: Planner, source: Physical, *, test: Captured, keep_rest: 
     scan = operator(name, positions.scan_while, source.facts, source, test=test, keep_rest=keep_rest)
     sides = branches(scan, source.facts, Facts(source.facts.partitions, 0, 0))
     return _by_position(
-        name, positions.cut_where_scan_stopped, _spread(planner, source), *sides, keep_rest=keep_rest
+        name,
+        positions.cut_where_scan_stopped,
+        _spread(planner, source),
+        *sides,
+        test=test,
+        keep_rest=keep_rest,
     )

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from adryad.errors import UsageError
 from adryad.query.facts import Facts
-from adryad.query.physical import ALL, OWN, Branch, Concatenation, Physical, operator, reading
+from adryad.query.physical import ALL, OWN, Branch, Concatenation, Held, Physical, operator, reading
 from adryad.query.planner import Planner
 from adryad.records.capture import Captured
 from adryad.records.selectors import Selector
-from adryad.vertex.operators import applying, batchwise, positions
+from adryad.vertex.operators import applying, batchwise, dealing, positions
 from adryad.vertex.operators.steps import run_steps
 
 
@@ -18,6 +18,7 @@ class Step(NamedTuple):
     kind: str
     function: Captured
     result_type: type | None = None
+    only_drops: bool = False  # Whether the records that pass are as they were.
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.function})"
@@ -29,7 +30,7 @@ def steps(planner: Planner, source: Physical, *, run: tuple[Step, ...], limit: i
     for step in run:
         if step.kind == "map_values":
             facts = facts.keeping(Selector(0)).but(record_type=tuple)
-        elif step.kind != "filter":
+        elif not step.only_drops:
             facts = facts.opaque(step.result_type)
     names, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
     name = ".".join(names if limit is None else (*names, f"stop after {limit}"))
@@ -47,6 +48,10 @@ def map_batches(planner: Planner, source: Physical, **arguments: Any) -> Physica
 def select(planner: Planner, source: Physical, *, names: tuple[str, ...], values: Selector) -> Physical:
     name, facts = f"select({', '.join(names)})", source.facts.opaque(dict)
     return operator(name, batchwise.select, facts, source, names=names, values=values)
+
+
+def pair_with_key(planner: Planner, source: Physical, *, key: Selector) -> Physical:
+    return planner.as_pairs(source, key, Selector())
 
 
 def sample_afresh(planner: Planner, source: Physical, *, fraction: float) -> Physical:
@@ -101,7 +106,10 @@ def fork(planner: Planner, source: Physical, *, function: Captured, count: int) 
 
 
 def branch(planner: Planner, forked: Physical, *, number: int) -> Physical:
-    return Branch(f"branch {number}", forked.facts, (forked,), number=number)
+    name = f"branch {number}"
+    if isinstance(forked, Held):  # Several jobs read the fork.
+        return operator(name, dealing.pick_branch, forked.facts.opaque(), forked, number=number)
+    return Branch(name, forked.facts, (forked,), number=number)
 
 
 def write(

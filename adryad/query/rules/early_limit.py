@@ -1,11 +1,43 @@
-"""A limit stops each partition once it has enough, and calls off later ones once the first have."""
+"""A limit stops each partition once it has enough, and calls off later ones once the first have.
 
+Operations that go by position wait for their whole input, so the limit is also put ahead of them.
+"""
+
+from adryad.query.operations import positional, recordwise
 from adryad.query.operations.positional import limit
 from adryad.query.operations.recordwise import steps
 from adryad.query.plan import Node, Scope, node
 
+FURTHEST = 32  # How many nodes back it looks.
+_WAITING = (
+    positional.skip,
+    positional.sliding_window,
+    positional.number,
+    positional.repartition,
+    positional.pair_up,
+)
+
 
 def rewrite(current: Node, scope: Scope) -> Node:
-    if current.operation is not limit:
+    return _early(current, scope, FURTHEST) if current.operation is limit else current
+
+
+def _early(current: Node, scope: Scope, reach: int) -> Node:
+    source = _limited(current.inputs[0], current["count"], scope, reach)
+    return current.on(node(steps, source, run=(), limit=current["count"])).but(early=True)
+
+
+def _limited(current: Node, count: int, scope: Scope, reach: int) -> Node:
+    """A plan with the same first `count` records."""
+    operation = current.operation
+    if current in scope.shared or not reach:
         return current
-    return current.on(node(steps, *current.inputs, run=(), limit=current["count"])).but(early=True)
+    if operation in _WAITING:
+        needed = count + current.arguments.get("count", 0) + current.arguments.get("size", 1) - 1
+        return current.on(
+            *[_early(node(limit, each, count=needed), scope, reach - 1) for each in current.inputs]
+        )
+    one_for_one = operation is steps and all(step.kind in ("map", "map_values") for step in current["run"])
+    if one_for_one or operation in (recordwise.concat, recordwise.select):
+        return current.on(*[_limited(each, count, scope, reach - 1) for each in current.inputs])
+    return current

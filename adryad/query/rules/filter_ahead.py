@@ -1,19 +1,17 @@
 """A filter goes ahead of sorts and repartitions, so that they move fewer records."""
 
 from adryad.query.operations import layout, positional
-from adryad.query.operations.recordwise import steps
+from adryad.query.operations.recordwise import apply_partitions, steps
 from adryad.query.plan import Node, Scope
 
-_MOVERS = (layout.sort, layout.hash_partition, layout.range_partition, positional.repartition)
+_BY_KEY = (layout.sort, layout.hash_partition)
+_EVENING = (layout.range_partition, positional.repartition)
 
 
 def rewrite(current: Node, scope: Scope) -> Node:
-    # An expensive filter may be the very reason for the repartition.
-    if (
-        current.operation is not steps
-        or scope.expensive
-        or {step.kind for step in current["run"]} != {"filter"}
-    ):
+    if current.operation is not steps or not all(step.only_drops for step in current["run"]):
         return current
-    mover = scope.sole_input(current, *_MOVERS)
+    # An even spread may be the very point: for an expensive filter, or to line up with another input.
+    spread_matters = scope.expensive or apply_partitions in scope.operations
+    mover = scope.sole_input(current, *_BY_KEY, *() if spread_matters else _EVENING)
     return mover.on(rewrite(current.on(*mover.inputs), scope)) if mover else current

@@ -47,10 +47,5 @@ def _sorted_alike(join: Question) -> bool:
     left, right = join.left.order, join.right.order
     if not left or not right or left.turned or right.turned or left.reverse != right.reverse:
         return False
-    # Merging compares keys across the sides, which hashing never does.
-    types = {
-        side.record_type
-        for side, key in ((join.left, join.key), (join.right, join.other_key))
-        if key.part is None
-    }
-    return (left.selector, right.selector) == (join.key, join.other_key) and len(types - {None}) < 2
+    keys = join.key, join.other_key
+    return (left.selector, right.selector) == keys and not any(key.looks_random for key in keys)

@@ -1,5 +1,6 @@
 """What a loop does not change is computed once, and partitioned once for the joins that read it."""
 
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -9,6 +10,9 @@ from adryad.records.capture import Captured
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 
+# Names in a function's pickle, where each follows its length.
+_READING = re.compile(rb"\x04(open|load)|[\x04-\x10]read|\x07urlopen|\x08requests")
+
 
 class Invariants:
     """Rewrites each round's plan to read persisted copies. Those last as long as this object."""
@@ -17,7 +21,6 @@ class Invariants:
         self._first_serial = first_serial  # Nodes before this were written outside the loop.
         self._kept: dict[Hashable, Node] = {}
         self._trust_step = True
-        self.replacements: dict[Node, Node] = {}  # Those of the latest round.
 
     def rewrite(self, root: Node) -> Node:
         signatures = self._signatures(root)
@@ -25,9 +28,7 @@ class Invariants:
 
         def kept(signature: Hashable, plan: Node) -> Node:
             if signature not in self._kept:
-                self._kept[signature] = earlier.get(signature) or node(
-                    deferred.persist, plan, keep=deferred.Keep()
-                )
+                self._kept[signature] = earlier.get(signature) or deferred.persisted(plan)
             return self._kept[signature]
 
         reached = walk([root], lambda each: _is_round_input(each) or each in signatures)
@@ -47,7 +48,6 @@ class Invariants:
                 replacements[each] = each.on(*sides)
         # If the step wrote other queries this time, keeping them is wasted.
         self._trust_step &= earlier.keys() <= self._kept.keys()
-        self.replacements = replacements
         return substitute([root], replacements)[0]
 
     def _signatures(self, root: Node) -> dict[Node, Hashable]:
@@ -76,7 +76,10 @@ def _is_repeatable(current: Node) -> bool:
         deferred.iterate,
     ):
         return False
-    return not any(each.looks_random for each in _captures(tuple(current.arguments.values())))
+    return not any(
+        each.looks_random or _READING.search(each.blob)
+        for each in _captures(tuple(current.arguments.values()))
+    )
 
 
 def _captures(value: Any) -> Iterator[Captured]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,11 +13,13 @@ from adryad.errors import UsageError
 from adryad.records.batches import Pacer, Records
 from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
+from adryad.vertex.operators.batchwise import returned_records
 
 
 class _Bridge:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
         self._thread = ThreadPoolExecutor(1, "adryad-apply")
         self._variables = contextvars.copy_context()
         self._reads: set[Future[Any]] = set()
@@ -29,6 +32,11 @@ class _Bridge:
     def _batches(self, inputs: Inputs) -> Iterator[Records]:
         for channel in inputs.channels:
             while True:
+                if threading.get_ident() == self._loop_thread:
+                    raise UsageError(
+                        "the iterator given to `apply`, `apply_partitions` or `fork` can be read only inside "
+                        "that function; yield lists, not iterators that still draw from it"
+                    )
                 self._reads.add(read := asyncio.run_coroutine_threadsafe(channel.pull(), self._loop))
                 if self._closed:
                     read.cancel()
@@ -42,7 +50,7 @@ class _Bridge:
         self, function: Callable[..., Iterable[Any]], *arguments: Any
     ) -> AsyncIterator[Records]:
         def batches() -> Iterator[Records]:
-            yield from Pacer().batches(function(*arguments))
+            yield from Pacer().batches(returned_records(function(*arguments)))
 
         def next_batch() -> Records | None:
             return next(made, None)
@@ -77,8 +85,11 @@ async def fork(
     bridge = _Bridge()
     async for batch in bridge.results(function, bridge.records(inputs)):
         branches: defaultdict[int, Records] = defaultdict(list)
-        for branch, record in batch:
-            branches[branch].append(record)
+        try:
+            for branch, record in batch:
+                branches[branch].append(record)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"fork's function must yield (branch, record) pairs: {error}") from None
         if wrong := [branch for branch in branches if branch not in range(count)]:
             raise UsageError(
                 f"fork has no branch {wrong[0]!r}: yield (branch, record) with 0 <= branch < {count}"

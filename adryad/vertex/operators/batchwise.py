@@ -1,13 +1,15 @@
 """Operators that work on columns or batches of records."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
+from adryad.errors import UsageError
 from adryad.records.batches import Pacer, Records
 from adryad.records.selectors import Selector
 from adryad.records.tabular import from_table, to_table
 from adryad.vertex.inputs import Inputs
+from adryad.vertex.operators.dealing import pick
 
 
 async def _resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[Records]:
@@ -27,10 +29,16 @@ async def map_batches(
 ) -> AsyncIterator[Records]:
     pacer = Pacer()
     async for batch in _resized(inputs.batches(), size) if size else inputs.batches():
-        for results in pacer.batches(from_table(function(to_table(batch, format)))):
+        for results in pacer.batches(returned_records(from_table(function(to_table(batch, format))))):
             yield results
 
 
 async def select(inputs: Inputs, *, names: tuple[str, ...], values: Selector) -> AsyncIterator[Records]:
-    async for batch in inputs.batches():
-        yield list(map(dict, map(zip, repeat(names), values(batch))))
+    async for rows in pick(inputs, selector=values):
+        yield list(map(dict, map(zip, repeat(names), rows)))
+
+
+def returned_records(result: Any) -> Iterable[Any]:
+    if not isinstance(result, Iterable) and not hasattr(result, "__getitem__"):
+        raise UsageError(f"the function must return or yield records, such as a list; it gave {result!r:.60}")
+    return cast("Iterable[Any]", result)

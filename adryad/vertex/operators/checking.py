@@ -43,7 +43,8 @@ async def note_extremes(inputs: Inputs, *, order: Order, is_sorted: bool) -> Asy
 
 async def check_extremes(inputs: Inputs, *, reverse: bool, is_sorted: bool) -> AsyncIterator[Records]:
     """Yields nothing; those who wait for that know that the partitions follow each other."""
-    for (_, last), (first, _) in pairwise([ends async for ends in inputs]):
+    extremes = [ends async for ends in inputs]
+    for (_, last), (first, _) in pairwise(extremes[::-1] if reverse and not is_sorted else extremes):
         if is_sorted:
             check_sorted([last, first], reverse, "the dataset")
             continue
@@ -51,6 +52,6 @@ async def check_extremes(inputs: Inputs, *, reverse: bool, is_sorted: bool) -> A
             if not last < first:
                 raise DataError(
                     f"the dataset is not range partitioned: one partition reaches {reprlib.repr(last)}, and "
-                    f"the next holds {reprlib.repr(first)}. Use `range_partition` instead"
+                    f"its neighbour holds {reprlib.repr(first)}. Use `range_partition` instead"
                 )
     yield []

@@ -1,9 +1,9 @@
 """Operators that only move records."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
-from adryad.records.batches import Records
+from adryad.records.batches import Pacer, Records
 from adryad.records.keys import deal
 from adryad.records.selectors import Selector
 from adryad.vertex.attempt import context
@@ -29,6 +29,14 @@ async def route_branches(inputs: Inputs, *, ports: list[list[int]]) -> AsyncIter
             yield dict.fromkeys(ports[branch], records)
 
 
-async def pick(inputs: Inputs, *, selector: Selector) -> AsyncIterator[Records]:
+async def pick_branch(inputs: Inputs, *, number: int) -> AsyncIterator[Records]:
+    async for branch, records in inputs:
+        if branch == number:
+            yield records
+
+
+async def pick(inputs: Inputs, *, selector: Selector) -> AsyncIterator[Iterable[Any]]:
+    pacer = Pacer()
     async for batch in inputs.batches():
-        yield selector(batch)
+        for picked in pacer.batches(selector.lazily(batch)):
+            yield picked

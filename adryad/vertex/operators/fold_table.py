@@ -16,7 +16,7 @@ from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Pacer, Records, w
 from adryad.records.keys import USE_A_VALUE, canonical
 from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
-from adryad.vertex.operators.folds import ABSENT, Count, FoldSpecs, Pick, Reduce, States, make_folds
+from adryad.vertex.operators.folds import ABSENT, Count, FoldSpecs, Reduce, States, make_folds
 
 DICT_ENTRY_BYTES = 64
 
@@ -141,6 +141,7 @@ class CountingTable(FoldTable):
     def add_next(self, feed: Iterator[Any]) -> Records:
         if first := list(islice(feed, 1)):
             more = self._portion(first)
+            canonical(first)  # Names a bad key by its value, which the C loop cannot.
             try:
                 self._states[0].update(chain(first, islice(feed, more)))
             except TypeError as error:
@@ -183,9 +184,7 @@ class ReducingTable(FoldTable):
 
     @staticmethod
     def suits(specs: FoldSpecs, key: Selector) -> bool:
-        return (
-            len(specs) == 1 and specs[0][1] in (Reduce, Pick) and bool(key.code("") and specs[0][0].code(""))
-        )
+        return len(specs) == 1 and specs[0][1] is Reduce and bool(key.code("") and specs[0][0].code(""))
 
     def feed(self, records: Iterable[Any], key: Selector) -> Iterator[Any]:
         self._key = key

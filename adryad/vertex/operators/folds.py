@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import reduce
 from itertools import compress, repeat
-from operator import add, gt, itemgetter, lt
+from operator import add, gt, itemgetter, lt, mul
 from typing import Any
 
 from adryad.records.batches import Records
@@ -65,12 +65,6 @@ class Reduce(Fold):
         return values
 
 
-class Pick(Reduce):
-    """Keeps one of each two values."""
-
-    fixed_size = True
-
-
 def keep_first(earlier: Any, later: Any) -> Any:
     return earlier
 
@@ -79,7 +73,7 @@ def keep_last(earlier: Any, later: Any) -> Any:
     return later
 
 
-class Extreme(Pick):
+class Extreme(Reduce):
     """`min` or `max`, which keep the first of equals. A NaN is larger than any number."""
 
     def lift(self, values: Records) -> Records:
@@ -146,10 +140,10 @@ class Mean(Fold):
         return earlier[0] + later[0], earlier[1] + later[1]
 
     def lift(self, values: Records) -> Records:
-        return list(zip(values, repeat(1)))
+        return list(zip(map(mul, values, repeat(1)), repeat(1)))  # NumPy's booleans add up only as numbers.
 
     def add_all(self, state: Any, values: Records) -> Any:
-        return self.merge_all(state, [(reduce(add, values), len(values))])
+        return self.merge_all(state, [(reduce(add, values[1:], values[0] * 1), len(values))])
 
     def finish(self, states: Records) -> Records:
         return [total / count for total, count in states]

@@ -21,7 +21,7 @@ from adryad.vertex.operators.spilling import HashedSpill, Spill
 Group = Records | Spill
 Groups = dict[Any, Any]
 
-GROUP_BYTES = 200  # A key, its entry and an empty list.
+GROUP_BYTES = 150  # An entry and an empty list.
 _FIRST, _SECOND = Selector(0), Selector(1)
 
 
@@ -32,10 +32,10 @@ async def _grouped(
     table: defaultdict[Any, Records] = defaultdict(list)
     weight = 0
     async for batch in batches:
-        values = value(batch)
-        for group, item in zip(map(table.__getitem__, canonical(key(batch))), values, strict=True):
+        keys, values, known = canonical(key(batch)), value(batch), len(table)
+        for group, item in zip(map(table.__getitem__, keys), values, strict=True):
             group.append(item)
-        weight += weigh_batch(values)
+        weight += weigh_batch(values) + weigh_batch(keys) * (len(table) - known) // len(keys)
         if weight + len(table) * GROUP_BYTES > memory:
             break
     else:
@@ -55,7 +55,6 @@ async def _grouped(
         hot.add(list(compress(values, heat)))
         rest.add(list(compress(zip(keys, values, strict=True), map(not_, heat))))
     yield {hot_key: hot if hot.weight > memory else list(hot)}
-    hot.spool.close()
     for part in rest.parts():
         async for groups in _grouped(part.batches(), _FIRST, _SECOND, depth + 1):
             yield groups

@@ -15,7 +15,7 @@ from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
 from adryad.vertex.merging import Run
 from adryad.vertex.operators.join_table import JoinTable, Rules
-from adryad.vertex.operators.spilling import HashedSpill, Spill
+from adryad.vertex.operators.spilling import HashedSpill, Spill, preceded_by
 
 ENTRY_BYTES = 90
 Pick = tuple[Selector, Selector]  # A side's key, and the record that it contributes.
@@ -47,6 +47,8 @@ class _Load:
             self.keys += keys
             self.values += values
             self.weight += weigh_batch(values) + ENTRY_BYTES * len(keys)
+            if side.pick[0].calls_user_code or side.pick == _OF_PAIRS:  # Otherwise keys are parts of records.
+                self.weight += weigh_batch(keys)
             if self.weight > memory:
                 return self
         self.complete = True
@@ -150,14 +152,6 @@ async def broadcast_join(
         yield batch
 
 
-async def _then(first: Records, rest: AsyncIterator[Records] | None = None) -> AsyncIterator[Records]:
-    if first:
-        yield first
-    if rest:
-        async for batch in rest:
-            yield batch
-
-
 async def _merge(probe: _Side, build: _Side, rules: Rules, reverse: bool) -> AsyncIterator[Iterable[Any]]:
     """Join the two sides one stretch of keys at a time."""
     sides = probe, build
@@ -173,12 +167,15 @@ async def _merge(probe: _Side, build: _Side, rules: Rules, reverse: bool) -> Asy
         stretch = [run.take(count_before(run.keys, bound, reverse, ties=False))[0] for run in runs]
         if any(stretch):
             async for results in _join(
-                _Side(_then(stretch[0]), probe.pick), _Side(_then(stretch[1]), build.pick), rules
+                _Side(preceded_by(stretch[0]), probe.pick), _Side(preceded_by(stretch[1]), build.pick), rules
             ):
                 yield results
         else:  # All that is held has the bound's key, and there may be more.
             await next(run for run in unfinished if run.keys[-1] is bound).extend()
-    last = [_Side(_then(run.records, side.batches), side.pick) for run, side in zip(runs, sides, strict=True)]
+    last = [
+        _Side(preceded_by(run.records, side.batches), side.pick)
+        for run, side in zip(runs, sides, strict=True)
+    ]
     async for results in _join(last[0], last[1], rules):
         yield results
 
@@ -203,5 +200,8 @@ async def cross(inputs: Inputs) -> AsyncIterator[Iterable[Any]]:
             overflow = Spill() if overflow is None else overflow
             overflow.add(batch)
     async for lefts in left.batches():
-        for rights in chain([held], overflow.read() if overflow else ()):
-            yield product(lefts, rights)
+        if overflow is None:
+            yield product(lefts, held)
+        else:
+            for record in lefts:
+                yield zip(repeat(record), chain(held, overflow))

@@ -6,7 +6,7 @@ just the span of positions that is its share.
 
 import random
 from collections.abc import AsyncIterator, Callable
-from itertools import compress, islice, takewhile
+from itertools import compress, islice
 from typing import Any
 
 from adryad.records.batches import Pacer, Records
@@ -110,27 +110,47 @@ async def sample_afresh(inputs: Inputs, *, fraction: float) -> AsyncIterator[Rec
         yield [record for record in batch if draw() < fraction]
 
 
+async def _count_passing(batches: AsyncIterator[Records], test: Callable[[Any], Any]) -> int:
+    passed = 0
+    async for batch in batches:
+        for record in batch:
+            if not test(record):
+                return passed
+            passed += 1
+    return passed
+
+
 async def scan_while(
     inputs: Inputs, *, test: Callable[[Any], Any], keep_rest: bool
 ) -> AsyncIterator[Records]:
-    """Branch 0 gets the records, and branch 1 how many at the start passed, and whether that was all."""
-    passed, all_passed = 0, True
+    """Branch 0 gets the records, and branch 1 how many at the start passed, and how the scan ended."""
+    passed, outcome = 0, "passed"
     async for batch in inputs.batches():
-        if all_passed:
-            count = len(list(takewhile(bool, (test(record) for record in batch))))
-            passed, all_passed = passed + count, count == len(batch)
+        if outcome == "passed":
+            try:
+                for record in batch:
+                    if not test(record):
+                        outcome = "stopped"
+                        break
+                    passed += 1
+            except Exception:
+                outcome = "raised"  # That matters only if no earlier partition stops.
         yield [(0, batch)]
-        if not all_passed and not keep_rest:
+        if outcome == "stopped" and not keep_rest:
             break
-    yield [(1, [(passed, all_passed)])]
+    yield [(1, [(passed, outcome)])]
 
 
-async def cut_where_scan_stopped(inputs: Inputs, *, keep_rest: bool) -> AsyncIterator[Records]:
+async def cut_where_scan_stopped(
+    inputs: Inputs, *, test: Callable[[Any], Any], keep_rest: bool
+) -> AsyncIterator[Records]:
     records, scans = inputs.sides()
     stored, cut = _Stored(records), 0
-    async for passed, all_passed in scans:
+    async for passed, outcome in scans:
         cut += passed
-        if not all_passed:
+        if outcome == "raised":
+            cut += await _count_passing(stored.read(range(cut, stored.count)), test)
+        if outcome != "passed":
             break
     async for batch in stored.read(_share(range(cut, stored.count) if keep_rest else range(cut))):
         yield batch

@@ -15,7 +15,7 @@ from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
 from adryad.vertex.merging import merge_sorted
 from adryad.vertex.operators.folds import Top
-from adryad.vertex.operators.spilling import Spill
+from adryad.vertex.operators.spilling import Spill, preceded_by
 
 FAN_IN = 48
 SORT_BYTES_PER_RECORD = 24  # list.sort's own arrays.
@@ -72,11 +72,19 @@ async def sort_partition(inputs: Inputs, *, order: Order) -> AsyncIterator[Recor
         yield batch
 
 
+@holds_records
 async def keep_best(inputs: Inputs, *, order: Order, count: int) -> AsyncIterator[Records]:
-    top = Top(count, order, order.reverse)
+    top, batches, memory = Top(count, order, order.reverse), inputs.batches(), current().memory
     state = top.start()
-    async for batch in inputs.batches():
+    async for batch in batches:
         state = top.add_all(state, batch)
+        if weigh_batch(state) > memory // 2:  # Even the best are too many to hold.
+            rest = sorted_batches(preceded_by([record for _, record in state], batches), order)
+            state.clear()
+            async for best in rest:
+                yield best[:count]
+                if (count := count - len(best)) <= 0:
+                    return
     for batch in cut(top.finish([state])[0]):
         yield batch
 

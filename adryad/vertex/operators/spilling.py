@@ -1,7 +1,7 @@
 """Records set aside in scratch, for operators whose input does not fit in memory."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from adryad.records.batches import BATCH_BYTES, Records, cut, weigh_batch
@@ -38,6 +38,21 @@ class Spill:
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self.read())
 
+    def __getitem__(self, place: int | slice) -> Any:
+        """Slow, but it lets code that was tried on small groups, which are lists, work on large ones."""
+        wanted = range(self._count)[place]
+        if isinstance(wanted, int):
+            return next(islice(self, wanted, None))
+        forwards = wanted if wanted.step > 0 else wanted[::-1]
+        found = list(islice(self, forwards.start, forwards.stop, forwards.step)) if wanted else []
+        return found if wanted.step > 0 else found[::-1]
+
+    def __reversed__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.spool.get(each).decode()[::-1] for each in reversed(self._tickets))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
     async def batches(self) -> AsyncIterator[Records]:
         attempt = current()
         for batch in self.read():
@@ -67,3 +82,13 @@ class HashedSpill:
         """The disk space is freed after the last."""
         yield from self._parts
         self._spool.close()
+
+
+async def preceded_by(first: Records, rest: AsyncIterator[Records] | None = None) -> AsyncIterator[Records]:
+    """Puts records that were read ahead back before the rest of their stream."""
+    for batch in cut(first):
+        yield batch
+    del first
+    if rest:
+        async for batch in rest:
+            yield batch

@@ -1,0 +1,38 @@
+"""Submitting settled plans as one job."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from adryad.client.cluster import Cluster
+from adryad.client.job import Job
+from adryad.errors import BadKeyError, JobFailed
+from adryad.query.lowering import lower
+from adryad.query.optimizer import optimize
+from adryad.query.physical import Operator, Physical
+from adryad.query.plan import Node, walk
+from adryad.vertex.operators.joining import merge_join
+
+T = TypeVar("T")
+
+
+async def run_plans(
+    roots: Sequence[Node],
+    cluster: Cluster,
+    follow: Callable[[Job, list[Physical]], Awaitable[T]],
+    window: int | None = None,
+) -> T:
+    """Return what `follow` makes of the job. If that raises or is cancelled, so is the job."""
+    settings = cluster.settings
+    while True:
+        plans = optimize(roots, settings)
+        job = Job(cluster, lower(plans), window)
+        try:
+            return await follow(job, plans)
+        except BaseException as error:
+            job.release()
+            # Merging compares keys across a join's sides, which the query as written never does.
+            merges = any(isinstance(each, Operator) and each.function is merge_join for each in walk(plans))
+            if not (merges and isinstance(error, JobFailed) and isinstance(error.__cause__, BadKeyError)):
+                raise
+        settings = replace(settings, optimize=False)

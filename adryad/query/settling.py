@@ -1,0 +1,85 @@
+"""The parts of a plan that take jobs of their own, persisted datasets and loops, come first."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adryad.client.cluster import Cluster
+from adryad.client.job import Job
+from adryad.query.operations import deferred, sources
+from adryad.query.physical import Held, Physical
+from adryad.query.plan import Node, node, substitute, walk
+from adryad.query.running import run_plans
+
+
+def already_held(root: Node, cluster: Cluster | None) -> Node:
+    """The plan, reading whatever is persisted by now."""
+    held = {each: found for each in walk([root]) if (found := _held(each, cluster))}
+    return substitute([root], held)[0]
+
+
+def _held(current: Node, cluster: Cluster | None) -> Node | None:
+    found: Node | None = current["keep"].held.get(cluster) if current.operation is deferred.persist else None
+    return found
+
+
+def _takes_a_job(current: Node) -> bool:
+    persisted = current.operation is deferred.persist and current["keep"].wanted
+    return persisted or current.operation is deferred.iterate
+
+
+def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]:
+    """These must be held too, or each job would compute them, and random ones would not agree."""
+    jobs: defaultdict[Node, set[Node | None]] = defaultdict(set, {root: {None} for root in roots})
+    shared = set()
+    for current in reversed(order):
+        runs_user_code = bool(current.inputs) or current.operation is sources.from_graph
+        if len(jobs[current]) > 1 and runs_user_code and not _takes_a_job(current):
+            shared.add(current)
+        for source in current.inputs:
+            jobs[source] |= {current} if current in shared or _takes_a_job(current) else jobs[current]
+    return shared
+
+
+async def settle(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
+    """The same plans, reading the records of their loops and persisted datasets, which now are computed."""
+    settled = {each: found for each in walk(roots) if (found := _held(each, cluster))}
+    order = [each for each in walk(roots, settled.__contains__) if each not in settled]
+    shared = _read_by_several_jobs(order, roots)
+    for current in order:
+        plan = current.on(*[settled[source] for source in current.inputs])
+        if current.operation is deferred.iterate:
+            plan = await current["loop"].run(plan.inputs[0], cluster)
+        elif current.operation is deferred.persist:
+            plan = await _persisted(plan.inputs[0], current["keep"], cluster)
+        settled[current] = await hold(plan, cluster) if current in shared else plan
+    return [settled[root] for root in roots]
+
+
+async def _persisted(source: Node, keep: deferred.Keep, cluster: Cluster) -> Node:
+    async with keep.locks.setdefault(cluster, asyncio.Lock()):
+        if not keep.wanted:
+            return source
+        found = keep.held.get(cluster) or await hold(source, cluster)
+        if keep.wanted:
+            keep.held[cluster] = found
+        return found
+
+
+async def hold(root: Node, cluster: Cluster) -> Node:
+    """Compute a settled plan. The manager keeps its records for as long as the returned node lives."""
+    while root.operation is deferred.round_input:
+        (root,) = root.inputs
+    if root.operation is sources.held:
+        return root
+
+    async def finish(job: Job, plans: list[Physical]) -> Node:
+        await job.end()
+        parts, facts = [part for part in job.parts if part], plans[0].facts
+        if facts.ranges and isinstance(facts.ranges.bounds, Physical):
+            facts = facts.but(ranges=replace(facts.ranges, bounds=None))
+        facts = facts.but(records=sum(part.records for part in parts), bytes=sum(part.size for part in parts))
+        return node(sources.held, records=Held("persisted records", facts, job=job))
+
+    return await run_plans([root], cluster, finish)
