@@ -178,7 +178,6 @@ def test_logging_goes_through_the_scripts_handlers_and_levels(tmp_path):
     assert trace[-1] == "ZeroDivisionError: division by zero"
 
 
-@pytest.mark.xfail(strict=True, reason="the handler runs in the worker and again in the script")
 def test_a_modules_own_handler_shows_each_record_once(tmp_path):
     (tmp_path / "chatty.py").write_text(
         "import logging\n"
@@ -187,6 +186,126 @@ def test_a_modules_own_handler_shows_each_record_once(tmp_path):
         "def work(n): log.warning('saw %d', n)\n"
     )
     assert run_script(tmp_path, "import chatty; ad.range(1).map(chatty.work).count()").stderr == "saw 0\n"
+
+
+def test_handlers_that_only_one_side_has_run_once(tmp_path):
+    (tmp_path / "private.py").write_text(
+        "import logging\n"
+        "log = logging.getLogger(__name__)\n"
+        "log.addHandler(logging.StreamHandler())\n"
+        "log.propagate = False\n"
+    )
+    (tmp_path / "late.py").write_text((tmp_path / "private.py").read_text().replace("False", "True"))
+    script = """
+        import logging, private
+        private.log.addHandler(logging.FileHandler("log"))
+        def work(n):
+            import late
+            private.log.warning("private")
+            late.log.warning("late")
+        ad.range(1).map(work).count()
+    """
+    assert sorted(run_script(tmp_path, script).stderr.split()) == ["late", "private"]
+    assert (tmp_path / "log").read_text() == "private\n"
+
+
+def test_bytes_written_to_stdout_arrive_unchanged(tmp_path):
+    script = """
+        import os, sys
+        sys.stdout = open("out", "w")
+        ad.range(1).map(lambda _: os.write(1, bytes(range(256)))).count()
+    """
+    run_script(tmp_path, script)
+    assert (tmp_path / "out").read_bytes() == bytes(range(256))
+
+
+def test_workers_follow_the_scripts_process_settings(tmp_path):
+    script = """
+        import locale, os, sys, warnings
+        class Mine(UserWarning): pass
+        def look(_):
+            warnings.warn("ignored", Mine)
+            try:
+                warnings.warn("raised", RuntimeWarning)
+            except RuntimeWarning:
+                return os.umask(0o027), len(str(10**5000)), locale.setlocale(locale.LC_NUMERIC)
+        os.umask(0o027)
+        sys.set_int_max_str_digits(0)
+        locale.setlocale(locale.LC_NUMERIC, "C.UTF-8")
+        warnings.simplefilter("ignore", Mine)
+        warnings.simplefilter("error", RuntimeWarning)
+        print(*ad.range(1).map(look).first())
+    """
+    done = run_script(tmp_path, script)
+    assert (done.stdout, done.stderr) == (f"{0o027} 5001 C.UTF-8\n", "")
+
+
+def test_a_script_may_use_the_decorators_of_functools(tmp_path):
+    script = """
+        import functools
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+        @functools.singledispatch
+        def flat(value):
+            return [value]
+        @flat.register
+        def _(value: list):
+            return [leaf for each in value for leaf in flat(each)]
+        class Box:
+            @functools.cached_property
+            def size(self):
+                return self.times(2)
+            @functools.lru_cache(maxsize=1)
+            def times(self, n):
+                return 3 * n
+            @functools.singledispatchmethod
+            def kind(self, value):
+                return "other"
+            @kind.register
+            def _(self, value: int):
+                return "int"
+        print(ad.from_iterable([80]).map(fib).collect())
+        print(ad.from_iterable([[1, [2, [3]]]]).flat_map(flat).collect())
+        print(ad.from_iterable([Box()]).map(lambda box: (box.size, box.kind(1), box.kind(""))).collect())
+    """
+    expected = ["[23416728348467685]", "[1, 2, 3]", "[(6, 'int', 'other')]"]
+    assert run_script(tmp_path, script).stdout.splitlines() == expected
+
+
+def test_a_registry_of_subclasses_is_as_the_script_left_it(tmp_path):
+    script = """
+        PARSERS = []
+        class Parser:
+            def __init_subclass__(cls, suffix):
+                PARSERS.append((suffix, cls.title, cls))
+        class Csv(Parser, suffix="csv"):
+            title = "commas"
+        class Tsv(Csv, suffix="tsv"):
+            title = "tabs"
+        def names(_):
+            return [(suffix, title, kind is Tsv) for suffix, title, kind in PARSERS]
+        print(ad.from_iterable([Tsv()]).map(names).first() == names(None))
+    """
+    assert run_script(tmp_path, script).stdout == "True\n"
+
+
+@pytest.mark.parametrize("command", [LOCAL, PYTHON])
+def test_a_job_runs_with_its_standard_streams_closed(tmp_path, command):
+    script = write_script(tmp_path, "ad.range(3).map(lambda n: print(n) or str(n)).write_text('out')")
+    run(tmp_path, "sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *command, script)
+    assert "".join(part.read_text() for part in sorted(tmp_path.glob("out/[!_.]*"))) == "0\n1\n2\n"
+
+
+def test_stats_need_a_regular_file(tmp_path):
+    script = write_script(tmp_path, SQUARES)
+    assert "regular file" in run(tmp_path, *LOCAL, "--stats", "/dev/stdout", script, status=2).stderr
+    assert run(tmp_path, *LOCAL, "--stats", "/dev/null", script).stderr == ""
+
+
+def test_a_script_whose_name_is_not_utf8_runs_and_fails_like_any_other(tmp_path):
+    name = write_script(tmp_path, "ad.range(1).map(lambda n: 1 / n).count()", "caf\udce9.py").name
+    assert "ZeroDivisionError" in run(tmp_path, *LOCAL, name, status=1).stderr
 
 
 def test_warnings_need_no_logging_setup(tmp_path):

@@ -208,13 +208,39 @@ def test_a_job_inside_a_job_is_refused():
         ad.range(1).map(lambda _: ad.range(1).count()).collect()
 
 
-@pytest.mark.xfail(strict=True, reason="functions run inside the worker's own event loop")
 def test_a_function_may_run_an_event_loop_of_its_own():
     async def double(n):
         await asyncio.sleep(0)
         return 2 * n
 
-    assert ad.range(3).map(lambda n: asyncio.run(double(n))).collect() == [0, 2, 4]
+    def twice(n):
+        return asyncio.run(double(n))
+
+    @ad.program
+    async def relay(inputs):
+        async for n in inputs:
+            yield await asyncio.create_task(asyncio.sleep(0, n))
+
+    numbers = ad.range(3, partitions=1)
+    doubled = numbers.map(twice)
+    assert doubled.collect() == doubled.limit(5).collect() == doubled.apply(list).collect() == [0, 2, 4]
+    assert numbers.flat_map(lambda n: (twice(n) for _ in "ab")).sum() == 12
+    assert numbers.map_batches(lambda batch: [twice(n) for n in batch]).collect() == [0, 2, 4]
+    assert numbers.sort(lambda n: -twice(n)).collect() == [2, 1, 0]
+    assert dict(numbers.count_by(twice)) == {0: 1, 2: 1, 4: 1}
+    assert numbers.reduce(lambda a, b: a + twice(b) // 2) == 3
+    assert numbers.group_by(bool).map_groups(lambda ns: twice(sum(ns))).sum(1) == 6
+    for via in ("file", "shm"):
+        fed = ad.from_graph(doubled.to_graph().via(via) | relay)
+        assert fed.map(twice).collect() == [0, 4, 8]
+    assert ad.from_graph(ad.encapsulate(doubled.to_graph() | relay)).map(twice).collect() == [0, 4, 8]
+
+
+def test_a_module_may_run_an_event_loop_as_it_is_imported(tmp_path):
+    (tmp_path / "client.py").write_text(
+        "import asyncio\nasyncio.run(asyncio.sleep(0))\ndef work(n): return n + 1\n"
+    )
+    assert run_script(tmp_path, "import client; print(ad.range(3).map(client.work).sum())").stdout == "6\n"
 
 
 def test_a_forked_child_gets_a_cluster_of_its_own(tmp_path):

@@ -1,6 +1,7 @@
 """The graph language, and what a vertex can do."""
 
 import asyncio
+import contextlib
 import heapq
 import os
 import random
@@ -558,3 +559,52 @@ async def test_no_exception_passes_for_the_end_of_a_fused_producer(error, reader
 
     with pytest.raises(ad.JobFailed):
         await records(broken | reader)
+
+
+async def test_a_counter_may_be_named_by_any_value_and_says_when_it_overflows():
+    @ad.program
+    async def tally(inputs, amount):
+        for name in (404, 404, "404", "caf\udce9"):
+            ad.context().counter(name).add(amount)
+        yield
+
+    assert (await ad.run_graph(tally.bind(amount=1))).counters == {"404": 3, "caf\\udce9": 1}
+    with pytest.raises(ad.JobFailed, match="'404' has outgrown 64 bits"):
+        await ad.run_graph(tally.bind(amount=2**70))
+
+
+async def test_a_program_that_swallows_its_cancellation_is_still_stopped():
+    @ad.program
+    async def stubborn(inputs):
+        yield 1
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        while True:
+            yield 2
+
+    @ad.program
+    async def impatient(inputs):
+        yield await anext(inputs)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(anext(inputs), 0.05)
+
+    assert (await ad.run_graph(stubborn | impatient)).records == [1]
+
+
+async def test_slips_of_the_pen_are_answered_with_the_cure():
+    @ad.program
+    async def plain_loop(inputs):
+        for record in inputs:
+            yield record
+
+    for slip, cure in [
+        (lambda: plain_loop + plain_loop, "ad.merge"),
+        (lambda: ad.merge([plain_loop]), r"\*graphs"),
+        (lambda: (plain_loop * 2)["first"], "by number"),
+        (lambda: plain_loop.via(["tcp"]), "Use one of"),
+        (lambda: plain_loop.explain(workers=-1), "at least 1"),
+    ]:
+        with pytest.raises(ad.UsageError, match=cure):
+            slip()
+    with pytest.raises(ad.JobFailed, match="`async for`"):
+        await ad.run_graph(ad.range(1).to_graph() | plain_loop)

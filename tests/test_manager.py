@@ -188,3 +188,13 @@ def test_the_same_events_give_the_same_messages_which_survive_any_chunking():
     assert play(1).mail == mail
     data, parser = b"".join(map(messages.encode, mail)), messages.Parser()
     assert [each for start in range(0, len(data), 7) for each in parser.feed(data[start : start + 7])] == mail
+
+
+def test_a_chain_of_broken_pipes_is_blamed_on_its_head():
+    world = World(workers=3)
+    links = [Link([0], [1], "tcp", True), Link([1], [2], "tcp", True), Link([2], [])]
+    layout = Layout(["head", "middle", "tail"], [Task(stage, b"") for stage in range(3)], links)
+    world.manager.handle(CLIENT, Submit(7, layout.encode(), b""))
+    for attempt, kind in [(2, "lost"), (3, "lost"), (1, "hopeless")]:
+        mail = world.manager.handle(DAEMON, Failed(attempt, Failure(kind)))
+    assert [reply.failure.step for _, reply in mail if isinstance(reply, Ended)] == ["head"]

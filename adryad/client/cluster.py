@@ -28,8 +28,16 @@ def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str,
         loop.default_exception_handler(context)
 
 
+def _fill_standard_descriptors() -> None:
+    """One that was closed, as by `<&-`, would be taken by a pipe or by the event loop, which then aborts."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 class Cluster:
     def __init__(self, settings: Settings) -> None:
+        _fill_standard_descriptors()
         self.settings = settings
         self.stats: StatsFile | None = stats_file(settings.stats) if settings.stats else None
         self.running: dict[int, Job] = {}

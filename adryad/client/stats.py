@@ -17,6 +17,8 @@ class StatsFile:
         self.restart()
 
     def restart(self) -> None:
+        if self._path != os.devnull and os.path.exists(self._path) and not os.path.isfile(self._path):
+            raise UsageError(f"cannot write stats to {self._path}: give the path of a regular file")
         try:
             with open(self._path, "wb") as file:
                 file.write(b"[\n]\n")
@@ -24,6 +26,8 @@ class StatsFile:
             raise UsageError(f"cannot write stats to {self._path}: {error.strerror}") from None
 
     def add(self, figures: dict[str, Any]) -> None:
+        if self._path == os.devnull:
+            return
         with self._lock:
             if not os.path.exists(self._path) or not os.path.getsize(self._path):
                 self.restart()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from adryad.graph.layout import FILE, Layout, Link, Task
 from adryad.graph.model import Bundle, Program, Stage, Vertex
 from adryad.graph.transport_names import transport_class
+from adryad.records.functions import printable
 
 LONGEST_CHAIN = 48  # Fused generators nest on one stack.
 
@@ -68,7 +69,7 @@ def fuse(
         " | ".join(filter(None, [each.program.name for each in members])) or "relay" for members in stages
     ]
     links = [_link(bundle, task_of) for number, bundle in enumerate(bundles) if number not in fused]
-    return Plan(Layout(names, tasks, links), stages, task_of)
+    return Plan(Layout([printable(name) for name in names], tasks, links), stages, task_of)
 
 
 def _fused_bundles(bundles: Sequence[Bundle], entering: Mapping[Vertex, list[int]]) -> set[int]:

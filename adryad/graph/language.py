@@ -93,6 +93,8 @@ class Graph:
             raise GraphError("only the result of `graph * n` has copies to pick from")
         try:
             picked = range(self.copies)[which]
+        except TypeError:
+            raise GraphError(f"pick copies by number or slice, not by {which!r}") from None
         except IndexError:
             raise _NoSuchCopy(f"there is no copy {which} among {self.copies}; they count from 0") from None
         chosen = [picked] if isinstance(picked, int) else picked
@@ -126,6 +128,9 @@ class Graph:
     def __xor__(self, other: object) -> NoReturn:
         raise GraphError("write Dryad's `g ^ n` as `g * n`")
 
+    def __add__(self, other: object) -> NoReturn:
+        raise GraphError("join graphs with `a | b` or `a >> b`, or put them side by side: `ad.merge(a, b)`")
+
     def _join(self, other: "Graph", ends: Iterable[tuple[Any, Any]], kind: Kind) -> "Graph":
         joining = [
             Bundle(tuple(run), targets, transport, kind)
@@ -139,7 +144,7 @@ class Graph:
 
         >>> (parse * 2).via("tcp") | count * 2
         """
-        transport_class(transport)
+        transport_class(transport if isinstance(transport, str) else repr(transport))
         return replace(self.pinned(), next_transports=dict.fromkeys(self.outputs, transport))
 
     def bind(self, /, **arguments: Any) -> "Graph":
@@ -165,11 +170,11 @@ class Graph:
 
     def explain(self, workers: int | None = None) -> str:
         """The stages, what is fused, and the transports, on `workers` or the current cluster's."""
-        return describe.as_text(self.plan().layout, workers or in_force().workers)
+        return describe.as_text(self.plan().layout, _workers(workers))
 
     def to_dot(self, workers: int | None = None) -> str:
         """The same as `explain`, as a drawing in Graphviz's language."""
-        return describe.as_dot(self.plan().layout, workers or in_force().workers)
+        return describe.as_dot(self.plan().layout, _workers(workers))
 
     def __repr__(self) -> str:
         sizes = Counter([stage for stage, _ in self.vertices])
@@ -178,6 +183,10 @@ class Graph:
 
 class _NoSuchCopy(GraphError, IndexError):
     """Being an IndexError lets a `for` loop run over the copies."""
+
+
+def _workers(given: int | None) -> int:
+    return in_force().workers if given is None else whole_number(given, "workers")
 
 
 def _by_stage(vertices: Iterable[Vertex]) -> Iterable[tuple[Stage, list[Vertex]]]:
@@ -223,6 +232,10 @@ def as_graph(value: Any) -> Graph:
         raise GraphError("a dataset is not a graph; call its `to_graph()`")
     if callable(value):
         raise GraphError(f"{functions.describe(value)} is not a graph; decorate it with `@ad.program`")
+    if isinstance(value, (list, tuple)):
+        raise GraphError(
+            f"a {type(value).__name__} is not a graph; make one of several with `ad.merge(*graphs)`"
+        )
     raise GraphError(f"expected a graph, not {type(value).__name__}")
 
 

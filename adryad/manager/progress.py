@@ -26,12 +26,8 @@ class Progress:
 
     def failed(self, attempt: Attempt) -> None:
         assert attempt.failure
-        # A broken pipe is a symptom. Its writer is about to report the cause, or else to finish.
-        writers = [
-            each for bundle, _ in attempt.vertex.inputs if bundle.link.streams for each in bundle.sources
-        ]
-        attempts = attempt.vertex.gang.attempts
-        if attempt.failure.kind != "lost" or not any(attempts[writer].is_running for writer in writers):
+        # A broken pipe is a symptom. A writer upstream is about to report the cause, or else to finish.
+        if attempt.failure.kind != "lost" or not _cause_may_follow(attempt):
             self._retry(attempt)
 
     def _retry(self, attempt: Attempt) -> None:
@@ -45,9 +41,8 @@ class Progress:
         gang.verdict = replace(failure, step=failure.step or attempt.vertex.stage.name)
         limited = [bundle for bundle, _ in attempt.vertex.outputs if bundle.link.enough is not None]
         if len(limited) == len(attempt.vertex.outputs):
-            self._check_limit(
-                limited[0]
-            )  # Plain Python would not have got this far if earlier records suffice.
+            # Plain Python would not have got this far if earlier records suffice.
+            self._check_limit(limited[0])
         else:
             self._fail(gang)
 
@@ -103,10 +98,9 @@ class Progress:
             self._job.make_ready(gang)
 
     def consumed(self, output: int) -> None:
-        outputs, admitted = self._job.outputs, output + self._job.window
-        self.discard(outputs[output])
-        if admitted < len(outputs):
-            self._unblock(outputs[admitted].sources[0].gang)
+        self.discard(self._job.outputs[output])
+        if gang := self._job.paced_by_client(output + self._job.window):
+            self._unblock(gang)
 
     def _check_limit(self, bundle: Bundle) -> None:
         """Open a bundle as soon as its first sources have written enough, and call off the others."""
@@ -168,6 +162,19 @@ class Progress:
                     self.discard(bundle)
             self._mail += [(machine.peer, Release(job.number)) for machine in job.machines]
             job.code = b""
+
+
+def _cause_may_follow(lost: Attempt) -> bool:
+    """Whether a writer still runs at the head of the broken pipes that lead to this attempt."""
+    attempts, broken = lost.vertex.gang.attempts, [lost]
+    for reader in broken:
+        pipes = [bundle for bundle, _ in reader.vertex.inputs if bundle.link.streams]
+        for writer in [attempts[source] for bundle in pipes for source in bundle.sources]:
+            if writer.is_running:
+                return True
+            if writer.failure and writer not in broken:
+                broken.append(writer)
+    return False
 
 
 def _is_needed(gang: Gang) -> bool:

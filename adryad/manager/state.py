@@ -102,14 +102,20 @@ class Job:
         for place, bundle in enumerate(self.outputs):
             bundle.output = place
         self.window = submit.window or len(self.outputs)
-        for bundle in self.outputs[self.window :]:
-            bundle.sources[0].gang.waiting_for += 1
+        for output in range(self.window, len(self.outputs)):
+            if paced := self.paced_by_client(output):
+                paced.waiting_for += 1
         self.ready = [gang.number for gang in self.gangs if not gang.waiting_for]  # A heap.
         self.unfinished = len(self.gangs)
         self.running = 0
         self.machines: list[Machine] = []  # Those that have its code.
         self.ended = False
         self.stats = Stats(vertices=len(vertices), shuffles=_count_shuffles(self.bundles))
+
+    def paced_by_client(self, output: int) -> Gang | None:
+        """The gang that makes this output and nothing else. Any other may be needed for an earlier one."""
+        gang = self.outputs[output].sources[0].gang if output < len(self.outputs) else None
+        return gang if gang and len(gang.members) == 1 else None
 
     def make_ready(self, gang: Gang) -> None:
         heapq.heappush(self.ready, gang.number)

@@ -5,7 +5,8 @@ import itertools
 import marshal
 import pickle
 import sys
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -13,9 +14,29 @@ import cloudpickle
 
 from adryad.errors import CaptureError
 from adryad.records import classes, module_state, randomness
-from adryad.records.functions import describe, ship_unimportable, variables
+from adryad.records.functions import (
+    CACHED_FUNCTION,
+    describe,
+    reduce_decorated,
+    ship_unimportable,
+    travels_by_name,
+    variables,
+)
 
 _streams = itertools.count()
+_HOOK = "__init_subclass__"
+
+
+def _make_unhooked(bases: list[type], make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    """What the bases' hooks did in the script is captured too. Run again, they would meet an empty class."""
+    hooks = {base: vars(base)[_HOOK] for base in bases if _HOOK in vars(base)}
+    for base in hooks:
+        delattr(base, _HOOK)
+    try:
+        return make(*arguments)
+    finally:
+        for base, hook in hooks.items():
+            setattr(base, _HOOK, hook)
 
 
 class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -29,12 +50,19 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(obj) is CodeType:
             # cloudpickle may drop the file's name, which tracebacks need. Version 2 gives repeatable bytes.
             return marshal.loads, (marshal.dumps(obj, 2),)
-        if issubclass(type(obj), (type, FunctionType, ModuleType)):
+        if issubclass(type(obj), (type, FunctionType, ModuleType, CACHED_FUNCTION, cached_property)):
             self.reached.append(obj)
             ship_unimportable(obj)
+            if (reduced := reduce_decorated(obj)) is not NotImplemented:
+                return reduced
             reduced = super().reducer_override(obj)
             if isinstance(obj, type) and reduced is not NotImplemented:
                 self.classes[classes.register(obj)] = obj
+                bases = [
+                    each for each in obj.__mro__[1:] if _HOOK in vars(each) and not travels_by_name(each)
+                ]
+                if bases:
+                    return _make_unhooked, (bases, *reduced[:2]), *reduced[2:]
             return reduced
         reduced = randomness.reduce_global(obj)
         if reduced is NotImplemented and randomness.is_generator(obj):
@@ -135,6 +163,8 @@ def _find_culprit(value: Any, seen: set[int]) -> tuple[list[str], Any]:
 
 
 def _parts(value: Any) -> dict[str, Any]:
+    if isinstance(value, CACHED_FUNCTION):
+        value = value.__wrapped__
     if isinstance(value, FunctionType):
         return variables(value)
     if isinstance(value, MethodType):
@@ -149,7 +179,7 @@ def _parts(value: Any) -> dict[str, Any]:
 
 def _can_pickle(value: Any) -> bool:
     try:
-        cloudpickle.dumps(value)
+        _CodePickler(io.BytesIO()).dump(value)
     except Exception:
         return False
     return True

@@ -1,11 +1,12 @@
 """Looking inside user functions: their names, and the variables that they use."""
 
+import functools
 import inspect
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial, reduce
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,6 +16,8 @@ from adryad.errors import UsageError
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_DISPATCHING = getattr(functools.singledispatch(repr), "__code__", None)
+CACHED_FUNCTION: Any = type(cache(repr))
 
 
 def is_adryad_file(path: str) -> bool:
@@ -48,6 +51,37 @@ def _importable(module: ModuleType) -> bool:
     return spec is not None and (top != module.__name__ or spec.origin == module.__file__)
 
 
+def travels_by_name(function: Any) -> bool:
+    name = getattr(function, "__module__", None) or "__main__"
+    shipped = cloudpickle.list_registry_pickle_by_value()
+    with suppress(AttributeError, KeyError):
+        found = reduce(getattr, function.__qualname__.split("."), sys.modules[name])
+        return found is function and name != "__main__" and name not in shipped
+    return False
+
+
+def reduce_decorated(obj: Any) -> Any:
+    """Decorate again on loading: what `functools` makes holds locks and weak references, or is only named."""
+    if type(obj) is cached_property:
+        return cached_property, (obj.func,), {"attrname": obj.attrname}
+    if type(obj) is CACHED_FUNCTION and not travels_by_name(obj):
+        attributes = {name: value for name, value in vars(obj).items() if name != "cache_parameters"}
+        return _cached, (obj.__wrapped__, obj.cache_parameters()), attributes
+    if type(obj) is FunctionType and obj.__code__ is _DISPATCHING and not travels_by_name(obj):
+        registry = dict(vars(obj)["registry"])
+        return functools.singledispatch, (registry[object],), registry, None, None, _register_all
+    return NotImplemented
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _register_all(dispatcher: Any, registry: dict[type, Any]) -> None:
+    for kind, function in registry.items():
+        dispatcher.register(kind, function)
+
+
 def describe(function: Any) -> str:
     """A short name for messages and plans, such as "parse at job.py:12"."""
     while isinstance(function, partial):
@@ -58,6 +92,11 @@ def describe(function: Any) -> str:
     if isinstance(code, CodeType) and is_user_file(code.co_filename):
         return f"{name} at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
     return str(name)
+
+
+def printable(text: str) -> str:
+    """Without lone surrogates, which undecodable file names have and messages cannot carry."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def refuse_async(function: Any) -> None:

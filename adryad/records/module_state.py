@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import reduce
+from functools import cached_property, reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -76,6 +76,8 @@ class _Walk:
                     self.enter(member)
         elif isinstance(value, property):
             self.enter(value.fget)
+        elif isinstance(value, cached_property):
+            self.enter(value.func)
         elif hasattr(type(value), "__get__"):  # A static or class method, or a cached function.
             self.enter(getattr(value, "__wrapped__", None))
 

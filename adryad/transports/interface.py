@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from adryad.graph.transport_names import transport_class
 from adryad.records.codec import Buffer
-from adryad.wire.frames import HEADER_BYTES, Frame, Header
+from adryad.wire.frames import HEADER_BYTES, Frame, Header, end_of_stream
 
 
 class Writer(ABC):
@@ -60,8 +60,33 @@ class Transport(ABC):
         """Delete finished channels that nothing will read again."""
 
 
+class StreamWriter(Writer):
+    """Writes each port as a stream of bytes that a `StreamReader` can check."""
+
+    def __init__(self, address: str, ports: int) -> None:
+        self.address = address
+        self._frames = [0] * ports
+
+    @abstractmethod
+    async def send(self, port: int, parts: list[Buffer]) -> None:
+        """Add these bytes to the port's stream."""
+
+    async def write(self, ports: Sequence[int], frame: Frame) -> None:
+        parts = frame.sealed()
+        for port in ports:
+            self._frames[port] += 1
+            await self.send(port, parts)
+
+    async def finish(self) -> None:
+        for port, frames in enumerate(self._frames):
+            await self.send(port, [end_of_stream(frames)])
+
+    def close(self) -> None:
+        """Override this if anything stays open between sends."""
+
+
 class StreamReader(Reader):
-    """Reads `Frame.sealed()` frames, then `end_of_stream`, from any stream of bytes, and checks them."""
+    """Reads what a `StreamWriter` sent from any stream of bytes, and checks it."""
 
     _frames = 0
 

@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from hmac import compare_digest
 from typing import Any, ClassVar
@@ -14,8 +14,8 @@ from typing import Any, ClassVar
 from adryad.errors import ChannelLost
 from adryad.records.codec import Buffer
 from adryad.transports import sockets
-from adryad.transports.interface import Reader, StreamReader, Transport, Writer
-from adryad.wire.frames import Frame, end_of_stream
+from adryad.transports.interface import Reader, StreamReader, StreamWriter, Transport, Writer
+from adryad.wire.frames import Frame
 
 HANDSHAKE_SECONDS = 10
 _SECRET_BYTES = 32
@@ -84,18 +84,18 @@ class PipeTransport(Transport):
         return self.receiver(sock, bytes.fromhex(proof))
 
 
-class _PipeWriter(Writer):
+class _PipeWriter(StreamWriter):
     def __init__(self, transport: PipeTransport, ports: int) -> None:
         self._transport = transport
         self._secret, self._proof = os.urandom(_SECRET_BYTES), os.urandom(_SECRET_BYTES)
-        self._frames = [0] * ports
         self._senders: dict[int, Sender] = {}
         self._listener = socket.socket(transport.family)
         self._listener.bind(transport.listen_at)
         self._listener.listen(socket.SOMAXCONN)
         self._listener.setblocking(False)
         place = self._listener.getsockname()
-        self.address = json.dumps([self._secret.hex(), self._proof.hex(), place], default=bytes.decode)
+        address = json.dumps([self._secret.hex(), self._proof.hex(), place], default=bytes.decode)
+        super().__init__(address, ports)
 
     async def connect(self) -> None:
         complete = asyncio.Event()
@@ -138,7 +138,7 @@ class _PipeWriter(Writer):
                 if len(self._senders) == len(self._frames):
                     complete.set()
 
-    async def _send(self, port: int, parts: list[Buffer]) -> None:
+    async def send(self, port: int, parts: list[Buffer]) -> None:
         if port in self._senders:
             try:
                 await self._senders[port].send(parts)
@@ -146,16 +146,6 @@ class _PipeWriter(Writer):
                 # Either the reader has had enough, or it lacks the end of the stream and fails by itself.
                 self._senders.pop(port).close()
                 self.wanted = bool(self._senders)
-
-    async def write(self, ports: Sequence[int], frame: Frame) -> None:
-        parts = frame.sealed()
-        for port in ports:
-            self._frames[port] += 1
-            await self._send(port, parts)
-
-    async def finish(self) -> None:
-        for port, frames in enumerate(self._frames):
-            await self._send(port, [end_of_stream(frames)])
 
     def close(self) -> None:
         self._listener.close()

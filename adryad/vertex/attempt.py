@@ -12,6 +12,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from adryad.errors import UsageError
+from adryad.records.functions import printable
 from adryad.transports.spool import Spool
 
 _BREATH_SECONDS = 0.01
@@ -45,9 +46,9 @@ class Context:
 
     def counter(self, name: str) -> Counter:
         counters = current().counters
-        if name not in counters:
-            counters[str(name)] = Counter()
-        return counters[str(name)]
+        if type(name) is not str:
+            name = str(name)
+        return counters.get(name) or counters.setdefault(name, Counter())
 
 
 @dataclass
@@ -84,6 +85,13 @@ class Attempt:
     @property
     def spilled_bytes(self) -> int:
         return sum(spool.size for spool in self._spools)
+
+    def counted(self) -> dict[str, int | float]:
+        """The counters, as a message can hold them."""
+        for name, counter in self.counters.items():
+            if type(counter.value) is int and counter.value.bit_length() > 63:
+                raise UsageError(f"the counter {name!r} has outgrown 64 bits; add floats to it instead")
+        return {printable(name): counter.value for name, counter in self.counters.items()}
 
     async def breathe(self) -> None:
         """Let the event loop run now and then, so that pipes move and a request to stop is heard."""

@@ -12,6 +12,7 @@ from adryad.errors import ChannelLost
 from adryad.records.batches import Pacer, Records
 from adryad.transports import Frame, Reader, transport
 from adryad.transports.spool import Spool
+from adryad.vertex import event_loop
 from adryad.vertex.attempt import Attempt, current
 from adryad.wire.messages import Part
 
@@ -36,8 +37,11 @@ class Channel(ABC):
         """The producer's own generator, if `caller` may take records straight from it."""
         return None
 
-    async def streams(self) -> AsyncIterator[Iterable[Any]]:
+    def streams(self) -> AsyncIterator[Iterable[Any]]:
         """For stock programs: batches that may be iterators. Each must be used up before the next."""
+        return self.batches()
+
+    async def batches(self) -> AsyncIterator[Records]:
         while batch := await self.pull():
             yield batch
 
@@ -59,7 +63,7 @@ class Channel(ABC):
         try:
             while not self._ended:
                 await attempt.breathe()
-                if batch := await self._pull():
+                if batch := await event_loop.shown(self._pull()):
                     return batch
                 self._ended = batch is None
         except Exception as error:
@@ -80,7 +84,11 @@ class BatchChannel(Channel):
         batch = await anext(self._batches, None)
         return batch.get(0, []) if type(batch) is dict else batch
 
-    async def streams(self) -> AsyncIterator[Iterable[Any]]:
+    def streams(self) -> AsyncIterator[Iterable[Any]]:
+        # An iterator runs plain functions wherever it is used up.
+        return self._uncut() if event_loop.is_hidden() else self.batches()
+
+    async def _uncut(self) -> AsyncIterator[Iterable[Any]]:
         async for batch in self._yielded:
             await current().breathe()
             yield batch.get(0, []) if type(batch) is dict else batch
@@ -121,7 +129,8 @@ async def cut_iterators(batches: AsyncIterator[Any]) -> AsyncIterator[Any]:
         if type(batch) in (list, dict):
             yield batch
         else:
-            for records in pacer.batches(batch):
+            lists = pacer.batches(batch)
+            while records := event_loop.call_hidden(next, lists, None):
                 yield records
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from adryad import errors
 from adryad.records import codec
-from adryad.records.functions import is_adryad_file
+from adryad.records.functions import is_adryad_file, printable
 from adryad.vertex.attempt import Attempt
 from adryad.wire.messages import Failure
 
@@ -26,7 +26,8 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
     report = traceback.TracebackException.from_exception(error)
     _keep_user_frames(report)
     summary = "".join(report.format_exception_only()).strip()
-    failure = Failure("raised", step, _bounded(summary), _bounded("".join(report.format())), _pack(error))
+    trace = "".join(report.format())
+    failure = Failure("raised", printable(step), _bounded(summary), _bounded(trace), _pack(error))
     if isinstance(error, _HOPELESS):
         failure.kind = "hopeless"
     elif isinstance(error, errors.ChannelLost):
@@ -37,7 +38,7 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
 def _bounded(text: str) -> str:
     half = _LONGEST_TEXT // 2
     text = text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[...]\n{text[-half:]}"
-    return text.encode(errors="backslashreplace").decode()
+    return printable(text)
 
 
 def _step(error: BaseException, attempt: Attempt) -> str:

@@ -1,14 +1,16 @@
 """Starts the programs of one task, and joins them to each other and to the task's inputs."""
 
 import pickle
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from adryad.graph.fusion import Member
 from adryad.graph.model import Program
 from adryad.records.capture import Captured
+from adryad.vertex import event_loop
 from adryad.vertex.attempt import Context, Running, current
 from adryad.vertex.channels import BatchChannel, Channel, ShieldedChannel
+from adryad.vertex.event_loop import Batches
 from adryad.vertex.gathering import gather
 from adryad.vertex.handoff import HandoffChannel, is_plain
 from adryad.vertex.inputs import Inputs
@@ -18,7 +20,7 @@ def _loaded(value: Any, index: int) -> Any:
     """An argument with all that was captured in it, at any depth of tuples, made ready to call."""
     if type(value) is tuple:
         return tuple([_loaded(each, index) for each in value])
-    return value.load(index) if hasattr(type(value), "load") else value
+    return event_loop.call_hidden(value.load, index) if hasattr(type(value), "load") else value
 
 
 def start_programs(
@@ -28,7 +30,7 @@ def start_programs(
     ports: int,
     outer: Context | None = None,
     dealt: Sequence[Channel] = (),
-) -> AsyncGenerator[Any, None]:
+) -> Batches:
     """Return the batches that the last member yields.
 
     `outer` is the vertex that encapsulates the task, if any, and `dealt` its channels for the first member.
@@ -38,11 +40,11 @@ def start_programs(
     if outer:
         indexes = tuple(outer.index * each.copies + n for each, n in zip(members, indexes, strict=True))
     functions = [
-        member.program.function.load(index) if isinstance(member.program.function, Captured) else None
+        _loaded(member.program.function, index) if isinstance(member.program.function, Captured) else None
         for member, index in zip(members, indexes, strict=True)
     ]
     unchecked = attempt.unchecked_handoff and not outer and all(is_plain(each) for each in functions if each)
-    started: list[tuple[Running, AsyncGenerator[Any, None]]] = []
+    started: list[tuple[Running, Batches]] = []
 
     def fused_channel(place: int, consumer: Program) -> Channel:
         producer, batches = started[place]
@@ -59,12 +61,14 @@ def start_programs(
         if dealt and not started:
             inputs = Inputs(dealt)
         arguments = {name: _loaded(value, index) for name, value in program.arguments.items()}
-        batches = generator = (function or program.function)(inputs, **arguments, **own)
+        generator = (function or program.function)(inputs, **arguments, **own)
         context = Context(index, count, outputs, attempt.number, attempt.host)
         running = attempt.programs[generator.ag_frame] = Running(program.name, context, generator)
-        attempt.cleanup.push_async_callback(generator.aclose)
-        if not program.stock:
-            batches = gather(running)
-            attempt.cleanup.push_async_callback(batches.aclose)
+        if program.stock:
+            batches = Batches(generator, hide=not event_loop.is_needed_by(program.function))
+        else:
+            attempt.cleanup.push_async_callback(generator.aclose)
+            batches = Batches(gather(running), hide=False)
+        attempt.cleanup.push_async_callback(batches.aclose)
         started.append((running, batches))
     return started[-1][1]

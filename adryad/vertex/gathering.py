@@ -32,7 +32,7 @@ class _Gatherer:
         self.room = 1  # How long `for_all` may grow.
         self.pacer = Pacer()
         self.due, self.resumed = asyncio.Event(), asyncio.Event()
-        self.paused = self.ended = False
+        self.paused = self.ended = self.unwanted = False
         self.error: BaseException | None = None
         self.since = time.monotonic()
 
@@ -94,6 +94,8 @@ class _Gatherer:
         return self.routed[port]
 
     async def _pause(self) -> None:
+        if self.unwanted:  # The program swallowed its cancellation, and nobody is left to resume it.
+            raise asyncio.CancelledError
         self.paused = True
         self.resumed.clear()
         self.due.set()
@@ -139,5 +141,6 @@ async def gather(program: Running) -> AsyncGenerator[Any, None]:
                 gatherer.paused, gatherer.since = False, time.monotonic()
                 gatherer.resumed.set()
     finally:
+        gatherer.unwanted, gatherer.room = True, 0
         if task.cancel():
             await asyncio.wait([task])

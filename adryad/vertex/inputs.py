@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from adryad.errors import GraphError
 from adryad.records.batches import Records
 from adryad.records.ordering import Order, SortKey
+from adryad.vertex import event_loop
 from adryad.vertex.channels import Channel, PipeChannel, ShieldedChannel
 from adryad.vertex.merging import merge_sorted
 
@@ -33,13 +34,16 @@ class Inputs:
     def __getitem__(self, ports: int | slice) -> "Inputs":
         if isinstance(ports, slice):
             return Inputs(self.channels[ports])
-        if not -len(self) <= ports < len(self):
-            raise GraphError(f"there is no input {ports}: this vertex has {len(self)}, counted from 0")
+        if not hasattr(ports, "__index__") or not -len(self) <= ports < len(self):
+            raise GraphError(f"there is no input {ports!r}: this vertex has {len(self)}, counted from 0")
         return Inputs([self.channels[ports]])
 
     def __iter__(self) -> Any:
         """The channels, one by one. Records need `async for`."""
         return (Inputs([channel]) for channel in self.channels)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a plain `for` over `inputs` gives its channels; read records with `async for`")
 
     def __aiter__(self) -> AsyncIterator[Any]:
         return (len(self.channels) == 1 and self.channels[0].direct(sys._getframe(1))) or self._records()
@@ -98,7 +102,7 @@ class _AsTheyArrive(Inputs):
         if stored := await self._stored._next_channel():
             return stored
         while pipes := self._pipes:
-            await pipes[0].intake.wait_for_any([*pipes])
+            await event_loop.shown(pipes[0].intake.wait_for_any([*pipes]))
             pipe = next(each for each in pipes if each.ready())
             filled = await pipe.refill()
             # It goes to the back, so that a fast writer starves no other.

@@ -42,8 +42,8 @@ async def run(
             await outputs.write_all(start_programs(members, start.argument, inlets, len(outputs.ports)))
             if attempt.fault:
                 raise attempt.fault
+            counters = attempt.counted()
             parts = await outputs.finish()
-        counters = {name: counter.value for name, counter in attempt.counters.items()}
         return Finished(start.attempt, parts, time.perf_counter() - began, attempt.spilled_bytes, counters)
     except BaseException as error:
         task = asyncio.current_task()

@@ -1,7 +1,6 @@
 """The worker process: runs the attempts that its daemon sends, one at a time."""
 
 import asyncio
-import logging
 import os
 import sys
 import threading
@@ -11,9 +10,8 @@ from functools import partial
 
 import uvloop
 
-from adryad.vertex import environment, memory, process, runner
+from adryad.vertex import environment, log_relay, memory, process, runner
 from adryad.vertex.job_code import JobCode
-from adryad.vertex.log_relay import RelayHandler
 from adryad.wire import messages
 from adryad.wire.messages import (
     Failed,
@@ -80,14 +78,16 @@ class Worker:
         return self._addresses[attempt][bundle, position]
 
     async def serve(self) -> None:
-        logging.root.addHandler(RelayHandler(lambda record: self._report(Logged(self._job, record))))
+        log_relay.install(lambda record: self._report(Logged(self._job, record)))
         asyncio.get_running_loop().add_reader(self._commands, self._receive)
         while True:
             while not self._queue:
                 self._news.clear()
                 await self._news.wait()
             outcome = await self._run(*self._queue.popleft())
-            retiring = self._watcher.bloated()
+            # An attempt that asked to start again with checks would ask the same of each new worker.
+            stopped = isinstance(outcome, Failed) and outcome.failure.kind == "stopped"
+            retiring = not stopped and self._watcher.bloated()
             if retiring:
                 self._report(Retiring())
             self._report(outcome)

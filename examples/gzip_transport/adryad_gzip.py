@@ -6,7 +6,7 @@ import os
 import zlib
 
 from adryad import ChannelLost
-from adryad.transports import StreamReader, Transport, Writer, end_of_stream
+from adryad.transports import StreamReader, StreamWriter, Transport
 
 
 class GzipTransport(Transport):
@@ -21,25 +21,10 @@ class GzipTransport(Transport):
             os.remove(path)
 
 
-class GzipWriter(Writer):
-    def __init__(self, path, ports):
-        self.address, self.frames = path, [0] * ports
-
-    def append(self, port, parts):
+class GzipWriter(StreamWriter):
+    async def send(self, port, parts):
         with gzip.open(f"{self.address}{port}.gz", "ab", compresslevel=1) as file:
             file.writelines(parts)
-
-    async def write(self, ports, frame):
-        for port in ports:
-            self.append(port, frame.sealed())
-            self.frames[port] += 1
-
-    async def finish(self):
-        for port, frames in enumerate(self.frames):
-            self.append(port, [end_of_stream(frames)])
-
-    def close(self):
-        pass  # No file stays open.
 
 
 class GzipReader(StreamReader):
