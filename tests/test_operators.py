@@ -229,7 +229,7 @@ def test_errors_in_whole_partition_functions_name_their_step():
     with pytest.raises(ad.JobFailed, match=r"^map\("):
         ad.range(5).map(lambda n: 1 / n).apply_partitions(list).collect()
     with pytest.raises(ad.JobFailed, match="fork has no branch 2"):
-        ad.range(5).fork(lambda part: ((n, n) for n in part), 2)[0].collect()
+        ad.range(5).fork(lambda part: ((2, n) for n in part), 2)[0].collect()
 
 
 @pytest.mark.parametrize(

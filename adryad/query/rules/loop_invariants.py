@@ -10,8 +10,8 @@ from adryad.records.capture import Captured
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 
-# Names in a function's pickle, where each follows its length.
-_READING = re.compile(rb"\x04(open|load)|[\x04-\x10]read|\x07urlopen|\x08requests")
+# The start of a name in a function's marshalled code.
+_READING = re.compile(rb"\0(open|load\b|read|urlopen|requests)")
 
 
 class Invariants:
