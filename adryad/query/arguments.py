@@ -1,6 +1,7 @@
 """Checks of what users give to operators."""
 
 import dis
+from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
@@ -60,3 +61,16 @@ def may_change_records(function: Any, depth: int = 4) -> bool:
     if stores or not depth or names_in(function) & _MUTATORS:
         return True
     return any(may_change_records(each, depth - 1) for each in variables(function).values() if callable(each))
+
+
+def field_names(names: Any, taker: str) -> tuple[Any, ...]:
+    found = (names,) if isinstance(names, str) else tuple(names) if isinstance(names, Iterable) else ()
+    if not found or not all(isinstance(name, str) for name in found) or len(set(found)) < len(found):
+        raise UsageError(f"{taker} takes a field's name or a list of different ones, not {names!r}")
+    return found
+
+
+def one_character(delimiter: Any) -> str:
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n':
+        raise UsageError(f"the delimiter must be one character, such as ',' or '\\t', not {delimiter!r}")
+    return delimiter

@@ -2,19 +2,21 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, Unpack, overload
 
 from adryad.client.choice import chosen_cluster, current_cluster
 from adryad.graph.language import Graph
 from adryad.query import execution, explaining, iteration, settling
 from adryad.query.actions import run
 from adryad.query.aggregators import Aggregator
+from adryad.query.file_writers import TableOptions, WriteOptions
 from adryad.query.later import Later
 from adryad.query.plan import Node
 from adryad.records.ordering import SortKey
 from adryad.records.selectors import Key
 from adryad.settings import in_force
 from adryad.storage.paths import PathLike
+from adryad.storage.schemas import SchemaLike
 
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
@@ -184,22 +186,87 @@ class Actions(Generic[T_co]):
         self,
         path: PathLike,
         *,
+        compression: str | None = None,
         encoding: str = "utf-8",
         errors: str = "strict",
-        compression: str | None = None,
-        overwrite: bool = False,
+        **options: Unpack[WriteOptions],
     ) -> None:
         """Write each record, as `str` gives it, on a line of a part file in the new folder `path`.
 
-        The folder appears whole or not at all. `overwrite` replaces only a folder that adryad wrote.
+        With every writer, the folder appears whole or not at all, `overwrite=True` replaces only a folder
+        that adryad wrote, and `partition_by` names fields that become Hive-style folders.
 
         >>> lines.write_text("out", compression="zstd")
         """
+        run(self.later.write_text(path, compression=compression, encoding=encoding, errors=errors, **options))
+
+    def write_jsonl(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        schema: SchemaLike | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        """Write each record as a line of JSON. See `write_text`.
+
+        >>> events.write_jsonl("s3://bucket/events", partition_by="day", compression="gzip")
+        """
+        run(self.later.write_jsonl(path, compression=compression, schema=schema, **options))
+
+    def write_csv(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        schema: SchemaLike | None = None,
+        delimiter: str = ",",
+        header: bool = True,
+        guard_formulas: bool = True,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        """Write each record's fields as a row. All parts have the same columns. See `write_text`.
+
+        Text that a spreadsheet would run as a formula gets an apostrophe, which `read_csv` takes off again.
+
+        >>> counts.select(word=0, count=1).write_csv("counts")
+        """
         run(
-            self.later.write_text(
-                path, encoding=encoding, errors=errors, compression=compression, overwrite=overwrite
+            self.later.write_csv(
+                path,
+                compression=compression,
+                schema=schema,
+                delimiter=delimiter,
+                header=header,
+                guard_formulas=guard_formulas,
+                encoding=encoding,
+                errors=errors,
+                **options,
             )
         )
+
+    def write_parquet(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = "zstd",
+        schema: SchemaLike | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        """Write each record's fields as a row. All parts have the same schema. See `write_text`.
+
+        >>> trips.write_parquet("trips", partition_by=["year", "month"])
+        """
+        run(self.later.write_parquet(path, compression=compression, schema=schema, **options))
+
+    def write_table(self, path: PathLike, **options: Unpack[TableOptions]) -> None:
+        """Write adryad's own format, which keeps exact types, partitioning and order. See `write_text`.
+
+        >>> visits.hash_partition("user", 16).write_table("visits")
+        """
+        run(self.later.write_table(path, **options))
 
     def explain(self) -> str:
         """The plan as written and as it will run, with the reason for each shuffle. Nothing is computed.

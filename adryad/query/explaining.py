@@ -35,13 +35,17 @@ def _as_written(current: Node, inputs: list[str]) -> str:
     text = f"{current.operation.__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
     if "run" in shown:
         text = ".".join(map(repr, shown["run"]))
+    elif "location" in shown:
+        text = f"{getattr(current.arguments.get('format'), 'name', 'read_table')}({shown['location']})"
+    elif "span" in shown:
+        text = repr(shown["span"])
     elif "name" in shown:
         text = shown["name"]
     return f"{text} <- {', '.join(inputs)}" if inputs else text
 
 
 def _is_telling(name: str, value: Any) -> bool:
-    return value is not None and value is not False and name not in ("format", "loop", "records")
+    return value is not None and value is not False and name not in ("loop", "records")
 
 
 def _as_planned(plan: Physical, inputs: list[str]) -> str:

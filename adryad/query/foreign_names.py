@@ -38,6 +38,7 @@ _OURS = {
     "reduce(f) or aggregate(...)": "fold treereduce treeaggregate reduction",
     "sample(fraction, seed=)": "randomsample takesample",
     "write_text(folder)": "saveastextfile totextfiles",
+    "write_csv(folder), write_jsonl or write_parquet": "write tocsv tojson toparquet",
     "to_pandas()": "todf todataframe",
     "count()": "longcount",
     "any(f)": "contains isempty",

@@ -1,10 +1,8 @@
 """Each action of a dataset, as something not yet run. `Dataset` has their descriptions."""
 
 import builtins
-import os
 import reprlib
 from collections.abc import Callable
-from contextlib import ExitStack
 from operator import not_
 from typing import Any, Generic, TypeVar, overload
 
@@ -13,6 +11,7 @@ from adryad.query import aggregators
 from adryad.query.actions import Action, action
 from adryad.query.aggregators import Aggregator, specs_of
 from adryad.query.arguments import captured
+from adryad.query.file_writers import Writers
 from adryad.query.operations import keyed, layout, positional, recordwise
 from adryad.query.operations.recordwise import Step
 from adryad.query.plan import Node, node
@@ -21,9 +20,6 @@ from adryad.records.batches import Records
 from adryad.records.ordering import Order, SortKey
 from adryad.records.selectors import Key, Selector
 from adryad.settings import whole_number
-from adryad.storage import archives, text
-from adryad.storage.commit import Staging
-from adryad.storage.paths import Location, PathLike
 from adryad.vertex.operators import folds
 from adryad.vertex.operators.folds import FoldSpecs
 
@@ -35,7 +31,7 @@ def _empty(name: str) -> EmptyDataset:
     return EmptyDataset(f"{name} needs at least one record, and the dataset has none; `take(1)` tells")
 
 
-class Later(Generic[T_co]):
+class Later(Writers, Generic[T_co]):
     def __init__(self, plan: Node) -> None:
         self._plan = plan
 
@@ -128,36 +124,6 @@ class Later(Generic[T_co]):
 
     def to_arrow(self) -> Action[Any]:
         return self._table("arrow")
-
-    def write_text(
-        self,
-        path: PathLike,
-        *,
-        encoding: str = "utf-8",
-        errors: str = "strict",
-        compression: str | None = None,
-        overwrite: bool = False,
-    ) -> Action[None]:
-        target = os.path.abspath(Location.of([path]).patterns[0])
-        options = {
-            "text": text.TextFormat(encoding, errors),
-            "suffix": ".txt" + archives.suffix_for(compression),
-        }
-
-        def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], None]]:
-            staging = Staging(target, overwrite)
-            stack.callback(staging.close)
-            drafts = options | {"drafts": staging.drafts}
-            plan = node(
-                recordwise.write,
-                self._plan,
-                name=f"write_text({path})",
-                program=text.write_lines,
-                options=drafts,
-            )
-            return plan, staging.commit
-
-        return Action(prepare, target)
 
 
 def _show(records: Records) -> None:

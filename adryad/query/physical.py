@@ -30,6 +30,7 @@ class Operator(Physical):
     needs: tuple[Any, ...] = ()
     branches: int = 0  # If it yields (branch, records) for `Branch`es to read.
     enough: int | None = None  # The records of its input after which the rest do not matter.
+    lopsided: bool = False  # A source with most of its records in too few partitions.
     why: str = ""  # Why records move to reach it.
     sampler: Callable[[int], "Operator"] | None = None  # A source's cheap way to about this many records.
 

@@ -1,8 +1,8 @@
-"""The functions that start a dataset."""
+"""The functions that start a dataset from what the script holds."""
 
 import builtins
 from collections.abc import Iterable
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, TypeVar
 
 from adryad.errors import UsageError
 from adryad.graph.language import Graph, as_graph
@@ -10,12 +10,10 @@ from adryad.query.arguments import partition_count
 from adryad.query.dataset import Dataset
 from adryad.query.operations import sources
 from adryad.query.plan import node
-from adryad.records import codec
+from adryad.records import codec, tabular
 from adryad.records.batches import cut
 from adryad.records.capture import Captured
-from adryad.settings import in_force, parse_size
-from adryad.storage.paths import Location, Paths
-from adryad.storage.text import TextFormat
+from adryad.settings import in_force
 
 T = TypeVar("T")
 
@@ -59,35 +57,30 @@ def range(
     return Dataset(node(sources.numbers, span=span, partitions=partition_count(partitions)))
 
 
-@overload
-def read_text(
-    path: Paths, *, encoding: str = ..., errors: str = ..., split_size: int | str | None = ...,
-    with_path: Literal[False] = ...,
-) -> Dataset[str]: ...  # fmt: skip
-@overload
-def read_text(
-    path: Paths, *, encoding: str = ..., errors: str = ..., split_size: int | str | None = ...,
-    with_path: Literal[True],
-) -> Dataset[tuple[str, str]]: ...  # fmt: skip
-def read_text(
-    path: Paths,
-    *,
-    encoding: str = "utf-8",
-    errors: str = "strict",
-    split_size: int | str | None = None,
-    with_path: bool = False,
-) -> Dataset[Any]:
-    """The lines of a file, a folder, a pattern or a list of these, without their ends.
+def from_pandas(frame: Any, partitions: int | None = None) -> Dataset[dict[Any, Any]]:
+    """A dict for each row of a DataFrame, with its index if that is named. The rows are copied at once.
 
-    Each action lists and reads the files afresh, in sorted order. `with_path` gives (path, line).
-
-    >>> ad.read_text("logs/**/*.log.gz", errors="replace").count()
+    >>> ad.from_pandas(pd.DataFrame({"a": [1, 2]})).sum("a")
     """
-    size = None if split_size is None else parse_size(split_size, "`split_size`")
-    location, format = Location.of(path), TextFormat(encoding, errors)
-    return Dataset(
-        node(sources.read_text, location=location, format=format, split_size=size, with_path=with_path)
-    )
+    return _from_table(frame, "pandas", "DataFrame", partitions)
+
+
+def from_arrow(table: Any, partitions: int | None = None) -> Dataset[dict[Any, Any]]:
+    """A dict for each row of an Arrow table. The rows are copied at once.
+
+    >>> ad.from_arrow(pa.table({"a": [1, 2]})).sum("a")
+    """
+    return _from_table(table, "arrow", "Table", partitions)
+
+
+def _from_table(table: Any, format: str, kind: str, partitions: int | None) -> Dataset[Any]:
+    if not isinstance(table, getattr(tabular.library(format), kind)):
+        raise UsageError(f"`from_{format}` takes a {kind}, not {type(table).__name__}")
+    if len(set(names := list(getattr(table, "column_names" if format == "arrow" else "columns")))) < len(
+        names
+    ):
+        raise UsageError(f"a column's name is repeated in {names!r:.200}; rename one")
+    return from_iterable(tabular.from_table(table), partitions)
 
 
 def from_graph(graph: Graph) -> Dataset[Any]:

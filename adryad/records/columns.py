@@ -113,12 +113,17 @@ def _flattener(kind: Any) -> Callable[[Records], tuple[tuple[str, ...], Records]
 
 
 @lru_cache(maxsize=256)
-def _builder(kind: Any, fields: tuple[str, ...]) -> Callable[..., Records]:
-    """Field names that are data stay data: only identifiers are written into the code."""
+def builder(kind: Any, fields: tuple[Any, ...]) -> Callable[..., Records]:
+    """A function from rows of values to records.
+
+    Field names that are data stay data: only identifiers are written into the code.
+    """
     numbers = range(len(fields))
     row = "".join(f"v{number}, " for number in numbers)
     display = "{" + ", ".join(f"k{number}: v{number}" for number in numbers) + "}"
-    hooked = any(hasattr(inspect.getattr_static(kind, name, None), "__set__") for name in fields)
+    hooked = kind is not dict and any(
+        hasattr(inspect.getattr_static(kind, name, None), "__set__") for name in fields
+    )
     if kind is dict:
         body = f" return [{display} for {row} in rows]"
     else:
@@ -141,4 +146,4 @@ def _rebuild(kind: Any, fields: tuple[str, ...], values: Records) -> Records:
     rows = zip(*[iter(values)] * len(fields), strict=True)
     if issubclass(kind, tuple):
         return list(map(partial(tuple.__new__, kind), rows))
-    return _builder(kind, fields)(rows)
+    return builder(kind, fields)(rows)

@@ -2,10 +2,9 @@
 
 import importlib
 import io
-import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, BinaryIO
 
 from adryad.errors import DataError, UsageError
@@ -15,12 +14,12 @@ _SUFFIXES = {None: "", "gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst"
 
 
 def _module(path: str) -> Any:
-    name = _MODULES.get(os.path.splitext(path)[1].lower())
+    name = _MODULES.get(path[path.rfind(".") :].lower())
     return name and importlib.import_module(name)
 
 
 def is_compressed(path: str) -> bool:
-    return os.path.splitext(path)[1].lower() in _MODULES
+    return path[path.rfind(".") :].lower() in _MODULES
 
 
 def suffix_for(compression: str | None) -> str:
@@ -30,34 +29,29 @@ def suffix_for(compression: str | None) -> str:
 
 
 @contextmanager
-def open_to_read(path: str) -> Iterator[BinaryIO]:
-    module = _module(path)
-    with open(path, "rb", buffering=0) as raw:
-        if not module:
-            yield raw
-            return
-        faults = (
-            EOFError,
-            OSError,
-            zlib.error,
-            getattr(module, "LZMAError", None) or getattr(module, "ZstdError", OSError),
+def decompressing(raw: BinaryIO, path: str) -> Iterator[BinaryIO]:
+    if not (module := _module(path)):
+        yield raw
+        return
+    own_error = getattr(module, "LZMAError", None) or getattr(module, "ZstdError", EOFError)
+    try:
+        yield (
+            io.BufferedReader(_ZstdMembers(raw, module))
+            if module.__name__ == "zstandard"
+            else module.open(raw)
         )
-        try:
-            yield (
-                io.BufferedReader(_ZstdMembers(raw, module))
-                if module.__name__ == "zstandard"
-                else module.open(raw)
-            )
-        except faults as error:
-            raise DataError(
-                f"{path} is cut off, damaged, or misnamed ({error}). Fetch it again, or rename it"
-            ) from None
+    except (EOFError, OSError, zlib.error, own_error) as error:
+        if isinstance(error, OSError) and error.errno:  # The disk's or the network's, and worth a retry.
+            raise
+        raise DataError(
+            f"{path} is cut off, damaged, or misnamed ({error}). Fetch it again, or rename it"
+        ) from None
 
 
-def open_to_write(path: str) -> BinaryIO:
+def compressing(raw: BinaryIO, path: str) -> AbstractContextManager[BinaryIO]:
     module = _module(path)
     level = {"compresslevel": 6} if path.endswith(".gz") else {}  # gzip's own default, and far faster than 9.
-    file: BinaryIO = module.open(path, "wb", **level) if module else open(path, "wb")  # noqa: SIM115
+    file: AbstractContextManager[BinaryIO] = module.open(raw, "wb", **level) if module else nullcontext(raw)
     return file
 
 

@@ -13,9 +13,13 @@ OPEN_COST_BYTES = 4096  # Opening a file takes about as long as getting through 
 class Piece(NamedTuple):
     """The records that begin in this range of a file's bytes. No `stop` means to the end."""
 
-    path: str
+    file: File
     start: int
     stop: int | None
+
+    @property
+    def size(self) -> int:
+        return (self.file.size if self.stop is None else self.stop) - self.start
 
 
 def total_cost(files: Sequence[File]) -> int:
@@ -26,12 +30,13 @@ def divide(files: Sequence[File], size: int, can_split: Callable[[str], bool]) -
     """Splits of about `size` bytes each, in the order of the files."""
     splits: dict[int, list[Piece]] = {}
     position = 0  # In all the files laid end to end.
-    for path, length in files:
+    for file in files:
+        length = file.size
         first_cut = -position % size or size
-        cuts = range(first_cut, length, size) if can_split(path) else ()
+        cuts = range(first_cut, length, size) if first_cut < length and can_split(file.path) else ()
         for start, stop in zip([0, *cuts], [*cuts, None], strict=True):
             middle = position + (start + (length if stop is None else stop)) // 2
-            splits.setdefault(middle // size, []).append(Piece(path, start, stop))
+            splits.setdefault(middle // size, []).append(Piece(file, start, stop))
         position += length + OPEN_COST_BYTES
     return list(splits.values())
 
@@ -43,5 +48,5 @@ def windows(files: Sequence[File], count: int, size: int) -> list[Piece]:
     for position in range(0, ends[-1], max(size, ends[-1] // count)):
         place = bisect_right(ends, position)
         start = position - ends[place] + files[place].size
-        pieces.append(Piece(files[place].path, start, start + size))
+        pieces.append(Piece(files[place], start, start + size))
     return pieces

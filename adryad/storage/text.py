@@ -3,20 +3,20 @@
 import codecs
 import io
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import repeat
-from operator import itemgetter
-from typing import BinaryIO
+from functools import cached_property
+from itertools import chain
+from typing import Any, BinaryIO
 
 from adryad.errors import DataError, UsageError
 from adryad.records.batches import Records
 from adryad.storage import archives
-from adryad.storage.commit import draft_part
+from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
 from adryad.storage.paths import File
+from adryad.storage.places import Storage, without_secrets
 from adryad.storage.splits import Piece
-from adryad.vertex.inputs import Inputs
 
 CHUNK_BYTES = 1 << 16
 _LINE_END = re.compile(rb"\r\n?|\n")
@@ -25,9 +25,13 @@ _SPLITTABLE = re.compile(r"utf-8(-sig)?|ascii|iso8859-\d+|cp125\d|cp437|cp850|ko
 
 
 @dataclass(frozen=True)
-class TextFormat:
+class TextFormat(InputFormat):
     encoding: str
     errors: str
+
+    name = "read_text"
+    record_type = str
+    samples_cheaply = True
 
     def __post_init__(self) -> None:
         try:
@@ -36,24 +40,40 @@ class TextFormat:
         except (LookupError, TypeError) as error:
             raise UsageError(f"{error}; `encoding=` and `errors=` take the same names as in open()") from None
 
+    @cached_property
+    def _codec(self) -> codecs.CodecInfo:
+        # Only a file's own first character can be a byte-order mark.
+        codec = codecs.lookup(self.encoding)
+        return codecs.lookup("utf-8") if codec.name == "utf-8-sig" else codec
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TextFormat, (self.encoding, self.errors)
+
     def can_split(self, path: str) -> bool:
-        return not archives.is_compressed(path) and bool(
-            _SPLITTABLE.fullmatch(codecs.lookup(self.encoding).name)
-        )
+        streamed = archives.is_compressed(path) or path.startswith(("http:", "https:"))
+        return not streamed and bool(_SPLITTABLE.fullmatch(self._codec.name))
 
-    def typical_line_bytes(self, files: Sequence[File]) -> int:
-        """A guess, from the start of the largest file."""
-        with suppress(OSError, DataError), archives.open_to_read(max(files, key=itemgetter(1)).path) as file:
-            head = file.read(CHUNK_BYTES)
-            return max(1, len(head) // max(1, head.count(b"\n"), head.count(b"\r")))
-        return 100
+    def survey(self, storage: Storage, file: File) -> tuple[float, int]:
+        with suppress(OSError, DataError), storage.reading(file.path) as opened:
+            head = opened.read(CHUNK_BYTES)
+            return max(1, len(head) / max(1, head.count(b"\n"), head.count(b"\r"))), file.size
+        return 100, file.size
 
-    def read(self, piece: Piece) -> Iterator[Records]:
-        with archives.open_to_read(piece.path) as file:
-            start = _line_start(file, piece.start, piece.stop)
+    def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        with storage.reading(piece.file.path) as file:
+            start = line_start(file, piece.start, piece.stop)
             if piece.stop is None or start < piece.stop:
-                stop = None if piece.stop is None else _line_start(file, piece.stop, None)
-                yield from self._read_range(file, piece.path, start, stop)
+                stop = None if piece.stop is None else line_start(file, piece.stop, None)
+                yield from self._read_range(file, piece.file.path, start, stop)
+
+    def mark_bytes(self, file: BinaryIO) -> int:
+        """The length of the byte-order mark of a file that can be split."""
+        return 3 * (self._codec.name == "utf-8" and file.read(3) == codecs.BOM_UTF8)
+
+    def lines_with_ends(self, file: BinaryIO, start: int, stop: int | None) -> Iterator[str]:
+        """From a file that stands at `start`."""
+        chunks = _chunks(file, None if stop is None else stop - start)
+        return chain.from_iterable(self._lines(chunks, start == 0, keep_ends=True))
 
     def _read_range(self, file: BinaryIO, path: str, start: int, stop: int | None) -> Iterator[Records]:
         if start or stop:
@@ -68,11 +88,9 @@ class TextFormat:
                 lines += sum(map(len, self._read_range(file, path, 0, start)))
             raise self._bad_bytes(error, path, lines) from None
 
-    def _lines(self, chunks: Iterable[bytes], at_start: bool) -> Iterator[Records]:
-        # Only a file's own first character can be a byte-order mark.
-        encoding = "utf-8" if codecs.lookup(self.encoding).name == "utf-8-sig" else self.encoding
-        characters = codecs.getincrementaldecoder(encoding)(self.errors)
-        line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    def _lines(self, chunks: Iterable[bytes], at_start: bool, keep_ends: bool = False) -> Iterator[Records]:
+        characters = self._codec.incrementaldecoder(self.errors)
+        line_ends = io.IncrementalNewlineDecoder(None, translate=not keep_ends)
         unfinished: list[str] = []
         for chunk in chunks:
             try:
@@ -83,7 +101,7 @@ class TextFormat:
                 raise
             if at_start and text:
                 text, at_start = text.removeprefix("\ufeff"), False
-            lines = text.split("\n")
+            lines = _split_keeping_ends(text) if keep_ends else text.split("\n")
             if len(lines) > 1:
                 lines[0] = "".join([*unfinished, lines[0]])
                 unfinished = [lines.pop()]
@@ -99,12 +117,13 @@ class TextFormat:
         if isinstance(error, UnicodeDecodeError):
             what = f"{error.reason}: {bytes(error.object[error.start : error.end])!r}"
         return DataError(
-            f"{path}, line {line}, is not {self.encoding} text ({what}). Give the file's encoding, such as "
+            f"{without_secrets(path)}, line {line}, is not {self.encoding} text ({what}). "
+            "Give the file's encoding, such as "
             'encoding="cp1252" or encoding="utf-16", or pass errors="replace" to read past such bytes'
         )
 
 
-def _line_start(file: BinaryIO, offset: int, give_up_at: int | None) -> int:
+def line_start(file: BinaryIO, offset: int, give_up_at: int | None) -> int:
     """The first offset at or after this one where a line starts, or else the end of the file."""
     if not offset:
         return 0
@@ -129,33 +148,30 @@ def _chunks(file: BinaryIO, size: int | None) -> Iterator[bytes]:
     yield b""
 
 
-async def read_lines(
-    inputs: Inputs, *, text: TextFormat, with_path: bool, item: list[Piece]
-) -> AsyncIterator[Records]:
-    # Small files give small batches, which would cost more in overhead than in work.
-    held: Records = []
-    size = 0
-    for piece in item:
-        for lines in text.read(piece):
-            held += zip(repeat(piece.path), lines) if with_path else lines
-            size += len(lines) * (len(lines[0]) + len(lines[-1]) + 64)
-            if size >= CHUNK_BYTES:
-                yield held
-                held, size = [], 0
-    yield held
+def _split_keeping_ends(text: str) -> list[str]:
+    """As with `split`, the last is what follows the last line end."""
+    lines = io.StringIO(text, newline="").readlines()
+    return [*lines, ""] if text.endswith(("\n", "\r")) else lines
 
 
-async def write_lines(
-    inputs: Inputs, *, drafts: str, text: TextFormat, suffix: str
-) -> AsyncIterator[Records]:
-    """Yields the name of the file that it wrote."""
-    encoder = codecs.getincrementalencoder(text.encoding)(text.errors)
-    with draft_part(drafts, suffix) as (name, file):
-        async for batch in inputs.batches():
+@dataclass(frozen=True)
+class TextOutput(OutputFormat):
+    suffix: str
+    text: TextFormat
+
+    name = "write_text"
+    has_fields = False
+
+    @contextmanager
+    def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
+        encoder = codecs.getincrementalencoder(self.text.encoding)(self.text.errors)
+
+        def write(records: Records) -> None:
             try:
-                lines = "\n".join(batch)
+                lines = "\n".join(records)
             except TypeError:
-                lines = "\n".join([str(record) for record in batch])
+                lines = "\n".join([str(record) for record in records])
             file.write(encoder.encode(lines))
             file.write(encoder.encode("\n"))
-    yield [name]
+
+        yield write

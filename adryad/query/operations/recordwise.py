@@ -1,12 +1,12 @@
 """Operations that leave records in their partitions."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from adryad.errors import UsageError
 from adryad.query.facts import Facts
-from adryad.query.physical import ALL, OWN, Branch, Concatenation, Held, Physical, operator, reading
+from adryad.query.operations.positional import repartition
+from adryad.query.physical import ALL, OWN, Branch, Concatenation, Held, Operator, Physical, operator, reading
 from adryad.query.planner import Planner
 from adryad.records.capture import Captured
 from adryad.records.selectors import Selector
@@ -26,6 +26,11 @@ class Step(NamedTuple):
 
 def steps(planner: Planner, source: Physical, *, run: tuple[Step, ...], limit: int | None = None) -> Physical:
     """`limit` holds for each partition."""
+    if isinstance(source, Operator) and source.lopsided and limit is None:
+        # One core reads a file that cannot be split, but all can run functions on its records.
+        source = repartition(
+            planner, source, partitions=max(planner.spread, planner.partitions_for(source.facts.weight))
+        )
     facts = source.facts
     for step in run:
         if step.kind == "map_values":
@@ -110,9 +115,3 @@ def branch(planner: Planner, forked: Physical, *, number: int) -> Physical:
     if isinstance(forked, Held):  # Several jobs read the fork.
         return operator(name, dealing.pick_branch, forked.facts.opaque(), forked, number=number)
     return Branch(name, forked.facts, (forked,), number=number)
-
-
-def write(
-    planner: Planner, source: Physical, *, name: str, program: Callable[..., Any], options: Mapping[str, Any]
-) -> Physical:
-    return operator(name, program, Facts(source.facts.partitions, 0, 0), source, **options)

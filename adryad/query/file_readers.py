@@ -1,0 +1,178 @@
+"""The functions that start a dataset from files.
+
+A path is a file, a folder, a pattern, a URL or a list of these. Each action lists and reads them afresh.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+from adryad.errors import UsageError
+from adryad.query.arguments import field_names, one_character
+from adryad.query.dataset import Dataset
+from adryad.query.operations import files
+from adryad.query.plan import node
+from adryad.records import tabular
+from adryad.settings import in_force, parse_size, whole_number
+from adryad.storage.formats import InputFormat
+from adryad.storage.paths import Location, PathLike, Paths
+from adryad.storage.schemas import SchemaLike, captured_schema
+from adryad.storage.text import TextFormat
+from adryad.storage.whole_files import WholeFiles
+
+T = TypeVar("T")
+
+
+class ReadOptions(TypedDict, total=False):
+    split_size: int | str | None
+    storage_options: Mapping[str, Any] | None
+
+
+def _read(
+    path: Paths,
+    format: InputFormat,
+    with_path: bool,
+    split_size: int | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **unknown: Any,
+) -> Dataset[Any]:
+    if unknown:
+        raise UsageError(f"`{format.name}` has no keyword `{next(iter(unknown))}`")
+    size = None if split_size is None else parse_size(split_size, "`split_size`")
+    location = Location.of(path, storage_options)
+    return Dataset(node(files.read, location=location, format=format, split_size=size, with_path=with_path))
+
+
+def _columns(columns: Iterable[str] | None, schema: SchemaLike | None = None) -> tuple[str, ...] | None:
+    if columns is not None and schema is not None:
+        raise UsageError("a schema already picks its columns; pass `schema=` or `columns=`, not both")
+    return None if columns is None else field_names(columns, "`columns`")
+
+
+@overload
+def read_text(
+    path: Paths,
+    *,
+    encoding: str = ...,
+    errors: str = ...,
+    with_path: Literal[False] = ...,
+    **options: Unpack[ReadOptions],
+) -> Dataset[str]: ...
+@overload
+def read_text(
+    path: Paths,
+    *,
+    encoding: str = ...,
+    errors: str = ...,
+    with_path: Literal[True],
+    **options: Unpack[ReadOptions],
+) -> Dataset[tuple[str, str]]: ...
+def read_text(
+    path: Paths,
+    *,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    with_path: bool = False,
+    **options: Unpack[ReadOptions],
+) -> Dataset[Any]:
+    """The lines of the files, without their ends. `with_path` gives (path, line).
+
+    >>> ad.read_text("logs/**/*.log.gz", errors="replace").count()
+    """
+    return _read(path, TextFormat(encoding, errors), with_path, **options)
+
+
+def read_jsonl(
+    path: Paths,
+    *,
+    schema: SchemaLike | None = None,
+    columns: Iterable[str] | None = None,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    with_path: bool = False,
+    **options: Unpack[ReadOptions],
+) -> Dataset[Any]:
+    """The JSON value on each line. `schema`, a dataclass or a dict of types, picks fields and converts them.
+
+    >>> ad.read_jsonl("events", schema={"user": str, "day": date}).count_by("day")
+    """
+    from adryad.storage.jsonl import JsonLines
+
+    format = JsonLines(TextFormat(encoding, errors), _columns(columns, schema), captured_schema(schema))
+    return _read(path, format, with_path, **options)
+
+
+def read_csv(
+    path: Paths,
+    delimiter: str | None = None,
+    header: bool | Sequence[str] = True,
+    schema: SchemaLike | None = None,
+    *,
+    columns: Iterable[str] | None = None,
+    skip_rows: int | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    with_path: bool = False,
+    **options: Unpack[ReadOptions],
+) -> Dataset[Any]:
+    """A dict of strings for each row. `schema`, a dataclass or dict of types, picks and converts columns.
+
+    The delimiter, and any title above the header, are found in each file. What is ambiguous is an error,
+    which `delimiter`, `skip_rows` (lines above the table), `decimal` or `date_order` settles.
+
+    >>> ad.read_csv("sales/*.csv", schema={"shop": str, "price": Decimal}).sum("price")
+    """
+    from adryad.storage.csv_reading import CsvFormat
+    from adryad.storage.spellings import Spelling
+
+    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy", "ymd"):
+        raise UsageError('`decimal` must be "." or ",", and `date_order` "dmy", "mdy" or "ymd"')
+    format = CsvFormat(
+        TextFormat(encoding, errors),
+        None if delimiter is None else one_character(delimiter),
+        header if isinstance(header, bool) else field_names(header, "`header`, unless it is True or False,"),
+        None if skip_rows is None else whole_number(skip_rows, "`skip_rows`", 0),
+        _columns(columns, schema),
+        captured_schema(schema),
+        Spelling(decimal, date_order),
+        in_force().quiet,
+    )
+    return _read(path, format, with_path, **options)
+
+
+def read_parquet(
+    path: Paths,
+    *,
+    columns: Iterable[str] | None = None,
+    with_path: bool = False,
+    **options: Unpack[ReadOptions],
+) -> Dataset[Any]:
+    """A dict for each row. Files are split by row group, and only `columns` are read.
+
+    >>> ad.read_parquet("s3://bucket/trips", columns=["fare"]).mean("fare")
+    """
+    tabular.library("arrow")
+    from adryad.storage.parquet import ParquetFormat
+
+    return _read(path, ParquetFormat(_columns(columns)), with_path, **options)
+
+
+def read_files(path: Paths, **options: Unpack[ReadOptions]) -> Dataset[tuple[str, bytes]]:
+    """(path, bytes) for each file, which must fit in memory.
+
+    >>> ad.read_files("photos/**/*.jpg").map_values(len).sum(1)
+    """
+    return _read(path, WholeFiles(), False, **options)
+
+
+def read_table(
+    path: PathLike, *, types: Iterable[type] = (), storage_options: Mapping[str, Any] | None = None
+) -> Dataset[Any]:
+    """The records that `write_table` wrote, in the same partitions.
+
+    Nothing is imported for it: its classes must be loaded under their old names, or be given in `types`.
+
+    >>> ad.read_table("visits", types=[Visit]).join(ad.read_table("users"), "user")
+    """
+    return Dataset(node(files.read_table, location=Location.of([path], storage_options), types=tuple(types)))

@@ -1,0 +1,149 @@
+"""The actions that write files, not yet run. `Dataset` has their descriptions."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any, TypedDict, Unpack
+
+from adryad.client import terminal
+from adryad.errors import UsageError
+from adryad.query.actions import Action
+from adryad.query.arguments import field_names, one_character
+from adryad.query.operations import files
+from adryad.query.plan import Node, node
+from adryad.records import tabular
+from adryad.settings import in_force
+from adryad.storage import archives, commit
+from adryad.storage.formats import OutputFormat
+from adryad.storage.paths import Location, PathLike
+from adryad.storage.schemas import SchemaLike, captured_schema, schema_of
+from adryad.storage.text import TextFormat, TextOutput
+from adryad.storage.writing import Destination, Draft
+
+_PARQUET_CODECS = ("zstd", "snappy", "gzip", "brotli", "lz4", None)
+
+
+class TableOptions(TypedDict, total=False):
+    overwrite: bool
+    storage_options: Mapping[str, Any] | None
+
+
+class WriteOptions(TableOptions, total=False):
+    partition_by: str | Iterable[str] | None
+
+
+class Writers:
+    _plan: Node
+
+    def _write(
+        self,
+        path: PathLike,
+        format: OutputFormat,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        partition_by: str | Iterable[str] | None = None,
+        **unknown: Any,
+    ) -> Action[None]:
+        if unknown:
+            raise UsageError(f"`{format.name}` has no keyword `{next(iter(unknown))}`")
+        location = Location.of([path], storage_options)
+        target, name = location.absolute(location.patterns[0]), f"{format.name}({location})"
+        fields = () if partition_by is None else field_names(partition_by, "`partition_by`")
+
+        def prepare(stack: ExitStack) -> tuple[Node, Callable[[list[Draft]], None]]:
+            storage = location.storage.fresh()
+            staging = commit.stage(storage, target, overwrite)
+            stack.callback(staging.close)
+            notes: dict[str, Any] = {}
+
+            def finish(drafts: list[Draft]) -> None:
+                staging.commit(drafts, format.suffix, notes | format.notes([each.schema for each in drafts]))
+                if (guarded := sum(each.guarded for each in drafts)) and not in_force().quiet:
+                    terminal.say(
+                        f"{name} guarded {guarded:,} cell(s) with an apostrophe, so that a spreadsheet "
+                        "will not run them as formulas; guard_formulas=False turns this off"
+                    )
+
+            to = Destination(storage, staging.drafts, format)
+            return node(files.write, self._plan, name=name, to=to, partition_by=fields, notes=notes), finish
+
+        return Action(prepare, target)
+
+    def write_text(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        return self._write(
+            path,
+            TextOutput(".txt" + archives.suffix_for(compression), TextFormat(encoding, errors)),
+            **options,
+        )
+
+    def write_jsonl(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        schema: SchemaLike | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        from adryad.storage.jsonl import JsonLinesOutput
+
+        return self._write(
+            path,
+            JsonLinesOutput(".jsonl" + archives.suffix_for(compression), captured_schema(schema)),
+            **options,
+        )
+
+    def write_csv(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        schema: SchemaLike | None = None,
+        delimiter: str = ",",
+        header: bool = True,
+        guard_formulas: bool = True,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        from adryad.storage.csv_writing import CsvOutput
+
+        suffix = (".tsv" if one_character(delimiter) == "\t" else ".csv") + archives.suffix_for(compression)
+        text, fields = TextFormat(encoding, errors), captured_schema(schema)
+        return self._write(
+            path,
+            CsvOutput(suffix, text, delimiter, header, guard_formulas, fields, schema is None),
+            **options,
+        )
+
+    def write_parquet(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = "zstd",
+        schema: SchemaLike | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        tabular.library("arrow")
+        from adryad.storage.parquet import ParquetOutput, arrow_type
+
+        if compression not in _PARQUET_CODECS:
+            raise UsageError(f"Parquet's compression must be one of {_PARQUET_CODECS}, not {compression!r}")
+        for field in schema_of(schema).fields.values() if schema is not None else ():
+            arrow_type(field.kind)
+        return self._write(path, ParquetOutput(compression or "none", captured_schema(schema)), **options)
+
+    def write_table(self, path: PathLike, **options: Unpack[TableOptions]) -> Action[None]:
+        from adryad.storage.table import TableOutput
+
+        if "partition_by" in options:
+            raise UsageError(
+                "a table keeps the dataset's own partitions; use `hash_partition` before `write_table`"
+            )
+        return self._write(path, TableOutput(), **options)

@@ -1,0 +1,153 @@
+"""Reading and writing files."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from adryad.errors import DataError, InputNotFound
+from adryad.query.facts import Facts, Ranges
+from adryad.query.operations.sources import even_slices, source
+from adryad.query.physical import Operator, Physical, operator, reading
+from adryad.query.planner import Planner
+from adryad.records.capture import Captured
+from adryad.records.ordering import Order
+from adryad.records.selectors import Selector
+from adryad.storage import archives, splits, writing
+from adryad.storage.formats import InputFormat
+from adryad.storage.manifest import read_manifest
+from adryad.storage.paths import Location
+from adryad.storage.reading import read_pieces
+from adryad.storage.splits import Piece
+
+SPLIT_BYTES = 192 << 20
+SPREAD_BYTES = (
+    64 << 20
+)  # Up to this much for each worker, time is likelier to go on functions than on volume.
+WORTH_SAMPLING_BYTES = 1 << 20
+RECORDS_PER_WINDOW = 8
+COMPRESSION_RATIO = 4
+
+
+def _is_lopsided(items: Sequence[Sequence[Piece]], workers: int) -> bool:
+    sizes = [sum(piece.size for piece in pieces) for pieces in items]
+    return workers > 1 and max(sizes) * workers > 1.5 * sum(sizes)
+
+
+def read(
+    planner: Planner, *, location: Location, format: InputFormat, split_size: int | None, with_path: bool
+) -> Physical:
+    storage = location.storage.fresh()
+    files = location.files(storage)
+    cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
+    # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
+    few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
+    count = max(planner.whole_rounds(cost / SPLIT_BYTES), 0 if few else planner.spread)
+    items = splits.divide(files, split_size or max(1, math.ceil(cost / count)), format.can_split)
+    record_bytes, most_pieces = format.survey(storage, largest)
+    size = sum(file.size * (COMPRESSION_RATIO if archives.is_compressed(file.path) else 1) for file in files)
+
+    def reader(name: str, pieces: list[list[Piece]], facts: Facts) -> Operator:
+        return source(name, read_pieces, facts, pieces, storage=storage, format=format, with_path=with_path)
+
+    def sampler(records: int) -> Operator:
+        windows = splits.windows(
+            files, records // RECORDS_PER_WINDOW, math.ceil(record_bytes * RECORDS_PER_WINDOW)
+        )
+        shares = even_slices(windows, len(windows), planner.workers)
+        return reader(f"read samples of {location}", shares, Facts(len(shares), records, 0))
+
+    made = reader(
+        f"{format.name}({location})",
+        items,
+        Facts(len(items), size / record_bytes, size, tuple if with_path else format.record_type),
+    )
+    can_sample = (
+        format.samples_cheaply
+        and size >= WORTH_SAMPLING_BYTES
+        and all(format.can_split(each.path) for each in files)
+    )
+    # A file counts as one piece of its own size, over the most that it can be cut into.
+    too_few_pieces = largest.size * planner.workers > 1.5 * most_pieces * sum(file.size for file in files)
+    lopsided = (
+        not split_size and planner.workers > 1 and (too_few_pieces or _is_lopsided(items, planner.workers))
+    )
+    return replace(made, sampler=sampler if can_sample else None, lopsided=lopsided)
+
+
+def read_table(planner: Planner, *, location: Location, types: tuple[type, ...]) -> Physical:
+    from adryad.storage import table
+    from adryad.storage.table_values import ClassNote
+
+    storage = location.storage.fresh()
+    manifest = read_manifest(storage, location.absolute(location.patterns[0]))
+    if manifest is None or "table" not in (notes := manifest.get("written_as") or {}):
+        raise InputNotFound(f"there is no table at {location}; give the folder that `write_table` made")
+    if notes["table"] != table.VERSION:
+        raise DataError(f"{location} is a table of version {notes['table']}; upgrade adryad to read it")
+    found = {file.path.rpartition("/")[2]: file for file in location.files(storage)}
+    if missing := manifest["parts"].keys() - found.keys():
+        raise DataError(f"the table {location} lacks its part {min(missing)}; restore it from a copy")
+    items = [[Piece(found[name], 0, None)] for name in manifest["parts"]]
+    wanted = [ClassNote(module, name, tuple(fields)) for module, name, fields in notes["classes"]]
+    classes = Captured({note[:2]: table.find_class(note, types) for note in wanted}, "the table's classes")
+    size = COMPRESSION_RATIO * sum(pieces[0].size for pieces in items)
+    facts = Facts(len(items), sum(manifest["parts"].values()), size)
+    layout = notes["layout"]
+    facts = facts.but(
+        hashed=_selector(layout["hashed"]) if layout.get("hash") == table.HASH else None,
+        ranges=Ranges(_order(layout["ranges"])) if "ranges" in layout else None,
+        order=_order(layout["order"]) if "order" in layout else None,
+    )
+    format = table.TableFormat(classes)
+    made = source(
+        f"read_table({location})", read_pieces, facts, items, storage=storage, format=format, with_path=False
+    )
+    return replace(made, lopsided=not (facts.hashed or facts.ranges) and _is_lopsided(items, planner.workers))
+
+
+def _stored(key: Selector) -> Any:
+    return [_stored(part) for part in key.part] if isinstance(key.part, tuple) else key.part
+
+
+def _selector(stored: Any) -> Selector:
+    return Selector(tuple(map(_selector, stored))) if isinstance(stored, list) else Selector.of(stored)
+
+
+def _order(stored: dict[str, Any]) -> Order:
+    return Order(_selector(stored["key"]), stored["reverse"], tuple(stored["turned"]))
+
+
+def _stored_layout(facts: Facts) -> dict[str, Any]:
+    """Functions are code, so only keys made of fields and positions are remembered."""
+    from adryad.storage.table import HASH
+
+    layout: dict[str, Any] = {}
+    if facts.hashed and not facts.hashed.calls_user_code:
+        layout = {"hashed": _stored(facts.hashed), "hash": HASH}
+    for name, order in {"ranges": facts.ranges and facts.ranges.order, "order": facts.order}.items():
+        if order and not order.selector.calls_user_code:
+            layout[name] = {"key": _stored(order.selector), "reverse": order.reverse, "turned": order.turned}
+    return layout
+
+
+def write(
+    planner: Planner,
+    records: Physical,
+    *,
+    name: str,
+    to: writing.Destination,
+    partition_by: tuple[str, ...],
+    notes: dict[str, Any],
+) -> Physical:
+    """Its records are the drafts. It adds to `notes` what the manifest should say of the layout."""
+    if to.format.name == "write_table":
+        notes["layout"] = _stored_layout(records.facts)
+    few = Facts(records.facts.partitions, 0, 0)
+    drafts = operator(name, writing.write_parts, few, records, to=to, partition_by=partition_by)
+    if not to.format.rewrites:
+        return drafts
+    schema = reading(
+        operator(f"{name}'s columns", writing.unify_schemas, Facts(1, 0, 0), drafts, to=to), "all"
+    )
+    return reading(operator(name, writing.conform, few, drafts, schema, to=to), "own", "all")

@@ -1,0 +1,234 @@
+"""Reading CSV and TSV files."""
+
+import csv
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from operator import itemgetter
+from typing import Any, Self
+
+from adryad.errors import DataError
+from adryad.records.batches import Pacer, Records
+from adryad.records.columns import builder
+from adryad.storage import formulas
+from adryad.storage.csv_layout import Layout, find_layout, folded
+from adryad.storage.csv_splitting import LONGEST_CELL, record_start
+from adryad.storage.formats import InputFormat
+from adryad.storage.paths import File
+from adryad.storage.places import Storage, without_secrets
+from adryad.storage.schemas import Field, Schema
+from adryad.storage.spellings import Spelling
+from adryad.storage.splits import Piece
+from adryad.storage.text import TextFormat, line_start
+
+HEAD_LINES = 200
+Rows = list[list[str]]
+_USE_DEFAULT = object()
+
+
+@dataclass(frozen=True)
+class CsvFormat(InputFormat):
+    text: TextFormat
+    delimiter: str | None
+    header: bool | tuple[str, ...]
+    skip_rows: int | None
+    columns: tuple[str, ...] | None
+    schema: Any
+    spelling: Spelling
+    quiet: bool = False
+
+    name = "read_csv"
+
+    def load(self, vertex: int) -> Self:
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+        return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def can_split(self, path: str) -> bool:
+        return self.text.can_split(path) and (self.delimiter or ",").isascii()
+
+    def survey(self, storage: Storage, file: File) -> tuple[float, int]:
+        return self.text.survey(storage, file)
+
+    def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        try:
+            layout = self._layout(storage, piece.file)
+            if layout.title and not piece.start and not self.quiet:
+                print(
+                    f"adryad: {piece.file.path}: passed over the title {layout.title!r:.60}", file=sys.stderr
+                )
+            if layout.names:
+                yield from self._records(storage, piece, layout)
+        except UnicodeError:
+            for _ in self.text.read(storage, Piece(piece.file, 0, None)):  # This names the line.
+                pass
+            raise
+        except (ValueError, csv.Error) as error:
+            where = "" if isinstance(error, DataError) else f"{without_secrets(piece.file.path)}, "
+            raise DataError(f"{where}{error}") from None
+
+    @contextmanager
+    def _lines(self, storage: Storage, piece: Piece, layout: Layout | None = None) -> Iterator[Iterator[str]]:
+        """The piece's lines with their ends: those of its records if there is a layout, else all."""
+        with storage.reading(piece.file.path) as file:
+            start, stop, above = 0, None, layout.lines_above if layout else 0
+            if layout and (piece.start or piece.stop is not None):
+                first = self.text.mark_bytes(file)
+                for _ in range(above):
+                    first = line_start(file, first + 1, None)
+                mark, above = layout.delimiter.encode(), 0
+                start = record_start(file, piece.start, first, mark)
+                stop = None if piece.stop is None else record_start(file, piece.stop, first, mark)
+                file.seek(start)
+            yield islice(self.text.lines_with_ends(file, start, stop), above, None)
+
+    def _layout(self, storage: Storage, file: File) -> Layout:
+        with self._lines(storage, Piece(file, 0, None)) as lines:
+            head = list(islice(lines, HEAD_LINES + (self.skip_rows or 0)))
+        fields: dict[str, Field] = self.schema.fields if self.schema else {}
+        stored = [name for name in self.columns or fields if name not in file.notes.fields]
+        wanted = [name for name in stored if name not in fields or not fields[name].has_default] or stored[:1]
+        header = self.header or tuple(name for name in fields if name not in file.notes.fields)
+        delimiter, skip = self.delimiter, self.skip_rows
+        if written := _written_by_us(file):
+            delimiter, skip = delimiter or written["delimiter"], skip or 0
+        elif ".tsv" in file.path.lower()[-8:]:
+            delimiter = delimiter or "\t"
+        return find_layout(head, delimiter, header, wanted, skip)
+
+    def _records(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[Records]:
+        convert = _Converter(self, layout, piece.file)
+        try:
+            with self._lines(storage, piece, layout) as lines:
+                for rows in Pacer().batches(csv.reader(lines, delimiter=layout.delimiter, strict=True)):
+                    yield convert(rows)
+        except (ValueError, csv.Error):
+            # Only a reading from the top, a row at a time, can name the line.
+            with self._lines(storage, Piece(piece.file, 0, None), layout) as lines:
+                _raise_first_fault(
+                    csv.reader(lines, delimiter=layout.delimiter, strict=True), convert, layout
+                )
+            raise
+
+
+def _written_by_us(file: File) -> dict[str, Any] | None:
+    written = file.notes.written_as
+    return written if written and "delimiter" in written else None
+
+
+def _raise_first_fault(reader: Any, convert: Callable[[Rows], Records], layout: Layout) -> None:
+    line = layout.lines_above + 1
+    try:
+        for row in reader:
+            convert([row])
+            line = layout.lines_above + reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(
+            f"line {line}: {error}. A quoted cell must end with a quote, double those inside it, "
+            f"and hold at most {LONGEST_CELL:,} characters"
+        ) from None
+    except (UnicodeError, DataError):
+        raise
+    except ValueError as error:
+        raise ValueError(f"line {line}, {error}") from None
+
+
+class _Converter:
+    """Makes records of one file's rows."""
+
+    def __init__(self, format: CsvFormat, layout: Layout, file: File) -> None:
+        written = _written_by_us(file)
+        self._keeps_blank_rows, self._guarded = bool(written), bool(written and written["guarded"])
+        self._schema: Schema | None = format.schema
+        self._spelling = replace(format.spelling, point_is_usual=bool(written) or layout.delimiter != ";")
+        names = [formulas.unguard(n) if self._guarded and isinstance(n, str) else n for n in layout.names]
+        self._width = len(names)
+        while isinstance(names[-1], str) and not names[-1].strip() and not written:
+            names.pop()  # Spreadsheets add empty columns.
+        self._named = len(names)
+        folders = {name: "" if value is None else str(value) for name, value in file.notes.fields.items()}
+        folders = {name: text for name, text in folders.items() if name not in names}
+        self._added = list(folders.values())
+        self._places = _match([*names, *folders], format.columns, self._schema, layout.lines_above)
+        self._build = builder(dict, tuple(self._places))
+
+    def __call__(self, rows: Rows) -> Records:
+        irregular = self._named < self._width or set(map(len, rows)) != {self._width}
+        if irregular or not all(map(str.strip, map(itemgetter(0), rows))):
+            rows = [
+                self._checked(row) for row in rows if "".join(row).strip() or (row and self._keeps_blank_rows)
+            ]
+        if self._guarded:
+            rows = [list(map(formulas.unguard, row)) if "'" in "".join(row) else row for row in rows]
+        if self._added:
+            rows = [row + self._added for row in rows]
+        if not self._schema and list(self._places.values()) == list(range(self._named + len(self._added))):
+            return self._build(rows)
+        columns = [list(map(itemgetter(place), rows)) for place in self._places.values()]
+        if not self._schema:
+            return self._build(zip(*columns, strict=True))
+        fields = self._schema.fields
+        records = self._build(zip(*map(self._typed, self._places, columns), strict=True))
+        if any(field.has_default for field in fields.values()):
+            records = [{k: v for k, v in each.items() if v is not _USE_DEFAULT} for each in records]
+        return self._schema.records(records)
+
+    def _checked(self, row: list[str]) -> list[str]:
+        if not self._named <= len(row) <= self._width or "".join(row[self._named :]).strip():
+            raise ValueError(
+                f"column {min(len(row), self._named) + 1}: the row has {len(row)} cells where the table has "
+                f"{self._named}. Quote cells that hold the delimiter, or pass `delimiter=` or `skip_rows=`"
+            )
+        return row[: self._named]
+
+    def _typed(self, name: Any, cells: list[str]) -> Records:
+        assert self._schema
+        field = self._schema.fields[name]
+        if self._spelling.is_plain(field.kind) and "_" not in "".join(cells):
+            try:
+                return list(map(field.kind, cells))
+            except ValueError:
+                pass
+        read, values = self._spelling.reader(field.kind), []
+        for cell in cells:
+            try:
+                values.append(read(cell) if cell.strip() else _blank(cell, field))
+            except (ValueError, TypeError, ArithmeticError) as error:
+                kind = getattr(field.kind, "__name__", field.kind)
+                raise ValueError(
+                    f"column {self._places[name] + 1} ({name}): {cell!r:.60} as {kind}: {error}"
+                ) from None
+        return values
+
+
+def _blank(cell: str, field: Field) -> Any:
+    if field.kind in (str, Any, object) and (cell or not field.optional):
+        return cell
+    if field.optional or field.has_default:
+        return None if field.optional else _USE_DEFAULT
+    raise ValueError("it is empty; add `| None` to the field's type")
+
+
+def _match(
+    names: list[Any], columns: Sequence[str] | None, schema: Schema | None, line: int
+) -> dict[Any, int]:
+    """The place of each field that is wanted."""
+    wanted = schema.fields if schema else columns
+    if wanted is None:
+        if len(set(names)) < len(names):
+            raise ValueError(f"line {line}: several columns have no name; name them, or pick with `columns=`")
+        return {name: place for place, name in enumerate(names)}
+    places = {}
+    for name in wanted:
+        alike = [place for place, each in enumerate(names) if folded(str(each)) == folded(str(name))]
+        exact = [place for place in alike if names[place] == name]
+        if len(alike) > 1 and not (exact and all(names[place] in wanted for place in alike)):
+            raise ValueError(
+                f"line {line}, columns {alike[0] + 1} and {alike[1] + 1}: both match {name!r}; rename one"
+            )
+        if alike:
+            places[name] = (exact or alike)[0]
+        elif not (schema and schema.fields[name].has_default):
+            raise ValueError(f"line {line}: no column is named {name!r}; the header has {names!r:.300}")
+    return places

@@ -1,0 +1,73 @@
+"""Finding where a CSV record starts, from the middle of a file whose quoted cells may hold line breaks.
+
+Should the answer be wrong, as only a malformed file can make it, the piece before ends inside quotes, which
+is an error. So no records are ever misread.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import BinaryIO
+
+from adryad.storage.text import line_start
+
+LONGEST_CELL = 16 << 20
+_WINDOW_BYTES = 1 << 16
+_OPEN_CELL = re.compile(rb'"(?:[^"]++|"")*+')
+
+
+@cache
+def _closed_cells(delimiter: bytes) -> re.Pattern[bytes]:
+    other = rb"[^\r\n%b]" % re.escape(delimiter)
+    # Text without quotes; a quote inside a bare cell, which is literal; or a whole quoted cell.
+    return re.compile(rb'(?:[^"]++|(?<=%b)"|%b"(?!%b))*+' % (other, _OPEN_CELL.pattern, other))
+
+
+def _ends_inside(lines: bytes, inside: bool, delimiter: bytes) -> bool | None:
+    """Whether these whole lines end inside quotes; None if they cannot have started as `inside` says."""
+    if b'"' not in lines:
+        return inside
+    lines = b'"' + lines if inside else lines
+    closed = _closed_cells(delimiter).match(lines)
+    assert closed
+    return closed.end() < len(lines) and (bool(_OPEN_CELL.fullmatch(lines, closed.end())) or None)
+
+
+def _windows(file: BinaryIO, start: int, size: int, stop: int | None = None) -> Iterator[bytes]:
+    """Runs of whole lines."""
+    while stop is None or start < stop:
+        file.seek(start)
+        lines = file.read(size if stop is None else min(size, stop - start))
+        if not lines:
+            return
+        end = line_start(file, start + len(lines), None)
+        file.seek(start + len(lines))
+        yield lines + file.read(end - start - len(lines))
+        start = end
+
+
+def _could_start(file: BinaryIO, position: int, inside: bool, delimiter: bytes) -> bool:
+    state: bool | None = inside
+    length = 0
+    for lines in _windows(file, position, _WINDOW_BYTES):
+        state, length = _ends_inside(lines, bool(state), delimiter), length + len(lines)
+        if not state or length > 4 * LONGEST_CELL:
+            break
+    return state is False
+
+
+def record_start(file: BinaryIO, offset: int, first: int, delimiter: bytes) -> int:
+    """The first offset at or after this one where a record starts. `first` is that of the first record."""
+    if offset <= first:
+        return first
+    position = line_start(file, offset, None)
+    inside = _could_start(file, position, True, delimiter)
+    if inside and _could_start(file, position, False, delimiter):
+        inside = False  # What follows does not tell, so read all that goes before.
+        for lines in _windows(file, first, _WINDOW_BYTES, position):
+            inside = bool(_ends_inside(lines, inside, delimiter))
+    for line in _windows(file, position, 1) if inside else ():
+        position += len(line)
+        if not _ends_inside(line, True, delimiter):
+            break
+    return position

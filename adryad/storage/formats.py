@@ -1,0 +1,71 @@
+"""What a file format must say of itself to be read, or written."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, ClassVar, Protocol, Self
+
+from adryad.records.batches import Records
+from adryad.storage.paths import File
+from adryad.storage.places import Storage
+from adryad.storage.splits import Piece
+
+
+class InputFormat(ABC):
+    name: ClassVar[str]
+    record_type: ClassVar[type | None] = None
+    samples_cheaply: ClassVar[bool] = False  # Whether small pieces at any offsets are quick to read.
+
+    def load(self, vertex: int) -> Self:
+        """In a worker: this format, with what it captured ready to use."""
+        return self
+
+    def can_split(self, path: str) -> bool:
+        return False
+
+    def survey(self, storage: Storage, file: File) -> tuple[float, int]:
+        """Guesses from one file: the stored bytes of a record, and how many pieces of it can have records."""
+        return max(1, file.size), 1
+
+    @abstractmethod
+    def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        """The records that begin in the piece. How a file is cut into pieces must not change them."""
+
+
+class PartWriter(Protocol):
+    def __call__(self, rows: Any, /) -> int | None:
+        """Write what `prepare` made. May return how many cells it guarded."""
+
+
+class OutputFormat(ABC):
+    """Without a schema from the user, each part finds its own. Those that fall short of all are rewritten."""
+
+    name: ClassVar[str]
+    suffix: str
+    has_fields: ClassVar[bool] = True
+    rewrites: bool = False
+
+    def load(self, vertex: int) -> Self:
+        return self
+
+    def first_schema(self, omitted: Sequence[str]) -> Any:
+        """`omitted` are the fields that folders stand for."""
+        return None
+
+    def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
+        """Rows to write, and their schema. A wider one than before starts a new part."""
+        return records, schema
+
+    @abstractmethod
+    def part(self, file: BinaryIO, schema: Any) -> AbstractContextManager[PartWriter]: ...
+
+    def unify(self, schemas: Sequence[Any]) -> Any:
+        return schemas[0]
+
+    def reread(self, file: BinaryIO, schema: Any, wider: Any) -> Iterator[Any]:
+        """A written part's rows, in a wider schema."""
+        raise NotImplementedError
+
+    def notes(self, schemas: Sequence[Any]) -> dict[str, Any]:
+        """What the manifest should tell adryad's own reader."""
+        return {}

@@ -1,0 +1,173 @@
+"""JSON Lines."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO, Self
+
+import msgspec
+
+from adryad.errors import DataError
+from adryad.records.batches import Records
+from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
+from adryad.storage.paths import File
+from adryad.storage.places import Storage, without_secrets
+from adryad.storage.schemas import Field, Schema, named_by
+from adryad.storage.spellings import Spelling
+from adryad.storage.splits import Piece
+from adryad.storage.text import TextFormat
+
+_decode = msgspec.json.Decoder().decode
+_SPELLING = Spelling(None, None)
+
+
+@dataclass(frozen=True)
+class JsonLines(InputFormat):
+    text: TextFormat
+    columns: tuple[str, ...] | None
+    schema: Any
+
+    name = "read_jsonl"
+    samples_cheaply = True
+
+    def load(self, vertex: int) -> Self:
+        return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def can_split(self, path: str) -> bool:
+        return self.text.can_split(path)
+
+    def survey(self, storage: Storage, file: File) -> tuple[float, int]:
+        return self.text.survey(storage, file)
+
+    def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        lines_read, fields = 0, piece.file.notes.fields
+        for lines in self.text.read(storage, piece):
+            try:
+                yield self._records(lines, fields)
+            except (ValueError, RecursionError):
+                for number, line in enumerate(lines, lines_read + 1):
+                    try:
+                        self._records([line], fields)
+                    except (ValueError, RecursionError) as error:
+                        number += sum(map(len, self.text.read(storage, Piece(piece.file, 0, piece.start))))
+                        where = f"{without_secrets(piece.file.path)}, line {number}"
+                        raise DataError(f"{where}: {_explained(error)}. The line is {line!r:.100}") from None
+                raise
+            lines_read += len(lines)
+
+    def _records(self, lines: list[str], fields: dict[str, Any]) -> Records:
+        try:
+            values = list(map(_decode, lines))
+        except ValueError:  # Blank lines, or what only Python's own parser takes, such as NaN.
+            values = [_parse(line) for line in lines if line.strip()]
+        if not (self.schema or self.columns):
+            return [fields | each if type(each) is dict else each for each in values] if fields else values
+        if any(type(each) is not dict for each in values):
+            raise ValueError("it is not a JSON object, which `schema=` and `columns=` need")
+        rows = [fields | each for each in values] if fields else values
+        if self.columns:
+            rows = [{name: row.get(name) for name in self.columns} for row in rows]
+        return self.schema.records([_typed(row, self.schema) for row in rows]) if self.schema else rows
+
+
+def _parse(line: str) -> Any:
+    try:
+        return _decode(line)
+    except ValueError:
+        return json.loads(line)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON at column {error.colno} ({error.msg}); each line must be one whole JSON value"
+    return str(error)
+
+
+def _typed(row: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    typed = {}
+    for name, field in schema.fields.items():
+        value = row.get(name)
+        if type(value) is field.kind:
+            typed[name] = value
+        elif name in row or not field.has_default:
+            try:
+                typed[name] = _converted(value, field)
+            except (ValueError, TypeError, ArithmeticError) as error:
+                raise ValueError(f"the field {name!r} cannot be {value!r:.60}: {error}") from None
+    return typed
+
+
+def _converted(value: Any, field: Field) -> Any:
+    if value is None and field.optional:
+        return None
+    if value is None and field.kind not in (Any, object):
+        raise ValueError("it is null or missing; add `| None` to its type")
+    try:
+        return msgspec.convert(value, field.kind, strict=False)
+    except msgspec.ValidationError:
+        if (
+            not isinstance(value, str)
+            or not isinstance(field.kind, type)
+            or field.kind in (list, dict, set, tuple)
+        ):
+            raise
+        return _SPELLING.reader(field.kind)(value)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise DataError(
+        f"JSON has no form for the {type(value).__name__} {value!r:.60}; convert it, or use `write_table`"
+    )
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_plain)
+
+
+@dataclass(frozen=True)
+class JsonLinesOutput(OutputFormat):
+    suffix: str
+    schema: Any
+
+    name = "write_jsonl"
+
+    def load(self, vertex: int) -> Self:
+        return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
+        if self.schema or any(hasattr(kind, "_fields") for kind in set(map(type, records))):
+            records = named_by(self.schema, records)
+        return records, schema
+
+    @contextmanager
+    def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
+        def write(records: Records) -> None:
+            file.write(_lines(records))
+
+        yield write
+
+
+def _lines(records: Records) -> bytes:
+    """msgspec writes NaN and infinity as null, and no lone surrogates; Python's own encoder loses neither."""
+    try:
+        encoded = _encoder.encode_lines(records)
+    except UnicodeEncodeError:
+        return b"".join(map(_exact_line, records))
+    if b"null" not in encoded:
+        return encoded
+    lines = zip(encoded.splitlines(keepends=True), records, strict=True)
+    return b"".join(
+        [_exact_line(record) if _has_other_nulls(line, record) else line for line, record in lines]
+    )
+
+
+def _has_other_nulls(line: bytes, record: Any) -> bool:
+    nones = sum([value is None for value in record.values()]) if type(record) is dict else 0
+    return line.count(b"null") > nones
+
+
+def _exact_line(record: Any) -> bytes:
+    text = json.dumps(msgspec.to_builtins(record, enc_hook=_plain), ensure_ascii=False, separators=(",", ":"))
+    return f"{text}\n".encode(errors="backslashreplace")

@@ -1,0 +1,221 @@
+"""Parquet, through pyarrow. A piece of a file is the row groups whose middles are in its share of rows."""
+
+import dataclasses
+import datetime
+import typing
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import accumulate, chain, repeat
+from typing import Any, BinaryIO, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from adryad.errors import DataError, UsageError
+from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records
+from adryad.records.columns import builder
+from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
+from adryad.storage.paths import File
+from adryad.storage.places import Storage, without_secrets
+from adryad.storage.schemas import as_dicts, field_of, named_by, schema_of
+from adryad.storage.splits import Piece
+from adryad.vertex.attempt import current
+
+ROW_GROUP_BYTES = 32 << 20
+_TYPES = {
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    bytes: pa.binary(),
+    datetime.date: pa.date32(),
+    datetime.time: pa.time64("us"),
+    datetime.timedelta: pa.duration("us"),
+    # The values say which time zone, or how many digits.
+    **dict.fromkeys([datetime.datetime, Decimal, list, dict, Any, object], pa.null()),
+}
+
+
+@contextmanager
+def _opened(storage: Storage, path: str) -> Iterator[Any]:
+    try:
+        with storage.open(path, "rb") as file:
+            yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise DataError(
+            f"{without_secrets(path)} is not a whole Parquet file ({error}); check the path"
+        ) from None
+
+
+@dataclass(frozen=True)
+class ParquetFormat(InputFormat):
+    columns: tuple[str, ...] | None
+
+    name = "read_parquet"
+    record_type = dict
+
+    def can_split(self, path: str) -> bool:
+        return True
+
+    def survey(self, storage: Storage, file: File) -> tuple[float, int]:
+        with _opened(storage, file.path) as parquet:
+            return max(0.1, file.size / max(1, parquet.metadata.num_rows)), parquet.num_row_groups
+
+    def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        with _opened(storage, piece.file.path) as parquet:
+            stored = parquet.schema_arrow.names
+            added = {name: value for name, value in piece.file.notes.fields.items() if name not in stored}
+            names = self.columns or (*stored, *added)
+            if missing := [name for name in names if stored.count(name) + (name in added) != 1]:
+                raise DataError(
+                    f"{without_secrets(piece.file.path)} needs just one column named {missing[0]!r}; "
+                    f"it has {[*stored, *added]!r:.300}. Pick from these with `columns=`"
+                )
+            build, wanted = builder(dict, names), [name for name in names if name not in added]
+            for number in _row_groups(parquet.metadata, piece):
+                group = parquet.metadata.row_group(number)
+                size = max(
+                    1, min(2 * BATCH_RECORDS, BATCH_BYTES * group.num_rows // max(1, group.total_byte_size))
+                )
+                for batch in parquet.iter_batches(size, [number], wanted, use_threads=False):
+                    columns = [
+                        repeat(added[n], len(batch)) if n in added else batch[n].to_pylist() for n in names
+                    ]
+                    yield build(zip(*columns, strict=True))
+
+
+def _row_groups(metadata: Any, piece: Piece) -> list[int]:
+    sizes = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
+    middles = [
+        (2 * end - size) * piece.file.size // max(1, 2 * sum(sizes))
+        for end, size in zip(accumulate(sizes), sizes, strict=True)
+    ]
+    stop = float("inf") if piece.stop is None else piece.stop
+    return [number for number, middle in enumerate(middles) if sizes[number] and piece.start <= middle < stop]
+
+
+def arrow_type(kind: Any) -> Any:
+    kind = field_of(kind).kind
+    if isinstance(kind, pa.DataType):
+        return kind
+    if typing.get_origin(kind) is list:
+        return pa.list_(arrow_type(typing.get_args(kind)[0]))
+    if dataclasses.is_dataclass(kind):
+        return pa.struct({name: arrow_type(field.kind) for name, field in schema_of(kind).fields.items()})
+    if (typing.get_origin(kind) or kind) not in _TYPES:
+        raise UsageError(f"Parquet has no type for {kind!r}; give a pyarrow type for that field")
+    return _TYPES[typing.get_origin(kind) or kind]
+
+
+@dataclass(frozen=True)
+class ParquetOutput(OutputFormat):
+    compression: str
+    schema: Any
+
+    name = "write_parquet"
+    suffix = ".parquet"
+    rewrites = True
+
+    def load(self, vertex: int) -> Self:
+        return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def first_schema(self, omitted: Sequence[str]) -> Any:
+        fields = self.schema.fields if self.schema else {}
+        return pa.schema(
+            {name: arrow_type(field.kind) for name, field in fields.items() if name not in omitted}
+        )
+
+    def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
+        rows = named_by(self.schema, records)
+        arrays = {}
+        for name in dict.fromkeys(chain.from_iterable(rows)):
+            declared = arrow_type(self.schema.fields[name].kind) if self.schema else pa.null()
+            arrays[str(name)] = _array(name, [row.get(name) for row in rows], declared)
+        table = pa.table(arrays)
+        wider = self.unify([schema, table.schema])
+        return _in_schema(table, wider, len(rows)), wider
+
+    def unify(self, schemas: Sequence[Any]) -> Any:
+        try:
+            return pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise DataError(
+                f"a column must hold one type ({error}); convert it, or use `write_table`"
+            ) from None
+
+    @contextmanager
+    def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
+        held: list[Any] = []
+        held_bytes, room = 0, min(ROW_GROUP_BYTES, current().memory // 4)
+
+        def write(table: Any) -> None:
+            nonlocal held_bytes
+            held.append(table)
+            if (held_bytes := held_bytes + table.nbytes) >= room:
+                flush()
+
+        def flush() -> None:
+            nonlocal held_bytes
+            if held:
+                writer.write_table(pa.concat_tables(held))
+            held.clear()
+            held_bytes = 0
+
+        with pq.ParquetWriter(file, schema, compression=self.compression) as writer:
+            yield write
+            flush()
+
+    def reread(self, file: BinaryIO, schema: Any, wider: Any) -> Iterator[Any]:
+        for batch in pq.ParquetFile(file).iter_batches(use_threads=False):
+            yield _in_schema(pa.Table.from_batches([batch]), wider, len(batch))
+
+
+def _unpacked(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
+        value = as_dicts([value])[0]
+    if isinstance(value, dict):
+        return {name: _unpacked(each) for name, each in value.items()}
+    return list(map(_unpacked, value)) if isinstance(value, (list, tuple)) else value
+
+
+def _array(name: Any, values: Records, declared: Any) -> Any:
+    kinds = set(map(type, values)) - {type(None)}
+    try:
+        # pyarrow would bend some of these to fit the first value, such as a datetime to a date.
+        if (
+            {datetime.date, datetime.datetime} <= kinds
+            or {str, bytes} <= kinds
+            or (bool in kinds and len(kinds) > 1)
+        ):
+            raise TypeError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
+        array = pa.array(values if kinds <= _TYPES.keys() - {list, dict} else list(map(_unpacked, values)))
+        if declared == pa.null() or array.type == declared:
+            return array
+        if extra := _paths(array.type) - _paths(declared):
+            raise TypeError(f"{'.'.join(min(extra))} is not in the schema")
+        return array.cast(declared)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise DataError(
+            f"the field {name!r} does not fit one Parquet column: {error}. Convert it first"
+        ) from None
+
+
+def _paths(kind: Any) -> set[tuple[str, ...]]:
+    if pa.types.is_struct(kind):
+        return {(field.name, *rest) for field in kind for rest in {(), *_paths(field.type)}}
+    return _paths(kind.value_type) if pa.types.is_list(kind) or pa.types.is_large_list(kind) else set()
+
+
+def _in_schema(table: Any, schema: Any, length: int) -> Any:
+    try:
+        columns = [
+            table[f.name].cast(f.type) if f.name in table.column_names else pa.nulls(length, f.type)
+            for f in schema
+        ]
+    except pa.ArrowException as error:
+        raise DataError(f"a column's values do not fit one type ({error}); convert them first") from None
+    return pa.table(columns, schema=schema)

@@ -1,0 +1,33 @@
+"""The operator that reads files."""
+
+from collections.abc import AsyncIterator
+from itertools import repeat
+
+from adryad.errors import DataError
+from adryad.records.batches import BATCH_RECORDS, Records
+from adryad.storage.formats import InputFormat
+from adryad.storage.places import Storage, without_secrets
+from adryad.storage.splits import Piece
+from adryad.vertex.inputs import Inputs
+
+SMALL_FILE_BYTES = 1 << 14
+
+
+async def read_pieces(
+    inputs: Inputs, *, storage: Storage, format: InputFormat, with_path: bool, item: list[Piece]
+) -> AsyncIterator[Records]:
+    held: Records = []  # A batch for each small file would cost more in overhead than in work.
+    held_bytes = 0
+    for piece in item:
+        try:
+            for records in format.read(storage, piece):
+                held += zip(repeat(piece.file.path), records) if with_path else records
+                held_bytes += min(piece.file.size, 8 * SMALL_FILE_BYTES)
+                if held_bytes > 4 * SMALL_FILE_BYTES or len(held) >= BATCH_RECORDS:
+                    yield held
+                    held, held_bytes = [], 0
+        except (FileNotFoundError, PermissionError) as error:
+            raise DataError(
+                f"cannot read {without_secrets(piece.file.path)}: {error.strerror or error}"
+            ) from None
+    yield held

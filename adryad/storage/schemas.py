@@ -1,0 +1,94 @@
+"""`schema=`: a dataclass or a dict of types, which names a file's fields and says what they hold."""
+
+import dataclasses
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from adryad.errors import DataError, UsageError
+from adryad.records.batches import Records
+from adryad.records.capture import Captured
+
+SchemaLike = type | Mapping[str, Any]
+
+
+class Field(NamedTuple):
+    kind: Any  # Without its `| None`.
+    optional: bool
+    has_default: bool
+
+
+class Schema(NamedTuple):
+    fields: dict[str, Field]
+    record_class: type | None
+
+    def records(self, rows: list[dict[str, Any]]) -> Records:
+        return [self.record_class(**row) for row in rows] if self.record_class else rows
+
+    def refuse_others(self, names: Iterable[Any]) -> None:
+        if others := [name for name in names if name not in self.fields]:
+            raise DataError(
+                f"a record has the field {others[0]!r}, which is not in the schema; add it, or drop it"
+            )
+
+
+def field_of(kind: Any, has_default: bool = False) -> Field:
+    options = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else ()
+    others = [each for each in options if each is not type(None)]
+    return Field(others[0] if len(others) == 1 else kind, len(others) < len(options), has_default)
+
+
+def schema_of(given: Any) -> Schema:
+    if isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given):
+        return Schema({name: field_of(kind) for name, kind in given.items()}, None)
+    if not (isinstance(given, type) and dataclasses.is_dataclass(given)):
+        raise UsageError(f"`schema` must be a dataclass, or a dict from field names to types, not {given!r}")
+    try:
+        hints = typing.get_type_hints(given)
+    except NameError as error:
+        raise UsageError(
+            f"the types of {given.__name__} cannot be found ({error}); import them at the top"
+        ) from None
+    missing = dataclasses.MISSING
+    declared = [each for each in dataclasses.fields(given) if each.init]
+    has_default = {
+        each.name: each.default is not missing or each.default_factory is not missing for each in declared
+    }
+    return Schema({name: field_of(hints[name], default) for name, default in has_default.items()}, given)
+
+
+def captured_schema(given: SchemaLike | None) -> Captured | None:
+    return None if given is None else Captured(schema_of(given), "the schema")
+
+
+def as_dicts(records: Records) -> list[dict[Any, Any]]:
+    """Each record's named fields, for formats that have columns."""
+    return records if set(map(type, records)) == {dict} else list(map(_as_dict, records))
+
+
+def _as_dict(record: Any) -> dict[Any, Any]:
+    if isinstance(record, Mapping):
+        return dict(record)
+    if dataclasses.is_dataclass(record):
+        return {each.name: getattr(record, each.name) for each in dataclasses.fields(record)}
+    if isinstance(record, tuple) and hasattr(record, "_fields"):
+        return dict(zip(record._fields, record, strict=True))
+    raise DataError(
+        f"the record {record!r:.60} has no named fields. Make it a dict, a dataclass or a named tuple, "
+        "as with `select(word=0, count=1)`, or name a tuple's parts with `schema=`"
+    )
+
+
+def named_by(schema: Schema | None, records: Records) -> list[dict[Any, Any]]:
+    """Like `as_dicts`, but a schema names the parts of plain tuples, and any field outside it is refused."""
+    if schema and set(map(type, records)) <= {tuple, list}:
+        if wrong := [record for record in records if len(record) != len(schema.fields)]:
+            raise DataError(
+                f"the record {wrong[0]!r:.60} does not have the schema's {len(schema.fields)} fields"
+            )
+        return [dict(zip(schema.fields, record, strict=True)) for record in records]
+    rows = as_dicts(records)
+    if schema:
+        schema.refuse_others(set().union(*rows))
+    return rows

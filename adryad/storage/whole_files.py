@@ -1,0 +1,17 @@
+"""Each file as one record: its path and its bytes."""
+
+from collections.abc import Iterator
+
+from adryad.records.batches import Records
+from adryad.storage.formats import InputFormat
+from adryad.storage.places import Storage
+from adryad.storage.splits import Piece
+
+
+class WholeFiles(InputFormat):
+    name = "read_files"
+    record_type = tuple
+
+    def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        with storage.reading(piece.file.path) as file:
+            yield [(piece.file.path, file.read())]

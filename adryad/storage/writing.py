@@ -1,0 +1,125 @@
+"""The operators that write part files, as drafts that a commit then puts in place."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from adryad.records.batches import Records
+from adryad.records.ordering import Order
+from adryad.records.selectors import Selector
+from adryad.storage import hive
+from adryad.storage.formats import OutputFormat, PartWriter
+from adryad.storage.places import Storage
+from adryad.storage.schemas import as_dicts
+from adryad.vertex.attempt import context
+from adryad.vertex.inputs import Inputs
+from adryad.vertex.memory import holds_records
+from adryad.vertex.operators.sorting import sorted_batches
+
+
+@dataclass
+class Draft:
+    """One file that an attempt wrote."""
+
+    path: str
+    folder: str  # Hive-style, or empty.
+    stem: str
+    schema: Any
+    records: int = 0
+    guarded: int = 0
+    partition_types: set[tuple[str, str]] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Destination:
+    storage: Storage
+    drafts: str
+    format: OutputFormat
+
+    def load(self, vertex: int) -> "Destination":
+        return Destination(self.storage, self.drafts, self.format.load(vertex))
+
+    def start(self, stack: ExitStack, draft: Draft) -> PartWriter:
+        draft.path = f"{self.drafts}/{os.urandom(8).hex()}{self.format.suffix}"
+        file = stack.enter_context(self.storage.writing(draft.path))
+        return stack.enter_context(self.format.part(file, draft.schema))
+
+
+async def _by_folder(
+    inputs: Inputs, names: tuple[str, ...], keep_fields: bool, types: set[tuple[str, str]]
+) -> AsyncIterator[tuple[str, Records]]:
+    """Sorting lets one file be open at a time, however many folders there are."""
+
+    async def labelled() -> AsyncIterator[Records]:
+        async for batch in inputs.batches():
+            rows = Selector.of(names)(batch)
+            for name, values in zip(names, zip(*rows, strict=True), strict=True):
+                examples = dict(zip(map(type, values), values, strict=True)).values()
+                types.update((name, hive.type_name(value)) for value in examples if value is not None)
+            folders = {row: hive.folder_for(names, row) for row in set(rows)}
+            records = batch if keep_fields else [_without(record, names) for record in as_dicts(batch)]
+            yield list(zip(map(folders.__getitem__, rows), records, strict=True))
+
+    if not names:
+        async for batch in inputs.batches():
+            yield "", batch
+        return
+    async for batch in sorted_batches(labelled(), Order(Selector(0))):
+        for folder, pairs in groupby(batch, itemgetter(0)):
+            yield folder, list(map(itemgetter(1), pairs))
+
+
+def _without(record: dict[Any, Any], names: tuple[str, ...]) -> dict[Any, Any]:
+    return {name: value for name, value in record.items() if name not in names}
+
+
+@holds_records
+async def write_parts(
+    inputs: Inputs, *, to: Destination, partition_by: tuple[str, ...]
+) -> AsyncIterator[Records]:
+    """Yields its drafts."""
+    where, format = context(), to.format
+    stem = f"part-{where.index:0{max(5, len(str(where.count - 1)))}}"
+    drafts: list[Draft] = []
+    types: set[tuple[str, str]] = set()
+    schema = format.first_schema(partition_by)
+    with ExitStack() as stack:
+        async for folder, records in _by_folder(inputs, partition_by, not format.has_fields, types):
+            rows, schema = format.prepare(records, schema)
+            if not drafts or (drafts[-1].folder, drafts[-1].schema) != (folder, schema):
+                stack.close()
+                again = bool(drafts) and drafts[-1].folder == folder
+                drafts.append(
+                    Draft("", folder, f"{stem}_{len(drafts):06}" if again else stem, schema, 0, 0, types)
+                )
+                write = to.start(stack, drafts[-1])
+            drafts[-1].records += len(records)
+            drafts[-1].guarded += write(rows) or 0
+        if not drafts and not partition_by:
+            drafts.append(Draft("", "", stem, schema))
+            to.start(stack, drafts[-1])
+    yield drafts
+
+
+async def unify_schemas(inputs: Inputs, *, to: Destination) -> AsyncIterator[Records]:
+    if schemas := [draft.schema async for draft in inputs]:
+        yield [to.format.unify(schemas)]
+
+
+async def conform(inputs: Inputs, *, to: Destination) -> AsyncIterator[Records]:
+    """Rewrites those of its own partition's drafts that lack the schema of all."""
+    own, unified = inputs.sides()
+    schemas = [schema async for schema in unified]
+    async for draft in own:
+        if draft.schema != schemas[0]:
+            with ExitStack() as stack:
+                written = stack.enter_context(to.storage.reading(draft.path))
+                rows = to.format.reread(written, draft.schema, schemas[0])
+                draft.schema = schemas[0]
+                write = to.start(stack, draft)
+                draft.guarded = sum(write(each) or 0 for each in rows)
+        yield [draft]
