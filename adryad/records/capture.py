@@ -83,13 +83,13 @@ class Captured:
             pickler.dump(value)
         except Exception as error:
             raise CaptureError(_refusal(self.name, value, error)) from None
-        self.module_state, module_generators, names = module_state.snapshot(pickler.reached)
+        self.module_state, module_generators, self.names = module_state.snapshot(pickler.reached)
         pickler.dump(module_generators)
         # A later pickle on the same memo points at objects inside the earlier ones.
         pickler.dump((dict(pickler.classes), list(pickler.generators)))
         self.blob = file.getvalue()
         self.contested: module_state.ModuleState = {}  # What other functions of the job saw differently.
-        self.looks_random = bool(pickler.generators) or randomness.is_suggested_by(names, self.blob)
+        self.looks_random = bool(pickler.generators) or randomness.is_suggested_by(self.names, self.blob)
         self.tokens = tuple(pickler.classes)
         self._stream = next(_streams) if pickler.generators else 0
         self._classes = tuple(pickler.classes.values())  # Keeps their tokens alive.
@@ -97,7 +97,7 @@ class Captured:
         self._loaded: tuple[Any, list[tuple[Any, int]]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_classes": (), "_loaded": None}
+        return vars(self) | {"names": set(), "_classes": (), "_loaded": None}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Captured):

@@ -36,6 +36,16 @@ _TYPES = {
     # The values say which time zone, or how many digits.
     **dict.fromkeys([datetime.datetime, Decimal, list, dict, Any, object], pa.null()),
 }
+_is = pa.types
+_WIDENINGS = {
+    _is.is_integer: (_is.is_integer, _is.is_floating, _is.is_decimal),
+    _is.is_string: (_is.is_large_string, _is.is_dictionary),
+    _is.is_binary: (_is.is_large_binary, _is.is_fixed_size_binary),
+    **{
+        same: (same,)
+        for same in (_is.is_floating, _is.is_decimal, _is.is_timestamp, _is.is_time, _is.is_duration)
+    },
+}
 
 
 @contextmanager
@@ -131,6 +141,8 @@ class ParquetOutput(OutputFormat):
 
     def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
         rows = named_by(self.schema, records)
+        if not any(rows) and not schema:
+            raise DataError("a record with no fields cannot be a row of Parquet; give it one")
         arrays = {}
         for name in dict.fromkeys(chain.from_iterable(rows)):
             declared = arrow_type(self.schema.fields[name].kind) if self.schema else pa.null()
@@ -141,8 +153,11 @@ class ParquetOutput(OutputFormat):
 
     def unify(self, schemas: Sequence[Any]) -> Any:
         try:
-            return pa.unify_schemas(schemas, promote_options="permissive")
-        except pa.ArrowException as error:
+            wider = pa.unify_schemas(schemas, promote_options="permissive")
+            for field in chain.from_iterable(set(schemas)):
+                _check_widens(field.type, wider.field(field.name).type, field.name)
+            return wider
+        except (pa.ArrowException, TypeError) as error:
             raise DataError(
                 f"a column must hold one type ({error}); convert it, or use `write_table`"
             ) from None
@@ -192,22 +207,35 @@ def _array(name: Any, values: Records, declared: Any) -> Any:
             or (bool in kinds and len(kinds) > 1)
         ):
             raise TypeError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
+        if (
+            datetime.datetime in kinds
+            and len({getattr(each, "tzinfo", 0) is None for each in values if each}) > 1
+        ):
+            raise TypeError("it mixes times with and without a time zone")
         array = pa.array(values if kinds <= _TYPES.keys() - {list, dict} else list(map(_unpacked, values)))
         if declared == pa.null() or array.type == declared:
             return array
-        if extra := _paths(array.type) - _paths(declared):
-            raise TypeError(f"{'.'.join(min(extra))} is not in the schema")
-        return array.cast(declared)
+        _check_widens(array.type, declared, name)
+        return array if ": null" in str(declared) else array.cast(declared)  # `unify` fills in open types.
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise DataError(
             f"the field {name!r} does not fit one Parquet column: {error}. Convert it first"
         ) from None
 
 
-def _paths(kind: Any) -> set[tuple[str, ...]]:
-    if pa.types.is_struct(kind):
-        return {(field.name, *rest) for field in kind for rest in {(), *_paths(field.type)}}
-    return _paths(kind.value_type) if pa.types.is_list(kind) or pa.types.is_large_list(kind) else set()
+def _check_widens(kind: Any, wider: Any, name: str) -> None:
+    """pyarrow would also cast text to numbers and times to dates, and drop fields."""
+    if pa.types.is_null(kind) or pa.types.is_null(wider) or kind == wider:
+        return
+    if pa.types.is_struct(kind) and pa.types.is_struct(wider):
+        for field in kind:
+            if wider.get_field_index(field.name) < 0:
+                raise TypeError(f"{name}.{field.name} is not in the schema")
+            _check_widens(field.type, wider.field(field.name).type, f"{name}.{field.name}")
+    elif hasattr(kind, "value_type") and hasattr(wider, "value_type"):
+        _check_widens(kind.value_type, wider.value_type, name)
+    elif not any(is_one(kind) and any(is_a(wider) for is_a in to) for is_one, to in _WIDENINGS.items()):
+        raise TypeError(f"{name} is both {kind} and {wider}")
 
 
 def _in_schema(table: Any, schema: Any, length: int) -> Any:

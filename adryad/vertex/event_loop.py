@@ -68,9 +68,14 @@ def shown(work: Awaitable[T]) -> Awaitable[T]:
     return _stepping(work, False) if _hidden else work
 
 
+def uses_the_loop(operator: T) -> T:
+    """Marks a stock program that keeps the loop in sight, and so must run plain functions on threads."""
+    operator.uses_the_loop = True  # type: ignore[attr-defined]
+    return operator
+
+
 def is_needed_by(stock_program: Any) -> bool:
-    """An operator whose module imports asyncio keeps the loop, and must run plain functions on threads."""
-    return not {"asyncio", "aiofiles"}.isdisjoint(getattr(stock_program, "__globals__", ()))
+    return hasattr(stock_program, "uses_the_loop")
 
 
 class Batches:

@@ -10,8 +10,7 @@ from adryad.records.capture import Captured
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 
-# The start of a name in a function's marshalled code.
-_READING = re.compile(rb"\0(open|load\b|read|urlopen|requests)")
+_READING = re.compile(r"open|load|read.*|urlopen|requests")
 
 
 class Invariants:
@@ -77,7 +76,7 @@ def _is_repeatable(current: Node) -> bool:
     ):
         return False
     return not any(
-        each.looks_random or _READING.search(each.blob)
+        each.looks_random or any(map(_READING.fullmatch, each.names))
         for each in _captures(tuple(current.arguments.values()))
     )
 

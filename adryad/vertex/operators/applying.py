@@ -12,6 +12,7 @@ from typing import Any
 from adryad.errors import UsageError
 from adryad.records.batches import Pacer, Records
 from adryad.vertex.attempt import current
+from adryad.vertex.event_loop import uses_the_loop
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.operators.batchwise import returned_records
 
@@ -68,6 +69,7 @@ class _Bridge:
         self._thread.shutdown()
 
 
+@uses_the_loop
 async def apply(
     inputs: Inputs, *, function: Callable[..., Iterable[Any]], lists: int
 ) -> AsyncIterator[Records]:
@@ -79,6 +81,7 @@ async def apply(
         yield batch
 
 
+@uses_the_loop
 async def fork(
     inputs: Inputs, *, function: Callable[..., Iterable[Any]], count: int
 ) -> AsyncIterator[Records]:
