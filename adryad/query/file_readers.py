@@ -4,7 +4,7 @@ A path is a file, a folder, a pattern, a URL or a list of these. Each action lis
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from adryad.errors import UsageError
 from adryad.query.arguments import field_names, one_character
@@ -19,7 +19,8 @@ from adryad.storage.schemas import SchemaLike, captured_schema
 from adryad.storage.text import TextFormat
 from adryad.storage.whole_files import WholeFiles
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from adryad.storage.spellings import Spelling
 
 
 class ReadOptions(TypedDict, total=False):
@@ -46,6 +47,14 @@ def _columns(columns: Iterable[str] | None, schema: SchemaLike | None = None) ->
     if columns is not None and schema is not None:
         raise UsageError("a schema already picks its columns; pass `schema=` or `columns=`, not both")
     return None if columns is None else field_names(columns, "`columns`")
+
+
+def _spelling(decimal: str | None, date_order: str | None) -> "Spelling":
+    from adryad.storage.spellings import Spelling
+
+    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy", "ymd"):
+        raise UsageError('`decimal` must be "." or ",", and `date_order` "dmy", "mdy" or "ymd"')
+    return Spelling(decimal, date_order)
 
 
 @overload
@@ -86,6 +95,8 @@ def read_jsonl(
     *,
     schema: SchemaLike | None = None,
     columns: Iterable[str] | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     encoding: str = "utf-8",
     errors: str = "strict",
     with_path: bool = False,
@@ -97,7 +108,12 @@ def read_jsonl(
     """
     from adryad.storage.jsonl import JsonLines
 
-    format = JsonLines(TextFormat(encoding, errors), _columns(columns, schema), captured_schema(schema))
+    format = JsonLines(
+        TextFormat(encoding, errors),
+        _columns(columns, schema),
+        captured_schema(schema),
+        _spelling(decimal, date_order),
+    )
     return _read(path, format, with_path, **options)
 
 
@@ -124,10 +140,7 @@ def read_csv(
     >>> ad.read_csv("sales/*.csv", schema={"shop": str, "price": Decimal}).sum("price")
     """
     from adryad.storage.csv_reading import CsvFormat
-    from adryad.storage.spellings import Spelling
 
-    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy", "ymd"):
-        raise UsageError('`decimal` must be "." or ",", and `date_order` "dmy", "mdy" or "ymd"')
     format = CsvFormat(
         TextFormat(encoding, errors),
         None if delimiter is None else one_character(delimiter),
@@ -135,7 +148,7 @@ def read_csv(
         None if skip_rows is None else whole_number(skip_rows, "`skip_rows`", 0),
         _columns(columns, schema),
         captured_schema(schema),
-        Spelling(decimal, date_order),
+        _spelling(decimal, date_order),
         in_force().quiet,
     )
     return _read(path, format, with_path, **options)

@@ -3,14 +3,16 @@
 import importlib
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, BinaryIO
 
 from adryad.errors import DataError, UsageError
 
 _MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstandard"}
 _SUFFIXES = {None: "", "gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst"}
+_STEP_BYTES = 1 << 16
 
 
 def _module(path: str) -> Any:
@@ -30,22 +32,20 @@ def suffix_for(compression: str | None) -> str:
 
 @contextmanager
 def decompressing(raw: BinaryIO, path: str) -> Iterator[BinaryIO]:
-    if not (module := _module(path)):
-        yield raw
-        return
-    own_error = getattr(module, "LZMAError", None) or getattr(module, "ZstdError", EOFError)
-    try:
-        yield (
-            io.BufferedReader(_ZstdMembers(raw, module))
-            if module.__name__ == "zstandard"
-            else module.open(raw)
-        )
-    except (EOFError, OSError, zlib.error, own_error) as error:
-        if isinstance(error, OSError) and error.errno:  # The disk's or the network's, and worth a retry.
-            raise
-        raise DataError(
-            f"{path} is cut off, damaged, or misnamed ({error}). Fetch it again, or rename it"
-        ) from None
+    module = _module(path)
+    yield io.BufferedReader(_Members(raw, path, *_decompressors(module)), _STEP_BYTES) if module else raw
+
+
+def _decompressors(module: Any) -> tuple[Callable[[], Any], type[Exception]]:
+    """What makes a decompressor for one member, and what that raises."""
+    match module.__name__:
+        case "gzip":
+            return partial(zlib.decompressobj, 16 + zlib.MAX_WBITS), zlib.error
+        case "bz2":
+            return module.BZ2Decompressor, OSError
+        case "lzma":
+            return module.LZMADecompressor, module.LZMAError
+    return module.ZstdDecompressor(max_window_size=1 << 31).decompressobj, module.ZstdError
 
 
 def compressing(raw: BinaryIO, path: str) -> AbstractContextManager[BinaryIO]:
@@ -55,13 +55,16 @@ def compressing(raw: BinaryIO, path: str) -> AbstractContextManager[BinaryIO]:
     return file
 
 
-class _ZstdMembers(io.RawIOBase):
-    """zstandard's own reader takes a file that ends in mid-frame for a whole one."""
+class _Members(io.RawIOBase):
+    """The libraries' own readers each lose data in silence.
 
-    def __init__(self, raw: BinaryIO, zstandard: Any) -> None:
-        self._raw = raw
-        self._decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
-        self._member: Any = None
+    gzip accepts a file of no bytes, zstandard one that ends in mid-frame, and bz2 and lzma stop at padding
+    or at a later member that is damaged.
+    """
+
+    def __init__(self, raw: BinaryIO, path: str, start: Callable[[], Any], fault: type[Exception]) -> None:
+        self._raw, self._path, self._start, self._fault = raw, path, start, fault
+        self._member: Any = start()
         self._input, self._output = b"", memoryview(b"")
 
     def readable(self) -> bool:
@@ -69,15 +72,35 @@ class _ZstdMembers(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         while not self._output:
-            data, self._input = self._input or self._raw.read(1 << 13), b""
-            if not data:
-                if self._member:
-                    raise EOFError("it ends inside a frame")
+            if not self._advance():
                 return 0
-            self._member = self._member or self._decompressor.decompressobj()
-            self._output = memoryview(self._member.decompress(data))
-            if self._member.eof:
-                self._input, self._member = self._member.unused_data, None
         count = min(len(buffer), len(self._output))
         buffer[:count], self._output = self._output[:count], self._output[count:]
         return count
+
+    def _advance(self) -> bool:
+        data = b""
+        if getattr(self._member, "needs_input", True):
+            data, self._input = self._input or self._raw.read(1 << 13), b""
+            if not data:
+                if self._member:
+                    raise self._damaged("it ends too soon")
+                return False
+        if not self._member:
+            if not (data := data.lstrip(b"\0")):  # Zeros may pad a member.
+                return True
+            self._member = self._start()
+        # A few bytes of bz2 or xz can stand for very many, so those are taken a step at a time.
+        limit = [_STEP_BYTES] if hasattr(self._member, "needs_input") else []
+        try:
+            self._output = memoryview(self._member.decompress(data, *limit))
+        except self._fault as error:
+            raise self._damaged(error) from None
+        if self._member.eof:
+            self._input, self._member = self._member.unused_data, None
+        return True
+
+    def _damaged(self, why: object) -> DataError:
+        return DataError(
+            f"{self._path} is cut off, damaged, or misnamed ({why}). Fetch it again, or rename it"
+        )

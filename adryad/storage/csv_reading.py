@@ -13,8 +13,8 @@ from adryad.errors import DataError
 from adryad.records.batches import Pacer, Records
 from adryad.records.columns import builder
 from adryad.storage import formulas
-from adryad.storage.csv_layout import Layout, find_layout, folded
-from adryad.storage.csv_splitting import LONGEST_CELL, record_start
+from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, head_of, own_layout
+from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, record_start
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, without_secrets
@@ -23,9 +23,9 @@ from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, line_start
 
-HEAD_LINES = 200
 Rows = list[list[str]]
 _USE_DEFAULT = object()
+_NO_VALUE = frozenset({"n/a", "#n/a", "na", "null", "none", "nan", "\\n", "-"})
 
 
 @dataclass(frozen=True)
@@ -77,38 +77,39 @@ class CsvFormat(InputFormat):
                 first = self.text.mark_bytes(file)
                 for _ in range(above):
                     first = line_start(file, first + 1, None)
-                mark, above = layout.delimiter.encode(), 0
-                start = record_start(file, piece.start, first, mark)
-                stop = None if piece.stop is None else record_start(file, piece.stop, first, mark)
+                dialect, above = Dialect(layout.delimiter.encode(), layout.padded), 0
+                start = record_start(file, piece.start, first, dialect)
+                stop = None if piece.stop is None else record_start(file, piece.stop, first, dialect)
                 file.seek(start)
             yield islice(self.text.lines_with_ends(file, start, stop), above, None)
 
     def _layout(self, storage: Storage, file: File) -> Layout:
-        with self._lines(storage, Piece(file, 0, None)) as lines:
-            head = list(islice(lines, HEAD_LINES + (self.skip_rows or 0)))
         fields: dict[str, Field] = self.schema.fields if self.schema else {}
         stored = [name for name in self.columns or fields if name not in file.notes.fields]
         wanted = [name for name in stored if name not in fields or not fields[name].has_default] or stored[:1]
         header = self.header or tuple(name for name in fields if name not in file.notes.fields)
         delimiter, skip = self.delimiter, self.skip_rows
-        if written := _written_by_us(file):
-            delimiter, skip = delimiter or written["delimiter"], skip or 0
-        elif ".tsv" in file.path.lower()[-8:]:
-            delimiter = delimiter or "\t"
-        return find_layout(head, delimiter, header, wanted, skip)
+        with self._lines(storage, Piece(file, 0, None)) as lines:
+            if written := _written_by_us(file):
+                delimiter = delimiter or written["delimiter"]
+                if self.header is True:
+                    header = written.get("columns", True)
+                if not skip:
+                    return own_layout(lines, delimiter, header)
+            elif ".tsv" in file.path.lower()[-8:]:
+                delimiter = delimiter or "\t"
+            return find_layout(head_of(lines, skip or 0, delimiter), delimiter, header, wanted, skip)
 
     def _records(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[Records]:
         convert = _Converter(self, layout, piece.file)
         try:
             with self._lines(storage, piece, layout) as lines:
-                for rows in Pacer().batches(csv.reader(lines, delimiter=layout.delimiter, strict=True)):
+                for rows in Pacer().batches(layout.rows(lines)):
                     yield convert(rows)
         except (ValueError, csv.Error):
             # Only a reading from the top, a row at a time, can name the line.
             with self._lines(storage, Piece(piece.file, 0, None), layout) as lines:
-                _raise_first_fault(
-                    csv.reader(lines, delimiter=layout.delimiter, strict=True), convert, layout
-                )
+                _raise_first_fault(layout.rows(lines), convert, layout)
             raise
 
 
@@ -124,10 +125,7 @@ def _raise_first_fault(reader: Any, convert: Callable[[Rows], Records], layout: 
             convert([row])
             line = layout.lines_above + reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(
-            f"line {line}: {error}. A quoted cell must end with a quote, double those inside it, "
-            f"and hold at most {LONGEST_CELL:,} characters"
-        ) from None
+        raise bad_quotes(line, error) from None
     except (UnicodeError, DataError):
         raise
     except ValueError as error:
@@ -142,7 +140,8 @@ class _Converter:
         self._keeps_blank_rows, self._guarded = bool(written), bool(written and written["guarded"])
         self._schema: Schema | None = format.schema
         self._spelling = replace(format.spelling, point_is_usual=bool(written) or layout.delimiter != ";")
-        names = [formulas.unguard(n) if self._guarded and isinstance(n, str) else n for n in layout.names]
+        unguard = self._guarded and layout.lines_above
+        names = [formulas.unguard(n) if unguard and isinstance(n, str) else n for n in layout.names]
         self._width = len(names)
         while isinstance(names[-1], str) and not names[-1].strip() and not written:
             names.pop()  # Spreadsheets add empty columns.
@@ -195,9 +194,13 @@ class _Converter:
             try:
                 values.append(read(cell) if cell.strip() else _blank(cell, field))
             except (ValueError, TypeError, ArithmeticError) as error:
+                if field.optional and cell.strip().lower() in _NO_VALUE:
+                    values.append(None)
+                    continue
+                cure = "; add `| None` to its type" if cell.strip().lower() in _NO_VALUE else ""
                 kind = getattr(field.kind, "__name__", field.kind)
                 raise ValueError(
-                    f"column {self._places[name] + 1} ({name}): {cell!r:.60} as {kind}: {error}"
+                    f"column {self._places[name] + 1} ({name}): {cell!r:.60} as {kind}: {error}{cure}"
                 ) from None
         return values
 
@@ -208,6 +211,13 @@ def _blank(cell: str, field: Field) -> Any:
     if field.optional or field.has_default:
         return None if field.optional else _USE_DEFAULT
     raise ValueError("it is empty; add `| None` to the field's type")
+
+
+def _no_column(name: str, names: list[Any], line: int) -> ValueError:
+    return ValueError(
+        f"line {max(line, 1)}: no column is named {name!r}; the header has {names!r:.300}. "
+        "Use one of those, or find the header with `skip_rows=`, `delimiter=` or `header=`"
+    )
 
 
 def _match(
@@ -230,5 +240,7 @@ def _match(
         if alike:
             places[name] = (exact or alike)[0]
         elif not (schema and schema.fields[name].has_default):
-            raise ValueError(f"line {line}: no column is named {name!r}; the header has {names!r:.300}")
+            raise _no_column(name, names, line)
+    if not places:
+        raise _no_column(next(iter(wanted)), names, line)
     return places

@@ -1,6 +1,5 @@
 """Writing CSV and TSV files."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterator, Sequence
@@ -57,7 +56,7 @@ class CsvOutput(OutputFormat):
 
     @contextmanager
     def part(self, file: BinaryIO, schema: Names) -> Iterator[PartWriter]:
-        encoder = codecs.getincrementalencoder(self.text.encoding)(self.text.errors)
+        encode = self.text.encoder()
         uncounted = 0
 
         def write(rows: Records) -> int:
@@ -67,7 +66,7 @@ class CsvOutput(OutputFormat):
                 safe = [list(map(formulas.guard, row)) for row in rows]
                 count += sum(map(is_not, chain.from_iterable(rows), chain.from_iterable(safe)))
                 text = self._as_text(safe)
-            file.write(encoder.encode(text))
+            file.write(encode(text))
             return count
 
         if self.header and schema:
@@ -88,4 +87,5 @@ class CsvOutput(OutputFormat):
             yield [list(map(record.get, wider)) for record in records]
 
     def notes(self, schemas: Sequence[Names]) -> dict[str, Any]:
-        return {"delimiter": self.delimiter, "guarded": self.guard_formulas}
+        columns = {} if self.header else {"columns": list(map(str, self.unify(schemas)))}
+        return {"delimiter": self.delimiter, "guarded": self.guard_formulas, **columns}

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 # After +, - or @, only a function call, a link to a program or a reference to another sheet can do harm.
-_FORMULA = re.compile(r"'*\s*(=|[-+@](?=.*?([^\W\d][\d.]{0,9}\s{0,9}\(|\||![^\s!])))", re.DOTALL)
+_FORMULA = re.compile(r"'*\s*(=|[-+@](?=.*?([^\W\d][\d.]*+\s*+\(|\||![^\s!])))", re.DOTALL)
 
 
 def may_hold_formulas(text: str) -> bool:

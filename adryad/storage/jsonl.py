@@ -14,12 +14,11 @@ from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, without_secrets
 from adryad.storage.schemas import Field, Schema, named_by
-from adryad.storage.spellings import Spelling
+from adryad.storage.spellings import Spelling, is_structured
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat
 
 _decode = msgspec.json.Decoder().decode
-_SPELLING = Spelling(None, None)
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class JsonLines(InputFormat):
     text: TextFormat
     columns: tuple[str, ...] | None
     schema: Any
+    spelling: Spelling
 
     name = "read_jsonl"
     samples_cheaply = True
@@ -68,7 +68,9 @@ class JsonLines(InputFormat):
         rows = [fields | each for each in values] if fields else values
         if self.columns:
             rows = [{name: row.get(name) for name in self.columns} for row in rows]
-        return self.schema.records([_typed(row, self.schema) for row in rows]) if self.schema else rows
+        if self.schema:
+            rows = self.schema.records([_typed(row, self.schema, self.spelling) for row in rows])
+        return rows
 
 
 def _parse(line: str) -> Any:
@@ -84,7 +86,7 @@ def _explained(error: Exception) -> str:
     return str(error)
 
 
-def _typed(row: dict[str, Any], schema: Schema) -> dict[str, Any]:
+def _typed(row: dict[str, Any], schema: Schema, spelling: Spelling) -> dict[str, Any]:
     typed = {}
     for name, field in schema.fields.items():
         value = row.get(name)
@@ -92,27 +94,29 @@ def _typed(row: dict[str, Any], schema: Schema) -> dict[str, Any]:
             typed[name] = value
         elif name in row or not field.has_default:
             try:
-                typed[name] = _converted(value, field)
+                typed[name] = _converted(value, field, spelling)
             except (ValueError, TypeError, ArithmeticError) as error:
                 raise ValueError(f"the field {name!r} cannot be {value!r:.60}: {error}") from None
     return typed
 
 
-def _converted(value: Any, field: Field) -> Any:
+def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
     if value is None and field.optional:
         return None
     if value is None and field.kind not in (Any, object):
         raise ValueError("it is null or missing; add `| None` to its type")
+    kind = field.kind
+    if kind in (Any, object):
+        return value
+    if not is_structured(kind):
+        if not isinstance(kind, type):
+            return kind(value)
+        if isinstance(value, str):
+            return None if field.optional and not value.strip() else spelling.reader(kind)(value)
     try:
-        return msgspec.convert(value, field.kind, strict=False)
-    except msgspec.ValidationError:
-        if (
-            not isinstance(value, str)
-            or not isinstance(field.kind, type)
-            or field.kind in (list, dict, set, tuple)
-        ):
-            raise
-        return _SPELLING.reader(field.kind)(value)
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{error}; correct it, or change the field's type") from None
 
 
 def _plain(value: Any) -> Any:
@@ -137,14 +141,22 @@ class JsonLinesOutput(OutputFormat):
         return replace(self, schema=self.schema and self.schema.load(vertex))
 
     def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
-        if self.schema or any(hasattr(kind, "_fields") for kind in set(map(type, records))):
+        if self.schema:
             records = named_by(self.schema, records)
+        elif named := {kind for kind in set(map(type, records)) if hasattr(kind, "_asdict")}:
+            records = [each._asdict() if type(each) in named else each for each in records]
         return records, schema
 
     @contextmanager
     def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
         def write(records: Records) -> None:
-            file.write(_lines(records))
+            try:
+                lines = _lines(records)
+            except TypeError as error:  # Such as a tuple for a key.
+                raise DataError(
+                    f"JSON cannot hold a record ({error}); convert it, or use `write_table`"
+                ) from None
+            file.write(lines)
 
         yield write
 

@@ -33,14 +33,24 @@ class Schema(NamedTuple):
             )
 
 
+def _bare(kind: Any) -> Any:
+    if typing.get_origin(kind) is typing.Annotated:
+        return _bare(typing.get_args(kind)[0])
+    return _bare(kind.__supertype__) if isinstance(kind, typing.NewType) else kind
+
+
 def field_of(kind: Any, has_default: bool = False) -> Field:
+    kind = _bare(kind)
     options = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else ()
     others = [each for each in options if each is not type(None)]
-    return Field(others[0] if len(others) == 1 else kind, len(others) < len(options), has_default)
+    return Field(_bare(others[0]) if len(others) == 1 else kind, len(others) < len(options), has_default)
 
 
 def schema_of(given: Any) -> Schema:
     if isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given):
+        for name, kind in given.items():
+            if kind is None or isinstance(kind, str):
+                raise UsageError(f"`schema` must give {name!r} a type, such as int, not {kind!r}")
         return Schema({name: field_of(kind) for name, kind in given.items()}, None)
     if not (isinstance(given, type) and dataclasses.is_dataclass(given)):
         raise UsageError(f"`schema` must be a dataclass, or a dict from field names to types, not {given!r}")
@@ -80,14 +90,16 @@ def _as_dict(record: Any) -> dict[Any, Any]:
     )
 
 
+def _name_parts(schema: Schema, record: Any) -> dict[str, Any]:
+    if len(record) != len(schema.fields):
+        raise DataError(f"the record {record!r:.60} does not have the schema's {len(schema.fields)} fields")
+    return dict(zip(schema.fields, record, strict=True))
+
+
 def named_by(schema: Schema | None, records: Records) -> list[dict[Any, Any]]:
     """Like `as_dicts`, but a schema names the parts of plain tuples, and any field outside it is refused."""
-    if schema and set(map(type, records)) <= {tuple, list}:
-        if wrong := [record for record in records if len(record) != len(schema.fields)]:
-            raise DataError(
-                f"the record {wrong[0]!r:.60} does not have the schema's {len(schema.fields)} fields"
-            )
-        return [dict(zip(schema.fields, record, strict=True)) for record in records]
+    if schema and set(map(type, records)) & {tuple, list}:
+        records = [_name_parts(schema, each) if type(each) in (tuple, list) else each for each in records]
     rows = as_dicts(records)
     if schema:
         schema.refuse_others(set().union(*rows))

@@ -1,13 +1,17 @@
 """Numbers, dates and flags as people spell them. What could mean two things is refused, with the cure."""
 
+import ast
 import datetime
 import enum
+import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_origin
+
+import msgspec
 
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0"], False
@@ -18,6 +22,8 @@ _NUMBER = re.compile(
     rf"{_CURRENCY}(?P<percent>%?)(?P<last>-?)(?(open)\))"
 )
 _GROUPED = re.compile(r"\d*|[1-9]\d{0,2}(?P<mark>\D)(\d{2,3}(?P=mark))*\d{3}")
+# Full-width forms, and the typographic minus and apostrophe.
+_AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-"), 0x2019: ord("'")}
 _OTHER_DEFAULTS = datetime.datetime(2004, 1, 1), datetime.datetime(2008, 3, 2)
 
 
@@ -41,6 +47,10 @@ class Spelling:
             return lambda text: _moment(f"2000-01-01 {text.strip()}", datetime.datetime, None).timetz()
         if isinstance(kind, type) and issubclass(kind, enum.Enum):
             return lambda text: _member(kind, text.strip())
+        if kind is datetime.timedelta:
+            return _duration
+        if is_structured(kind):
+            return lambda text: _structure(text.strip(), kind)
         return lambda text: kind(text.strip())
 
     def is_plain(self, kind: Any) -> bool:
@@ -50,7 +60,7 @@ class Spelling:
         )
 
     def _number(self, text: str, kind: Any) -> Any:
-        text = text.strip().replace("\u2212", "-").replace("\u2019", "'")
+        text = text.strip().translate(_AS_ASCII)
         if kind is not int and text.lower().lstrip("+-") in ("nan", "inf", "infinity"):
             return kind(text)
         if not (parts := _NUMBER.fullmatch(text)):
@@ -71,7 +81,10 @@ class Spelling:
             readings = {".": readings["."]}
         if not readings:
             raise ValueError("it is not a number")
-        sign = "-" if parts["open"] or "-" in parts["sign"] + parts["inner"] + parts["last"] else ""
+        signs = [parts[name] for name in ("open", "sign", "inner", "last") if parts[name]]
+        if len(signs) > 1:
+            raise ValueError("it has more than one sign")
+        sign = "" if signs in ([], ["+"]) else "-"
         power = int((parts["power"] or "e0")[1:]) - 2 * bool(parts["percent"])
         value = Decimal(f"{sign}{next(iter(readings.values())):f}e{power}")
         if kind is int and (value.adjusted() > 4000 or value != value.to_integral_value()):
@@ -83,7 +96,36 @@ def _digits(text: str, mark: str) -> Decimal | None:
     whole, _, fraction = text.strip().partition(mark)
     if not _GROUPED.fullmatch(whole) or not (fraction.isdecimal() or (whole and not fraction)):
         return None
-    return Decimal(f"{re.sub(r'[^0-9]', '', whole) or 0}.{fraction}")
+    return Decimal(f"{''.join(filter(str.isdecimal, whole)) or 0}.{fraction}")
+
+
+def is_structured(kind: Any) -> bool:
+    """Whether calling it on text would not parse that text: `list("ab")` is no reading of "ab"."""
+    return bool(get_origin(kind)) or (
+        isinstance(kind, type)
+        and (is_dataclass(kind) or issubclass(kind, (list, tuple, set, frozenset, dict, bytes)))
+    )
+
+
+def _structure(text: str, kind: Any) -> Any:
+    """From JSON, or from Python's own spelling, which `write_csv` uses, or else from the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            value = parse(text)
+            if kind is not bytes or isinstance(value, bytes):
+                return msgspec.convert(value, kind)
+        except (ValueError, SyntaxError, RecursionError, msgspec.ValidationError):
+            pass
+    return text.encode() if kind is bytes else msgspec.convert(text, kind, strict=False)
+
+
+def _duration(text: str) -> datetime.timedelta:
+    if parts := re.fullmatch(r"(?:(-?\d+) days?,? )?(\d+):(\d\d):(\d\d(?:\.\d+)?)", text.strip()):
+        days, hours, minutes, seconds = map(float, parts.groups("0"))
+        return datetime.timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+    if text.strip().lstrip("-").startswith("P"):
+        return msgspec.convert(text.strip(), datetime.timedelta)
+    raise ValueError("it is not a duration such as 1:30:00 or PT90M")
 
 
 def _flag(text: str) -> bool:
@@ -115,11 +157,17 @@ def _moment(text: str, kind: type, order: str | None) -> Any:
 def _spelled_moment(text: str, order: str | None) -> datetime.datetime:
     from dateutil import parser
 
-    if not order and not re.search(r"\d{4}", text):
+    if text.isdecimal() and len(text) < 6:
+        raise ValueError("it is a number; in the spreadsheet, format the column as dates")
+    if order and order != "ymd" and text.isdecimal() and len(text) in (6, 8):
+        text = f"{text[:2]}/{text[2:4]}/{text[4:]}"
+    year = re.search(r"(?<![\d+])\d{4}(?!\d)", text)
+    if not order and not year:
         raise ValueError(
             'it is not a date with a four-digit year; for a short year pass date_order="dmy" or "mdy"'
         )
-    orders = ["ymd"] if re.match(r"\d{4}", text) else [order] if order else ["dmy", "mdy"]
+    orders = ["ymd"] if year and not year.start() else [order] if order else ["dmy", "mdy"]
+    text = re.sub(r"(UTC|GMT)\s*(?=[-+]\d)", "", text)  # dateutil takes UTC+3 for three hours behind.
     try:
         readings = [
             {
@@ -139,6 +187,10 @@ def _spelled_moment(text: str, order: str | None) -> datetime.datetime:
             f'it could be {either[0]:%Y-%m-%d} or {either[1]:%Y-%m-%d}; pass date_order="dmy" or "mdy"'
         )
     moment: datetime.datetime = either[0]
+    numbers = re.search(r"(?<![\d:])(\d+)([-./ ]) ?(\d+)\2 ?(\d+)(?![\d:])", text)
+    # dateutil swaps a day and month that do not fit the order, which hides that the order is wrong.
+    if numbers and len(orders) == 1 and int(numbers[1 if orders == ["mdy"] else 3]) != moment.month:
+        raise ValueError(f"it is not a date in the order {orders[0]}; correct it, or `date_order=`")
     return moment
 
 

@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -65,6 +65,22 @@ class TextFormat(InputFormat):
             if piece.stop is None or start < piece.stop:
                 stop = None if piece.stop is None else line_start(file, piece.stop, None)
                 yield from self._read_range(file, piece.file.path, start, stop)
+
+    def encoder(self) -> Callable[[str], bytes]:
+        """For one file's text, in order."""
+        encoder = codecs.getincrementalencoder(self.encoding)(self.errors)
+
+        def encode(text: str) -> bytes:
+            try:
+                return encoder.encode(text)
+            except UnicodeEncodeError as error:
+                near = error.object[max(0, error.start - 20) : error.start + 20]
+                raise DataError(
+                    f"{self.encoding} has no form for {error.object[error.start]!r}, in {near!r}. "
+                    'Pass another `encoding=`, or errors="replace"'
+                ) from None
+
+        return encode
 
     def mark_bytes(self, file: BinaryIO) -> int:
         """The length of the byte-order mark of a file that can be split."""
@@ -164,14 +180,14 @@ class TextOutput(OutputFormat):
 
     @contextmanager
     def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
-        encoder = codecs.getincrementalencoder(self.text.encoding)(self.text.errors)
+        encode = self.text.encoder()
 
         def write(records: Records) -> None:
             try:
                 lines = "\n".join(records)
             except TypeError:
                 lines = "\n".join([str(record) for record in records])
-            file.write(encoder.encode(lines))
-            file.write(encoder.encode("\n"))
+            file.write(encode(lines))
+            file.write(encode("\n"))
 
         yield write
