@@ -250,3 +250,9 @@ def test_writing_refuses_to_lose_data(tmp_path):
     with pytest.raises(ad.JobFailed, match="encoding="):
         ad.from_iterable([{"a": "😀"}]).write_csv(tmp_path / "out", encoding="cp1252")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_records_with_no_columns_are_kept(tmp_path, header):
+    ad.from_iterable([{}] * 3).write_csv(tmp_path / "b", header=header)
+    assert list(ad.read_csv(tmp_path / "b")) == [{}] * 3

@@ -108,3 +108,10 @@ def test_tuples_get_names(tmp_path):
 def test_writing_refuses_to_lose_data(tmp_path, record, schema, words):
     with pytest.raises(ad.JobFailed, match=words):
         ad.from_iterable([record]).write_jsonl(tmp_path / "out", schema=schema)
+
+
+def test_decimals_keep_every_digit(saved):
+    path = saved('\n{"a":12345678901234567.89,"b":0.1}\n')
+    assert list(ad.read_jsonl(path, schema={"a": Decimal, "b": float})) == [
+        {"a": Decimal("12345678901234567.89"), "b": 0.1}
+    ]

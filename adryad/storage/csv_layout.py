@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     names: tuple[str | int, ...]
     lines_above: int  # Of the first record.
     title: str = ""
+    fieldless: bool = False  # Each empty line is a record, with no fields of its own.
     padded: bool = False  # Whether spaces follow each delimiter.
 
     def rows(self, lines: Iterable[str]) -> Any:
@@ -106,7 +107,7 @@ def find_layout(
     if header is not True:
         return Layout(delimiter, tuple(header or range(len(rows[0].cells))), above)
     place = 0 if skip is not None else _header_place(rows, wanted)
-    layout = Layout(delimiter, (), above + rows[place].end, rows[0].cells[0] if place else "", padded)
+    layout = Layout(delimiter, (), above + rows[place].end, rows[0].cells[0] if place else "", padded=padded)
     for row in rows[: place + 1]:
         if row is rows[place] or row.end > row.start + 1:  # A quote left open would swallow records.
             try:
@@ -126,7 +127,9 @@ def find_layout(
 def own_layout(lines: Iterable[str], delimiter: str, header: bool | Sequence[str]) -> Layout:
     """Of a file that adryad wrote, where nothing is guessed: blank rows and names are data."""
     reader = csv.reader(lines, delimiter=delimiter)
-    first = next(reader, [])
+    first = next(reader, None)
+    if not first:
+        return Layout(delimiter, (), 0, fieldless=first is not None)
     if header is True:
         return Layout(delimiter, tuple(first), reader.line_num)
     return Layout(delimiter, tuple(header or range(len(first))), 0)

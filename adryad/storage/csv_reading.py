@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -58,7 +58,7 @@ class CsvFormat(InputFormat):
                 print(
                     f"adryad: {piece.file.path}: passed over the title {layout.title!r:.60}", file=sys.stderr
                 )
-            if layout.names:
+            if layout.names or layout.fieldless:
                 yield from self._records(storage, piece, layout)
         except UnicodeError:
             for _ in self.text.read(storage, Piece(piece.file, 0, None)):  # This names the line.
@@ -143,18 +143,18 @@ class _Converter:
         unguard = self._guarded and layout.lines_above
         names = [formulas.unguard(n) if unguard and isinstance(n, str) else n for n in layout.names]
         self._width = len(names)
-        while isinstance(names[-1], str) and not names[-1].strip() and not written:
+        while not written and names and isinstance(names[-1], str) and not names[-1].strip():
             names.pop()  # Spreadsheets add empty columns.
         self._named = len(names)
         folders = {name: "" if value is None else str(value) for name, value in file.notes.fields.items()}
         folders = {name: text for name, text in folders.items() if name not in names}
         self._added = list(folders.values())
         self._places = _match([*names, *folders], format.columns, self._schema, layout.lines_above)
-        self._build = builder(dict, tuple(self._places))
+        self._build = builder(dict, tuple(self._places)) if self._places else _empty_records
 
     def __call__(self, rows: Rows) -> Records:
         irregular = self._named < self._width or set(map(len, rows)) != {self._width}
-        if irregular or not all(map(str.strip, map(itemgetter(0), rows))):
+        if irregular or (self._width and not all(map(str.strip, map(itemgetter(0), rows)))):
             rows = [
                 self._checked(row) for row in rows if "".join(row).strip() or (row and self._keeps_blank_rows)
             ]
@@ -203,6 +203,10 @@ class _Converter:
                     f"column {self._places[name] + 1} ({name}): {cell!r:.60} as {kind}: {error}{cure}"
                 ) from None
         return values
+
+
+def _empty_records(rows: Iterable[Any]) -> Records:
+    return [{} for _ in rows]
 
 
 def _blank(cell: str, field: Field) -> Any:

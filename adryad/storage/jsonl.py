@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, BinaryIO, Self
 
 import msgspec
@@ -19,6 +20,7 @@ from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat
 
 _decode = msgspec.json.Decoder().decode
+_decode_exactly = json.JSONDecoder(parse_float=Decimal).decode
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,18 @@ class JsonLines(InputFormat):
         if self.columns:
             rows = [{name: row.get(name) for name in self.columns} for row in rows]
         if self.schema:
+            _restore_digits(rows, lines, self.schema)
             rows = self.schema.records([_typed(row, self.schema, self.spelling) for row in rows])
         return rows
+
+
+def _restore_digits(rows: Records, lines: list[str], schema: Schema) -> None:
+    """A Decimal field gets the digits that were written, which a float may have rounded."""
+    if names := [name for name, field in schema.fields.items() if field.kind is Decimal]:
+        for row, line in zip(rows, filter(str.strip, lines), strict=True):
+            if rounded := [name for name in names if type(row.get(name)) is float]:
+                exact = row | _decode_exactly(line)
+                row.update({name: exact[name] for name in rounded})
 
 
 def _parse(line: str) -> Any:
