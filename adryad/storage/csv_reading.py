@@ -17,7 +17,7 @@ from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, h
 from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, record_start
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, without_secrets
+from adryad.storage.places import Storage, links, without_secrets
 from adryad.storage.schemas import Field, Schema
 from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
@@ -56,7 +56,8 @@ class CsvFormat(InputFormat):
             layout = self._layout(storage, piece.file)
             if layout.title and not piece.start and not self.quiet:
                 print(
-                    f"adryad: {piece.file.path}: passed over the title {layout.title!r:.60}", file=sys.stderr
+                    f"adryad: {without_secrets(piece.file.path)}: passed over the title {layout.title!r:.60}",
+                    file=sys.stderr,
                 )
             if layout.names or layout.fieldless:
                 yield from self._records(storage, piece, layout)
@@ -96,7 +97,7 @@ class CsvFormat(InputFormat):
                     header = written.get("columns", True)
                 if not skip:
                     return own_layout(lines, delimiter, header)
-            elif ".tsv" in file.path.lower()[-8:]:
+            elif ".tsv" in without_secrets(links(file.path)[1]).lower()[-8:]:
                 delimiter = delimiter or "\t"
             return find_layout(head_of(lines, skip or 0, delimiter), delimiter, header, wanted, skip)
 
