@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from adryad.errors import DataError, UsageError
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records
 from adryad.records.columns import builder
+from adryad.records.tabular import dict_columns
 from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, without_secrets
@@ -36,6 +37,7 @@ _TYPES = {
     # The values say which time zone, or how many digits.
     **dict.fromkeys([datetime.datetime, Decimal, list, dict, Any, object], pa.null()),
 }
+_PLAIN = {kind: _TYPES[kind] for kind in (str, int, float, bool)}
 _is = pa.types
 _WIDENINGS = {
     _is.is_integer: (_is.is_integer, _is.is_floating, _is.is_decimal),
@@ -144,10 +146,12 @@ class ParquetOutput(OutputFormat):
         if not any(rows) and not schema:
             raise DataError("a record with no fields cannot be a row of Parquet; give it one")
         arrays = {}
-        for name in dict.fromkeys(chain.from_iterable(rows)):
+        for name, values in dict_columns(rows).items():
             declared = arrow_type(self.schema.fields[name].kind) if self.schema else pa.null()
-            arrays[str(name)] = _array(name, [row.get(name) for row in rows], declared)
+            arrays[str(name)] = _array(name, values, declared)
         table = pa.table(arrays)
+        if table.schema == schema:
+            return table, schema
         wider = self.unify([schema, table.schema])
         return _in_schema(table, wider, len(rows)), wider
 
@@ -212,6 +216,8 @@ def _array(name: Any, values: Records, declared: Any) -> Any:
             and len({getattr(each, "tzinfo", 0) is None for each in values if each}) > 1
         ):
             raise TypeError("it mixes times with and without a time zone")
+        if len(kinds) == 1 and (plain := _PLAIN.get(next(iter(kinds)))) and declared in (plain, pa.null()):
+            return pa.array(values, plain)  # Naming the type saves a pass.
         array = pa.array(values if kinds <= _TYPES.keys() - {list, dict} else list(map(_unpacked, values)))
         if declared == pa.null() or array.type == declared:
             return array
