@@ -12,6 +12,7 @@ from adryad.errors import UsageError
 from adryad.query import execution
 from adryad.query.plan import Node
 from adryad.records.batches import Records
+from adryad.storage.places import is_url, without_secrets
 
 T_co = TypeVar("T_co", covariant=True)
 A = TypeVar("A")
@@ -45,7 +46,10 @@ def _checked(actions: Sequence[Any]) -> Sequence[Action[Any]]:
     for each in actions:
         if not isinstance(each, Action):
             raise UsageError(f"expected an action such as `ds.later.count()`, not {type(each).__name__}")
-    targets = sorted(os.path.realpath(each.target) + os.sep for each in actions if each.target)
+    given = [each.target for each in actions if each.target]
+    targets = sorted(
+        (without_secrets(path) if is_url(path) else os.path.realpath(path)) + "/" for path in given
+    )
     for outer, inner in pairwise(targets):
         if inner.startswith(outer):
             raise UsageError(f"two actions would write in {outer}; give each a folder of its own")

@@ -12,14 +12,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any
 
-from adryad.errors import DataError, OutputExists, UsageError
+from adryad.errors import OutputExists, UsageError
+from adryad.storage import hive
 from adryad.storage.manifest import MANIFEST, STORED_PART, UNDERWAY, Manifest, read_manifest, write_manifest
-from adryad.storage.places import Storage, is_url, without_secrets
+from adryad.storage.places import Storage, explaining, is_url, is_web, links, without_secrets
 from adryad.storage.writing import Draft
 from adryad.transports.scratch import LockedFolder
+
+DRAFTS = "_adryad.drafts"
 
 
 class Staging(ABC):
@@ -54,15 +56,13 @@ class Staging(ABC):
         return occupied
 
     def commit(self, drafts: Sequence[Draft], suffix: str, notes: dict[str, Any]) -> None:
+        drafts = [
+            each for each in drafts if each.folder
+        ] or drafts  # Else the one that stands for no records.
         named = {f"{each.folder}/{each.stem}{self._tag}{suffix}".lstrip("/"): each for each in drafts}
-        types = sorted({pair for draft in drafts for pair in draft.partition_types})
-        for (name, one), (other_name, other) in pairwise(types):
-            if name == other_name:
-                raise DataError(
-                    f"cannot partition by {name!r}, which is both {one} and {other}; convert it first"
-                )
+        types = hive.one_type_each({pair for draft in drafts for pair in draft.partition_types})
         parts = {name: draft.records for name, draft in named.items()}
-        manifest = {"parts": parts, "partition_types": dict(types), "written_as": notes}
+        manifest = {"parts": parts, "partition_types": types, "written_as": notes}
         self._publish({name: draft.path for name, draft in named.items()}, manifest)
 
 
@@ -125,11 +125,23 @@ def _exchange(new: str, target: str) -> None:
 
 class _InObjectStore(Staging):
     def __init__(self, storage: Storage, target: str, overwrite: bool) -> None:
-        self._filesystem = storage.filesystem(target)
-        super().__init__(storage, target, overwrite)
+        if is_web(target) or links(target)[1] != target:
+            raise UsageError(
+                f"{without_secrets(target)} can only be read; write to a folder, or a URL such as s3://bucket/out"
+            )
         self._tag = f".{os.urandom(6).hex()}"
-        self.drafts = f"{target}/_adryad.drafts{self._tag}"
-        self._filesystem.makedirs(self.drafts, exist_ok=True)
+        self.drafts = f"{target}/{DRAFTS}{self._tag}"
+        with explaining("write in", target):
+            self._filesystem = storage.filesystem(target)
+            super().__init__(storage, target, overwrite)
+            self._make_folder(self.drafts)
+            # A missing bucket, or no right to write, shows now and not after the work.
+            self._filesystem.pipe_file(f"{self.drafts}/started", b"")
+
+    def _make_folder(self, url: str) -> None:
+        # Object stores, whose clients are async, have no folders, and would create a misspelt bucket.
+        if not self._filesystem.async_impl:
+            self._filesystem.makedirs(url, exist_ok=True)
 
     def _names(self) -> list[str]:
         root = self._filesystem._strip_protocol(self._target)
@@ -142,22 +154,37 @@ class _InObjectStore(Staging):
     def _contents(self) -> tuple[bool, bool]:
         names = self._names()
         # What a killed first write left behind is in nobody's way.
-        return MANIFEST in names or not all(
-            _is_leftover(name, UNDERWAY in names) for name in names
-        ), MANIFEST in names
+        ours, underway = MANIFEST in names, UNDERWAY in names
+        return ours or not all(_is_leftover(name, underway) for name in names), ours
 
     def _publish(self, drafts: dict[str, str], manifest: Manifest) -> None:
-        self._check_target()
-        earlier = self._names()
-        self._filesystem.pipe_file(f"{self._target}/{UNDERWAY}", b"")
-        finals = [f"{self._target}/{name}" for name in drafts]
-        for folder in {final.rpartition("/")[0] for final in finals}:
-            self._filesystem.makedirs(folder, exist_ok=True)
-        with ThreadPoolExecutor(16) as copying:
-            list(copying.map(self._filesystem.cp_file, drafts.values(), finals))
-        write_manifest(self._storage, self._target, manifest)
-        self._remove([name for name in earlier if name not in (MANIFEST, UNDERWAY)])
-        self._remove([UNDERWAY])
+        with explaining("write in", self._target):
+            self._check_target()
+            earlier = self._names()
+            self._filesystem.pipe_file(f"{self._target}/{UNDERWAY}", b"")
+            finals = [f"{self._target}/{name}" for name in drafts]
+            for folder in {final.rpartition("/")[0] for final in finals}:
+                self._make_folder(folder)
+            with ThreadPoolExecutor(16) as copying:
+                list(copying.map(self._filesystem.cp_file, drafts.values(), finals))
+            write_manifest(self._storage, self._target, manifest)
+        # The output stands, so the job has not failed; the next write tidies up what this one cannot.
+        with suppress(Exception):
+            if self._committed() == drafts.keys():  # Else another job has committed since.
+                self._remove([name for name in earlier if name not in (MANIFEST, UNDERWAY)])
+                self._abort_uploads(f"{self._target}/{DRAFTS}")
+
+    def _committed(self) -> set[str]:
+        return set((read_manifest(self._storage, self._target) or {}).get("parts", ()))
+
+    def _abort_uploads(self, start: str) -> None:
+        """S3 keeps, and bills for, the pieces of a killed attempt's upload, which no listing shows."""
+        if "s3" in self._filesystem.protocol:
+            bucket, key, _ = self._filesystem.split_path(start)
+            found = self._filesystem.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
+            for upload in found.get("Uploads", ()):
+                if upload["Key"].startswith(key):
+                    self._filesystem.abort_mpu(bucket, upload["Key"], upload["UploadId"])
 
     def _remove(self, names: list[str]) -> None:
         # One at a time, since `rm` would take a name for a pattern.
@@ -169,9 +196,19 @@ class _InObjectStore(Staging):
             list(removing.map(remove, names))
 
     def close(self) -> None:
-        with suppress(OSError, RuntimeError):  # The next write tidies up what this one cannot.
-            committed = (read_manifest(self._storage, self._target) or {}).get("parts", ())
-            self._remove([name for name in self._names() if self._tag in name and name not in committed])
+        with suppress(Exception):  # The next write tidies up what this one cannot.
+            names = set(self._names())
+            # Only parts need the manifest, which may be the damaged one that this write was to replace.
+            parts = {name for name in names if self._tag in name and not name.startswith(DRAFTS)}
+            drafts = {name for name in names if name.startswith(DRAFTS + self._tag)}
+            self._remove(sorted(drafts))
+            self._remove(sorted(parts and parts - self._committed()))
+            others = [name for name in names - parts if not name.startswith("_adryad.")]
+            if UNDERWAY in names and (MANIFEST in names or not others):
+                self._remove([UNDERWAY])
+            self._abort_uploads(self.drafts)
+            if not self._filesystem.async_impl:
+                self._filesystem.rmdir(self.drafts)
 
 
 def _is_leftover(name: str, underway: bool) -> bool:

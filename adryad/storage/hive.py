@@ -1,8 +1,10 @@
 """Hive-style folders, such as `country=DE/year=2026`, which stand for fields of the records in them."""
 
 import datetime
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -10,53 +12,79 @@ from adryad.errors import DataError
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 LONGEST_NAME = 255
+_SPECIAL = re.compile(r"[\x00-\x7f\ud800-\udfff]+")
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
     "str": str,
     "int": int,
     "float": float,
+    "decimal": Decimal,
     "bool": "true".__eq__,
     "date": datetime.date.fromisoformat,
     "datetime": datetime.datetime.fromisoformat,
 }
 
 
-def type_name(value: Any) -> str:
-    kinds = {
-        "bool": bool,
-        "int": Integral,
-        "float": float,
-        "str": str,
-        "datetime": datetime.datetime,
-        "date": datetime.date,
-    }
-    for name, kind in kinds.items():
+# Equal values of these types are spelt alike, which 0.0 and -0.0, or times in two zones, are not.
+_ONE_SPELLING = {str, int, bool, datetime.date, type(None)}
+_KINDS = (bool, int, float, Decimal, str, datetime.datetime, datetime.date)
+
+
+def _plain(value: Any) -> Any:
+    """What an enum's member, or a NumPy or pandas value, stands for."""
+    if isinstance(value, Enum):
+        return value.value
+    if type(value).__name__ in ("NaTType", "NAType"):
+        return None
+    return value.item() if type(value).__module__ == "numpy" and not value.shape else value
+
+
+def _type_name(name: str, value: Any) -> str:
+    for kind in _KINDS:
         if isinstance(value, kind):
-            return name
+            return kind.__name__.lower()
     raise DataError(
-        f"cannot partition by {value!r:.60}: a folder's name holds text, a number, a flag or a date"
+        f"cannot partition by {name!r}, which is {value!r:.60}: "
+        "a folder's name holds text, a number, a flag or a date"
     )
 
 
-def folder_for(names: Iterable[str], values: Iterable[Any]) -> str:
-    """Every separator is escaped, so no value can lead out of its folder."""
-    levels = []
-    for name, value in zip(names, values, strict=True):
-        text = (
-            NO_VALUE
-            if value is None
-            else _escaped(str(value).lower() if isinstance(value, bool) else str(value))
-        )
-        levels.append(f"{_escaped(name)}={text}")
-        if len(levels[-1]) > LONGEST_NAME:
+def one_type_each(types: Iterable[tuple[str, str]]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, kind in sorted(types):
+        if found.setdefault(name, kind) != kind:
+            raise DataError(
+                f"cannot partition by {name!r}, which is both {found[name]} and {kind}; convert it first"
+            )
+    return found
+
+
+def folders_for(name: str, values: Sequence[Any], types: set[tuple[str, str]]) -> list[str]:
+    """Each value's folder; its type is added to `types`. Separators are escaped, so none leads out."""
+
+    def folder(value: Any) -> str:
+        text = NO_VALUE
+        if (value := _plain(value)) is not None:
+            types.add((name, _type_name(name, value)))
+            text = _escaped(str(value).lower() if isinstance(value, bool) else str(value))
+        if len((level := f"{_escaped(name)}={text}").encode()) > LONGEST_NAME:
             raise DataError(
                 f"the value {value!r:.60} of {name!r} is too long for a folder's name; shorten it"
             )
-    return "/".join(levels)
+        return level
+
+    kinds = set(map(type, values))
+    if kinds <= _ONE_SPELLING and not {int, bool} <= kinds:
+        folders = list(map({value: folder(value) for value in set(values)}.__getitem__, values))
+    else:
+        folders = list(map(folder, values))
+    one_type_each(types)
+    return folders
 
 
 def _escaped(text: str) -> str:
-    escaped = quote(text, safe="", errors="surrogatepass")
+    # Spark reads each escape as one character, so those beyond ASCII stay as they are.
+    escaped = _SPECIAL.sub(lambda found: quote(found[0], safe="", errors="surrogatepass"), text)
     return f"%{ord(text[0]):02X}{escaped[1:]}" if text.startswith(".") or text == NO_VALUE else escaped
 
 

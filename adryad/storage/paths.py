@@ -8,17 +8,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from adryad.errors import InputNotFound, UsageError
+from adryad.errors import DataError, InputNotFound, UsageError
 from adryad.storage import hive
-from adryad.storage.manifest import STORED_PART, UNDERWAY, Manifest, read_manifest
-from adryad.storage.places import Storage, is_url, without_secrets
+from adryad.storage.manifest import STORED_PART, UNDERWAY, Manifest, edition, read_manifest
+from adryad.storage.places import (
+    Storage,
+    explaining,
+    inside,
+    is_url,
+    is_web,
+    links,
+    parent_and_name,
+    reason,
+    without_secrets,
+)
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 Sizes = dict[str, int]
+MOST_LISTINGS = 5
 
 
 class Notes(NamedTuple):
@@ -26,6 +38,7 @@ class Notes(NamedTuple):
 
     fields: dict[str, Any]  # From Hive-style names.
     written_as: dict[str, Any] | None  # The format's own notes, if adryad wrote the file.
+    output: tuple[str, int | None] | None = None  # Such a file's folder on a disk, and its `edition`.
 
 
 class File(NamedTuple):
@@ -57,9 +70,10 @@ class Location:
         return without_secrets(self.patterns[0]) if len(self.patterns) == 1 else f"{len(self.patterns)} paths"
 
     def absolute(self, pattern: str) -> str:
-        return (
-            pattern.rstrip("/") if is_url(pattern) else os.path.join(self.folder, pattern).rstrip("/") or "/"
-        )
+        if not is_url(pattern):
+            return os.path.join(self.folder, pattern).rstrip("/") or "/"
+        before, own, after = links(pattern)
+        return pattern if is_web(pattern) or own.endswith("://") else before + own.rstrip("/") + after
 
     def files(self, storage: Storage) -> list[File]:
         """Each pattern's files, in sorted order."""
@@ -67,13 +81,15 @@ class Location:
         files = []
         for pattern in self.patterns:
             literal = self.absolute(pattern)
-            root, sizes = (
-                listing.remote(literal) if is_url(pattern) else _local(self.folder, pattern, literal)
-            )
-            found = [file for path in sorted(sizes) if (file := listing.file(root, path, sizes[path]))]
+            if is_url(pattern):
+                with explaining("read", literal):
+                    found = listing.remote_files(literal)
+            else:
+                found = listing.files(*_local(self.folder, pattern, literal))
             if not found:
                 raise InputNotFound(
-                    f"no file matches {without_secrets(literal)}; check the path and the working folder. "
+                    f"no file matches {without_secrets(literal)}; check the path and the "
+                    f"{'bucket' if is_url(pattern) else 'working folder'}. "
                     "In a folder, names that start with _ or . are skipped"
                 )
             files += found
@@ -82,7 +98,9 @@ class Location:
 
 def _as_path(given: PathLike) -> str:
     path = os.fsdecode(given)
-    return unquote(path.removeprefix("file://")) if path.startswith("file://") else os.path.expanduser(path)
+    if on_disk := re.match(r"(file|local)://(localhost(?=/))?", path):
+        return unquote(path[on_disk.end() :])
+    return os.path.expanduser(path)
 
 
 def _is_hidden(name: str) -> bool:
@@ -130,6 +148,67 @@ def _files_at(path: str) -> Iterator[tuple[str, int]]:
         )
 
 
+def _on_the_web(filesystem: Any, url: str) -> Sizes:
+    """A pattern is matched against the links of index pages. A `?` starts a query."""
+    before, own, after = links(url)
+    names = filesystem.glob(own) if "*" in own.partition("?")[0] else [own]
+    try:
+        return {
+            before + name + after: filesystem.info(name)["size"] or 0
+            for name in names
+            if name == own or _shows(name, own)
+        }
+    except FileNotFoundError as error:  # Which fsspec raises for a refusal or a dead server too.
+        why = reason(error.__cause__ or error, url)
+        raise InputNotFound(f"cannot fetch {without_secrets(url)} ({why}); check the address") from None
+
+
+def _remote(storage: Storage, url: str) -> tuple[str, Sizes]:
+    """As `_local`, by the same rules."""
+    from fsspec.utils import glob_translate
+
+    filesystem = storage.filesystem(url)
+    if is_web(url):
+        return url, _on_the_web(filesystem, url)
+    before, own, after = links(url)
+    root = path = filesystem._strip_protocol(own)
+    matches, narrowed = re.compile(re.escape(path)).fullmatch, {}
+    try:
+        if (info := filesystem.info(path))["type"] == "file":
+            return url, {url: info["size"] or 0}
+    except FileNotFoundError:
+        if not glob.has_magic(path):
+            return url, {}
+        root, matches = _fixed_start(path), re.compile(glob_translate(path)).fullmatch
+        if "s3" in filesystem.protocol:  # So that `logs-2026-*` does not list the whole bucket.
+            narrowed = {"prefix": re.split(r"[*?[]", path)[0].rpartition("/")[2]}
+
+    def wanted(name: str) -> bool:
+        """What a pattern matches may be a folder above the file."""
+        levels = name.split("/")
+        starts = ["", *accumulate(levels, "{}/{}".format)]
+        return any(
+            matches(start) and _shows(start, path) and not any(map(_is_hidden, levels[depth:]))
+            for depth, start in enumerate(starts)
+        )
+
+    start = before + own.removesuffix(path.lstrip("/"))
+    found = filesystem.find(root, detail=True, **narrowed).items()
+    return start + root.lstrip("/") + after, {
+        start + name.lstrip("/") + after: info["size"]
+        for name, info in found
+        if name[-1] != "/" and wanted(name)
+    }
+
+
+class _Output(NamedTuple):
+    """The folder that a part's manifest would be in."""
+
+    folder: str
+    manifest: Manifest | None
+    underway: bool
+
+
 class _Listing:
     """One look at the files, which reads each manifest once."""
 
@@ -138,56 +217,65 @@ class _Listing:
         self._output_at = cache(self._find_output)
         self._notes_at = cache(self._find_notes)
 
-    def remote(self, url: str) -> tuple[str, Sizes]:
-        from fsspec.utils import glob_translate
+    def files(self, root: str, sizes: Sizes) -> list[File]:
+        return [file for path in sorted(sizes) if (file := self._file(root, path, sizes[path]))]
 
-        filesystem = self._storage.filesystem(url)
-        inner, chain, outer = url.partition("::")
-        path = filesystem._strip_protocol(inner)
+    def remote_files(self, url: str) -> list[File]:
+        """A write may commit between a listing and the reading of its manifest; then the listing changes."""
         try:
-            if (info := filesystem.info(path))["type"] == "file":
-                return url, {url: info["size"] or 0}
-            root, matches = path, re.compile("").match
-        except FileNotFoundError:
-            if not glob.has_magic(path):
-                return url, {}
-            # What a pattern matches may be a folder.
-            root, matches = (
-                _fixed_start(path),
-                re.compile(glob_translate(path).replace(r"\Z", r"(/|\Z)")).match,
-            )
-        start = inner.removesuffix(path.lstrip("/"))
-        found = filesystem.find(root, detail=True).items()
-        wanted = [
-            (name, info) for name, info in found if matches(name) and _shows(name, path) and name[-1] != "/"
-        ]
-        return start + root.lstrip("/"), {
-            start + n.lstrip("/") + chain + outer: info["size"] for n, info in wanted
-        }
+            root, sizes = _remote(self._storage, url)
+            for _ in range(MOST_LISTINGS):
+                files, parts = self.files(root, sizes), _stored_parts(sizes)
+                if not parts or url in sizes:
+                    return files
+                root, sizes = _remote(self._storage, url)
+                if _stored_parts(sizes) == parts:
+                    return files
+                self._output_at.cache_clear()
+                self._notes_at.cache_clear()
+        except InputNotFound:
+            raise
+        except FileNotFoundError:  # The bucket, or the archive.
+            return []
+        raise DataError(f"{without_secrets(url)} keeps changing; read it when its writer has finished")
 
-    def _find_output(self, folder: str) -> tuple[str, Manifest | None, set[str]]:
-        """The folder that a manifest for this one would be in, that manifest, and its parts."""
-        parent, _, name = folder.rpartition("/")
-        manifest = read_manifest(self._storage, folder)
-        if manifest is None and "=" in name:
+    def _find_output(self, folder: str) -> _Output:
+        parent, name = parent_and_name(folder)
+        manifest, underway = read_manifest(self._storage, folder), False
+        if manifest is None and is_url(folder):
+            underway = self._storage.filesystem(folder).exists(links(inside(folder, UNDERWAY))[1])
+            # The marker goes after the manifest comes.
+            manifest = None if underway else read_manifest(self._storage, folder)
+        if manifest is None and not underway and "=" in name:
             return self._output_at(parent)
-        return folder, manifest, set(manifest["parts"] if manifest else ())
+        return _Output(folder, manifest, underway)
 
     def _find_notes(self, root: str, folder: str, ours: bool) -> Notes:
-        output, manifest, _ = self._output_at(folder) if ours else (root, None, None)
-        start = min(root, output, key=len) if manifest else root
-        below = folder.removeprefix(start).split("/") if folder.startswith(start) else []
-        types = manifest.get("partition_types", {}) if manifest else {}
-        return Notes(hive.fields_of(below, types), manifest.get("written_as") if manifest else None)
+        output, manifest, _ = self._output_at(folder) if ours else (folder, None, False)
+        fields = hive.fields_of(_between(root, output), {})
+        if manifest is None:
+            return Notes(fields, None)
+        typed = hive.fields_of(_between(output, folder), manifest.get("partition_types", {}))
+        listed = None if is_url(output) else (output, edition(output))
+        return Notes(fields | typed, manifest.get("written_as"), listed)
 
-    def file(self, root: str, path: str, size: int) -> File | None:
+    def _file(self, root: str, path: str, size: int) -> File | None:
         """None for a part that a write to an object store has not committed, or has replaced."""
-        folder, _, name = path.rpartition("/")
+        folder, name = parent_and_name(path)
         ours = False
-        if name.startswith("part-") and not path.startswith(("http:", "https:")):
-            output, manifest, parts = self._output_at(folder)
-            ours = path.removeprefix(f"{output}/") in parts
-            stray = not ours and is_url(path) and STORED_PART.fullmatch(name)
-            if stray and (manifest or self._storage.filesystem(path).exists(f"{output}/{UNDERWAY}")):
+        if name.startswith("part-") and not is_web(path):
+            output, manifest, underway = self._output_at(folder)
+            ours = manifest is not None and "/".join(_between(output, path)) in manifest["parts"]
+            if not ours and (manifest or underway) and STORED_PART.fullmatch(name):
                 return None
         return File(path, size, self._notes_at(root, folder, ours))
+
+
+def _stored_parts(sizes: Sizes) -> set[str]:
+    return {path for path in sizes if STORED_PART.fullmatch(parent_and_name(path)[1])}
+
+
+def _between(folder: str, path: str) -> list[str]:
+    """The names that lead from a folder down to a path, if it is in there."""
+    outer, inner = links(folder)[1].rstrip("/") + "/", links(path)[1]
+    return list(filter(None, inner.removeprefix(outer).split("/"))) if inner.startswith(outer) else []

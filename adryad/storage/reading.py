@@ -6,7 +6,8 @@ from itertools import repeat
 from adryad.errors import DataError
 from adryad.records.batches import BATCH_RECORDS, Records
 from adryad.storage.formats import InputFormat
-from adryad.storage.places import Storage, without_secrets
+from adryad.storage.manifest import edition
+from adryad.storage.places import Storage, reason, without_secrets
 from adryad.storage.splits import Piece
 from adryad.vertex.inputs import Inputs
 
@@ -27,7 +28,8 @@ async def read_pieces(
                     yield held
                     held, held_bytes = [], 0
         except (FileNotFoundError, PermissionError) as error:
-            raise DataError(
-                f"cannot read {without_secrets(piece.file.path)}: {error.strerror or error}"
-            ) from None
+            why = error.strerror or reason(error, piece.file.path)
+            raise DataError(f"cannot read {without_secrets(piece.file.path)}: {why}") from None
+        if (output := piece.file.notes.output) and edition(output[0]) != output[1]:
+            raise DataError(f"{output[0]} was overwritten while this job read it; run the job again")
     yield held

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from adryad.storage.paths import File
+from adryad.storage.places import links
 
 OPEN_COST_BYTES = 4096  # Opening a file takes about as long as getting through this much of one.
 
@@ -33,7 +34,8 @@ def divide(files: Sequence[File], size: int, can_split: Callable[[str], bool]) -
     for file in files:
         length = file.size
         first_cut = -position % size or size
-        cuts = range(first_cut, length, size) if first_cut < length and can_split(file.path) else ()
+        is_cut = first_cut < length and can_split(links(file.path)[1])
+        cuts = range(first_cut, length, size) if is_cut else ()
         for start, stop in zip([0, *cuts], [*cuts, None], strict=True):
             middle = position + (start + (length if stop is None else stop)) // 2
             splits.setdefault(middle // size, []).append(Piece(file, start, stop))

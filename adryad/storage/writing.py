@@ -8,6 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from adryad.errors import DataError
 from adryad.records.batches import Records
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
@@ -50,19 +51,24 @@ class Destination:
 
 
 async def _by_folder(
-    inputs: Inputs, names: tuple[str, ...], keep_fields: bool, types: set[tuple[str, str]]
+    inputs: Inputs, names: tuple[str, ...], format: OutputFormat, types: set[tuple[str, str]]
 ) -> AsyncIterator[tuple[str, Records]]:
     """Sorting lets one file be open at a time, however many folders there are."""
 
     async def labelled() -> AsyncIterator[Records]:
         async for batch in inputs.batches():
-            rows = Selector.of(names)(batch)
-            for name, values in zip(names, zip(*rows, strict=True), strict=True):
-                examples = dict(zip(map(type, values), values, strict=True)).values()
-                types.update((name, hive.type_name(value)) for value in examples if value is not None)
-            folders = {row: hive.folder_for(names, row) for row in set(rows)}
-            records = batch if keep_fields else [_without(record, names) for record in as_dicts(batch)]
-            yield list(zip(map(folders.__getitem__, rows), records, strict=True))
+            columns = zip(*Selector.of(names)(batch), strict=True)
+            levels = [
+                hive.folders_for(name, values, types) for name, values in zip(names, columns, strict=False)
+            ]
+            records = [_without(record, names) for record in as_dicts(batch)] if format.has_fields else batch
+            # A table of no columns has no rows either.
+            if format.has_fields and format.name != "write_jsonl" and not all(records):
+                raise DataError(
+                    f"`partition_by` takes every field of a record, {list(names)}, and leaves none for its "
+                    "file; partition by fewer, or add a field"
+                )
+            yield list(zip(map("/".join, zip(*levels, strict=True)), records, strict=True))
 
     if not names:
         async for batch in inputs.batches():
@@ -88,7 +94,7 @@ async def write_parts(
     types: set[tuple[str, str]] = set()
     schema = format.first_schema(partition_by)
     with ExitStack() as stack:
-        async for folder, records in _by_folder(inputs, partition_by, not format.has_fields, types):
+        async for folder, records in _by_folder(inputs, partition_by, format, types):
             rows, schema = format.prepare(records, schema)
             if not drafts or (drafts[-1].folder, drafts[-1].schema) != (folder, schema):
                 stack.close()
@@ -99,7 +105,7 @@ async def write_parts(
                 write = to.start(stack, drafts[-1])
             drafts[-1].records += len(records)
             drafts[-1].guarded += write(rows) or 0
-        if not drafts and not partition_by:
+        if not drafts and not (partition_by and where.index):  # No records still make output that reads.
             drafts.append(Draft("", "", stem, schema))
             to.start(stack, drafts[-1])
     yield drafts
