@@ -1,7 +1,7 @@
 """Writing CSV and TSV files."""
 
 import csv
-import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,12 +10,14 @@ from operator import is_not
 from typing import Any, BinaryIO, Self
 
 from adryad.records.batches import Pacer, Records
+from adryad.records.tabular import dict_columns
 from adryad.storage import formulas
 from adryad.storage.formats import OutputFormat, PartWriter
 from adryad.storage.schemas import named_by
 from adryad.storage.text import TextFormat
 
 Names = tuple[Any, ...]
+Columns = list[Records]
 
 
 @dataclass(frozen=True)
@@ -38,53 +40,59 @@ class CsvOutput(OutputFormat):
     def first_schema(self, omitted: Sequence[str]) -> Names:
         return tuple(name for name in (self.schema.fields if self.schema else ()) if name not in omitted)
 
-    def prepare(self, records: Records, schema: Names) -> tuple[Records, Names]:
-        rows = named_by(self.schema, records)
-        keys = list(chain.from_iterable(rows))
-        names = schema or tuple(rows[0])
-        if keys == list(names) * len(rows):
-            return list(map(dict.values, rows)), names
-        names = tuple(dict.fromkeys([*names, *keys]))
-        return [list(map(row.get, names)) for row in rows], names
+    def prepare(self, records: Records, schema: Names) -> tuple[Columns, Names]:
+        found = dict_columns(named_by(self.schema, records))
+        names = tuple(dict.fromkeys([*schema, *found]))
+        return [found.get(name) or [None] * len(records) for name in names] or [[None] * len(records)], names
 
-    def _as_text(self, rows: Records) -> str:
-        text = io.StringIO()
-        csv.writer(text, delimiter=self.delimiter, lineterminator="\n").writerows(rows)
-        if "\r" in text.getvalue():  # A cell's CR is sure to be quoted only if it is part of the line end.
-            csv.writer(text := io.StringIO(), delimiter=self.delimiter).writerows(rows)
-        return text.getvalue()
+    def _cells(self, values: Records, alone: bool) -> tuple[list[str], int]:
+        """A column as it is written, and how many of its cells were guarded.
+
+        Most columns need no quotes, which one look at all their text shows. The csv module would look at
+        each character, at three times the cost.
+        """
+        cells, guarded = values, 0
+        if set(map(type, values)) != {str}:
+            cells = ["" if each is None else each if isinstance(each, str) else str(each) for each in values]
+        text = "".join(cells)
+        if self.guard_formulas and formulas.may_hold_formulas(text):
+            plain, cells = cells, list(map(formulas.guard, cells))
+            guarded = sum(map(is_not, plain, cells))
+        if alone or any(mark in text for mark in (self.delimiter, *'"\r\n')):
+            special = re.compile(f'[{re.escape(self.delimiter)}"\r\n]{"|^$" * alone}').search
+            cells = ['"' + each.replace('"', '""') + '"' if special(each) else each for each in cells]
+        return cells, guarded
 
     @contextmanager
     def part(self, file: BinaryIO, schema: Names) -> Iterator[PartWriter]:
         encode = self.text.encoder()
         uncounted = 0
 
-        def write(rows: Records) -> int:
+        def write(columns: Columns) -> int:
             nonlocal uncounted
-            text, count, uncounted = self._as_text(rows), uncounted, 0
-            if self.guard_formulas and formulas.may_hold_formulas(text):
-                safe = [list(map(formulas.guard, row)) for row in rows]
-                count += sum(map(is_not, chain.from_iterable(rows), chain.from_iterable(safe)))
-                text = self._as_text(safe)
-            file.write(encode(text))
+            cells, guarded = zip(*[self._cells(each, len(columns) == 1) for each in columns], strict=True)
+            if schema:
+                file.write(encode("\n".join(map(self.delimiter.join, zip(*cells, strict=True))) + "\n"))
+            else:  # Records without fields.
+                file.write(encode("\n" * len(columns[0])))
+            count, uncounted = uncounted + sum(guarded), 0
             return count
 
         if self.header and schema:
-            uncounted = write([schema])
+            uncounted = write([[name] for name in schema])
         yield write
 
     def unify(self, schemas: Sequence[Names]) -> Names:
         return tuple(dict.fromkeys(chain.from_iterable(schemas)))
 
-    def reread(self, file: BinaryIO, schema: Names, wider: Names) -> Iterator[Records]:
+    def reread(self, file: BinaryIO, schema: Names, wider: Names) -> Iterator[Columns]:
         csv.field_size_limit(1 << 30)
         reader = csv.reader(self.text.lines_with_ends(file, 0, None), delimiter=self.delimiter)
         if self.header and schema:
             next(reader)
         plain = formulas.unguard if self.guard_formulas else str
         for rows in Pacer().batches(reader):
-            records = (dict(zip(schema, map(plain, row), strict=True)) for row in rows)
-            yield [list(map(record.get, wider)) for record in records]
+            yield self.prepare([dict(zip(schema, map(plain, row), strict=True)) for row in rows], wider)[0]
 
     def notes(self, schemas: Sequence[Names]) -> dict[str, Any]:
         columns = {} if self.header else {"columns": list(map(str, self.unify(schemas)))}

@@ -37,7 +37,7 @@ _TYPES = {
     # The values say which time zone, or how many digits.
     **dict.fromkeys([datetime.datetime, Decimal, list, dict, Any, object], pa.null()),
 }
-_PLAIN = {kind: _TYPES[kind] for kind in (str, int, float, bool)}
+_PLAIN: dict[type, Any] = {kind: _TYPES[kind] for kind in (str, int, float, bool)}
 _is = pa.types
 _WIDENINGS = {
     _is.is_integer: (_is.is_integer, _is.is_floating, _is.is_decimal),
