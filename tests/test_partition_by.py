@@ -84,7 +84,7 @@ def test_values_that_would_not_come_back_are_refused(tmp_path, values, partition
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize("kind", ["jsonl", "csv"])
+@pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet"])
 def test_no_records_read_back_as_none(tmp_path, kind):
     assert round_trip(tmp_path / "out", [], kind) == []
 

@@ -17,7 +17,7 @@ from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, h
 from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, record_start
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, links, without_secrets
+from adryad.storage.places import Storage, own_name, without_secrets
 from adryad.storage.schemas import Field, Schema
 from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
@@ -97,7 +97,7 @@ class CsvFormat(InputFormat):
                     header = written.get("columns", True)
                 if not skip:
                     return own_layout(lines, delimiter, header)
-            elif ".tsv" in without_secrets(links(file.path)[1]).lower()[-8:]:
+            elif ".tsv" in own_name(file.path).lower()[-8:]:
                 delimiter = delimiter or "\t"
             return find_layout(head_of(lines, skip or 0, delimiter), delimiter, header, wanted, skip)
 

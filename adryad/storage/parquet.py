@@ -79,6 +79,8 @@ class ParquetFormat(InputFormat):
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
         with _opened(storage, piece.file.path) as parquet:
+            if not parquet.metadata.num_rows:
+                return
             stored = parquet.schema_arrow.names
             added = {name: value for name, value in piece.file.notes.fields.items() if name not in stored}
             names = self.columns or (*stored, *added)

@@ -12,6 +12,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+import msgspec
+
 from adryad.errors import DataError, InputNotFound, UsageError
 from adryad.storage import hive
 from adryad.storage.manifest import STORED_PART, UNDERWAY, Manifest, edition, read_manifest
@@ -41,7 +43,7 @@ class Notes(NamedTuple):
     output: tuple[str, int | None] | None = None  # Such a file's folder on a disk, and its `edition`.
 
 
-class File(NamedTuple):
+class File(msgspec.Struct, frozen=True, gc=False):
     path: str
     size: int
     notes: Notes
@@ -129,23 +131,22 @@ def _local(folder: str, pattern: str, literal: str) -> tuple[str, Sizes]:
     return _fixed_start(literal), dict(found)
 
 
-def _files_at(path: str) -> Iterator[tuple[str, int]]:
-    try:
-        status = os.stat(path)
-        names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else None
-    except OSError as error:
-        raise InputNotFound(f"cannot read {path}: {error.strerror}") from None
-    if names is not None:
-        for name in names:
-            if not _is_hidden(name):
-                yield from _files_at(f"{path}/{name}")
-    elif stat.S_ISREG(status.st_mode):
+def _files_at(start: str) -> Iterator[tuple[str, int]]:
+    paths = [start]
+    for path in paths:
+        try:
+            status = os.stat(path)
+            if stat.S_ISDIR(status.st_mode):
+                paths += [f"{path}/{name}" for name in os.listdir(path) if not _is_hidden(name)]
+                continue
+        except OSError as error:
+            raise InputNotFound(f"cannot read {path}: {error.strerror}") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise UsageError(
+                f"{path} is not a regular file, so workers cannot share it or read it again. "
+                "Save it to a file, or use `ad.from_iterable`"
+            )
         yield path, status.st_size
-    else:
-        raise UsageError(
-            f"{path} is not a regular file, so workers cannot share it or read it again. "
-            "Save it to a file, or use `ad.from_iterable`"
-        )
 
 
 def _on_the_web(filesystem: Any, url: str) -> Sizes:
@@ -261,7 +262,7 @@ class _Listing:
 
     def _file(self, root: str, path: str, size: int) -> File | None:
         """None for a part that a write to an object store has not committed, or has replaced."""
-        folder, name = parent_and_name(path)
+        folder, name = parent_and_name(path) if "://" in path else path.rpartition("/")[::2]
         ours = False
         if name.startswith("part-") and not is_web(path):
             output, manifest, underway = self._output_at(folder)

@@ -58,6 +58,11 @@ def without_secrets(path: str) -> str:
     return _SECRET.sub("", path) if is_url(path) else path
 
 
+def own_name(path: str) -> str:
+    """The part of a path or URL that ends with the file's suffix."""
+    return without_secrets(links(path)[1]) if "://" in path else path
+
+
 def reason(error: BaseException, url: str) -> str:
     """What a library says went wrong. It may quote the URL in a spelling of its own."""
     text = _SECRET.sub("", str(error))
@@ -175,7 +180,7 @@ class Storage:
     def reading(self, path: str) -> Iterator[BinaryIO]:
         """Decompressed, if the name says so. Web servers need not serve ranges, so files are streamed."""
         raw = self._streamed(path) if path.startswith(("http:", "https:")) else self.open(path, "rb")
-        with raw, archives.decompressing(raw, without_secrets(links(path)[1])) as file:
+        with raw, archives.decompressing(raw, own_name(path)) as file:
             yield file
 
     @contextmanager

@@ -3,15 +3,16 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+
+import msgspec
 
 from adryad.storage.paths import File
-from adryad.storage.places import links
+from adryad.storage.places import own_name
 
 OPEN_COST_BYTES = 4096  # Opening a file takes about as long as getting through this much of one.
 
 
-class Piece(NamedTuple):
+class Piece(msgspec.Struct, frozen=True, gc=False):
     """The records that begin in this range of a file's bytes. No `stop` means to the end."""
 
     file: File
@@ -34,11 +35,12 @@ def divide(files: Sequence[File], size: int, can_split: Callable[[str], bool]) -
     for file in files:
         length = file.size
         first_cut = -position % size or size
-        is_cut = first_cut < length and can_split(links(file.path)[1])
-        cuts = range(first_cut, length, size) if is_cut else ()
-        for start, stop in zip([0, *cuts], [*cuts, None], strict=True):
-            middle = position + (start + (length if stop is None else stop)) // 2
-            splits.setdefault(middle // size, []).append(Piece(file, start, stop))
+        start = 0
+        if first_cut < length and can_split(own_name(file.path)):
+            for stop in range(first_cut, length, size):
+                splits.setdefault((position + start) // size, []).append(Piece(file, start, stop))
+                start = stop
+        splits.setdefault((position + (start + length) // 2) // size, []).append(Piece(file, start, None))
         position += length + OPEN_COST_BYTES
     return list(splits.values())
 

@@ -15,7 +15,7 @@ from adryad.records.batches import Records
 from adryad.storage import archives
 from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, without_secrets
+from adryad.storage.places import Storage, is_url, without_secrets
 from adryad.storage.splits import Piece
 
 CHUNK_BYTES = 1 << 16
@@ -60,6 +60,23 @@ class TextFormat(InputFormat):
         return 100, file.size
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        if not piece.start and piece.stop is None and (lines := self._small_and_plain(piece.file)):
+            return iter((lines,))
+        return self._read_piece(storage, piece)
+
+    def _small_and_plain(self, file: File) -> Records | None:
+        """For a small file, setting up to stream it takes longer than reading it."""
+        if file.size > CHUNK_BYTES or is_url(file.path) or archives.is_compressed(file.path):
+            return None
+        try:
+            with open(file.path, "rb", buffering=0) as opened:
+                text = opened.read().decode(self._codec.name, self.errors)
+        except UnicodeError:
+            return None
+        is_plain = text.endswith("\n") and "\r" not in text and text[0] != "\ufeff"
+        return text[:-1].split("\n") if is_plain else None
+
+    def _read_piece(self, storage: Storage, piece: Piece) -> Iterator[Records]:
         with storage.reading(piece.file.path) as file:
             start = line_start(file, piece.start, piece.stop)
             if piece.stop is None or start < piece.stop:

@@ -17,6 +17,7 @@ from adryad.storage import archives, splits, writing
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import Location
+from adryad.storage.places import explaining, own_name, parent_and_name
 from adryad.storage.reading import read_pieces
 from adryad.storage.splits import Piece
 
@@ -45,7 +46,10 @@ def read(
     count = max(planner.whole_rounds(cost / SPLIT_BYTES), 0 if few else planner.spread)
     items = splits.divide(files, split_size or max(1, math.ceil(cost / count)), format.can_split)
     record_bytes, most_pieces = format.survey(storage, largest)
-    size = sum(file.size * (COMPRESSION_RATIO if archives.is_compressed(file.path) else 1) for file in files)
+    size = sum(
+        file.size * (COMPRESSION_RATIO if archives.is_compressed(own_name(file.path)) else 1)
+        for file in files
+    )
 
     def reader(name: str, pieces: list[list[Piece]], facts: Facts) -> Operator:
         return source(name, read_pieces, facts, pieces, storage=storage, format=format, with_path=with_path)
@@ -65,7 +69,7 @@ def read(
     can_sample = (
         format.samples_cheaply
         and size >= WORTH_SAMPLING_BYTES
-        and all(format.can_split(each.path) for each in files)
+        and all(format.can_split(own_name(each.path)) for each in files)
     )
     # A file counts as one piece of its own size, over the most that it can be cut into.
     too_few_pieces = largest.size * planner.workers > 1.5 * most_pieces * sum(file.size for file in files)
@@ -80,12 +84,13 @@ def read_table(planner: Planner, *, location: Location, types: tuple[type, ...])
     from adryad.storage.table_values import ClassNote
 
     storage = location.storage.fresh()
-    manifest = read_manifest(storage, location.absolute(location.patterns[0]))
+    with explaining("read", folder := location.absolute(location.patterns[0])):
+        manifest = read_manifest(storage, folder)
     if manifest is None or "table" not in (notes := manifest.get("written_as") or {}):
         raise InputNotFound(f"there is no table at {location}; give the folder that `write_table` made")
     if notes["table"] != table.VERSION:
         raise DataError(f"{location} is a table of version {notes['table']}; upgrade adryad to read it")
-    found = {file.path.rpartition("/")[2]: file for file in location.files(storage)}
+    found = {parent_and_name(file.path)[1]: file for file in location.files(storage)}
     if missing := manifest["parts"].keys() - found.keys():
         raise DataError(f"the table {location} lacks its part {min(missing)}; restore it from a copy")
     items = [[Piece(found[name], 0, None)] for name in manifest["parts"]]
