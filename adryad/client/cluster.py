@@ -6,18 +6,20 @@ import os
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import uvloop
 
 from adryad.client import terminal
-from adryad.client.job import Job
 from adryad.client.stats import StatsFile, stats_file
 from adryad.daemon import Daemon
 from adryad.errors import AdryadError, JobFailed
 from adryad.manager.server import Server
 from adryad.settings import Settings
 from adryad.wire.messages import Ended, Logged, Message, Notice, Printed, Produced
+
+if TYPE_CHECKING:  # Loaded later, while the workers start.
+    from adryad.client.job import Job
 
 T = TypeVar("T")
 

@@ -2,15 +2,16 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, compress, repeat
 from operator import countOf, is_, is_not, itemgetter, not_, setitem
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from adryad.records.batches import Records
+from adryad.records.keys import canonical
 
 MOST_SLOTS_PER_KEY = 8  # Up to here a list is no larger than a dict.
+STRETCH = 64
 _NO_MATCH: Any = object()
 
 
@@ -32,11 +33,16 @@ def _has_none(key: Any) -> bool:
     return key is None or (isinstance(key, tuple) and any(part is None for part in key))
 
 
-def _index_limit(keys: Records) -> int | None:
-    """One more than the largest key, if all could index a list."""
-    if keys and countOf(map(type, keys), int) == len(keys) and min(keys) >= 0:
-        return int(max(keys)) + 1
+def _span_of(keys: Records) -> range | None:
+    """From the least key to the greatest, if all could index a list."""
+    if keys and countOf(map(type, keys), int) == len(keys) and (least := min(keys)) >= 0:
+        return range(least, max(keys) + 1)
     return None
+
+
+class _Found(NamedTuple):
+    entries: Iterator[Any]  # For each key, its entry or _NO_MATCH.
+    complete: bool = False  # Whether all are known to match.
 
 
 class _Index:
@@ -46,8 +52,8 @@ class _Index:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def find(self, keys: Records) -> Iterator[Any]:
-        return map(self._entries.get, keys, repeat(_NO_MATCH))
+    def find(self, keys: Records) -> _Found:
+        return _Found(map(self._entries.get, canonical(keys), repeat(_NO_MATCH)))
 
     def items(self) -> Iterable[tuple[Any, Any]]:
         return self._entries.items()
@@ -56,33 +62,34 @@ class _Index:
 class _DenseIndex:
     """A list, for keys that are serial numbers: lookups then miss the cache once, not thrice."""
 
-    def __init__(self, keys: Records, values: Records, size: int) -> None:
-        self._slots = [_NO_MATCH] * size
+    def __init__(self, keys: Records, values: Records, span: range) -> None:
+        self._slots, self._span = [_NO_MATCH] * span.stop, span
         deque(map(setitem, repeat(self._slots), keys, values), 0)
-        used = bytearray(size)
+        used = bytearray(span.stop)
         deque(map(setitem, repeat(used), keys, repeat(1)), 0)
         self._count = used.count(1)
 
     def __len__(self) -> int:
         return self._count
 
-    def find(self, keys: Records) -> Iterator[Any]:
-        slots = self._slots
-        with suppress(TypeError, IndexError, ArithmeticError):
-            if len(keys) > 1 and min(keys) >= 0:
-                found: tuple[Any, ...] = itemgetter(*keys)(slots)  # In so tight a loop, the misses overlap.
-                return iter(found)
+    def find(self, keys: Records) -> _Found:
+        slots, span = self._slots, _span_of(keys)
+        if span and span.start >= self._span.start and span.stop <= self._span.stop:
+            # In so tight a loop the misses overlap, and so few records are still in the cache when used.
+            stretches = (keys[first : first + STRETCH] for first in range(0, len(keys), STRETCH))
+            found = (itemgetter(*each)(slots) if len(each) > 1 else [slots[each[0]]] for each in stretches)
+            return _Found(chain.from_iterable(found), self._count == len(self._span))
         # Whatever equals a small whole number also has it as its hash.
-        places = zip(keys, map(hash, keys), strict=True)
-        return (slots[at] if 0 <= at < len(slots) and key == at else _NO_MATCH for key, at in places)
+        places = zip(keys := canonical(keys), map(hash, keys), strict=True)
+        return _Found(slots[at] if 0 <= at < len(slots) and key == at else _NO_MATCH for key, at in places)
 
     def items(self) -> Iterable[tuple[Any, Any]]:
         return (item for item in enumerate(self._slots) if item[1] is not _NO_MATCH)
 
 
 def _index(keys: Records, values: Records) -> _Index | _DenseIndex:
-    if (size := _index_limit(keys)) and size <= MOST_SLOTS_PER_KEY * len(keys):
-        return _DenseIndex(keys, values, size)
+    if (span := _span_of(keys)) and span.stop <= MOST_SLOTS_PER_KEY * len(keys):
+        return _DenseIndex(keys, values, span)
     return _Index(dict(zip(keys, values, strict=True)))
 
 
@@ -106,10 +113,10 @@ class JoinTable:
         return (key for key, _ in self._index.items())
 
     def holds(self, keys: Records) -> Iterator[bool]:
-        return map(is_not, self._index.find(keys), repeat(_NO_MATCH))
+        return map(is_not, self._index.find(keys).entries, repeat(_NO_MATCH))
 
     def probe(self, keys: Records, values: Records, rules: Rules) -> Iterable[Any]:
-        found = self._index.find(keys)
+        found, complete = self._index.find(keys)
         if rules.output in ("semi", "anti"):
             return compress(values, map(is_not if rules.output == "semi" else is_, found, repeat(_NO_MATCH)))
         if rules.output == "group":
@@ -121,6 +128,8 @@ class JoinTable:
             return chain.from_iterable(map(rules.pairs, map(repeat, values), matches))
         if rules.lone_probes:
             return rules.pairs(values, (None if each is _NO_MATCH else each for each in found))
+        if complete:
+            return rules.pairs(values, found)
         side = 0 if rules.build_is_left else 1
         return (pair for pair in rules.pairs(values, found) if pair[side] is not _NO_MATCH)
 

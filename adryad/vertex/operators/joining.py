@@ -61,9 +61,11 @@ class _Load:
 
 async def _probe(table: JoinTable, probe: _Side, rules: Rules) -> AsyncIterator[Iterable[Any]]:
     matched: set[Any] = set()
-    async for keys, values in probe.columns():
+    key, value = probe.pick
+    async for batch in probe.batches:
+        keys, values = key(batch), value(batch)  # The table checks the keys in its own way.
         if rules.lone_builds:
-            matched.update(compress(keys, table.holds(keys)))
+            matched.update(compress(canonical(keys), table.holds(keys)))
         yield table.probe(keys, values, rules)
     if rules.lone_builds:
         yield table.lone_builds(matched, rules)
