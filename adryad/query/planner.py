@@ -13,7 +13,7 @@ from adryad.settings import Settings
 from adryad.vertex.memory import working_memory
 from adryad.vertex.operators import dealing, sorting
 
-CACHE_FRIENDLY_WEIGHT = 96 << 20  # Tables and sorts slow down beyond this, well before memory runs out.
+CACHE_FRIENDLY_WEIGHT = 128 << 20  # Tables and sorts slow down beyond this, well before memory runs out.
 MOST_FOR_SPEED = 256
 # Beyond these, spilling is cheaper than more channels.
 MOST_FOR_MEMORY = 1024
@@ -43,7 +43,8 @@ class Planner:
         return min(MOST_PARTITIONS, max(1, math.ceil(partitions / self.workers)) * self.workers)
 
     def partitions_to_fit(self, weight: float) -> float:
-        return min(weight / max(self.memory, LEAST_WEIGHT), MOST_FOR_MEMORY)
+        """Each gets half of what fits: weights are guesses, and a spill costs far more than a partition."""
+        return min(2 * weight / max(self.memory, LEAST_WEIGHT), MOST_FOR_MEMORY)
 
     def partitions_for(self, weight: float, least: int = 0) -> int:
         """How many partitions a shuffle should make of records that its readers must hold."""

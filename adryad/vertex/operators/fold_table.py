@@ -143,7 +143,8 @@ class CountingTable(FoldTable):
             more = self._portion(first)
             canonical(first)  # Names a bad key by its value, which the C loop cannot.
             try:
-                self._states[0].update(chain(first, islice(feed, more)))
+                self._states[0].update(first)
+                self._states[0].update(islice(feed, more))
             except TypeError as error:
                 *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
                 if innermost.f_code is not Counter.update.__code__:  # It is a user's function that failed.
