@@ -5,11 +5,13 @@
 332833500
 """
 
+__version__ = "0.1.0"
+
 # Names load on first use, so that a worker imports only what it runs. `__init__.pyi` lists them too.
 _NAMES_BY_MODULE = {
-    "client.choice": "local",
+    "client.choice": "connect local",
     "client.graphs": "GraphResult run_graph",
-    "errors": "AdryadError BadKeyError CaptureError ChannelLost DataError EmptyDataset "
+    "errors": "AdryadError BadKeyError CaptureError ChannelLost ClusterError DataError EmptyDataset "
     "GraphError InputNotFound JobFailed OutputExists RemoteError ScratchFull UsageError",
     "graph.language": "Graph merge program",
     "graph.markers": "Batch To",

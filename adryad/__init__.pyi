@@ -1,5 +1,6 @@
 """The public names, for type checkers and editors. `__init__.py` loads each on first use."""
 
+from adryad.client.choice import connect as connect
 from adryad.client.choice import local as local
 from adryad.client.graphs import GraphResult as GraphResult
 from adryad.client.graphs import run_graph as run_graph
@@ -7,6 +8,7 @@ from adryad.errors import AdryadError as AdryadError
 from adryad.errors import BadKeyError as BadKeyError
 from adryad.errors import CaptureError as CaptureError
 from adryad.errors import ChannelLost as ChannelLost
+from adryad.errors import ClusterError as ClusterError
 from adryad.errors import DataError as DataError
 from adryad.errors import EmptyDataset as EmptyDataset
 from adryad.errors import GraphError as GraphError
@@ -55,3 +57,5 @@ from adryad.vertex.attempt import context as context
 from adryad.vertex.inputs import Inputs as Inputs
 from adryad.vertex.stock import distribute as distribute
 from adryad.vertex.stock import encapsulate as encapsulate
+
+__version__: str

@@ -1,274 +1,230 @@
-"""The daemon: offers this machine's cores to a manager, and supervises the workers that use them."""
+"""The daemon: offers this machine's cores to a manager, and its channels to the rest of the cluster."""
 
 import asyncio
-import glob
 import os
-import signal
-import subprocess
-import threading
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
-from adryad.errors import UsageError
+from adryad.errors import ChannelLost, UsageError
 from adryad.settings import Settings
+from adryad.storage import disks
 from adryad.transports import transport
+from adryad.transports.holdings import Gathered, Holdings
 from adryad.transports.scratch import LockedFolder
 from adryad.vertex import process
-from adryad.vertex.process import attempt_path
-from adryad.wire import messages
-from adryad.wire.messages import (
-    Discard,
-    Failed,
-    Failure,
-    Finished,
-    Joined,
-    Load,
-    Message,
-    Part,
-    PipeOpened,
-    Printed,
-    Release,
-    Retiring,
-    Start,
-    Stop,
-)
+from adryad.vertex.supervisor import Supervisor
+from adryad.wire import messages as m
 
-STOP_GRACE_SECONDS = 0.5  # An attempt that does not stop by then is deep in user code, and is killed.
-_READ_BYTES = 1 << 16
 
-Stream = Literal["stdout", "stderr"]
+@dataclass
+class _Attempt:
+    start: m.Start
+    gathering: "asyncio.Task[None] | None" = None
+    held_back: list[m.PipeOpened] = field(default_factory=list)  # Until its worker has it.
+    inputs: set[Gathered] = field(default_factory=set)
+    pipes: list[str] = field(default_factory=list)
 
 
 class Daemon:
-    def __init__(self, settings: Settings, send: Callable[[Message], None]) -> None:
-        self.settings, self.send = settings, send
+    """Set `send`, and start each connection with `joining()`. Work goes on between connections."""
+
+    def __init__(self, settings: Settings) -> None:
         try:
             self.scratch = LockedFolder(settings.scratch, "adryad-scratch-")
         except OSError as error:
             raise UsageError(
                 f"cannot use {settings.scratch} for scratch ({error.strerror}); choose another with --scratch"
             ) from None
-        self._janitor, self._janitor_line = _start_janitor(self.scratch.path)
-        self._code: dict[int, Load] = {}
-        self._workers: list[_Worker] = []
+        self.send: Callable[[m.Message], None] = lambda message: None
+        self.draining = False
+        self._settings = settings
+        self._workers = Supervisor(settings, self.scratch.path, self._from_worker)
+        self.holdings = Holdings(self.scratch.path)
+        self.offer = m.Offer(
+            os.urandom(8).hex(),
+            host := os.uname().nodename,
+            settings.workers,
+            settings.memory,
+            rack=settings.rack or host,
+            disk=disks.name_of(settings.data),
+            python=process.PYTHON,
+        )
+        self._attempts: dict[int, _Attempt] = {}
+        self._finished: dict[str, m.Claim] = {}  # By each address that it wrote.
+        self._pipes: dict[str, m.Part] = {}
+        self._listings: dict[int, dict[int, bytes]] = {}  # By job and bundle.
         self._tasks: set[asyncio.Task[None]] = set()
         self._closing = False
-        for _ in range(settings.workers):
-            self._spawn()
-        send(Joined(os.uname().nodename, settings.workers))
 
-    def receive(self, message: Message) -> None:
+    def trust(self, trust: m.Trust) -> None:
+        from adryad.transports.fetching import Fetcher
+
+        if trust != self._workers.trust:
+            self._workers.trust, self.holdings.fetcher = trust, Fetcher(trust)
+
+    def channel(self, address: str) -> m.Part | None:
+        return self.holdings.held.get(address) or self._pipes.get(address)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._attempts
+
+    def joining(self) -> m.Joined:
+        claims = {claim.attempt: claim for claim in self._finished.values()}
+        claims |= {number: _claim(each.start) for number, each in self._attempts.items()}
+        in_order = [claims[number] for number in sorted(claims)]
+        return m.Joined(
+            self.offer, list(self._workers.code), in_order, list(self.holdings.held), self.draining
+        )
+
+    def receive(self, message: m.Message) -> None:
         if self._closing:
             return
         match message:
-            case Load():
-                self._code[message.job] = message
-            case Start():
+            case m.Start():
                 self._start(message)
-            case Stop() | PipeOpened():
-                for worker in self._workers:
-                    if message.attempt in worker.attempts:
-                        worker.tell(message)
-            case Discard():
-                self._background(_discard(message.parts))
-            case Release():
-                self._code.pop(message.job, None)
-                for worker in self._workers:
-                    if message.job in worker.jobs:
-                        worker.tell(message)
+            case m.Discard():
+                for address in message.addresses:
+                    self._finished.pop(address, None)
+                parts = [self.holdings.held.pop(address, None) for address in message.addresses]
+                self._background(self.holdings.discard([part for part in parts if part]))
+            case m.Load():
+                self._load(message)
+            case m.Stop() | m.PipeOpened() if message.attempt in self._attempts:
+                self._tell_attempt(self._attempts[message.attempt], message)
+            case m.Release():
+                self._workers.release(message)
+                self.holdings.release(message.job)
+                self._listings.pop(message.job, None)
+            case m.Prefetch():
+                for port in message.ports:
+                    self.holdings.gather(message.job, m.parts_in(message.listing), port)
+            case m.Copy():
+                self._background(self._copy(message))
+            case m.Check():
+                self._background(self._check(message))
+            case m.DropTable():
+                self._background(
+                    asyncio.to_thread(disks.drop, self._settings.data, message.table, message.keep)
+                )
 
-    def _start(self, start: Start) -> None:
-        usable = [worker for worker in self._workers if not worker.leaving]
-        worker = min(usable, key=lambda worker: len(worker.attempts), default=None)
-        if worker is None or (worker.attempts and len(usable) < self.settings.workers):
-            try:
-                worker = self._spawn()
-            except OSError as error:
-                self.send(Failed(start.attempt, Failure("died", summary=f"no worker could start: {error}")))
-                return
-        if start.job not in worker.jobs:
-            worker.tell(self._code[start.job])
-        worker.tell(start)
+    def _load(self, load: m.Load) -> None:
+        self._listings[load.job] = {}
+        folder = ""
+        if load.modules:
+            from adryad.vertex import modules
 
-    def _spawn(self) -> "_Worker":
-        self._workers.append(worker := _Worker(self))
-        self._background(self._supervise(worker))
-        return worker
+            keep = {
+                *load.keep_modules,
+                *(os.path.basename(each.modules) for each in self._workers.code.values()),
+            }
+            folder = modules.unpack(f"{self.scratch.path}/modules", load.modules, load.archive, keep)
+        self._workers.code[load.job] = m.Load(load.job, load.code, folder)
 
-    async def _supervise(self, worker: "_Worker") -> None:
-        await worker.run()
-        self._workers.remove(worker)
-        # One that died by itself is replaced only when there is work, lest a broken Python restart forever.
-        wanted = self.settings.workers > sum(not each.leaving for each in self._workers)
-        if worker.sent_away and wanted and not self._closing:
-            with suppress(OSError, RuntimeError):
-                self._spawn()
+    def _start(self, start: m.Start) -> None:
+        self._attempts[start.attempt] = attempt = _Attempt(start)
+        listings = self._listings[start.job]
+        for inlet in start.inlets:
+            if inlet.shared:
+                inlet.listing = listings[inlet.bundle] = inlet.listing or listings[inlet.bundle]
+        if self.offer.place and start.inlets:
+            attempt.gathering = self._background(self._gather_and_start(attempt))
+        else:
+            self._workers.start(start)
 
-    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _gather_and_start(self, attempt: _Attempt) -> None:
+        start = attempt.start
+        listed = [m.parts_in(inlet.listing) for inlet in start.inlets]
+        for inlet, parts in zip(start.inlets, listed, strict=True):
+            # The worker itself streams a span, or a lone channel, and so starts at once.
+            if inlet.reading == "broadcast" or (inlet.reading == "alone" and len(parts) > 1):
+                self.holdings.gather(start.job, parts, inlet.port, shared=inlet.reading == "broadcast")
+        try:
+            for inlet, parts in zip(start.inlets, listed, strict=True):
+                inlet.listing = m.listing_of(
+                    await self.holdings.localize(start.job, parts, inlet.port, attempt.inputs)
+                )
+        except ChannelLost as error:
+            self._from_worker(
+                m.Failed(start.attempt, m.Failure("lost", summary=str(error), losses=error.losses))
+            )
+        except asyncio.CancelledError:
+            if attempt.gathering:  # It was not this attempt that was stopped, but a fetch that it shares.
+                self._from_worker(m.Failed(start.attempt, m.Failure("stopped")))
+        except Exception as error:
+            self._from_worker(m.Failed(start.attempt, m.Failure("misplaced", summary=str(error))))
+        else:
+            attempt.gathering = None
+            self._workers.start(start)
+            for news in attempt.held_back:
+                self._workers.tell_attempt(news)
+
+    def _tell_attempt(self, attempt: _Attempt, message: m.Stop | m.PipeOpened) -> None:
+        if not attempt.gathering:
+            self._workers.tell_attempt(message)
+        elif isinstance(message, m.PipeOpened):
+            attempt.held_back.append(message)
+        else:
+            attempt.gathering.cancel()
+            attempt.gathering = None
+            self._from_worker(m.Failed(message.attempt, m.Failure("stopped")))
+
+    def _from_worker(self, message: m.Message) -> None:
+        match message:
+            case m.Finished() | m.Failed():
+                self._attempt_ended(self._attempts.pop(message.attempt), message)
+            case m.PipeOpened():
+                attempt = self._attempts[message.attempt]
+                outlet = next(each for each in attempt.start.outlets if each.bundle == message.bundle)
+                self._pipes[message.address] = m.Part(outlet.transport, message.address)
+                attempt.pipes.append(message.address)
+        self.send(message)
+
+    def _attempt_ended(self, attempt: _Attempt, outcome: m.Finished | m.Failed) -> None:
+        for address in attempt.pipes:
+            del self._pipes[address]
+        lost = isinstance(outcome, m.Failed) and outcome.failure.kind in ("lost", "misplaced")
+        for gathered in attempt.inputs:
+            if isinstance(outcome, m.Finished):
+                outcome.remote_bytes, gathered.bytes = outcome.remote_bytes + gathered.bytes, 0
+            if lost or not gathered.shared:
+                self.holdings.drop(gathered)
+        if isinstance(outcome, m.Finished):
+            claim = _claim(attempt.start, outcome)
+            for part in outcome.parts:
+                if not transport(part.transport).streams:
+                    self.holdings.held[part.address], self._finished[part.address] = part, claim
+
+    async def _copy(self, order: m.Copy) -> None:
+        whole = await self.holdings.copy(order.part, order.ports)
+        self.send(m.Copied(order.part.address, whole))
+
+    async def _check(self, check: m.Check) -> None:
+        from adryad.vertex import modules
+
+        versions = await asyncio.to_thread(
+            lambda: [modules.version_of(each.module) for each in check.packages]
+        )
+        self.send(m.Checked(check.job, list(zip(check.packages, versions, strict=True))))
+
+    def _background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+        return task
 
     async def close(self) -> None:
         self._closing = True
-        for worker in self._workers:
-            worker.kill()
+        self.holdings.release()
+        await self._workers.stop_workers()
+        if self.holdings.fetcher:
+            for task in self._tasks:
+                task.cancel()
+            self.holdings.fetcher.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self.scratch.remove()
-        self._janitor.kill()
-        self._janitor.wait()
-        process.cut(self._janitor_line)
+        self._workers.dismiss_janitor()
 
 
-def _start_janitor(scratch: str) -> tuple[subprocess.Popen[bytes], int]:
-    """A shell that removes the scratch folder if this process ends without doing so itself."""
-    theirs, ours = process.lifeline()
-    command = ["/bin/sh", "-c", 'read _; rm -rf -- "$0" || rm -rf -- "$0"', scratch]
-    quiet = subprocess.DEVNULL
-    janitor = subprocess.Popen(command, stdin=theirs, stdout=quiet, stderr=quiet, start_new_session=True)
-    os.close(theirs)
-    return janitor, ours
-
-
-async def _discard(parts: list[Part]) -> None:
-    for part in parts:
-        # Python refuses new threads as it exits; the whole scratch folder is about to go then.
-        with suppress(OSError, RuntimeError):
-            await transport(part.transport).discard(part.address)
-
-
-class _Worker:
-    """One worker process, as its daemon sees it."""
-
-    def __init__(self, daemon: Daemon) -> None:
-        self.attempts: dict[int, int] = {}  # Each one's job. The first is running, and the rest are queued.
-        self.jobs: set[int] = set()
-        self.leaving = self.sent_away = False
-        self._daemon = daemon
-        self._loop = asyncio.get_running_loop()
-        self._child = process.spawn(daemon.scratch.path, daemon.settings.memory_per_worker)
-        self._commands: asyncio.WriteTransport | None = None
-        self._unsent: list[bytes] = []
-        self._parser = messages.Parser()
-        self._printed: dict[Stream, bytes] = {"stdout": b"", "stderr": b""}
-        self._last_job = 0
-        self._exited = asyncio.Event()
-        threading.Thread(target=self._wait_for_exit, name="adryad-reaper", daemon=True).start()
-
-    def _wait_for_exit(self) -> None:
-        # It stays a zombie for now, so that its process group's number is not reused before `kill`.
-        with suppress(ChildProcessError):
-            os.waitid(os.P_PID, self._child.process.pid, os.WEXITED | os.WNOWAIT)
-        self._loop.call_soon_threadsafe(self._exited.set)
-
-    def tell(self, message: Message) -> None:
-        match message:
-            case Load():
-                self.jobs.add(message.job)
-            case Release():
-                self.jobs.remove(message.job)
-            case Start():
-                self.attempts[message.attempt] = message.job
-            case Stop():
-                self._loop.call_later(STOP_GRACE_SECONDS, self._enforce_stop, message.attempt)
-        if self._commands is None:
-            self._unsent.append(messages.encode(message))
-        elif not self._commands.is_closing():
-            self._commands.write(messages.encode(message))
-
-    def _enforce_stop(self, attempt: int) -> None:
-        if attempt == next(iter(self.attempts), None):
-            self.kill()
-        elif attempt in self.attempts:
-            self._loop.call_later(STOP_GRACE_SECONDS, self._enforce_stop, attempt)
-
-    def kill(self) -> None:
-        self.leaving = self.sent_away = True
-        self._kill_group()
-
-    def _kill_group(self) -> None:
-        if self._child.process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._child.process.pid, signal.SIGKILL)
-
-    async def run(self) -> None:
-        child = self._child
-        readers: dict[int, Callable[[], object]] = {
-            child.reports: self._read_reports,
-            child.stdout: lambda: self._read_prints("stdout"),
-            child.stderr: lambda: self._read_prints("stderr"),
-        }
-        for descriptor, read in readers.items():
-            os.set_blocking(descriptor, False)
-            self._loop.add_reader(descriptor, read)
-        pipe = open(child.commands, "wb", buffering=0)  # noqa: SIM115
-        self._commands, _ = await self._loop.connect_write_pipe(asyncio.Protocol, pipe)
-        if not self._commands.is_closing():
-            self._commands.write(b"".join(self._unsent))
-        self._unsent.clear()
-
-        await self._exited.wait()
-        self.leaving = True
-        self._kill_group()
-        while self._read_reports():
-            pass
-        self._fail_attempts(child.process.wait())
-        self._commands.abort()
-        process.cut(child.lifeline)
-        for descriptor in readers:
-            self._loop.remove_reader(descriptor)
-            os.close(descriptor)
-
-    def _read(self, descriptor: int) -> bytes:
-        try:
-            data = os.read(descriptor, _READ_BYTES)
-        except BlockingIOError:
-            return b""
-        if not data:
-            self._loop.remove_reader(descriptor)
-        return data
-
-    def _read_reports(self) -> bool:
-        data = self._read(self._child.reports)
-        for message in self._parser.feed(data):
-            if isinstance(message, Retiring):
-                self.leaving = self.sent_away = True
-            elif isinstance(message, (Finished, Failed)):
-                self._end_attempt(message)
-            else:
-                self._daemon.send(message)
-        return bool(data)
-
-    def _read_prints(self, stream: Stream, *, unfinished_line: bool = False) -> None:
-        text = self._printed[stream] + self._read(getattr(self._child, stream))
-        end = len(text) if unfinished_line or len(text) > 16 * _READ_BYTES else text.rfind(b"\n") + 1
-        self._printed[stream] = text[end:]
-        if end:
-            self._daemon.send(Printed(next(iter(self.attempts.values()), self._last_job), stream, text[:end]))
-
-    def _end_attempt(self, outcome: Finished | Failed) -> None:
-        # What an attempt printed reaches the script before its results do.
-        self._read_prints("stdout", unfinished_line=True)
-        self._read_prints("stderr", unfinished_line=True)
-        self._last_job = self.attempts.pop(outcome.attempt)
-        if isinstance(outcome, Failed):
-            for path in glob.glob(
-                glob.escape(attempt_path(self._daemon.scratch.path, outcome.attempt)) + "*"
-            ):
-                with suppress(OSError):
-                    os.remove(path)
-        self._daemon.send(outcome)
-
-    def _fail_attempts(self, status: int) -> None:
-        failure = Failure("stopped") if self.sent_away else Failure("died", summary=_cause_of_death(status))
-        for attempt in list(self.attempts):
-            self._end_attempt(Failed(attempt, failure))
-            failure = Failure("stopped")  # Those queued behind it had not started.
-
-
-def _cause_of_death(status: int) -> str:
-    if status >= 0:
-        return f"its worker process exited with status {status}"
-    hint = ", as the system does when memory runs out" if -status == signal.SIGKILL else ""
-    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
-    return f"its worker process was killed by {name}{hint}"
+def _claim(start: m.Start, finished: m.Finished | None = None) -> m.Claim:
+    return m.Claim(start.job, start.attempt, start.vertex, start.basis, finished)

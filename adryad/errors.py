@@ -1,5 +1,7 @@
 """Every error that adryad raises."""
 
+from typing import Any
+
 
 class AdryadError(Exception):
     """The base of all of adryad's errors."""
@@ -48,6 +50,31 @@ class OutputExists(AdryadError, FileExistsError):
 class ChannelLost(AdryadError):
     """A channel that is missing, damaged or cut short."""
 
+    def __init__(self, message: str, losses: list[Any] | None = None) -> None:
+        super().__init__(message)
+        self.losses = losses or []  # The stored parts at fault, for the manager to make again.
+
+
+class ChannelDamaged(ChannelLost):
+    """The daemon that was asked for a channel cannot read it."""
+
+
+class ClusterError(AdryadError):
+    """A manager that cannot be reached, or that does not match this token or version."""
+
+
+class ProtocolError(AdryadError):
+    """Bytes from a peer that are not a message."""
+
+
+class DiskFault(DataError):
+    """A fault of one daemon's own disk, which another daemon may not have."""
+
 
 class ScratchFull(AdryadError):
     """The disk that holds intermediate files has no room left."""
+
+
+def reason(error: BaseException) -> str:
+    """What went wrong on a connection, without its number."""
+    return getattr(error, "strerror", None) or str(error) or "no answer"

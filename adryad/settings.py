@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,14 @@ class Settings:
     stats: str | None
     quiet: bool
     optimize: bool
+    data: str
+    daemons: int | None = None
+    manager: str | None = None
+    join: str | None = None
+    listen: str | None = None
+    rack: str | None = None
+    state: str | None = None
+    patience: float = 10.0
 
     @property
     def memory_per_worker(self) -> int:
@@ -64,6 +73,17 @@ def _flag(value: Any, name: str) -> bool:
     return word in yes
 
 
+def _seconds(value: Any, name: str) -> float:
+    with suppress(ValueError):
+        if 0.1 <= (seconds := float(value)) < math.inf:
+            return seconds
+    raise UsageError(f"{name} must be a number of seconds, at least 0.1, not {value!r}")
+
+
+def _word(value: Any, name: str) -> str:
+    return str(value).encode(errors="backslashreplace").decode()
+
+
 _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "workers": _count,
     "memory": parse_size,
@@ -71,6 +91,11 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "stats": _path,
     "quiet": _flag,
     "optimize": _flag,
+    "data": _path,
+    "daemons": _count,
+    "state": _path,
+    "patience": _seconds,
+    **dict.fromkeys(("manager", "join", "listen", "rack"), _word),
 }
 
 
@@ -87,9 +112,12 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     workers = values.get("workers") or max(1, min(usable_cores(), memory // ROOMY_WORKER))
     if memory < LEAST_MEMORY:
         raise UsageError(f"{memory} bytes of memory are too few; give the size with its unit, such as 2GiB")
-    scratch = values.get("scratch") or tempfile.gettempdir()
-    quiet, optimize = values.get("quiet", False), values.get("optimize", True)
-    return Settings(workers, memory, scratch, values.get("stats"), quiet, optimize)
+    values |= {"memory": memory, "workers": max(workers, values.get("daemons", 1))}
+    values["scratch"] = values.get("scratch") or tempfile.gettempdir()
+    # Hosts that share a home folder still get a disk each.
+    data = os.path.join(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "adryad", os.uname().nodename)
+    defaults: dict[str, Any] = {"stats": None, "quiet": False, "optimize": True, "data": _path(data, "data")}
+    return Settings(**defaults | values)
 
 
 # The client says here which cluster is current, for layers that only describe work.

@@ -2,49 +2,107 @@
 
 import argparse
 import sys
+from pkgutil import resolve_name
+from typing import Any
+
+import adryad
+from adryad.errors import AdryadError, UsageError
+
+_FLAG: dict[str, Any] = {"action": "store_const", "const": True}
+_OPTIONS: dict[str, tuple[str | dict[str, Any], str]] = {
+    "workers": ("N", "worker processes (default: the cores that this process may use)"),
+    "memory": ("SIZE", "for all workers together, such as 2GiB (default: 60%% of the limit)"),
+    "scratch": ("DIR", "where intermediate files go (default: the temporary folder)"),
+    "data": (
+        "DIR",
+        "where tables written with replicas= are kept (default: adryad/HOST in the user's data folder)",
+    ),
+    "daemons": ("N", "share the workers among this many daemons, as a cluster would"),
+    "stats": ("FILE", "write each job's figures to this JSON file"),
+    "quiet": (_FLAG, "say nothing but errors"),
+    "no-optimize": (_FLAG | {"const": False, "dest": "optimize"}, "run queries as written"),
+    "manager": ("HOST[:PORT]", "the cluster's manager (default: 127.0.0.1:7470)"),
+    "join": ("HOST[:PORT]", "the manager to work for (default: 127.0.0.1:7470)"),
+    "listen": (
+        "HOST[:PORT]",
+        "where to listen (default: a manager on 127.0.0.1:7470; a daemon on any free port of the "
+        "address from "
+        "which it reaches the manager)",
+    ),
+    "rack": ("NAME", "daemons in one rack are taken to be near each other"),
+    "state": ("DIR", "keep a journal here, so that jobs outlive a restart of the manager"),
+    "patience": ("SECONDS", "how long a daemon may be silent before it counts as lost (default: 10)"),
+}
+_STATUSES = " The exit status is the script's: 1 for a failed job, 130 for Ctrl-C."
+# What each does, more about it, the function that does it, and its options.
+_COMMANDS = {
+    "local": (
+        "run a script, and its jobs on this machine",
+        _STATUSES,
+        "script:local",
+        "workers memory scratch data daemons stats quiet no-optimize",
+    ),
+    "submit": (
+        "run a script here, and its jobs on a cluster",
+        _STATUSES,
+        "script:submit",
+        "manager stats quiet no-optimize",
+    ),
+    "manager": (
+        "run a cluster's manager",
+        " The first one writes the cluster's token.",
+        "services:manager",
+        "listen state patience quiet",
+    ),
+    "daemon": (
+        "offer this machine's cores to a manager",
+        " SIGTERM lets it finish its work and hand over its files; SIGINT ends it at once.",
+        "services:daemon",
+        "join listen rack workers memory scratch data quiet",
+    ),
+    "status": ("show a cluster's daemons and jobs", "", "control:status", "manager"),
+    "cancel": ("stop a job on a cluster", "", "control:cancel", "manager"),
+}
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="adryad", description="Run Python jobs on every core.")
-    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    parser = argparse.ArgumentParser(
+        prog="adryad", description="Run Python jobs on every core, or on a cluster."
+    )
+    parser.add_argument("--version", action="version", version=f"adryad {adryad.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    local = commands.add_parser(
-        "local",
-        help="run a script, and its jobs on this machine",
-        description="Run a script as __main__, and its jobs on this machine's cores. The exit status is the "
-        "script's: 1 for a failed job, 130 for Ctrl-C. Each option is also ADRYAD_<NAME> in the environment.",
-        allow_abbrev=False,
-    )
-    add = local.add_argument
-    add("--workers", metavar="N", help="worker processes (default: the cores that this process may use)")
-    add(
-        "--memory", metavar="SIZE", help="for all workers together, such as 2GiB (default: 60%% of the limit)"
-    )
-    add("--scratch", metavar="DIR", help="where intermediate files go (default: the temporary folder)")
-    add("--stats", metavar="FILE", help="write each job's figures to this JSON file")
-    add("--quiet", action="store_const", const=True, help="say nothing but errors")
-    add("--no-optimize", dest="optimize", action="store_const", const=False, help="run queries as written")
-    add("script", metavar="job.py", help="the script to run")
-    add(
-        "arguments", metavar="args", nargs=argparse.REMAINDER, help="passed on to the script"
-    ).required = False
+    for name, (summary, more, _, options) in _COMMANDS.items():
+        description = f"{summary.capitalize()}.{more} Each option is also ADRYAD_<NAME> in the environment."
+        add = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        ).add_argument
+        for option in options.split():
+            form, text = _OPTIONS[option]
+            add(f"--{option}", help=text, **({"metavar": form} if isinstance(form, str) else form))
+        if name in ("local", "submit"):
+            add("script", metavar="job.py", help="the script to run, once, as __main__")
+            add(
+                "arguments", metavar="args", nargs=argparse.REMAINDER, help="passed on to the script"
+            ).required = False
+        elif name == "cancel":
+            add("job", metavar="JOB", help="its name in `adryad status`, or the start of that")
+        elif name == "status":
+            add("--json", action="store_true", help="print it as JSON")
     return parser
 
 
 def main() -> None:
     parser = _parser()
     options = vars(parser.parse_args())
-    if options.pop("version"):
-        from importlib.metadata import version
-
-        print(f"adryad {version('adryad')}")
-    elif options.pop("command"):
-        from adryad.cli.local import run_script
-
-        script, arguments = options.pop("script"), options.pop("arguments")
-        start = len(sys.argv) - len(arguments)
-        if sys.argv[start - 2 : start] == [script, "--"]:  # argparse swallows this one.
-            arguments.insert(0, "--")
-        sys.exit(run_script(script, arguments, options))
-    else:
+    if not (command := options.pop("command")):
         parser.error("name a command, as in `adryad local job.py`")
+    if "script" in options:
+        start = len(sys.argv) - len(options["arguments"])
+        if sys.argv[start - 2 : start] == [options["script"], "--"]:  # argparse swallows this one.
+            options["arguments"].insert(0, "--")
+    try:
+        sys.exit(resolve_name(f"adryad.cli.{_COMMANDS[command][2]}")(options))
+    except AdryadError as error:
+        parser.exit(2 if isinstance(error, UsageError) else 1, f"adryad: {error}\n")
+    except KeyboardInterrupt:
+        sys.exit(130)

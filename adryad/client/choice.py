@@ -5,14 +5,17 @@ import atexit
 import os
 import threading
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from adryad import settings
 from adryad.client.cluster import Cluster
+from adryad.client.links import OwnDaemon
 from adryad.errors import UsageError
 from adryad.vertex import process
 
-command_line: dict[str, Any] = {}  # The options of `adryad local`, which every local cluster starts from.
+command_line: dict[str, Any] = {}  # The command's options, which every cluster starts from.
+submitted = False  # Whether the command is `adryad submit`.
 
 _of_this_task: ContextVar[tuple[Cluster, ...]] = ContextVar("adryad_clusters", default=())
 _of_blocks: list[Cluster] = []
@@ -25,20 +28,29 @@ def chosen_cluster() -> Cluster | None:
     return next((cluster for cluster in candidates if cluster.is_open), None)
 
 
-def _start(options: dict[str, Any]) -> Cluster:
+def _start(options: dict[str, Any], connects: bool) -> Cluster:
     if process.is_worker:
         raise UsageError(
             "a job cannot start another from inside a worker. Run the inner action first and use its "
             "result, or join the datasets. If an imported module runs a job as it is imported, "
             'move that under `if __name__ == "__main__":`'
         )
-    return Cluster(settings.resolve(command_line | {k: v for k, v in options.items() if v is not None}))
+    chosen = settings.resolve(command_line | {k: v for k, v in options.items() if v is not None})
+    if connects or chosen.daemons:
+        from adryad.client.remote import OwnCluster, RemoteManager
+
+        return Cluster(
+            RemoteManager(replace(chosen, manager=chosen.manager or "127.0.0.1"))
+            if connects
+            else OwnCluster(chosen)
+        )
+    return Cluster(OwnDaemon(chosen))
 
 
 def current_cluster() -> Cluster:
     with _lock:
         if not (cluster := chosen_cluster()):
-            _implicit.append(cluster := _start({}))
+            _implicit.append(cluster := _start({}, submitted))
         return cluster
 
 
@@ -61,15 +73,18 @@ settings.in_force_hook = _settings_in_force
 os.register_at_fork(after_in_child=_new_lock)
 
 
-class LocalBlock:
-    """What `ad.local` returns."""
+class Block:
+    """What `ad.local` and `ad.connect` return."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._options = options
+    def __init__(self, options: dict[str, Any], *, connects: bool) -> None:
+        self._options, self._connects = options, connects
         self._clusters: list[Cluster] = []
 
-    def __enter__(self) -> "LocalBlock":
-        self._clusters.append(cluster := _start(self._options))
+    def __enter__(self) -> "Block":
+        return self._enter(_start(self._options, self._connects))
+
+    def _enter(self, cluster: Cluster) -> "Block":
+        self._clusters.append(cluster)
         _of_blocks.append(cluster)
         _of_this_task.set((*_of_this_task.get(), cluster))
         return self
@@ -84,8 +99,8 @@ class LocalBlock:
     def __exit__(self, *error: object) -> None:
         self._leave().close()
 
-    async def __aenter__(self) -> "LocalBlock":
-        return self.__enter__()
+    async def __aenter__(self) -> "Block":
+        return self._enter(await asyncio.to_thread(_start, self._options, self._connects))
 
     async def __aexit__(self, *error: object) -> None:
         await asyncio.to_thread(self._leave().close)
@@ -96,10 +111,12 @@ def local(
     *,
     memory: int | str | None = None,
     scratch: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
+    daemons: int | None = None,
     stats: str | os.PathLike[str] | None = None,
     quiet: bool | None = None,
     optimize: bool | None = None,
-) -> LocalBlock:
+) -> Block:
     """Run the actions in a `with` or `async with` block on a cluster of this machine that ends with it.
 
     The outermost block is the whole process's default; an inner one holds for its own task or thread.
@@ -108,4 +125,22 @@ def local(
     ...     ad.range(10).sum()
     45
     """
-    return LocalBlock(dict(locals()))
+    return Block(dict(locals()), connects=False)
+
+
+def connect(
+    manager: str | None = None,
+    *,
+    stats: str | os.PathLike[str] | None = None,
+    quiet: bool | None = None,
+    optimize: bool | None = None,
+) -> Block:
+    """Run the actions in a `with` or `async with` block on the cluster whose manager is at `HOST[:PORT]`.
+
+    Its token is `ADRYAD_TOKEN`, or else in the user's config folder. Leaving the block cancels its jobs.
+
+    >>> with ad.connect("head-node"):
+    ...     ad.range(10).sum()
+    45
+    """
+    return Block(dict(locals()), connects=True)

@@ -1,27 +1,46 @@
-"""A local cluster: a manager and a daemon on one background event loop, and the script's way onto it."""
+"""A cluster as the script sees it: a link to its manager, on a background event loop."""
 
 import asyncio
 import concurrent.futures
+import dataclasses
 import os
+import sys
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 import uvloop
+from msgspec.structs import replace
 
 from adryad.client import terminal
+from adryad.client.links import Link
 from adryad.client.stats import StatsFile, stats_file
-from adryad.daemon import Daemon
 from adryad.errors import AdryadError, JobFailed
-from adryad.manager.server import Server
 from adryad.settings import Settings
-from adryad.wire.messages import Ended, Logged, Message, Notice, Printed, Produced
+from adryad.wire.messages import (
+    Capacity,
+    Ended,
+    Hello,
+    Logged,
+    Message,
+    Notice,
+    Printed,
+    Produced,
+    Release,
+    Submit,
+    Unknown,
+)
 
 if TYPE_CHECKING:  # Loaded later, while the workers start.
     from adryad.client.job import Job
+    from adryad.transports.fetching import Fetcher
 
 T = TypeVar("T")
+
+NOTICE_SECONDS = 0.5
+NO_DAEMON = "the job is waiting for a daemon; start one with `adryad daemon --join"
 
 
 def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -38,11 +57,16 @@ def _fill_standard_descriptors() -> None:
 
 
 class Cluster:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, link: Link) -> None:
         _fill_standard_descriptors()
-        self.settings = settings
+        self._link = link
+        self.settings: Settings = (settings := link.settings)
         self.stats: StatsFile | None = stats_file(settings.stats) if settings.stats else None
-        self.running: dict[int, Job] = {}
+        self.jobs: WeakValueDictionary[int, Job] = WeakValueDictionary()  # Until released.
+        script = os.path.basename(sys.argv[0] if sys.argv else "") or "python"
+        self._name = f"{script!a} on {os.uname().nodename}#{os.urandom(8).hex()}".replace("'", "")
+        self._modules = ""  # The digest of the archive that this connection sent last.
+        self._staffed = asyncio.Event()
         self._owner = os.getpid()
         self._closed = False
         self._actions: set[asyncio.Task[Any]] = set()
@@ -51,7 +75,7 @@ class Cluster:
         self._thread = threading.Thread(target=self._loop.run_forever, name="adryad", daemon=True)
         self._thread.start()
         try:
-            self.wait(self._start())
+            self.wait(link.open(self))
         except BaseException:
             self.close()
             raise
@@ -61,25 +85,63 @@ class Cluster:
         """A forked child has a copy of this object, but none of its threads."""
         return not self._closed and self._owner == os.getpid()
 
-    async def _start(self) -> None:
-        server = Server()
-        self._to_manager = server.attach(self._receive)
-        self._daemon = Daemon(self.settings, server.attach(lambda message: self._daemon.receive(message)))
+    @property
+    def fetcher(self) -> "Fetcher | None":
+        return self._link.fetcher
+
+    def connected(self) -> None:
+        self._modules = ""
+        jobs = list(self.jobs.values())
+        self._link.send(Hello(self._name, [job.number for job in jobs]))
+        for job in jobs:
+            job.reconnected(known=True)
+
+    async def staffed(self) -> None:
+        """Plans depend on the number of workers, so they wait for the first."""
+        if self._link.size_varies and not self._staffed.is_set():
+            notice = self._loop.call_later(NOTICE_SECONDS, self.say, f"{NO_DAEMON} {self.settings.manager}`")
+            try:
+                await self._staffed.wait()
+            finally:
+                notice.cancel()
+
+    def say(self, text: str) -> None:
+        if not self.settings.quiet:
+            terminal.say(text)
+
+    def give_up(self, why: str) -> None:
+        for job in list(self.jobs.values()):
+            job.fail(why)
+
+    def submit(self, submit: Submit) -> None:
+        sent, self._modules = self._modules, submit.modules
+        self._link.send(replace(submit, archive=b"") if sent == submit.modules else submit)
+
+    def _send_now(self, message: Message) -> None:
+        self._link.send(message)
 
     def send(self, message: Message) -> None:
         """Send to the manager, from any thread, or from a finalizer."""
-        if self.is_open:
+        if self._owner == os.getpid():
             with suppress(RuntimeError):  # Closed meanwhile.
-                self._loop.call_soon_threadsafe(self._to_manager, message)
+                self._loop.call_soon_threadsafe(self._send_now, message)
 
-    def _receive(self, message: Message) -> None:
+    def receive(self, message: Message) -> None:
         match message:
             case Printed() | Logged():
                 terminal.relay(message)
-            case Notice() if not self.settings.quiet:
-                terminal.say(message.text)
-            case Produced() | Ended() if message.job in self.running:
-                self.running[message.job].receive(message)
+            case Notice():
+                self.say(message.text)
+            case Produced() | Ended() if job := self.jobs.get(message.job):
+                job.receive(message)
+            case Unknown() if job := self.jobs.get(message.job):
+                job.reconnected(known=False)
+            case Capacity() if self._link.size_varies and message.workers:
+                memory = message.workers * message.memory_per_worker
+                self.settings = dataclasses.replace(self.settings, workers=message.workers, memory=memory)
+                self._staffed.set()
+            case Capacity():
+                self._staffed.clear()
 
     def _begin(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         if not self.is_open:
@@ -131,8 +193,13 @@ class Cluster:
         try:
             for task in self._actions:
                 task.cancel()
-            stopping = [self._daemon.close()] if hasattr(self, "_daemon") else []
-            await asyncio.gather(*stopping, *self._actions, return_exceptions=True)
+            if self._link.size_varies:  # Its manager outlives the script, and is to hold nothing for it.
+                await asyncio.gather(*self._actions, return_exceptions=True)
+                await asyncio.sleep(0)
+                with suppress(AttributeError):
+                    for number in list(self.jobs):
+                        self._link.send(Release(number))
+            await asyncio.gather(self._link.close(), *self._actions, return_exceptions=True)
             await self._loop.shutdown_asyncgens()
         finally:
             self._loop.call_soon(self._loop.stop)

@@ -5,7 +5,7 @@ from typing import Any
 
 from adryad.client.choice import current_cluster
 from adryad.client.cluster import Cluster
-from adryad.client.job import Job
+from adryad.client.job import Job, joined
 from adryad.graph.language import Graph, as_graph
 
 
@@ -28,10 +28,10 @@ async def run_graph(graph: Graph) -> GraphResult:
 
 
 async def _run(cluster: Cluster, graph: Graph) -> GraphResult:
+    await cluster.staffed()
     job = Job(cluster, graph)
     try:
-        records = await job.records(range(len(job.parts)))
-        await job.end()
+        records = joined(await job.results())
         return GraphResult(records, job.stats["counters"], job.stats)
     finally:
         job.release()

@@ -5,42 +5,73 @@ import os
 import time
 import weakref
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict
 
 from adryad.client import terminal
-from adryad.errors import ChannelLost, JobFailed
+from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
 from adryad.records.batches import Records
 from adryad.vertex import failure, job_code
 from adryad.vertex.channels import read_frames
-from adryad.wire.messages import Consumed, Ended, Part, Produced, Release, Submit
+from adryad.wire.messages import (
+    MOST_MESSAGE_BYTES,
+    Consumed,
+    Ended,
+    Failure,
+    Produced,
+    Release,
+    Stats,
+    Submit,
+    Unreadable,
+)
 
 if TYPE_CHECKING:
     from adryad.client.cluster import Cluster
+
+_CHANGED = (
+    "records that the script has already been given were lost, and came out different when they were made "
+    "again. Run it again; `collect` and the writers are not affected, as they wait for the whole result"
+)
 
 
 class Job:
     """The manager holds the job's outputs until `release`, or until this object is gone."""
 
-    def __init__(self, cluster: "Cluster", graph: Graph, window: int | None = None) -> None:
+    def __init__(
+        self, cluster: "Cluster", graph: Graph, window: int | None = None, *, keep: bool = False
+    ) -> None:
         self.cluster = cluster
-        self.number = int.from_bytes(os.urandom(7))
-        self.parts: list[Part | None] = [None] * len(graph.outputs)
+        self.number = int.from_bytes(os.urandom(7)) or 1
+        self.outputs: list[Produced | None] = [None] * len(graph.outputs)
         self.stats: dict[str, Any] = {}
+        self._keep = keep
         self._began = time.perf_counter()
         self._ended: Ended | None = None
         self._news = asyncio.Event()
+        self._read: dict[int, int] = {}  # The digest of each output that has been read.
+        self._given: dict[int, int] = {}  # The same, for those that have gone, even in part, to user code.
         self._graph: Graph | None = graph  # Keeps alive the earlier jobs whose outputs it reads.
         if any(earlier.cluster is not cluster for earlier in _jobs_read_by(graph)):
             raise JobFailed(
                 "this job reads records that are held by another cluster; build it again in this one"
             )
         plan = graph.plan()
-        code, self.classes = job_code.pack(plan.stages)
-        cluster.running[self.number] = self
-        cluster.send(Submit(self.number, plan.layout.encode(), code, window))
+        submit = Submit(self.number, plan.layout.encode(), b"", window, keep)
+        self.classes = job_code.pack(plan.stages, submit, travels=bool(cluster.fetcher))
+        if (size := len(submit.layout) + len(submit.code) + len(submit.archive)) > MOST_MESSAGE_BYTES - (
+            1 << 20
+        ):
+            raise UsageError(
+                f"the job's functions and `from_iterable` records come to {size >> 20:,} MiB, and the "
+                "limit is "
+                f"{MOST_MESSAGE_BYTES >> 20:,}; put the data in files, and read those"
+            )
+        self._submit: Submit | None = submit  # For a manager that turns out not to have it.
+        cluster.jobs[self.number] = self
+        cluster.submit(submit)
         self._release = weakref.finalize(self, cluster.send, Release(self.number))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,26 +79,48 @@ class Job:
 
     def release(self) -> None:
         """Cancel the job if it still runs. Any thread may call this."""
-        self.cluster.running.pop(self.number, None)
+        self.cluster.jobs.pop(self.number, None)
         self._release()
 
     def receive(self, message: Produced | Ended) -> None:
         self._news.set()
-        if isinstance(message, Produced):
-            self.parts[message.output] = message.part
+        if self._ended and self._ended.failure:
             return
-        self._ended, self._graph = message, None
-        self.cluster.running.pop(self.number, None)
-        self.stats = asdict(message.stats) | {"seconds": round(time.perf_counter() - self._began, 6)}
-        if self.cluster.stats:
-            try:
-                self.cluster.stats.add(self.stats)
-            except (OSError, ValueError) as error:
-                terminal.say(f"the job's stats were not written: {error}")
+        if isinstance(message, Produced):
+            if message.parts or not self._keep:
+                self.outputs[message.output] = message
+            if message.parts and self._given.get(message.output, message.digest) != message.digest:
+                self.fail(_CHANGED)
+            elif message.parts and self._read.get(message.output) == message.digest:
+                self.cluster.send(Consumed(self.number, message.output, message.digest))
+            return
+        self._ended = message
+        if not self.stats:
+            self.stats = asdict(message.stats) | {"seconds": round(time.perf_counter() - self._began, 6)}
+            if self.cluster.stats:
+                try:
+                    self.cluster.stats.add(self.stats)
+                except (OSError, ValueError) as error:
+                    terminal.say(f"the job's stats were not written: {error}")
+        if self._keep:
+            self._submit = self._graph = None
+
+    def fail(self, why: str) -> None:
+        self.receive(Ended(self.number, Stats(), Failure("hopeless", "the job", why)))
+
+    def reconnected(self, known: bool) -> None:
+        """What was sent either way since the last connection began may not have arrived."""
+        if self._submit and not (self._ended and self._ended.failure):
+            self._ended = None
+            if not known:
+                self.cluster.submit(self._submit)
+            for output, digest in self._read.items():
+                self.cluster.send(Consumed(self.number, output, digest))
 
     async def _wait(self) -> None:
         if self._ended and (stopped := self._ended.failure):
             tries = f" after {self._ended.tries} attempts" if self._ended.tries > 1 else ""
+            tries += stopped.host and f"{', the last' * bool(tries)} on {stopped.host}"
             details = stopped.traceback.rstrip() if "Traceback" in stopped.traceback else stopped.summary
             gap = "\n" if "\n" in details else " "
             raise JobFailed(f"{stopped.step} failed{tries}:{gap}{details}") from failure.cause_of(stopped)
@@ -78,26 +131,88 @@ class Job:
         while not self._ended or self._ended.failure:
             await self._wait()
 
-    async def batches(self, outputs: range) -> AsyncIterator[Records]:
-        """The records of these outputs, in order, each output as soon as it is whole."""
-        for output in outputs:
-            while not (part := self.parts[output]):
-                await self._wait()
-            try:
-                async for position, frame in read_frames(part, 0):
-                    yield frame.decode()
-                    if position:
-                        await asyncio.sleep(0)  # The manager shares this loop.
-            except ChannelLost as error:
-                raise JobFailed(f"the job's result cannot be read: {error}") from error
-            self.cluster.send(Consumed(self.number, output))
+    async def whole_outputs(self) -> list[Produced]:
+        await self.end()
+        return [each for each in self.outputs if each]
 
-    async def records(self, outputs: range) -> Records:
-        found: Records = []
-        async for batch in self.batches(outputs):
-            found += batch
-        return found
+    async def _located(self, output: int) -> Produced:
+        while not ((produced := self.outputs[output]) and produced.parts):
+            await self._wait()
+        return produced
+
+    async def _batches(self, produced: Produced, start: int = 0) -> AsyncIterator[Records]:
+        """From record `start`. If it cannot be read, the manager is asked for it again."""
+        try:
+            for part in produced.parts:
+                async for position, frame in read_frames(part, 0, max(start, 0), self.cluster.fetcher):
+                    if position >= start:
+                        yield frame.decode()
+                    elif position + frame.records > start:
+                        yield frame.decode()[start - position :]
+                    if position:
+                        await asyncio.sleep(0)  # The manager may share this loop.
+                start -= part.records
+        except ChannelLost as error:
+            if self.outputs[produced.output] is produced:
+                self.outputs[produced.output] = Produced(self.number, produced.output, produced.digest, [])
+                lost = Failure("lost", "reading the job's result", str(error), losses=error.losses)
+                self.cluster.send(Unreadable(self.number, produced.output, lost))
+                self._ended = self._ended if self._ended and self._ended.failure else None
+            raise
+        self._read[produced.output] = produced.digest
+        self.cluster.send(Consumed(self.number, produced.output, produced.digest))
+
+    async def batches(self) -> AsyncIterator[Records]:
+        """The records of all outputs, in order, each output as soon as it is whole."""
+        for output in range(len(self.outputs)):
+            given = 0
+            while output not in self._read:
+                produced = await self._located(output)
+                with suppress(ChannelLost):
+                    async for batch in self._batches(produced, given):
+                        self._give(produced)
+                        given += len(batch)
+                        yield batch
+                    self._give(produced)
+        await self.end()
+
+    def _give(self, produced: Produced) -> None:
+        self._given[produced.output] = produced.digest
+        latest = self.outputs[produced.output]
+        if latest and latest.parts and latest.digest != produced.digest:
+            self.fail(_CHANGED)
+        if self._ended and self._ended.failure and self._ended.failure.summary is _CHANGED:
+            raise JobFailed(f"the job failed: {_CHANGED}")
+
+    async def results(self) -> list[Records]:
+        """The records of each output, once the job has ended. One that changes meanwhile is read again."""
+        found: list[Records] = [[] for _ in self.outputs]
+        while True:
+            unread = [
+                place
+                for place, each in enumerate(self.outputs)
+                if not each or each.digest != self._read.get(place)
+            ]
+            if not unread and self._ended and not self._ended.failure:
+                return found
+            for output in unread:
+                with suppress(ChannelLost):
+                    records: Records = []
+                    async for batch in self._batches(await self._located(output)):
+                        records += batch
+                    found[output] = records
+            if not unread:
+                await self._wait()
 
 
 def _jobs_read_by(graph: Graph) -> list[Job]:
     return [need for program in graph.programs().values() for need in program.needs if isinstance(need, Job)]
+
+
+def joined(outputs: list[Records]) -> Records:
+    """It takes the lists apart as it goes, so that no record is listed twice."""
+    records: Records = []
+    for output in outputs:
+        records += output
+        output.clear()
+    return records

@@ -60,7 +60,9 @@ def fuse(
                 [(each[0], tuple([feeds[number] for number in entering[each]])) for each in members]
             )
             argument = pickle.dumps([_own_arguments(*member) for member in members], 5)
-            tasks.append(Task(shapes.setdefault(shape, len(shapes)), argument))
+            placings = [stage.placings[index] for stage, index in members if stage.placings]
+            placing = max(placings, key=lambda each: (each.only_there, each.size), default=None)
+            tasks.append(Task(shapes.setdefault(shape, len(shapes)), argument, placing))
 
     stages = [
         tuple(Member(programs[stage], stage.count, feeds) for stage, feeds in shape) for shape in shapes
@@ -115,4 +117,5 @@ def _link(bundle: Bundle, task_of: Mapping[Vertex, int]) -> Link:
         bundle.kind,
         bundle.kept,
         bundle.enough,
+        bundle.spans,
     )

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, groupby
@@ -74,7 +74,12 @@ class Graph:
         }
         fresh = {}
         for stage, captured in self.programs().items():
-            fresh[stage] = Stage(captured, sizes[stage] * count, _items(stage, places, count))
+            fresh[stage] = Stage(
+                captured,
+                sizes[stage] * count,
+                _repeated(stage, stage.items, places, count),
+                _repeated(stage, stage.placings, places, count),
+            )
         copies = [
             self._mapped({old: (fresh[old[0]], copy * sizes[old[0]] + places[old]) for old in self.vertices})
             for copy in range(count)
@@ -196,10 +201,12 @@ def _by_stage(vertices: Iterable[Vertex]) -> Iterable[tuple[Stage, list[Vertex]]
     return held.items()
 
 
-def _items(stage: Stage, places: Mapping[Vertex, int], count: int) -> list[Any] | None:
-    if stage.items is None:
+def _repeated(
+    stage: Stage, values: Sequence[Any] | None, places: Mapping[Vertex, int], count: int
+) -> list[Any] | None:
+    if values is None:
         return None
-    return [stage.items[index] for held, index in places if held is stage] * count
+    return [values[index] for held, index in places if held is stage] * count
 
 
 def _capture(program: Program) -> Program:

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from adryad.graph.model import Kept, Kind
+from adryad.graph.model import Kept, Kind, Placing
 
 FILE = "file"
 
@@ -13,6 +13,7 @@ class Task(Struct, array_like=True):
 
     stage: int
     argument: bytes
+    placing: Placing | None = None
 
 
 class Link(Struct, array_like=True):
@@ -25,6 +26,7 @@ class Link(Struct, array_like=True):
     kind: Kind = "direct"
     kept: tuple[Kept, ...] = ()
     enough: int | None = None
+    spans: bool = False
 
     @property
     def ports(self) -> int:

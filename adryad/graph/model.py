@@ -27,6 +27,17 @@ class Program:
         return self.keywords is None or keyword in self.keywords
 
 
+class Placing(NamedTuple):
+    """What the manager should know of a vertex, beyond its channels."""
+
+    size: int = 0  # The bytes of its input files.
+    disks: tuple[str, ...] = ()  # The daemons' disks that hold those.
+    only_there: bool = False
+    hosts: str = ""  # Of those disks, for messages.
+    apart: int | None = None  # Vertices with the same number run on different disks.
+    once: bool = False  # It gets no backup.
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """Copies of one program. With `items`, each copy gets its own as the argument `item`."""
@@ -34,6 +45,7 @@ class Stage:
     program: Program
     count: int
     items: Sequence[Any] | None = None
+    placings: Sequence[Placing] | None = None
 
     def vertices(self) -> tuple["Vertex", ...]:
         return tuple([(self, index) for index in range(self.count)])
@@ -63,6 +75,7 @@ class Bundle(NamedTuple):
     kept: tuple[Kept, ...] = ()  # Read in place of sources.
     enough: int | None = None  # Once the first sources have written this many records, the rest need not run.
     fuse: bool = False  # Fuse the two ends even though the target has other inputs.
+    spans: bool = False  # Each target of the broadcast reads only a span of it.
 
 
 def pointwise(sources: Sequence[T], targets: Sequence[U]) -> Iterator[tuple[Sequence[T], Sequence[U]]]:

@@ -1,144 +1,223 @@
-"""The manager's decisions: a message in, messages out. No sockets, no clock, no randomness, no pickles."""
+"""The manager's decisions: an event in, messages and facts out. No sockets, clock, randomness or pickles."""
 
-import heapq
-import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from adryad.manager import placement
-from adryad.manager.progress import Mail, Progress
-from adryad.manager.state import Attempt, Bundle, Gang, Job, Machine, Peer
-from adryad.wire.messages import (
-    Consumed,
-    Discard,
-    Ended,
-    Failed,
-    Failure,
-    Finished,
-    Inlet,
-    Joined,
-    Load,
-    Logged,
-    Message,
-    Notice,
-    Outlet,
-    Part,
-    PipeOpened,
-    Printed,
-    Release,
-    Start,
-    Stats,
-    Submit,
+from msgspec.structs import replace
+
+from adryad.manager import (
+    backups,
+    copies,
+    dispatch,
+    ending,
+    failures,
+    fitness,
+    health,
+    lineage,
+    membership,
+    placement,
+    prefetch,
+    progress,
+    recovery,
+    restoring,
 )
+from adryad.manager.books import Books, Mail
+from adryad.manager.facts import Accepted, Archived, Fact, Present
+from adryad.manager.job import Client, Job
+from adryad.manager.pool import Machine, Peer
+from adryad.manager.status import status
+from adryad.wire import messages as m
+
+RETURN_SECONDS = 10.0  # How long a new manager waits for its daemons before it does their work again.
+CLIENT_RETURN_SECONDS = 300.0  # A client that is busy in Python may be long in noticing.
+
+
+@dataclass(frozen=True)
+class Tick:
+    """Time has passed."""
+
+
+@dataclass(frozen=True)
+class Left:
+    """A connection has ended. A client's jobs wait this long for its next one."""
+
+    seconds: float = 0.0
+
+
+Event = m.Message | Tick | Left
 
 
 class Manager:
-    def __init__(self) -> None:
-        self.machines: list[Machine] = []
-        self.jobs: dict[int, Job] = {}  # Until released: an ended job still holds its outputs.
-        self.attempts: dict[int, Attempt] = {}  # Until reported on.
-        self._running: list[Job] = []
-        self._attempt_numbers = itertools.count(1)
-        self._mail: Mail = []
+    def __init__(self, epoch: int = 0, journal: Iterable[Fact] = (), now: float = 0.0) -> None:
+        self.books = books = Books(epoch)
+        books.now = now
+        self._clients: dict[Peer, Client] = {}
+        self._awaited = restoring.restore(books, journal)
+        self._awaited_until = now + (RETURN_SECONDS if books.jobs else 0)
+        books.tally["restored"] += len(books.jobs)
+        for client in books.clients.values():
+            client.given_up_at = now + CLIENT_RETURN_SECONDS
 
-    def handle(self, sender: Peer, message: Message) -> Mail:
-        self._mail = []
-        match message:
-            case Joined():
-                self.machines.append(Machine(sender, message.host, message.workers))
-            case Submit():
-                self._submit(sender, message)
-            case Consumed() if message.job in self.jobs:
-                Progress(self.jobs[message.job], self._mail).consumed(message.output)
-            case Release() if message.job in self.jobs:
-                self._release(self.jobs.pop(message.job))
-            case Finished() | Failed() if message.attempt in self.attempts:
-                self._attempt_ended(self.attempts.pop(message.attempt), message)
-            case PipeOpened() if message.attempt in self.attempts:
-                self._pipe_opened(self.attempts[message.attempt], message)
-            case Printed() | Logged() if message.job in self.jobs:
-                self._mail.append((self.jobs[message.job].client, message))
-        self._schedule()
-        return self._mail
-
-    def _submit(self, client: Peer, submit: Submit) -> None:
-        workers = sum(machine.workers for machine in self.machines)
-        job = Job(client, submit, workers)
-        if any(kept.job not in self.jobs for bundle in job.bundles for kept in bundle.link.kept):
-            failure = Failure("hopeless", "reading persisted records", "they have been released")
-            self._mail.append((client, Ended(job.number, Stats(), failure)))
-            return
-        self.jobs[job.number] = job
-        for bundle in job.bundles:
-            bundle.parts += [
-                self.jobs[earlier].outputs[output].parts[0] for earlier, output in bundle.link.kept
-            ]
-        self._running.append(job)
-        self._mail += [(client, Notice(job.number, text)) for text in job.notices]
-
-    def _release(self, job: Job) -> None:
-        progress = Progress(job, self._mail)
-        progress.end()
-        for bundle in job.outputs:
-            progress.discard(bundle)
-
-    def _attempt_ended(self, attempt: Attempt, outcome: Finished | Failed) -> None:
-        attempt.machine.busy -= 1
-        attempt.job.running -= 1
-        progress = Progress(attempt.job, self._mail)
-        if isinstance(outcome, Failed):
-            attempt.failure = outcome.failure
-            if attempt.is_current:
-                progress.failed(attempt)
-        elif attempt.is_current:
-            attempt.finished = outcome
-            attempt.vertex.stage.quick = outcome.seconds < placement.QUICK_SECONDS
-            progress.finished(attempt)
+    def handle(self, sender: Peer, event: Event, now: float | None = None) -> Mail:
+        """Journal what `take_facts` then gives before sending the mail."""
+        books = self.books
+        books.now = books.now if now is None else now
+        if machine := books.pool.machines.get(sender):
+            self._from_daemon(machine, event)
+        elif client := self._clients.get(sender):
+            self._from_client(sender, client, event)
         else:
-            self._mail.append((attempt.machine.peer, Discard(outcome.parts)))
+            self._from_stranger(sender, event)
+        if not self._awaited or books.now >= self._awaited_until:
+            self._stop_waiting()
+            self._decide(isinstance(event, Tick))
+        return books.take_mail()
 
-    def _pipe_opened(self, writer: Attempt, opened: PipeOpened) -> None:
-        if writer.is_current:
-            bundle, place = next(each for each in writer.vertex.outputs if each[0].number == opened.bundle)
-            for reader in [writer.vertex.gang.attempts[target] for target in bundle.targets]:
-                news = PipeOpened(reader.number, bundle.number, place, opened.address)
-                self._mail.append((reader.machine.peer, news))
+    def take_facts(self) -> list[Fact]:
+        facts, self.books.facts = self.books.facts, []
+        return facts
 
-    def _schedule(self) -> None:
-        self._running = [job for job in self._running if not job.ended]
-        # A gang that must wait holds up the rest, so that a stream of single vertices cannot starve it.
-        while (job := placement.next_job(self._running)) and (gang := job.next_ready()):
-            machines = placement.place(gang, len(job.ready), self.machines)
-            if machines is None:
-                return
-            heapq.heappop(job.ready)
-            self._start(job, gang, machines)
+    def _stop_waiting(self) -> None:
+        while self._awaited:
+            self.books.facts.append(Present(0, min(self._awaited), False))
+            self._awaited.remove(min(self._awaited))
 
-    def _start(self, job: Job, gang: Gang, machines: list[Machine]) -> None:
-        for vertex, machine in zip(gang.members, machines, strict=True):
-            attempt = Attempt(next(self._attempt_numbers), job, vertex, machine)
-            self.attempts[attempt.number] = gang.attempts[vertex] = attempt
-            machine.busy += 1
-            job.running += 1
-            job.stats.attempts += 1
-            if machine not in job.machines:
-                job.machines.append(machine)
-                self._mail.append((machine.peer, Load(job.number, job.code)))
-            inlets = [_inlet(bundle, place) for bundle, place in vertex.inputs]
-            outlets = [Outlet(each.number, each.transport, each.link.ports) for each, _ in vertex.outputs]
-            start = Start(
-                job.number,
-                attempt.number,
-                vertex.stage_number,
-                vertex.argument,
-                gang.failures,
-                inlets,
-                outlets,
-            )
-            self._mail.append((machine.peer, start))
+    def _from_stranger(self, peer: Peer, event: Event) -> None:
+        books = self.books
+        match event:
+            case m.Joined():
+                self._awaited.discard(event.offer.identity)
+                membership.daemon_joined(books, peer, event)
+            case m.Hello():
+                self._clients = {each: c for each, c in self._clients.items() if c.name != event.client}
+                self._clients[peer] = membership.client_arrived(books, peer, event)
+            case m.Cancel() | m.AskStatus():
+                if isinstance(event, m.Cancel) and (job := books.jobs.get(event.job)):
+                    ending.fail(
+                        books, job, m.Failure("hopeless", "the job", "it was stopped by `adryad cancel`")
+                    )
+                books.mail.append((peer, status(books)))
 
+    def _from_daemon(self, machine: Machine, event: Event) -> None:
+        books = self.books
+        match event:
+            case m.Finished() | m.Failed() if event.attempt in machine.busy:
+                self._attempt_ended(machine, event)
+            case m.PipeOpened() if event.attempt in books.attempts:
+                dispatch.pass_on_pipe(books, books.attempts[event.attempt], event)
+            case m.Printed() | m.Logged() if event.job in books.jobs:
+                books.tell(books.jobs[event.job], event)
+            case m.Checked():
+                fitness.checked(books, machine, event)
+            case m.Copied():
+                copies.arrived(books, machine, event)
+            case m.Drain():
+                machine.draining = True
+                books.pool.refresh(machine)
+                membership.tell_capacity(books)
+            case Left():
+                membership.daemon_left(books, machine)
 
-def _inlet(bundle: Bundle, place: int) -> Inlet:
-    if bundle.link.streams:
-        parts = [Part(bundle.transport, "")] * len(bundle.sources)
-    else:
-        parts = [held[0] for held in bundle.parts if held]
-    return Inlet(bundle.number, 0 if bundle.link.kind == "broadcast" else place, parts)
+    def _attempt_ended(self, machine: Machine, outcome: m.Finished | m.Failed) -> None:
+        books = self.books
+        machine.busy.remove(outcome.attempt)
+        books.pool.refresh(machine)
+        books.pool.last_heard = machine
+        if attempt := books.attempts.get(outcome.attempt):
+            books.strike_off(attempt)
+            if isinstance(outcome, m.Failed):
+                attempt.failure = outcome.failure
+            else:
+                attempt.finished = outcome
+            failures.attempt_ended(books, attempt)
+        elif isinstance(outcome, m.Finished):
+            books.discard(machine, [part.address for part in outcome.parts])
+
+    def _from_client(self, peer: Peer, client: Client, event: Event) -> None:
+        books = self.books
+        match event:
+            case m.Submit() if event.job not in books.jobs:
+                self._submit(peer, client, event)
+            case m.Consumed() if event.job in client.jobs:
+                progress.consumed(books, client.jobs[event.job], event.output, event.digest)
+            case m.Unreadable() if event.job in client.jobs:
+                job = client.jobs[event.job]
+                failures.report_losses(books, job, event.failure, None)
+                job.outputs[event.output].announced = job.outputs[event.output].consumed = False
+                books.unsettled[job] = None
+            case m.Release() if event.job in client.jobs:
+                ending.release(books, client.jobs[event.job])
+            case m.DropTable():
+                books.mail += [(each, event) for each in books.pool.machines]
+            case Left():
+                del self._clients[peer]
+                client.peer, client.archive = None, b""
+                client.given_up_at = books.now + (event.seconds if client.jobs else 0)
+
+    def _submit(self, peer: Peer, client: Client, submit: m.Submit) -> None:
+        books = self.books
+        client.archive = submit.archive or client.archive
+        readable = {number: job for number, job in client.jobs.items() if not job.failed}
+        workers = max(1, books.pool.workers)
+        job = Job(
+            client, replace(submit, archive=client.archive if submit.modules else b""), workers, readable
+        )
+        if job.reads_missing_job:
+            why = "the manager no longer has them; call `unpersist()`, or run the script again"
+            failure = m.Failure("hopeless", "reading persisted records", why)
+            books.mail.append((peer, m.Ended(job.number, m.Stats(), failure)))
+            return
+        if submit.modules:
+            books.facts.append(Archived(job.number, submit.modules, client.archive))
+        books.facts.append(Accepted(job.number, client.name, replace(submit, archive=b""), workers))
+        books.jobs[job.number] = client.jobs[job.number] = job
+        books.active[job] = books.unsettled[job] = None
+        job.began = books.now
+        lineage.attach(job)
+        for text in job.notices:
+            books.say_once(job, text)
+        for machine in books.pool.machines.values() if submit.python else ():
+            fitness.consider(books, job, machine)
+        if job.barred:
+            fitness.review(books, job)
+
+    def _decide(self, tick: bool) -> None:
+        books = self.books
+        recovery.settle(books)
+        if tick:
+            self._look_around()
+            recovery.settle(books)
+        while self._start_one():
+            pass
+        if tick and len(books.pool.machines) > 1:
+            for gang, machine in backups.due(books):
+                dispatch.start(books, gang, [machine])
+            for job in books.active:
+                prefetch.advise(books, job)
+
+    def _start_one(self) -> bool:
+        books = self.books
+        for job in placement.in_fair_order(books.active):
+            if match := placement.match(job, books.pool, books.now):
+                gang, machines = match
+                if machines:
+                    dispatch.start(books, gang, machines)
+                    return True
+                # A gang that must wait holds up the rest, lest single vertices starve it.
+                if placement.could_fit(gang, books.pool):
+                    return False
+        return False
+
+    def _look_around(self) -> None:
+        books = self.books
+        for client in list(books.clients.values()):
+            if client.given_up_at is not None and books.now >= client.given_up_at:
+                membership.give_up_on(books, client)
+        for machine in [each for each in books.pool.machines.values() if not each.is_usable]:
+            if machine.draining:
+                copies.drain(books, machine)
+            elif books.now >= (machine.aside_until or 0):
+                health.bring_back(books, machine)
+        failures.end_waits_for_causes(books)
+        for job in list(books.active):
+            fitness.review(books, job)

@@ -1,182 +1,169 @@
-"""What follows for a job when one of its attempts ends."""
+"""What follows when a gang wins: its readers may start, its inputs may go, and its job may be done."""
 
-from collections import defaultdict
-
-from msgspec.structs import replace
-
-from adryad.manager.state import Attempt, Bundle, Gang, Job, Machine, Peer
-from adryad.wire.messages import Discard, Ended, Failure, Message, Part, Produced, Release, Stop
-
-Mail = list[tuple[Peer, Message]]
-
-MOST_TRIES = 3
+from adryad.manager import backups, ending, health, placement
+from adryad.manager.books import Books
+from adryad.manager.facts import Read, Won
+from adryad.manager.job import Job
+from adryad.manager.state import Bundle, Gang, Product, Try
+from adryad.wire.messages import Failure, Finished, Produced
 
 
-class Progress:
-    def __init__(self, job: Job, mail: Mail) -> None:
-        self._job, self._mail = job, mail
+def won(books: Books, winner: Try) -> None:
+    gang, job = winner.gang, winner.gang.job
+    attempts = list(winner.attempts.values())
+    gang.tries = tuple([each for each in gang.tries if each is not winner])
+    backups.note_result(books, winner)
+    books.abandon(*gang.tries)
+    health.note_success(books, gang, attempts)
+    reports = [attempt.finished for attempt in attempts if attempt.finished]
+    books.facts.append(Won(job.number, gang.members[0].number, winner.basis, reports))
+    missing = [product for product in gang.products() if not product.holders]
+    changed = record(books, gang, winner.basis, reports)
+    for attempt in attempts:
+        for _, product in attempt.vertex.outputs:
+            if product:
+                books.hold(product, attempt.machine)
+    for product in changed:
+        _changed(books, product)
+    if gang.stale:
+        gang.stale = False
+        job.stale -= 1
+        if not job.stale:
+            books.unsettled[job] = None
+    if job not in books.unsettled and not job.failed:
+        for product in missing:
+            _written(books, product)
+        retire(books, gang)
+        for product in gang.products():
+            spend(books, product)
+        if not job.unfinished and job not in books.unsettled:
+            ending.rest(books, job)
 
-    def finished(self, attempt: Attempt) -> None:
-        gang = attempt.vertex.gang
-        if not any(each.is_running for each in gang.attempts.values()):
-            if lost := next((each for each in gang.attempts.values() if each.failure), None):
-                self._retry(lost)
-            else:
-                self._commit(gang)
 
-    def failed(self, attempt: Attempt) -> None:
-        assert attempt.failure
-        # A broken pipe is a symptom. A writer upstream is about to report the cause, or else to finish.
-        if attempt.failure.kind != "lost" or not _cause_may_follow(attempt):
-            self._retry(attempt)
+def record(books: Books, gang: Gang, basis: int, reports: list[Finished]) -> list[Product]:
+    """Enter the facts of a win. Returns the products that differ from those of the gang's last one."""
+    changed = []
+    gang.won_on = basis
+    for vertex, report in zip(gang.members, reports, strict=True):
+        vertex.won = report
+        for (_, product), part in zip(vertex.outputs, report.parts, strict=True):
+            if product:
+                before = product.mark
+                if product.part:
+                    books.drop(product)
+                    del books.products[product.part.address]
+                    if product.part.digest != part.digest:
+                        changed.append(product)
+                        product.bundles[0].consumed = False
+                else:
+                    vertex.stage.written += part.size
+                product.part, books.products[part.address] = part, product
+                for bundle in product.bundles:
+                    bundle.marks += product.mark - before if bundle.cut_at is None else 0
+    return changed
 
-    def _retry(self, attempt: Attempt) -> None:
-        gang, failure = attempt.vertex.gang, attempt.failure
-        assert failure
-        self._stop(gang)
-        gang.failures += failure.kind != "stopped"
-        if failure.kind != "hopeless" and gang.failures < MOST_TRIES:
-            self._job.make_ready(gang)
-            return
-        gang.verdict = replace(failure, step=failure.step or attempt.vertex.stage.name)
-        limited = [bundle for bundle, _ in attempt.vertex.outputs if bundle.link.enough is not None]
-        if len(limited) == len(attempt.vertex.outputs):
-            # Plain Python would not have got this far if earlier records suffice.
-            self._check_limit(limited[0])
-        else:
-            self._fail(gang)
 
-    def _fail(self, gang: Gang) -> None:
-        self._report_end(gang.verdict, gang.failures)
+def _changed(books: Books, product: Product) -> None:
+    """Whatever has read the earlier records must be made again."""
+    own = product.bundles[0]
+    job = own.job
+    books.tally["changed"] += 1
+    if own.output is not None and job.seen:
+        why = (
+            "they were lost with their daemon, and came out different when they were made again. "
+            "The script has results from the first version, so run it again"
+        )
+        ending.fail(books, job, Failure("hopeless", "keeping persisted records", why))
+    elif own.output is not None:
+        own.announced = False
+        books.tell(job, Produced(job.number, own.output, own.digest, []))
+    for bundle in product.bundles:
+        readers = [target.gang for target in bundle.targets]
+        if bundle.link.enough or any(
+            each.tries or (each.won_on is not None and not each.stale) for each in readers
+        ):
+            books.unsettled[job] = None
+    if own.output is not None:
+        books.unsettled[job] = None
 
-    def _stop(self, gang: Gang) -> None:
-        for attempt in gang.attempts.values():
-            if attempt.is_running:
-                self._mail.append((attempt.machine.peer, Stop(attempt.number)))
-            elif attempt.finished:
-                self._mail.append((attempt.machine.peer, Discard(attempt.finished.parts)))
-        gang.attempts = {}
 
-    def _commit(self, gang: Gang) -> None:
-        stats = self._job.stats
-        attempts, gang.attempts = gang.attempts, {}
-        self._retire(gang)
-        for vertex, attempt in attempts.items():
-            assert attempt.finished
-            stats.spilled_bytes += attempt.finished.spilled_bytes
-            for name, amount in attempt.finished.counters.items():
-                stats.counters[name] = stats.counters.get(name, 0) + amount
-            for (bundle, place), part in zip(vertex.outputs, attempt.finished.parts, strict=True):
-                if bundle.link.kind == "shuffle":
-                    stats.shuffled_records += part.records
-                    stats.shuffled_bytes += part.size
-                if not bundle.link.streams:
-                    self._written(bundle, place, part, attempt.machine)
-        if not self._job.unfinished:
-            self._report_end()
+def _written(books: Books, product: Product) -> None:
+    for bundle in product.bundles:
+        if bundle.link.enough:
+            check_limit(books, bundle)
+            if bundle.cut_at is not None and product not in bundle.in_use():
+                continue
+        bundle.unwritten -= 1
+        if not bundle.unwritten and bundle.job not in books.unsettled:
+            for target in bundle.targets:
+                unblock(books, target.gang)
+            if bundle.output is not None:
+                ending.announce(books, bundle)
 
-    def _written(self, bundle: Bundle, place: int, part: Part, machine: Machine) -> None:
-        bundle.parts[place] = part, machine
-        if bundle.output is not None:
-            self._mail.append((self._job.client, Produced(self._job.number, bundle.output, part)))
-        elif not bundle.unread:
-            self.discard(bundle)
-        elif bundle.link.enough is not None:
-            self._check_limit(bundle)
-        else:
-            bundle.unwritten -= 1
-            if not bundle.unwritten:
-                self._open(bundle)
 
-    def _open(self, bundle: Bundle) -> None:
-        for target in bundle.targets:
-            self._unblock(target.gang)
+def check_limit(books: Books, bundle: Bundle) -> None:
+    """Once a bundle's first sources have written enough, the others are called off."""
+    cut, awaited = bundle.find_cut()
+    if cut != bundle.cut_at:
+        books.unsettled[bundle.job] = None
+    elif awaited and bundle.unread and (verdict := awaited.vertex.gang.verdict):
+        ending.fail(books, bundle.job, verdict, awaited.vertex.gang.failures)
 
-    def _unblock(self, gang: Gang) -> None:
+
+def unblock(books: Books, gang: Gang) -> None:
+    if gang.wanted:
         gang.waiting_for -= 1
-        if not gang.waiting_for:
-            self._job.make_ready(gang)
+        offer(books, gang)
 
-    def consumed(self, output: int) -> None:
-        self.discard(self._job.outputs[output])
-        if gang := self._job.paced_by_client(output + self._job.window):
-            self._unblock(gang)
 
-    def _check_limit(self, bundle: Bundle) -> None:
-        """Open a bundle as soon as its first sources have written enough, and call off the others."""
-        assert bundle.link.enough is not None
-        while bundle.whole_prefix < len(bundle.sources) and bundle.prefix_records < bundle.link.enough:
-            held, gang = bundle.parts[bundle.whole_prefix], bundle.sources[bundle.whole_prefix].gang
-            if not held:
-                if gang.verdict:
-                    self._fail(gang)
-                return
-            bundle.whole_prefix += 1
-            bundle.prefix_records += held[0].records
+def offer(books: Books, gang: Gang) -> None:
+    if gang.wanted and not (gang.waiting_for or gang.tries or gang.queued or gang.verdict):
+        placement.enqueue(gang, books.pool, books.now)
+
+
+def retire(books: Books, gang: Gang) -> None:
+    if not gang.wanted:
+        return
+    gang.wanted = False
+    gang.job.unfinished -= 1
+    for bundle in gang.stored_inputs():
+        bundle.unread -= 1
+        if not bundle.unread:
+            if bundle.unwritten:  # Some of it is being made again, perhaps for this gang alone.
+                books.unsettled[gang.job] = None
+            for product in bundle.products:
+                spend(books, product)
+
+
+def spend(books: Books, product: Product) -> None:
+    """Delete a product that nothing needs. On a cluster the latest are spared, to make a loss cheaper."""
+    if not product.holders or product.is_needed:
+        return
+    own = product.bundles[0]
+    job = own.job
+    if own.output is not None or len(books.pool.machines) < 2 or not job.unfinished:
+        books.drop(product)
+        return
+    job.spent.append(product)
+    job.spent_bytes += product.part.size if product.part else 0
+    room = max([stage.written for stage in job.stages])
+    while job.spent and job.spent_bytes > room:
+        oldest = job.spent.popleft()
+        job.spent_bytes -= oldest.part.size if oldest.part else 0
+        if not oldest.is_needed:
+            books.drop(oldest)
+
+
+def consumed(books: Books, job: Job, output: int, digest: int) -> None:
+    bundle, window = job.outputs[output], job.submit.window or 0
+    if digest == bundle.digest and not bundle.consumed:
+        books.facts.append(Read(job.number, output, digest))
+        bundle.consumed, bundle.unread = True, 0
         if bundle.unwritten:
-            bundle.unwritten = 0
-            self._open(bundle)
-            for source in bundle.sources[bundle.whole_prefix :]:
-                if not source.gang.over:
-                    self._stop(source.gang)
-                    self._retire(source.gang)
-
-    def _retire(self, first: Gang) -> None:
-        """The gang will not run again. Free its inputs, and call off what worked only for it."""
-        first.over = True
-        retired = [first]
-        for gang in retired:
-            self._job.unfinished -= 1
-            for bundle, _ in [each for vertex in gang.members for each in vertex.inputs]:
-                bundle.unread -= 1
-                if not bundle.unread:
-                    self.discard(bundle)
-                    for feeder in [source.gang for source in bundle.sources]:
-                        if not feeder.over and not _is_needed(feeder):
-                            feeder.over = True
-                            self._stop(feeder)
-                            retired.append(feeder)
-
-    def discard(self, bundle: Bundle) -> None:
-        by_machine: defaultdict[Peer, list[Part]] = defaultdict(list)
-        for place, held in enumerate(bundle.parts[: len(bundle.sources)]):  # The rest are other jobs'.
-            if held:
-                by_machine[held[1].peer].append(held[0])
-                bundle.parts[place] = None
-        self._mail += [(peer, Discard(parts)) for peer, parts in by_machine.items()]
-
-    def _report_end(self, failure: Failure | None = None, tries: int = 0) -> None:
-        if not self._job.ended:
-            self._mail.append((self._job.client, Ended(self._job.number, self._job.stats, failure, tries)))
-            self.end()
-
-    def end(self) -> None:
-        """Stop what still runs, and keep nothing but the job's outputs."""
-        job = self._job
-        if not job.ended:
-            job.ended = True
-            for gang in job.gangs:
-                self._stop(gang)
-            for bundle in job.bundles:
-                if bundle.targets:
-                    self.discard(bundle)
-            self._mail += [(machine.peer, Release(job.number)) for machine in job.machines]
-            job.code = b""
-
-
-def _cause_may_follow(lost: Attempt) -> bool:
-    """Whether a writer still runs at the head of the broken pipes that lead to this attempt."""
-    attempts, broken = lost.vertex.gang.attempts, [lost]
-    for reader in broken:
-        pipes = [bundle for bundle, _ in reader.vertex.inputs if bundle.link.streams]
-        for writer in [attempts[source] for bundle in pipes for source in bundle.sources]:
-            if writer.is_running:
-                return True
-            if writer.failure and writer not in broken:
-                broken.append(writer)
-    return False
-
-
-def _is_needed(gang: Gang) -> bool:
-    outputs = [bundle for vertex in gang.members for bundle, _ in vertex.outputs if not bundle.link.streams]
-    return any(bundle.unread or bundle.output is not None for bundle in outputs)
+            books.unsettled[job] = None
+        for product in bundle.products:
+            spend(books, product)
+    before, job.read = job.read, max(job.read, output + 1)
+    for admitted in range(before + window, job.read + window) if job not in books.unsettled else ():
+        for gang in job.paced(admitted):
+            unblock(books, gang)

@@ -261,12 +261,16 @@ class Actions(Generic[T_co]):
         """
         run(self.later.write_parquet(path, compression=compression, schema=schema, **options))
 
-    def write_table(self, path: PathLike, **options: Unpack[TableOptions]) -> None:
+    def write_table(
+        self, path: PathLike, *, replicas: int | None = None, **options: Unpack[TableOptions]
+    ) -> None:
         """Write adryad's own format, which keeps exact types, partitioning and order. See `write_text`.
+
+        With `replicas`, each partition stays on that many daemons' disks, and `path` gets only a manifest.
 
         >>> visits.hash_partition("user", 16).write_table("visits")
         """
-        run(self.later.write_table(path, **options))
+        run(self.later.write_table(path, replicas=replicas, **options))
 
     def explain(self) -> str:
         """The plan as written and as it will run, with the reason for each shuffle. Nothing is computed.

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from itertools import accumulate, pairwise
 
 from adryad.client.cluster import Cluster
-from adryad.client.job import Job
+from adryad.client.job import Job, joined
 from adryad.graph.language import Graph
 from adryad.query.lowering import lower
 from adryad.query.optimizer import optimize
@@ -18,6 +18,7 @@ READ_AHEAD_PARTITIONS = 4  # For each worker, while the script iterates.
 
 
 async def graph_of(root: Node, cluster: Cluster) -> Graph:
+    await cluster.staffed()
     return lower(optimize(await settle([root], cluster), cluster.settings))
 
 
@@ -26,25 +27,24 @@ async def collect(roots: Sequence[Node], cluster: Cluster) -> list[Records]:
 
     async def read_all(job: Job, plans: list[Physical]) -> list[Records]:
         ends = accumulate((plan.facts.partitions for plan in plans), initial=0)
-        found = [await job.records(range(start, stop)) for start, stop in pairwise(ends)]
-        await job.end()
+        outputs = await job.results()
         job.release()
-        return found
+        return [joined(outputs[start:stop]) for start, stop in pairwise(ends)]
 
     return await run_plans(await settle(roots, cluster), cluster, read_all)
 
 
 async def stream(root: Node, cluster: Cluster) -> AsyncGenerator[Records, None]:
     async def read_first(job: Job, _: list[Physical]) -> tuple[Job, Records | None, AsyncIterator[Records]]:
-        batches = job.batches(range(len(job.parts)))
+        batches = job.batches()
         return job, await anext(batches, None), batches
 
+    await cluster.staffed()
     window = READ_AHEAD_PARTITIONS * cluster.settings.workers
     job, batch, batches = await run_plans(await settle([root], cluster), cluster, read_first, window)
     try:
         while batch:
             yield batch
             batch = await anext(batches, None)
-        await job.end()
     finally:
         job.release()

@@ -9,7 +9,7 @@ from adryad.query.physical import Operator, Physical
 from adryad.query.plan import N, Node, walk
 from adryad.settings import Settings
 
-_READINGS = {"own": "", "all": "all of ", "dealt": "its share of "}
+_READINGS = {"own": "", "all": "all of ", "span": "a span of ", "dealt": "its share of "}
 
 
 def explain(written: Node, known: Node, settings: Settings) -> str:

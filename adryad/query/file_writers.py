@@ -6,12 +6,14 @@ from typing import Any, TypedDict, Unpack
 
 from adryad.client import terminal
 from adryad.errors import UsageError
+from adryad.query import replicated
 from adryad.query.actions import Action
 from adryad.query.arguments import field_names, one_character
 from adryad.query.operations import files
 from adryad.query.plan import Node, node
 from adryad.records import tabular
-from adryad.settings import in_force
+from adryad.records.batches import Records
+from adryad.settings import in_force, whole_number
 from adryad.storage import archives, commit
 from adryad.storage.formats import OutputFormat
 from adryad.storage.paths import Location, PathLike
@@ -43,20 +45,30 @@ class Writers:
         partition_by: str | Iterable[str] | None = None,
         **unknown: Any,
     ) -> Action[None]:
+        replicas = unknown.pop("replicas", 0) if format.name == "write_table" else 0
         if unknown:
             raise UsageError(f"`{format.name}` has no keyword `{next(iter(unknown))}`")
         location = Location.of([path], storage_options)
         target, name = location.absolute(location.patterns[0]), f"{format.name}({location})"
         fields = () if partition_by is None else field_names(partition_by, "`partition_by`")
 
-        def prepare(stack: ExitStack) -> tuple[Node, Callable[[list[Draft]], None]]:
+        def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], None]]:
             storage = location.storage.fresh()
             staging = commit.stage(storage, target, overwrite)
             stack.callback(staging.close)
             notes: dict[str, Any] = {}
 
+            def commit_with(drafts: list[Draft], schemas: list[Any]) -> None:
+                replaced = replicated.name_at(storage, target) if overwrite else None
+                staging.commit(drafts, format.suffix, notes | format.notes(schemas))
+                if replaced:
+                    replicated.drop(replaced)
+
+            if replicas:
+                return replicated.prepare(stack, self._plan, name, storage, replicas, notes, commit_with)
+
             def finish(drafts: list[Draft]) -> None:
-                staging.commit(drafts, format.suffix, notes | format.notes([each.schema for each in drafts]))
+                commit_with(drafts, [each.schema for each in drafts])
                 if (guarded := sum(each.guarded for each in drafts)) and not in_force().quiet:
                     terminal.say(
                         f"{name} guarded {guarded:,} cell(s) with an apostrophe, so that a spreadsheet "
@@ -139,11 +151,15 @@ class Writers:
             arrow_type(field.kind)
         return self._write(path, ParquetOutput(compression or "none", captured_schema(schema)), **options)
 
-    def write_table(self, path: PathLike, **options: Unpack[TableOptions]) -> Action[None]:
+    def write_table(
+        self, path: PathLike, *, replicas: int | None = None, **options: Unpack[TableOptions]
+    ) -> Action[None]:
         from adryad.storage.table import TableOutput
 
         if "partition_by" in options:
             raise UsageError(
                 "a table keeps the dataset's own partitions; use `hash_partition` before `write_table`"
             )
-        return self._write(path, TableOutput(), **options)
+        if replicas is None:
+            return self._write(path, TableOutput(), **options)
+        return self._write(path, TableOutput(), replicas=whole_number(replicas, "`replicas`"), **options)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from adryad.graph.language import Graph
 from adryad.graph.layout import FILE
@@ -55,8 +55,8 @@ class _Lowering:
     def relayed(self, source: Physical) -> list[_Written]:
         return self._operator(operator("", relay, source.facts, source))
 
-    def _stage(self, program: Program, count: int, items: Sequence[Any] | None = None) -> tuple[Vertex, ...]:
-        vertices = Stage(program, count, items).vertices()
+    def _add(self, stage: Stage) -> tuple[Vertex, ...]:
+        vertices = stage.vertices()
         self.vertices += vertices
         return vertices
 
@@ -64,12 +64,14 @@ class _Lowering:
         held = [source.job for source in plan.inputs if isinstance(source, Held)]
         needs = (*plan.needs, *held, *(each for job in held for each in job.classes))
         program = Program(plan.name, plan.function, plan.arguments, stock=True, needs=needs)
-        vertices = self._stage(program, plan.facts.partitions, plan.items)
+        vertices = self._add(Stage(program, plan.facts.partitions, plan.items, plan.placings))
         for source, how in zip(plan.inputs, plan.readings, strict=True):
             self._connect(source, vertices, how, plan.enough)
         if plan.branches:
             ports: list[list[int]] = [[] for _ in range(plan.branches)]
-            routers = self._stage(Program("", route_branches, {"ports": ports}, stock=True), len(vertices))
+            routers = self._add(
+                Stage(Program("", route_branches, {"ports": ports}, stock=True), len(vertices))
+            )
             self.bundles += [
                 Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(vertices, routers, strict=True)
             ]
@@ -85,7 +87,9 @@ class _Lowering:
             ends: list[tuple[tuple[Vertex, ...], tuple[Kept, ...]]] = [(targets, tuple(kept))]
             if how == "own":
                 ends = [((target,), (each,)) for target, each in zip(targets, kept, strict=True)]
-            self.bundles += [Bundle((), readers, FILE, kind, parts) for readers, parts in ends]
+            self.bundles += [
+                Bundle((), readers, FILE, kind, parts, spans=how == "span") for readers, parts in ends
+            ]
             return
         partitions = self.partitions[source]
         for (stage, index), branch in partitions:
@@ -98,7 +102,7 @@ class _Lowering:
                 Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(sources, targets, strict=True)
             ]
         else:
-            self.bundles.append(Bundle(sources, targets, FILE, kind, enough=enough))
+            self.bundles.append(Bundle(sources, targets, FILE, kind, enough=enough, spans=how == "span"))
 
 
 def lower(roots: Sequence[Physical]) -> Graph:

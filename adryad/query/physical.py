@@ -6,12 +6,14 @@ from typing import Any, Literal
 
 from adryad.client.job import Job
 from adryad.graph.language import Graph
+from adryad.graph.model import Placing
 from adryad.query.facts import Facts
 
-# How a vertex reads an input: its own partition; all of them; or its own port of all of them.
-Reading = Literal["own", "all", "dealt"]
+# How a vertex reads an input: its own partition; all of them; a span of all; or its own port of all.
+Reading = Literal["own", "all", "span", "dealt"]
 OWN: Reading = "own"
 ALL: Reading = "all"
+SPAN: Reading = "span"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +29,7 @@ class Operator(Physical):
     arguments: Mapping[str, Any] = field(default_factory=dict)
     readings: tuple[Reading, ...] = ()
     items: Sequence[Any] | None = None  # A source's argument for each partition.
+    placings: Sequence[Placing] | None = None
     needs: tuple[Any, ...] = ()
     branches: int = 0  # If it yields (branch, records) for `Branch`es to read.
     enough: int | None = None  # The records of its input after which the rest do not matter.

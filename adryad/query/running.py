@@ -21,12 +21,14 @@ async def run_plans(
     cluster: Cluster,
     follow: Callable[[Job, list[Physical]], Awaitable[T]],
     window: int | None = None,
+    keep: bool = False,
 ) -> T:
     """Return what `follow` makes of the job. If that raises or is cancelled, so is the job."""
+    await cluster.staffed()
     settings = cluster.settings
     while True:
         plans = optimize(roots, settings)
-        job = Job(cluster, lower(plans), window)
+        job = Job(cluster, lower(plans), window, keep=keep)
         try:
             return await follow(job, plans)
         except BaseException as error:

@@ -75,11 +75,10 @@ async def hold(root: Node, cluster: Cluster) -> Node:
         return root
 
     async def finish(job: Job, plans: list[Physical]) -> Node:
-        await job.end()
-        parts, facts = [part for part in job.parts if part], plans[0].facts
+        parts, facts = [part for output in await job.whole_outputs() for part in output.parts], plans[0].facts
         if facts.ranges and isinstance(facts.ranges.bounds, Physical):
             facts = facts.but(ranges=replace(facts.ranges, bounds=None))
         facts = facts.but(records=sum(part.records for part in parts), bytes=sum(part.size for part in parts))
         return node(sources.held, records=Held("persisted records", facts, job=job))
 
-    return await run_plans([root], cluster, finish)
+    return await run_plans([root], cluster, finish, keep=True)

@@ -17,6 +17,7 @@ from adryad.records import classes, module_state, randomness
 from adryad.records.functions import (
     CACHED_FUNCTION,
     describe,
+    nested_code,
     reduce_decorated,
     ship_unimportable,
     travels_by_name,
@@ -45,9 +46,11 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.classes: dict[str, type] = {}
         self.generators: list[Any] = []
         self.reached: list[Any] = []
+        self.code: list[CodeType] = []
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is CodeType:
+            self.code += nested_code(obj)
             # cloudpickle may drop the file's name, which tracebacks need. Version 2 gives repeatable bytes.
             return marshal.loads, (marshal.dumps(obj, 2),)
         if issubclass(type(obj), (type, FunctionType, ModuleType, CACHED_FUNCTION, cached_property)):
@@ -88,6 +91,12 @@ class Captured:
         # A later pickle on the same memo points at objects inside the earlier ones.
         pickler.dump((dict(pickler.classes), list(pickler.generators)))
         self.blob = file.getvalue()
+        self.code = pickler.code
+        named = (
+            each.__name__ if isinstance(each, ModuleType) else getattr(each, "__module__", None)
+            for each in pickler.reached
+        )
+        self.modules = {name for name in named if isinstance(name, str)}
         self.contested: module_state.ModuleState = {}  # What other functions of the job saw differently.
         self.looks_random = bool(pickler.generators) or randomness.is_suggested_by(self.names, self.blob)
         self.tokens = tuple(pickler.classes)
@@ -97,7 +106,7 @@ class Captured:
         self._loaded: tuple[Any, list[tuple[Any, int]]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"names": set(), "_classes": (), "_loaded": None}
+        return vars(self) | {"names": set(), "code": [], "modules": set(), "_classes": (), "_loaded": None}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Captured):
@@ -136,6 +145,11 @@ class Captured:
                 randomness.reseed_globals()
             self._loaded = value, [(each, randomness.fingerprint(each)) for each in generators]
         return self._loaded
+
+    def return_to(self) -> None:
+        """Another job has run here since, and may have set the user's modules otherwise."""
+        if self._loaded:
+            module_state.restore(self.module_state)
 
     def forget(self) -> None:
         """Drop the loaded copy, which a failed attempt may have left half changed."""

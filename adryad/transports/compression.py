@@ -22,7 +22,7 @@ class Compression:
 
     def prepare(self, frame: Frame) -> Frame:
         self._raw += frame.size
-        if not self._active:
+        if not self._active or frame.compressed:
             return frame
         began = time.perf_counter()
         packed = frame.compress()
@@ -36,5 +36,5 @@ class Compression:
             if self._active:
                 self._saved_share = 1 - self._written / self._raw
                 self._cost_per_byte = self._compressing / self._raw
-            self._active = self._saved_share * self._writing / self._written > self._cost_per_byte
+            self._active = self._saved_share * self._writing / max(1, self._written) > self._cost_per_byte
             self._reset()

@@ -72,6 +72,7 @@ class Attempt:
     programs: dict[FrameType, Running] = field(default_factory=dict)  # Producers come before consumers.
     flattened: dict[CodeType, str] = field(default_factory=dict)  # Generators that C code drives, by step.
     fault: BaseException | None = None  # Fails the attempt even if user code catches it.
+    remote_bytes: int = 0
     feeds_pipe: bool = False
     unchecked_handoff: bool = True
     _spools: list[Spool] = field(default_factory=list)
@@ -85,6 +86,9 @@ class Attempt:
     @property
     def spilled_bytes(self) -> int:
         return sum(spool.size for spool in self._spools)
+
+    def count_fetched(self, reader: Any) -> None:
+        self.remote_bytes += reader.bytes
 
     def counted(self) -> dict[str, int | float]:
         """The counters, as a message can hold them."""

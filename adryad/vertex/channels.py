@@ -4,20 +4,35 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
+from functools import cache
 from operator import length_hint
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from adryad.errors import ChannelLost
+from adryad.errors import ChannelLost, reason
 from adryad.records.batches import Pacer, Records
 from adryad.transports import Frame, Reader, transport
 from adryad.transports.spool import Spool
+from adryad.vertex import attempt as attempts
 from adryad.vertex import event_loop
 from adryad.vertex.attempt import Attempt, current
-from adryad.wire.messages import Part
+from adryad.wire.messages import Fetch, Loss, Part, Trust
+
+if TYPE_CHECKING:
+    from adryad.transports.fetching import Fetcher
 
 READ_AHEAD_BYTES = 1 << 20
 STALL_SECONDS = 0.1
+
+trust: Trust | None = None  # Set in the workers of a cluster.
+
+
+@cache
+def own_fetcher() -> "Fetcher":
+    from adryad.transports.fetching import Fetcher
+
+    assert trust
+    return Fetcher(trust)
 
 
 class Channel(ABC):
@@ -134,19 +149,36 @@ async def cut_iterators(batches: AsyncIterator[Any]) -> AsyncIterator[Any]:
                 yield records
 
 
-async def read_frames(part: Part, port: int, start: int = 0) -> AsyncIterator[tuple[int, Frame]]:
+async def read_frames(
+    part: Part, port: int, start: int = 0, fetcher: "Fetcher | None" = None
+) -> AsyncIterator[tuple[int, Frame]]:
     """A stored channel's frames, with their positions in records. Those before `start` may be skipped."""
+    place = part.places[0] if part.places else ""
+    reader: Reader
     try:
-        reader = await transport(part.transport).open(part.address, port)
+        if place:
+            reader = await event_loop.shown(
+                (fetcher or own_fetcher()).ask(place, Fetch([(part.address, port)], start))
+            )
+        else:
+            reader = await transport(part.transport).open(
+                part.copy or part.address, port if part.port is None else part.port
+            )
         try:
             position = await reader.skip(start)
-            while frame := await reader.read():
+            while frame := await (event_loop.shown(reader.read()) if place else reader.read()):
+                if place and attempts.running:
+                    attempts.running.remote_bytes += frame.size
                 yield position, frame
                 position += frame.records
         finally:
             reader.close()
     except (ChannelLost, OSError) as error:
-        raise ChannelLost(f"the {part.transport} channel {part.address} is lost: {error}") from None
+        loss = Loss(part.address, place, bool(place) and isinstance(error, OSError))
+        where = f" on the daemon at {place}" if place else ""
+        raise ChannelLost(
+            f"the {part.transport} channel {part.address}{where} is lost: {reason(error)}", [loss]
+        ) from None
 
 
 class StoredChannel(Channel):

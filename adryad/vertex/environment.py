@@ -4,17 +4,30 @@ import importlib
 import locale
 import logging
 import os
+import re
 import sys
 import time
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from types import ModuleType
 from typing import Any
 
+from adryad.errors import DiskFault
 from adryad.records.functions import is_user_module
 from adryad.vertex import log_relay
 
+_SECRET = re.compile(rb"ADRYAD_TOKEN")
+# On a cluster these stay the daemon's own.
+_OF_THE_MACHINE = re.compile(
+    rb"PATH|HOME|HOSTNAME|USER|LOGNAME|SHELL|PWD|TMPDIR|TEMP|TMP|DISPLAY|VIRTUAL_ENV|JAVA_HOME|\w+_NUM_THREADS"
+    rb"|(ADRYAD|LD|XDG|SSH|DBUS|CONDA|CUDA|NVIDIA|SLURM|PEX)_.*|PYTHON.*"
+)
+
+_own_variables, _own_path = dict(os.environb), list(sys.path)
+_set_aside: dict[str, dict[str, ModuleType]] = {}  # For each folder of users' modules but the present one.
+_present = ""
 _imported_at: dict[str, int] = {}
 _applied: "Environment | None" = None
 
@@ -34,9 +47,10 @@ class Environment:
     int_digits: int
     recursion_limit: int
     decimal_context: Any
+    script: str
 
     @classmethod
-    def of_this_process(cls) -> "Environment":
+    def of_this_process(cls, travels: bool) -> "Environment":
         named = list(logging.root.manager.loggerDict.values())
         loggers = [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
         return cls(
@@ -44,7 +58,11 @@ class Environment:
             _umask(),
             [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)],
             [str(argument) for argument in sys.argv],
-            dict(os.environb),
+            {
+                name: value
+                for name, value in os.environb.items()
+                if not (_OF_THE_MACHINE if travels else _SECRET).fullmatch(name)
+            },
             {each.name: each.level for each in loggers if each.level} | {"root": logging.root.level},
             log_relay.handlers_of(loggers),
             logging.root.manager.disable,
@@ -57,24 +75,35 @@ class Environment:
             sys.get_int_max_str_digits(),
             sys.getrecursionlimit(),
             sys.modules["decimal"].getcontext().copy() if "decimal" in sys.modules else None,
+            getattr(sys.modules["__main__"], "__file__", None) or "",
         )
 
-    def apply(self) -> None:
+    def apply(self, modules: str) -> bool:
+        """On a cluster, `modules` is the folder of the user's own. Says whether another job ran last."""
         global _applied
         if self.decimal_context:  # Each asyncio task has its own.
             importlib.import_module("decimal").setcontext(self.decimal_context.copy())
         if self is _applied:
-            return
-        os.chdir(self.folder)
+            return False
+        try:
+            os.chdir(self.folder)
+        except OSError:
+            if not modules:
+                raise
+            os.chdir(modules)  # This machine has no such folder.
         os.umask(self.umask)
         sys.argv[:] = self.argv
-        _drop_stale_modules(everything=_applied is not None and not set(_applied.path) <= set(self.path))
-        sys.path[:] = self.path
+        if modules:
+            _switch_modules(modules, self.script)
+        else:
+            _drop_stale_modules(everything=_applied is not None and not set(_applied.path) <= set(self.path))
+            sys.path[:] = self.path
         importlib.invalidate_caches()
         if not _applied or self.variables != _applied.variables:
-            for name in os.environb.keys() - self.variables.keys():
+            variables = _own_variables | self.variables if modules else self.variables
+            for name in os.environb.keys() - variables.keys():
                 del os.environb[name]
-            os.environb.update(self.variables)
+            os.environb.update(variables)
             time.tzset()
         for logger, level in (
             dict.fromkeys(_applied.log_levels if _applied else (), 0) | self.log_levels
@@ -88,6 +117,7 @@ class Environment:
         sys.set_int_max_str_digits(self.int_digits)
         sys.setrecursionlimit(self.recursion_limit + 200)  # For the frames beneath the user's.
         _applied = self
+        return True
 
 
 def _umask() -> int:
@@ -129,6 +159,32 @@ def _modified(name: str) -> int:
 def note_imports() -> None:
     for name in sys.modules.keys() - _imported_at.keys():
         _imported_at[name] = _modified(name) if is_user_module(name) else 0
+
+
+def _switch_modules(folder: str, script: str) -> None:
+    """Jobs may take turns here, each with its own version of one module."""
+    global _present
+    from adryad.vertex.modules import show_script
+
+    if not os.path.isdir(folder):
+        raise DiskFault(f"the job's modules are missing from {folder}; check the daemon's --scratch")
+    if folder != _present:
+        theirs = [
+            name for name, module in list(sys.modules.items()) if _present and _lies_in(module, _present)
+        ]
+        _set_aside[_present] = {name: sys.modules.pop(name) for name in theirs}
+        sys.modules.update(_set_aside.pop(folder, {}))
+        for gone in [each for each in _set_aside if not os.path.isdir(each)]:
+            del _set_aside[gone]
+        _present = folder
+    sys.path[:] = [folder, *_own_path]
+    show_script(folder, script)
+
+
+def _lies_in(module: ModuleType, folder: str) -> bool:
+    spec = getattr(module, "__dict__", {}).get("__spec__")
+    places = [spec.origin] if spec and spec.origin else list((spec and spec.submodule_search_locations) or ())
+    return any(str(place).startswith(folder) for place in places)
 
 
 def _drop_stale_modules(everything: bool) -> None:

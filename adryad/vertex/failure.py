@@ -13,7 +13,7 @@ from adryad.vertex.attempt import Attempt
 from adryad.wire.messages import Failure
 
 STEP_NAMES = "__adryad_steps__"  # In generated code's globals: the step that each line belongs to.
-_HOPELESS = (errors.DataError, errors.ScratchFull, errors.UsageError)
+_HOPELESS = (errors.DataError, errors.UsageError)
 _EVENT_LOOP = (f"{os.sep}asyncio{os.sep}", f"{os.sep}contextlib.py", "uvloop")
 _LONGEST_TEXT = 20_000
 
@@ -28,10 +28,12 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
     summary = "".join(report.format_exception_only()).strip()
     trace = "".join(report.format())
     failure = Failure("raised", printable(step), _bounded(summary), _bounded(trace), _pack(error))
-    if isinstance(error, _HOPELESS):
+    if isinstance(error, (errors.ScratchFull, errors.DiskFault)):
+        failure.kind = "misplaced"
+    elif isinstance(error, _HOPELESS):
         failure.kind = "hopeless"
     elif isinstance(error, errors.ChannelLost):
-        failure.kind = "lost"
+        failure.kind, failure.losses = "lost", error.losses
     return failure
 
 

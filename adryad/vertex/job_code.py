@@ -9,32 +9,53 @@ from typing import Any
 from adryad.graph.fusion import Member
 from adryad.records import classes
 from adryad.records.capture import Captured
+from adryad.vertex import process
 from adryad.vertex.environment import Environment
+from adryad.wire.messages import Submit
 
 
 class _Packer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, 5)
         self.captures: list[Captured] = []
+        self.modules: set[str] = set()
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is Captured:
             self.captures.append(obj)
+        elif isinstance(obj, type):
+            self.modules.add(obj.__module__)
         return NotImplemented
 
 
-def pack(stages: Sequence[tuple[Member, ...]]) -> tuple[bytes, set[Captured]]:
-    """Also returns the captures that define classes, which any later job that reads the output needs."""
+def pack(stages: Sequence[tuple[Member, ...]], into: Submit, *, travels: bool) -> set[Captured]:
+    """Returns the captures that define classes, which any later job that reads the output needs."""
     file = io.BytesIO()
     packer = _Packer(file)
-    packer.dump((Environment.of_this_process(), stages))
+    packer.dump((Environment.of_this_process(travels), stages))
     packer.dump(list(packer.captures))
-    return file.getvalue(), set({token: each for each in packer.captures for token in each.tokens}.values())
+    into.code = file.getvalue()
+    if travels:
+        from adryad.vertex import modules
+
+        used = packer.modules.union(*(each.modules for each in packer.captures))
+        imported = {
+            name for each in packer.captures for code in each.code for name in modules.imported_by(code)
+        }
+        into.modules, into.archive = modules.pack(imported | {name.partition(".")[0] for name in used})
+        surely = {
+            name
+            for each in packer.captures
+            for code in each.code
+            for name in modules.imported_by(code, surely=True)
+        }
+        into.python, into.packages = process.PYTHON, modules.packages_needed(used | surely)
+    return set({token: each for each in packer.captures for token in each.tokens}.values())
 
 
 class JobCode:
-    def __init__(self, packed: bytes) -> None:
-        self._packed = packed
+    def __init__(self, packed: bytes, modules: str) -> None:
+        self._packed, self._modules = packed, modules
         self.cache: dict[Any, Any] = {}
         self.stages_with_markers: set[int] = set()
 
@@ -56,7 +77,9 @@ class JobCode:
     def enter(self, stage: int) -> tuple[Member, ...]:
         """Make this process ready for the job, and return the stage's programs."""
         environment, stages, captures = self._opened
-        environment.apply()
+        if environment.apply(self._modules):
+            for each in captures:
+                each.return_to()
         classes.supply({token: each.define for each in captures for token in each.tokens})
         return stages[stage]
 

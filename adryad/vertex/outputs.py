@@ -22,10 +22,12 @@ class _Sink:
     writer: Writer
     records: int = 0
     size: int = 0
+    digest: int = 0  # Tells whether another attempt wrote the same.
 
     async def write(self, ports: Sequence[int], frame: Frame) -> None:
         self.records += frame.records * len(ports)
         self.size += frame.size * len(ports)
+        self.digest = hash((self.digest, frame.checksum or 0, ports[0], len(ports)))
         await self.writer.write(ports, frame)
 
 
@@ -89,5 +91,6 @@ class Outputs:
             await sink.writer.finish()
             sink.writer.close()
         return [
-            Part(sink.outlet.transport, sink.writer.address, sink.records, sink.size) for sink in self.sinks
+            Part(sink.outlet.transport, sink.writer.address, sink.records, sink.size, sink.digest)
+            for sink in self.sinks
         ]

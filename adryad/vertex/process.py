@@ -4,21 +4,30 @@ import faulthandler
 import fcntl
 import io
 import os
+import select
 import signal
 import subprocess
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 HASH_SEED = "0"  # Any one value will do, as long as all workers have it.
+# Bytecode travels, and so do hashes of keys.
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}" + (
+    "" if sys.implementation.name == "cpython" else f" ({sys.implementation.name})"
+)
 
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # A worker runs the very adryad that started it, even one that is not installed.
-_BOOT = (
-    "import sys; sys.path.insert(0, sys.argv.pop()); import adryad; del sys.path[0]; "
-    "from adryad.vertex.worker import main; main()"
+_BOOT = "import sys; sys.path.insert(0, sys.argv.pop()); import adryad; del sys.path[0]; "
+_WORKER = "from adryad.vertex.worker import main; main()"
+_COMMAND = (
+    "from adryad.vertex.process import die_with; die_with(int(sys.argv.pop())); from adryad.cli import "
+    "main; main()"
 )
 
 is_worker = False
+data = ""  # In a worker: its daemon's folder for tables.
 _lifelines: set[int] = set()
 
 
@@ -59,19 +68,51 @@ class Spawned:
     lifeline: int
 
 
-def spawn(scratch: str, budget: int) -> Spawned:
+def _python(code: str, *arguments: object) -> list[str]:
+    flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}", *["-O"] * sys.flags.optimize]
+    return [sys.executable, *flags, "-c", _BOOT + code, *map(str, arguments), _HOME]
+
+
+def spawn_command(words: list[str], variables: dict[str, str]) -> tuple[subprocess.Popen[bytes], int]:
+    """Run `adryad` with these words, for no longer than this process lives. Also returns its lifeline."""
+    theirs, ours = lifeline()
+    try:
+        quiet = subprocess.DEVNULL
+        command = _python(_COMMAND, *words, theirs)
+        options: dict[str, Any] = {
+            "pass_fds": [theirs],
+            "env": os.environ | variables,
+            "start_new_session": True,
+        }
+        return subprocess.Popen(command, stdin=quiet, stdout=quiet, **options), ours
+    finally:
+        os.close(theirs)
+
+
+def die_with(line: int) -> None:
+    """When the lifeline closes, the kernel kills this process and all that it started, GIL or no GIL."""
+    os.set_inheritable(line, False)
+    fcntl.fcntl(line, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(line, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(line, fcntl.F_SETFL, os.O_ASYNC)
+    (watch := select.poll()).register(line)
+    if watch.poll(0):
+        os._exit(1)  # It closed before the kernel was asked.
+
+
+def spawn(scratch: str, budget: int, data: str) -> Spawned:
     (their_commands, commands), (their_lifeline, our_lifeline) = os.pipe(), lifeline()
     (reports, their_reports), (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe(), os.pipe()
     passed = their_commands, their_reports, their_lifeline
-    flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}", *["-O"] * sys.flags.optimize]
+    variables = {name: value for name, value in os.environ.items() if name != "ADRYAD_TOKEN"}
     try:
         process = subprocess.Popen(
-            [sys.executable, *flags, "-c", _BOOT, *map(str, passed), scratch, str(budget), _HOME],
+            _python(_WORKER, *passed, scratch, budget, data),
             stdin=subprocess.DEVNULL,
             stdout=their_stdout,
             stderr=their_stderr,
             pass_fds=passed,
-            env=os.environ | {"PYTHONHASHSEED": HASH_SEED},
+            env=variables | {"PYTHONHASHSEED": HASH_SEED},
             start_new_session=True,  # Ctrl-C is for the script, which then stops the workers.
         )
     finally:
@@ -82,15 +123,12 @@ def spawn(scratch: str, budget: int) -> Spawned:
 
 def become_worker() -> tuple[int, int, str, int]:
     """Returns the descriptors for commands and reports, the scratch folder and the memory budget."""
-    global is_worker
-    is_worker = True
+    global is_worker, data
+    is_worker, data = True, sys.argv[6]
     commands, reports, line = map(int, sys.argv[1:4])
-    for descriptor in (commands, reports, line):
+    for descriptor in (commands, reports):
         os.set_inheritable(descriptor, False)
-    # When the lifeline closes, the kernel kills this process and all that it started, GIL or no GIL.
-    fcntl.fcntl(line, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(line, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(line, fcntl.F_SETFL, os.O_ASYNC)
+    die_with(line)
     faulthandler.enable()
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)

@@ -5,9 +5,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from adryad.errors import ChannelLost
-from adryad.transports import transport
+from adryad.transports import Reader, transport
 from adryad.vertex import attempt as attempts
-from adryad.vertex import failure, memory
+from adryad.vertex import channels, failure, memory
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.channels import Channel, Intake, PipeChannel, StoredChannel
 from adryad.vertex.fusion import start_programs
@@ -15,9 +15,20 @@ from adryad.vertex.handoff import NeedsChecks, watch_markers
 from adryad.vertex.job_code import JobCode
 from adryad.vertex.outputs import Outputs
 from adryad.vertex.process import attempt_path
-from adryad.wire.messages import Failed, Failure, Finished, Inlet, Message, Part, PipeOpened, Start
+from adryad.wire.messages import (
+    Failed,
+    Failure,
+    Fetch,
+    Finished,
+    Inlet,
+    Message,
+    Part,
+    PipeOpened,
+    Start,
+    parts_in,
+)
 
-PipeAddress = Callable[[int, int], Awaitable[str]]  # From a bundle and a position in it.
+PipeAddress = Callable[[int, int], Awaitable[PipeOpened]]  # From a bundle and a position in it.
 
 
 async def run(
@@ -44,7 +55,14 @@ async def run(
                 raise attempt.fault
             counters = attempt.counted()
             parts = await outputs.finish()
-        return Finished(start.attempt, parts, time.perf_counter() - began, attempt.spilled_bytes, counters)
+        return Finished(
+            start.attempt,
+            parts,
+            time.perf_counter() - began,
+            attempt.spilled_bytes,
+            counters,
+            attempt.remote_bytes,
+        )
     except BaseException as error:
         task = asyncio.current_task()
         if isinstance(attempt.fault, NeedsChecks):
@@ -73,8 +91,16 @@ async def _connect(
     intake = Intake(attempt)
 
     async def open_pipe(inlet: Inlet, position: int, part: Part) -> Channel:
+        reader: Reader
         try:
-            reader = await transport(part.transport).open(await find(inlet.bundle, position), inlet.port)
+            pipe = await find(inlet.bundle, position)
+            if pipe.place:
+                reader = await channels.own_fetcher().ask(
+                    pipe.place, Fetch([(pipe.address, inlet.port)]), pipe=True
+                )
+                attempt.cleanup.callback(attempt.count_fetched, reader)
+            else:
+                reader = await transport(part.transport).open(pipe.address, inlet.port)
         except OSError as error:
             raise ChannelLost(f"a pipe's writer cannot be reached: {error}") from None
         return PipeChannel(reader, intake)
@@ -82,7 +108,7 @@ async def _connect(
     inlets = [
         [
             StoredChannel(part, inlet.port) if part.address else await open_pipe(inlet, position, part)
-            for position, part in enumerate(inlet.parts)
+            for position, part in enumerate(parts_in(inlet.listing))
         ]
         for inlet in start.inlets
     ]

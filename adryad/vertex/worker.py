@@ -10,7 +10,7 @@ from functools import partial
 
 import uvloop
 
-from adryad.vertex import environment, log_relay, memory, process, runner
+from adryad.vertex import channels, environment, log_relay, memory, process, runner
 from adryad.vertex.job_code import JobCode
 from adryad.wire import messages
 from adryad.wire.messages import (
@@ -24,6 +24,7 @@ from adryad.wire.messages import (
     Retiring,
     Start,
     Stop,
+    Trust,
 )
 
 
@@ -37,7 +38,7 @@ class Worker:
         self._queue: deque[tuple[Start, JobCode]] = deque()
         self._running: tuple[Start, asyncio.Task[Message]] | None = None
         self._job = 0
-        self._addresses: defaultdict[int, dict[tuple[int, int], str]] = defaultdict(dict)
+        self._addresses: defaultdict[int, dict[tuple[int, int], PipeOpened]] = defaultdict(dict)
         self._news = asyncio.Event()
         self._watcher = memory.Watcher(budget)
 
@@ -53,13 +54,15 @@ class Worker:
         for message in self._parser.feed(data):
             match message:
                 case Load():
-                    self._jobs[message.job] = JobCode(message.code)
+                    self._jobs[message.job] = JobCode(message.code, message.modules)
                 case Release():
                     self._jobs.pop(message.job, None)
                 case Start():
                     self._queue.append((message, self._jobs[message.job]))
                 case PipeOpened():
-                    self._addresses[message.attempt][message.bundle, message.position] = message.address
+                    self._addresses[message.attempt][message.bundle, message.position] = message
+                case Trust():
+                    channels.trust = message
                 case Stop():
                     self._stop(message.attempt)
         self._news.set()
@@ -71,7 +74,7 @@ class Worker:
             self._queue.remove(waiting)
             self._report(Failed(attempt, Failure("stopped")))
 
-    async def _pipe_address(self, attempt: int, bundle: int, position: int) -> str:
+    async def _pipe_address(self, attempt: int, bundle: int, position: int) -> PipeOpened:
         while (bundle, position) not in self._addresses[attempt]:
             self._news.clear()
             await self._news.wait()

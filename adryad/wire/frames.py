@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import xxhash
 
-from adryad.errors import ChannelLost
+from adryad.errors import ChannelDamaged, ChannelLost, UsageError
 from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.codec import Buffer
@@ -13,13 +13,15 @@ from adryad.records.codec import Buffer
 # Payload length, payload checksum, records, flags; then a checksum of these, so a length is never trusted.
 _FIELDS = struct.Struct("<QQII")
 HEADER_BYTES = _FIELDS.size + 8
-_COMPRESSED, _END = 1, 2
+MOST_FRAME_BYTES = 16 << 30
+_COMPRESSED, _END, _DAMAGED = 1, 2, 4
 
 
 class Frame(NamedTuple):
     records: int
     parts: list[Buffer]
     compressed: bool = False
+    checksum: int | None = None  # If it has been worked out already.
 
     @property
     def size(self) -> int:
@@ -40,15 +42,26 @@ class Frame(NamedTuple):
 
     def sealed(self) -> list[Buffer]:
         """The header, then the payload."""
-        checksum = xxhash.xxh3_64()
-        for part in self.parts:
-            checksum.update(part)
+        checksum = _checksum(self.parts) if self.checksum is None else self.checksum
         flags = _COMPRESSED if self.compressed else 0
-        return [_header(self.size, checksum.intdigest(), self.records, flags), *self.parts]
+        return [_header(self.size, checksum, self.records, flags), *self.parts]
 
 
 def frame_of(records: Records) -> Frame:
-    return Frame(len(records), codec.encode(records))
+    frame = Frame(len(records), parts := codec.encode(records), False, _checksum(parts))
+    if frame.size > MOST_FRAME_BYTES:
+        raise UsageError(
+            f"a record takes {frame.size >> 30} GiB, and the limit is {MOST_FRAME_BYTES >> 30}; yield "
+            "it in pieces"
+        )
+    return frame
+
+
+def _checksum(parts: list[Buffer]) -> int:
+    checksum = xxhash.xxh3_64()
+    for part in parts:
+        checksum.update(part)
+    return checksum.intdigest()
 
 
 def _header(size: int, checksum: int, records: int, flags: int) -> bytes:
@@ -59,6 +72,11 @@ def _header(size: int, checksum: int, records: int, flags: int) -> bytes:
 def end_of_stream(frames: int) -> bytes:
     """The header that closes a stream. It counts the frames before it, so that none can go missing."""
     return _header(0, frames, 0, _END)
+
+
+def damaged_stream() -> bytes:
+    """Closes a stream whose source has turned out to be unreadable."""
+    return _header(0, 0, 0, _DAMAGED)
 
 
 class Header(NamedTuple):
@@ -72,9 +90,14 @@ class Header(NamedTuple):
         fields = bytes(data[: _FIELDS.size])
         if len(data) != HEADER_BYTES or xxhash.xxh3_64_digest(fields) != data[_FIELDS.size :]:
             raise ChannelLost("a frame's header is damaged or cut short")
-        return cls(*_FIELDS.unpack(fields))
+        header = cls(*_FIELDS.unpack(fields))
+        if header.size > MOST_FRAME_BYTES:
+            raise ChannelLost(f"a frame of {header.size:,} bytes is over the limit")
+        return header
 
     def ends_stream(self, frames: int) -> bool:
+        if self.flags & _DAMAGED:
+            raise ChannelDamaged("it is missing or damaged there")
         if self.flags & _END and self.checksum != frames:
             raise ChannelLost(f"{frames} of its {self.checksum} frames arrived")
         return bool(self.flags & _END)
@@ -82,4 +105,4 @@ class Header(NamedTuple):
     def frame(self, payload: Buffer) -> Frame:
         if len(payload) != self.size or xxhash.xxh3_64_intdigest(payload) != self.checksum:
             raise ChannelLost("a frame is damaged or cut short")
-        return Frame(self.records, [payload], bool(self.flags & _COMPRESSED))
+        return Frame(self.records, [payload], bool(self.flags & _COMPRESSED), self.checksum)

@@ -1,27 +1,38 @@
 """The control messages between clients, the manager, daemons and workers, and their encoding."""
 
 import struct
-from typing import Literal
+from typing import Literal, Union
 
 import msgspec
 from msgspec import Struct
 
+from adryad.errors import ProtocolError
 
-class Part(Struct, array_like=True, frozen=True):
+MOST_MESSAGE_BYTES = 2 << 30
+
+
+class Part(Struct, array_like=True, frozen=True, gc=False):
     """What one attempt wrote for one bundle of channels."""
 
     transport: str
-    address: str
+    address: str  # Also its name, wherever it is copied to.
     records: int = 0
     size: int = 0
+    digest: int = 0
+    places: tuple[str, ...] = ()  # The daemons that serve it. Without any, it is on this machine.
+    copy: str = ""  # A file on this machine to read in its place.
+    port: int | None = None  # In a copy that holds one port of many parts: where this one is.
 
 
 class Inlet(Struct, array_like=True):
-    """Channels to read: `port` of each part. A pipe's address is empty until its writer announces it."""
+    """Channels to read: `port` of each listed part. A pipe's address is empty until it is announced."""
 
     bundle: int
     port: int
-    parts: list[Part]
+    listing: bytes  # A daemon is sent it only once if it is `shared`.
+    shared: bool = False
+    # Whether this vertex alone reads the port, or others do too, or each reads a span of it.
+    reading: Literal["alone", "broadcast", "spans"] = "alone"
 
 
 class Outlet(Struct, array_like=True):
@@ -32,20 +43,32 @@ class Outlet(Struct, array_like=True):
     ports: int
 
 
+class Loss(Struct, array_like=True, frozen=True):
+    """A part that could not be read from the daemon at `place`."""
+
+    address: str
+    place: str = ""
+    unreachable: bool = False
+
+
 class Failure(Struct):
     """Why an attempt, and perhaps its job, ended early."""
 
-    # Only "raised" and "died" count against a vertex's attempts; "hopeless" ends the job at once.
-    kind: Literal["raised", "died", "hopeless", "lost", "stopped"]
+    # "raised" and "died" count against a vertex's attempts; "hopeless" ends the job at once, and so does
+    # "misplaced" once no other daemon is left to try.
+    kind: Literal["raised", "died", "hopeless", "misplaced", "lost", "stopped"]
     step: str = ""
     summary: str = ""
     traceback: str = ""
     exception: bytes = b""
+    losses: list[Loss] = []
+    host: str = ""
 
 
 class Stats(Struct):
     vertices: int = 0
     attempts: int = 0
+    backups: int = 0
     shuffles: int = 0
     shuffled_records: int = 0
     shuffled_bytes: int = 0
@@ -54,11 +77,53 @@ class Stats(Struct):
     counters: dict[str, int | float] = {}
 
 
+class Package(Struct, array_like=True, frozen=True):
+    """A third-party module that a job imports, and the script's version of it."""
+
+    module: str
+    version: str
+
+
+class Offer(Struct):
+    """What a daemon is, and has to give."""
+
+    identity: str
+    host: str
+    workers: int
+    memory: int = 0
+    place: str = ""  # Where it serves its channels, unless it is in the script's own process.
+    rack: str = ""
+    disk: str = ""  # Names the folder that holds its tables.
+    python: str = ""
+
+
 class Message(Struct, tag=True, array_like=True):
     pass
 
 
+# On every connection to the manager.
+
+
+class Welcome(Message):
+    """The manager speaks first. No later version may change what this starts with."""
+
+    version: str
+    patience: float  # Seconds of silence that mean a peer has gone; 0 for never.
+    listens_on: str
+
+
+class Beat(Message):
+    pass
+
+
 # From a client to the manager.
+
+
+class Hello(Message):
+    """Starts each connection. The client's other jobs are released."""
+
+    client: str
+    jobs: list[int] = []
 
 
 class Submit(Message):
@@ -66,6 +131,11 @@ class Submit(Message):
     layout: bytes
     code: bytes
     window: int | None = None  # The most outputs that may be made ahead of the client's reading.
+    keep: bool = False  # The outputs are for later jobs, not for the client.
+    python: str = ""
+    packages: list[Package] = []
+    modules: str = ""  # The digest of the archive of local modules.
+    archive: bytes = b""  # Left out if the connection's last job had the same.
 
 
 class Consumed(Message):
@@ -73,6 +143,13 @@ class Consumed(Message):
 
     job: int
     output: int
+    digest: int
+
+
+class Unreadable(Message):
+    job: int
+    output: int
+    failure: Failure
 
 
 class Release(Message):
@@ -81,13 +158,38 @@ class Release(Message):
     job: int
 
 
+class DropTable(Message):
+    """Delete a table's partitions from the daemons' disks. It is passed on to them."""
+
+    table: str
+    keep: list[str] = []
+
+
+class AskStatus(Message):
+    pass
+
+
+class Cancel(Message):
+    """Answered with the status."""
+
+    job: int
+
+
 # From the manager to a client.
 
 
+class Capacity(Message):
+    workers: int
+    memory_per_worker: int
+
+
 class Produced(Message):
+    """Without parts: the output is being made again, and will have this digest or yet another."""
+
     job: int
     output: int
-    part: Part
+    digest: int
+    parts: list[Part]
 
 
 class Notice(Message):
@@ -102,12 +204,46 @@ class Ended(Message):
     tries: int = 0
 
 
+class Unknown(Message):
+    job: int
+
+
+class DaemonStatus(Struct):
+    offer: Offer
+    state: str
+    running: int
+
+
+class JobStatus(Struct):
+    job: int
+    client: str
+    state: str
+    seconds: float
+    vertices: int
+    finished: int
+    running: int
+    steps: list[str]
+
+
+class Status(Message):
+    daemons: list[DaemonStatus]
+    jobs: list[JobStatus]
+
+
 # From the manager to a daemon, and on to a worker.
+
+
+class Check(Message):
+    job: int
+    packages: list[Package]
 
 
 class Load(Message):
     job: int
     code: bytes
+    modules: str = ""  # To a worker: the folder that the archive was unpacked in.
+    archive: bytes = b""  # Left out if the daemon has it.
+    keep_modules: list[str] = []
 
 
 class Start(Message):
@@ -118,6 +254,8 @@ class Start(Message):
     failures: int
     inlets: list[Inlet]
     outlets: list[Outlet]
+    vertex: int = 0
+    basis: int = 0  # A digest of all that it will read.
 
 
 class Stop(Message):
@@ -125,15 +263,83 @@ class Stop(Message):
 
 
 class Discard(Message):
-    parts: list[Part]
+    addresses: list[str]
+
+
+class Prefetch(Message):
+    """Vertices that will read these ports of the listed parts are likely to run here."""
+
+    job: int
+    listing: bytes
+    ports: list[int]
+
+
+class Copy(Message):
+    part: Part
+    ports: int
+
+
+class Dismissed(Message):
+    """The daemon has drained, and may exit."""
+
+
+class Trust(Message):
+    """A daemon gives its workers the means to read from other daemons."""
+
+    credentials: bytes
+    manager_host: str
+    patience: float
 
 
 # From a daemon or its workers to the manager.
 
 
+class Finished(Message):
+    attempt: int
+    parts: list[Part]
+    seconds: float = 0.0
+    spilled_bytes: int = 0
+    counters: dict[str, int | float] = {}
+    remote_bytes: int = 0
+
+
+class Failed(Message):
+    attempt: int
+    failure: Failure
+
+
+class Claim(Struct, array_like=True):
+    """An attempt that a daemon runs, or has finished, of which the manager may know nothing."""
+
+    job: int
+    attempt: int
+    vertex: int
+    basis: int
+    finished: Finished | None = None
+
+
 class Joined(Message):
-    host: str
-    workers: int
+    """Starts each connection, and says all that the daemon has from earlier ones."""
+
+    offer: Offer
+    jobs: list[int] = []
+    claims: list[Claim] = []
+    addresses: list[str] = []
+    draining: bool = False
+
+
+class Checked(Message):
+    job: int
+    found: list[tuple[Package, str | None]]  # Each with the daemon's version, if it has one.
+
+
+class Copied(Message):
+    address: str
+    whole: bool
+
+
+class Drain(Message):
+    pass
 
 
 class PipeOpened(Message):
@@ -143,19 +349,7 @@ class PipeOpened(Message):
     bundle: int
     position: int
     address: str
-
-
-class Finished(Message):
-    attempt: int
-    parts: list[Part]
-    seconds: float = 0.0
-    spilled_bytes: int = 0
-    counters: dict[str, int | float] = {}
-
-
-class Failed(Message):
-    attempt: int
-    failure: Failure
+    place: str = ""
 
 
 class Retiring(Message):
@@ -176,12 +370,26 @@ class Logged(Message):
     record: bytes
 
 
+# To the daemon that holds channels.
+
+
+class Fetch(Message):
+    channels: list[tuple[str, int]]  # Addresses and ports.
+    skip: int = 0  # Records at the start that the reader does not need.
+
+
 _LENGTH = struct.Struct("<Q")
 _encoder = msgspec.msgpack.Encoder()
-_decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(
-    Submit | Consumed | Release | Produced | Notice | Ended | Load | Start | Stop | Discard
-    | Joined | PipeOpened | Finished | Failed | Retiring | Printed | Logged
-)  # fmt: skip
+_decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Union[*Message.__subclasses__()])
+_listings = msgspec.msgpack.Decoder(list[Part])
+
+
+def listing_of(parts: list[Part]) -> bytes:
+    return _encoder.encode(parts)
+
+
+def parts_in(listing: bytes) -> list[Part]:
+    return _listings.decode(listing)
 
 
 def encode(message: Message) -> bytes:
@@ -196,12 +404,21 @@ class Parser:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> list[Message]:
-        self._buffer += data
-        messages = []
-        while len(self._buffer) >= _LENGTH.size:
-            end = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
-            if len(self._buffer) < end:
+        buffer = self._buffer
+        buffer += data
+        messages, start = [], 0
+        while len(buffer) - start >= _LENGTH.size:
+            (size,) = _LENGTH.unpack_from(buffer, start)
+            if size > MOST_MESSAGE_BYTES:
+                raise ProtocolError(
+                    f"a message of {size:,} bytes is over the limit of {MOST_MESSAGE_BYTES:,}"
+                )
+            if len(buffer) < (end := start + _LENGTH.size + size):
                 break
-            messages.append(_decoder.decode(self._buffer[_LENGTH.size : end]))
-            del self._buffer[:end]
+            try:
+                messages.append(_decoder.decode(buffer[end - size : end]))
+            except (ValueError, RecursionError, msgspec.DecodeError) as error:
+                raise ProtocolError(f"a message cannot be read: {error}") from None
+            start = end
+        del buffer[:start]
         return messages

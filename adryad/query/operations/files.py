@@ -6,18 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 from adryad.errors import DataError, InputNotFound
+from adryad.graph.model import Placing
 from adryad.query.facts import Facts, Ranges
 from adryad.query.operations.sources import even_slices, source
-from adryad.query.physical import Operator, Physical, operator, reading
+from adryad.query.physical import Concatenation, Operator, Physical, operator, reading
 from adryad.query.planner import Planner
 from adryad.records.capture import Captured
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
-from adryad.storage import archives, splits, writing
+from adryad.storage import archives, disks, splits, writing
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import Location
-from adryad.storage.places import explaining, own_name, parent_and_name
+from adryad.storage.places import Storage, explaining, own_name, parent_and_name
 from adryad.storage.reading import read_pieces
 from adryad.storage.splits import Piece
 
@@ -33,6 +34,10 @@ COMPRESSION_RATIO = 4
 def _is_lopsided(items: Sequence[Sequence[Piece]], workers: int) -> bool:
     sizes = [sum(piece.size for piece in pieces) for pieces in items]
     return workers > 1 and max(sizes) * workers > 1.5 * sum(sizes)
+
+
+def _sized(items: Sequence[Sequence[Piece]]) -> list[Placing]:
+    return [Placing(sum(piece.size for piece in pieces)) for pieces in items]
 
 
 def read(
@@ -52,7 +57,8 @@ def read(
     )
 
     def reader(name: str, pieces: list[list[Piece]], facts: Facts) -> Operator:
-        return source(name, read_pieces, facts, pieces, storage=storage, format=format, with_path=with_path)
+        made = source(name, read_pieces, facts, pieces, storage=storage, format=format, with_path=with_path)
+        return replace(made, placings=_sized(pieces))
 
     def sampler(records: int) -> Operator:
         windows = splits.windows(
@@ -90,25 +96,47 @@ def read_table(planner: Planner, *, location: Location, types: tuple[type, ...])
         raise InputNotFound(f"there is no table at {location}; give the folder that `write_table` made")
     if notes["table"] != table.VERSION:
         raise DataError(f"{location} is a table of version {notes['table']}; upgrade adryad to read it")
-    found = {parent_and_name(file.path)[1]: file for file in location.files(storage)}
-    if missing := manifest["parts"].keys() - found.keys():
-        raise DataError(f"the table {location} lacks its part {min(missing)}; restore it from a copy")
-    items = [[Piece(found[name], 0, None)] for name in manifest["parts"]]
     wanted = [ClassNote(module, name, tuple(fields)) for module, name, fields in notes["classes"]]
     classes = Captured({note[:2]: table.find_class(note, types) for note in wanted}, "the table's classes")
-    size = COMPRESSION_RATIO * sum(pieces[0].size for pieces in items)
-    facts = Facts(len(items), sum(manifest["parts"].values()), size)
+    name, format = f"read_table({location})", table.TableFormat(classes)
+    if "on_daemons" in notes:
+        made = _read_replicas(name, storage, format, notes["on_daemons"])
+    else:
+        found = {parent_and_name(file.path)[1]: file for file in location.files(storage)}
+        if missing := manifest["parts"].keys() - found.keys():
+            raise DataError(f"the table {location} lacks its part {min(missing)}; restore it from a copy")
+        items = [[Piece(found[part], 0, None)] for part in manifest["parts"]]
+        facts = Facts(len(items), sum(manifest["parts"].values()), 0)
+        made = source(name, read_pieces, facts, items, storage=storage, format=format, with_path=False)
+        made = replace(made, placings=_sized(items), lopsided=_is_lopsided(items, planner.workers))
+    facts = made.facts.but(bytes=COMPRESSION_RATIO * sum(each.size for each in made.placings or ()))
     layout = notes["layout"]
     facts = facts.but(
         hashed=_selector(layout["hashed"]) if layout.get("hash") == table.HASH else None,
         ranges=Ranges(_order(layout["ranges"])) if "ranges" in layout else None,
         order=_order(layout["order"]) if "order" in layout else None,
     )
-    format = table.TableFormat(classes)
-    made = source(
-        f"read_table({location})", read_pieces, facts, items, storage=storage, format=format, with_path=False
-    )
-    return replace(made, lopsided=not (facts.hashed or facts.ranges) and _is_lopsided(items, planner.workers))
+    return replace(made, facts=facts, lopsided=made.lopsided and not (facts.hashed or facts.ranges))
+
+
+def _read_replicas(name: str, storage: Storage, format: InputFormat, notes: dict[str, Any]) -> Operator:
+    from adryad.storage.replicas import Replica, read_replica
+
+    items = [[Replica(**each) for each in part["replicas"]] for part in notes["parts"]]
+    if not all(map(disks.is_name, [notes["name"], *(each.file for item in items for each in item)])):
+        raise DataError(f"the manifest of {name} is damaged; restore it, or write the table again")
+    placings = [
+        Placing(
+            item[0].size,
+            tuple(each.disk for each in item),
+            True,
+            " or ".join(sorted({each.host for each in item})),
+        )
+        for item in items
+    ]
+    facts = Facts(len(items), sum(part["records"] for part in notes["parts"]), 0)
+    made = source(name, read_replica, facts, items, storage=storage, format=format, table=notes["name"])
+    return replace(made, placings=placings)
 
 
 def _stored(key: Selector) -> Any:
@@ -156,3 +184,25 @@ def write(
         operator(f"{name}'s columns", writing.unify_schemas, Facts(1, 0, 0), drafts, to=to), "all"
     )
     return reading(operator(name, writing.conform, few, drafts, schema, to=to), "own", "all")
+
+
+def write_replicas(
+    planner: Planner,
+    records: Physical,
+    *,
+    name: str,
+    storage: Storage,
+    table: str,
+    replicas: int,
+    notes: dict[str, Any],
+) -> Physical:
+    from adryad.storage.replicas import write_replica
+
+    notes["layout"], count = _stored_layout(records.facts), records.facts.partitions
+    placings = [
+        Placing(apart=planner.name_for(table, part) if replicas > 1 else None, once=True)
+        for part in range(count)
+    ]
+    writer = operator(name, write_replica, Facts(count, 0, 0), records, storage=storage, table=table)
+    writers = tuple(replace(writer, placings=placings) for _ in range(replicas))
+    return Concatenation(name, Facts(count * replicas, 0, 0), writers)

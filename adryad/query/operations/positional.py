@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from adryad.query.facts import Facts
-from adryad.query.physical import ALL, Operator, Physical, branches, operator, reading
+from adryad.query.physical import SPAN, Operator, Physical, branches, operator, reading
 from adryad.query.planner import Planner
 from adryad.records.capture import Captured
 from adryad.vertex.operators import positions
@@ -14,7 +14,7 @@ def _by_position(
     name: str, function: Callable[..., Any], facts: Facts, /, *sources: Physical, **arguments: Any
 ) -> Operator:
     made = operator(name, function, facts, *sources, **arguments)
-    return reading(made, *[ALL] * len(sources), why="it needs each record's position")
+    return reading(made, *[SPAN] * len(sources), why="it needs each record's position")
 
 
 def _spread(planner: Planner, source: Physical) -> Facts:
@@ -41,7 +41,7 @@ def limit(
     share = min(1, count / max(source.facts.records, 1))
     facts = source.facts.scaled(share).resliced(1 if last else max(1, min(count, planner.spread)))
     made = _by_position(f"limit({count})", positions.between, facts, source, start=0, stop=count)
-    return reading(made, "all", enough=max(count, 1) if early else None)
+    return reading(made, SPAN, enough=max(count, 1) if early else None)
 
 
 def skip(planner: Planner, source: Physical, *, count: int) -> Physical:

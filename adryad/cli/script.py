@@ -1,4 +1,4 @@
-"""`adryad local`: runs a script much as Python would, beside a cluster that is already starting."""
+"""`adryad local` and `adryad submit`: run a script much as Python would, with its cluster under way."""
 
 import os
 import select
@@ -10,14 +10,20 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from adryad.client import choice, terminal
-from adryad.errors import AdryadError
+from adryad.errors import AdryadError, ClusterError
 from adryad.records.functions import is_adryad_file, is_user_file
 
 CLOSING_SECONDS = 2
 
 
-def run_script(script: str, arguments: list[str], options: dict[str, Any]) -> int:
+def submit(options: dict[str, Any]) -> int:
+    choice.submitted = True
+    return local(options)
+
+
+def local(options: dict[str, Any]) -> int:
     """Returns the exit status."""
+    script, arguments = options.pop("script"), options.pop("arguments")
     if not os.path.isfile(script):
         terminal.say(f"there is no script {script}")
         return 2
@@ -41,7 +47,7 @@ def run_script(script: str, arguments: list[str], options: dict[str, Any]) -> in
         return 130
     except AdryadError as error:
         _report(error)
-        return status
+        return 1 if isinstance(error, ClusterError) else status
     except Exception as error:
         if isinstance(error, BrokenPipeError) and _stdout_is_broken():
             choice.close_all()

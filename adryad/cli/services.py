@@ -1,0 +1,165 @@
+"""`adryad manager` and `adryad daemon`: the long-lived processes of a cluster."""
+
+import asyncio
+import os
+import resource
+import signal
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import uvloop
+
+from adryad.client import terminal
+from adryad.daemon import Daemon
+from adryad.errors import ClusterError, reason
+from adryad.manager.journal import Journal
+from adryad.manager.server import Server
+from adryad.settings import Settings, resolve
+from adryad.transports.serving import ChannelServer
+from adryad.wire import security
+from adryad.wire.addresses import LOOPBACK, Address, is_everywhere, is_loopback
+from adryad.wire.connection import Connection, bind, dial
+from adryad.wire.messages import Dismissed, Drain, Message, Trust, Welcome
+
+RETRY_SECONDS = 0.1, 2.0  # At first, and at most.
+LAST_FETCHES_SECONDS = 5.0
+
+
+def _prepare(options: dict[str, Any]) -> tuple[Settings, Callable[[str], None]]:
+    settings = resolve(options)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each peer takes a descriptor.
+    return settings, (lambda text: None) if settings.quiet else terminal.say
+
+
+def manager(options: dict[str, Any]) -> int:
+    uvloop.run(_manage(*_prepare(options)))
+    return 0
+
+
+async def _manage(settings: Settings, say: Callable[[str], None]) -> None:
+    sock = bind(Address.parse(settings.listen or LOOPBACK, "--listen"))
+    credentials = security.credentials_from(security.ensure_token())
+    server = Server(Journal(settings.state) if settings.state else None, say)
+    stopped = asyncio.get_running_loop().create_future()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        stopped.get_loop().add_signal_handler(number, stopped.cancel)
+    await server.listen(sock, credentials, settings.patience)
+    say(_how_to_join(Address(*sock.getsockname()[:2])))
+    if jobs := sum(not job.released for job in server.core.books.jobs.values()):
+        say(f"recovered {jobs} job(s) from {settings.state}")
+    await asyncio.wait([stopped, server.broken], return_when=asyncio.FIRST_COMPLETED)
+    server.close()
+    if server.broken.done() and (error := server.broken.exception()):
+        raise ClusterError(
+            f"cannot write the journal in {settings.state}: {reason(error)}. Mend that and start again; "
+            "jobs will go on"
+        )
+
+
+def _how_to_join(address: Address) -> str:
+    if is_loopback(address.host):
+        return f"the manager is listening on {address}, for this machine only; `--listen` opens it to others"
+    known_as = address._replace(host=socket.gethostname()) if is_everywhere(address.host) else address
+    token = (
+        f"set {security.TOKEN_VARIABLE} there as it is here"
+        if os.environ.get(security.TOKEN_VARIABLE)
+        else f"copy {security.token_path()} to the same place there"
+    )
+    return (
+        f"the manager is listening on {address}. To add a machine, {token}, and run\n  adryad daemon "
+        f"--join {known_as}"
+    )
+
+
+def daemon(options: dict[str, Any]) -> int:
+    uvloop.run(_Member(*_prepare(options)).run())
+    return 0
+
+
+class _Member:
+    """A daemon that stays joined to its manager, whichever of them starts first or starts again."""
+
+    def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
+        self._settings, self._say = settings, say
+        self._manager = Address.parse(settings.join or LOOPBACK, "--join")
+        self._socket = bind(Address.parse(settings.listen, "--listen", 0)) if settings.listen else None
+        self._connection: Connection | None = None
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._done = asyncio.Event()
+        loop.add_signal_handler(signal.SIGTERM, self._drain)
+        loop.add_signal_handler(signal.SIGINT, self._done.set)
+        self._daemon = Daemon(self._settings)
+        self._channels = ChannelServer(self._daemon.channel)
+        tasks = [asyncio.create_task(work) for work in (self._stay_joined(), self._done.wait())]
+        try:
+            for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                ended.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            if self._connection:
+                self._connection.abort()
+            if self._daemon.offer.place:
+                await self._channels.close()
+            await self._daemon.close()
+
+    def _drain(self) -> None:
+        if self._daemon.draining or not self._connection or self._connection.closed.done():
+            return self._done.set()
+        self._say(
+            "draining: finishing what runs here, and handing over its files. Send the signal again to end now"
+        )
+        self._daemon.draining = True
+        self._daemon.send(Drain())
+
+    async def _stay_joined(self) -> None:
+        while not self._daemon.draining:
+            self._connection, welcome, credentials = await self._reach()
+            if not self._daemon.offer.place:
+                await self._listen(self._connection, welcome, credentials)
+            self._daemon.trust(Trust(credentials, self._manager.host, welcome.patience))
+            self._connection.receive, self._daemon.send = self._receive, self._connection.send
+            self._daemon.send(self._daemon.joining())
+            self._say(f"joined the manager at {self._manager}, with {self._settings.workers} worker(s)")
+            await asyncio.wait([self._connection.closed])
+        for _ in range(int(LAST_FETCHES_SECONDS / RETRY_SECONDS[0])):
+            if self._channels.answering:
+                await asyncio.sleep(RETRY_SECONDS[0])
+
+    async def _reach(self) -> tuple[Connection, Welcome, bytes]:
+        pause, said = RETRY_SECONDS[0], ""
+        while True:
+            why = security.missing_token()
+            if token := security.find_token():
+                try:
+                    return *await dial(
+                        self._manager, credentials := security.credentials_from(token)
+                    ), credentials
+                except OSError as error:
+                    why = reason(error)
+            if why != said:
+                self._say(f"waiting for the manager at {self._manager}: {(said := why)}")
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, RETRY_SECONDS[1])
+
+    async def _listen(self, connection: Connection, welcome: Welcome, credentials: bytes) -> None:
+        """Where the cluster can reach this daemon, and nowhere else."""
+        outward = connection.transport.get_extra_info("sockname")[0]
+        # Beside a manager that other machines can reach, it is found wherever they find the manager.
+        beside_manager = is_loopback(outward) and is_everywhere(welcome.listens_on)
+        sock = self._socket or bind(Address(welcome.listens_on if beside_manager else outward, 0))
+        host, port = sock.getsockname()[:2]
+        if is_everywhere(host):
+            host = "" if is_loopback(outward) else outward
+        await self._channels.start(sock, credentials)
+        self._daemon.offer.place = str(Address(host, port))
+
+    def _receive(self, message: Message) -> None:
+        if isinstance(message, Dismissed) and self._connection:
+            self._connection.abort()
+        else:
+            self._daemon.receive(message)

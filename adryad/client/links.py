@@ -1,0 +1,59 @@
+"""The script's ways to a manager: one in this process, or one across the network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
+
+from adryad.daemon import Daemon
+from adryad.manager.server import Server
+from adryad.settings import Settings
+from adryad.wire.messages import Message
+
+if TYPE_CHECKING:
+    from adryad.transports.fetching import Fetcher
+
+
+class Owner(Protocol):
+    """What a link tells of. All of it happens on the cluster's loop."""
+
+    def connected(self) -> None: ...
+    def receive(self, message: Message) -> None: ...
+    def say(self, text: str) -> None: ...
+    def give_up(self, why: str) -> None: ...
+
+
+class Link(ABC):
+    send: Callable[[Message], None]  # What is sent between connections is dropped.
+    fetcher: "Fetcher | None" = None  # Only where daemons are other processes, and code has to travel.
+    size_varies = False
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    async def open(self, owner: Owner) -> None: ...
+
+    @abstractmethod
+    async def close(self) -> None:
+        """This is called even if `open` failed."""
+
+
+class OwnDaemon(Link):
+    """A manager and a daemon on the cluster's own loop."""
+
+    _server: Server | None = None
+    _daemon: Daemon | None = None
+
+    async def open(self, owner: Owner) -> None:
+        self._daemon = daemon = Daemon(self.settings)
+        self._server = Server()
+        self.send = self._server.attach(owner.receive)
+        daemon.send = self._server.attach(daemon.receive)
+        daemon.send(daemon.joining())
+        owner.connected()
+
+    async def close(self) -> None:
+        if self._daemon:
+            await self._daemon.close()
+        if self._server:
+            self._server.close()

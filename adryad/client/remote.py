@@ -1,0 +1,137 @@
+"""The links to clusters whose daemons are processes of their own."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+from adryad.client.links import Link, Owner
+from adryad.errors import ClusterError, UsageError, reason
+from adryad.manager.server import Server
+from adryad.transports.fetching import Fetcher
+from adryad.vertex import process
+from adryad.wire import security
+from adryad.wire.addresses import LOOPBACK, Address
+from adryad.wire.connection import Connection, bind, dial
+from adryad.wire.messages import Trust, Welcome
+
+FIRST_SECONDS = 3.0  # For a manager that was started just before the script.
+RETURN_SECONDS = 300.0
+RETRY_SECONDS = 0.2
+
+
+async def reach(manager: Address, seconds: float) -> tuple[Connection, Welcome, bytes]:
+    deadline = time.monotonic() + seconds
+    while True:
+        why = security.missing_token()
+        if token := security.find_token():
+            credentials = security.credentials_from(token)
+            try:
+                return *await dial(manager, credentials), credentials
+            except OSError as error:
+                why = (
+                    f"{reason(error)}. Check the address, and that `adryad manager --listen` has made "
+                    "it reachable"
+                )
+        if time.monotonic() > deadline:
+            raise ClusterError(f"cannot reach a manager at {manager}: {why}")
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+class RemoteManager(Link):
+    size_varies = True
+    _connection: Connection | None = None
+    _keeper: "asyncio.Task[None] | None" = None
+
+    async def open(self, owner: Owner) -> None:
+        self._manager = Address.parse(self.settings.manager, "the manager's address")
+        await self._connect(owner, FIRST_SECONDS)
+        self._keeper = asyncio.create_task(self._keep_connected(owner))
+
+    async def _connect(self, owner: Owner, seconds: float) -> None:
+        self._connection, welcome, credentials = await reach(self._manager, seconds)
+        self.fetcher = self.fetcher or Fetcher(Trust(credentials, self._manager.host, welcome.patience))
+        self._connection.receive, self.send = owner.receive, self._connection.send
+        owner.connected()
+
+    async def _keep_connected(self, owner: Owner) -> None:
+        while self._connection:
+            await asyncio.wait([self._connection.closed])
+            owner.say(f"the manager at {self._manager} is not answering; trying again")
+            while self._connection.closed.done():
+                try:
+                    await self._connect(owner, RETURN_SECONDS)
+                except ClusterError as error:
+                    owner.give_up(str(error))
+                    await asyncio.sleep(RETRY_SECONDS)
+
+    async def close(self) -> None:
+        if self._keeper:
+            self._keeper.cancel()
+            await asyncio.wait([self._keeper])
+        if self._connection:
+            await self._connection.close()
+        if self.fetcher:
+            self.fetcher.close()
+
+
+class OwnCluster(Link):
+    """A manager on the cluster's own loop, and daemons that divide the workers and memory."""
+
+    _server: Server | None = None
+
+    async def open(self, owner: Owner) -> None:
+        settings, token = self.settings, security.new_token()
+        self._daemons: list[tuple[subprocess.Popen[bytes], int]] = []
+        assert settings.daemons
+        sock = bind(Address(LOOPBACK, 0))
+        for number in range(settings.daemons):
+            workers = (settings.workers + number) // settings.daemons
+            options = {
+                "join": Address(LOOPBACK, sock.getsockname()[1]),
+                "workers": workers,
+                "memory": workers * settings.memory_per_worker,
+                "scratch": settings.scratch,
+                "data": os.path.join(settings.data, f"daemon-{number}"),
+                "listen": Address(LOOPBACK, 0),
+            }
+            words = [f"--{name}={value}" for name, value in options.items()]
+            self._daemons.append(
+                process.spawn_command(["daemon", "--quiet", *words], {security.TOKEN_VARIABLE: token})
+            )
+        credentials = security.credentials_from(token)
+        self._server = Server()
+        # This loop shares the script's GIL, so its silence means nothing.
+        await self._server.listen(sock, credentials, patience=0)
+        self.fetcher = Fetcher(Trust(credentials, LOOPBACK, 0))
+        while len(self._server.core.books.pool.machines) < settings.daemons:
+            if any(daemon.poll() is not None for daemon, _ in self._daemons):
+                raise UsageError("a daemon could not start, for the reason above")
+            await asyncio.sleep(0.005)
+        self.send = self._server.attach(owner.receive)
+        owner.connected()
+        self._watcher = asyncio.create_task(self._watch(owner))
+
+    async def _watch(self, owner: Owner) -> None:
+        while True:
+            await asyncio.sleep(RETRY_SECONDS)
+            if all(daemon.poll() is not None for daemon, _ in self._daemons):
+                owner.give_up("all of this cluster's daemons have died")
+
+    async def close(self) -> None:
+        with suppress(AttributeError):
+            self._watcher.cancel()
+        for daemon, _ in self._daemons:
+            daemon.send_signal(signal.SIGINT)
+        for daemon, lifeline in self._daemons:
+            with suppress(subprocess.TimeoutExpired):
+                daemon.wait(5)
+            daemon.kill()
+            daemon.wait()
+            process.cut(lifeline)
+        if self._server:
+            self._server.close()
+        if self.fetcher:
+            self.fetcher.close()

@@ -1,0 +1,61 @@
+"""Copying products between daemons: to survive a loss, and to let a daemon go."""
+
+from adryad.graph.layout import FILE
+from adryad.manager.books import Books
+from adryad.manager.job import Job
+from adryad.manager.pool import Machine
+from adryad.manager.state import Product
+from adryad.wire.messages import Copied, Copy, Dismissed
+
+
+def _copy_elsewhere(books: Books, product: Product) -> bool:
+    """Says whether a copy is on its way."""
+    own = product.bundles[0]
+    if not product.part or own.transport != FILE:
+        return False
+    others = [each for each in books.pool.usable if each not in product.holders]
+    if any(product.part.address in each.incoming for each in others):
+        return True
+    if others and product.holders:
+        target = min(others, key=lambda each: (each.slow, len(each.products) + len(each.incoming)))
+        target.incoming.add(product.part.address)
+        books.order(target, Copy(product.located(), own.link.ports))
+    return bool(others and product.holders)
+
+
+def safeguard(books: Books, job: Job) -> None:
+    """Outputs made from those of other jobs, as in a loop, would be costly to make again."""
+    if (job.needs or job.is_cut_off) and len(books.pool.usable) > 1:
+        for output in job.outputs:
+            for product in output.products:
+                if len(product.holders) == 1:
+                    _copy_elsewhere(books, product)
+
+
+def arrived(books: Books, machine: Machine, copied: Copied) -> None:
+    machine.incoming.discard(copied.address)
+    product = books.products.get(copied.address)
+    if copied.address in machine.products:
+        return
+    if copied.whole and product and product.holders:
+        books.hold(product, machine)
+        books.tally["copied"] += 1
+    elif copied.whole:
+        books.discard(machine, [copied.address])
+    elif product:
+        product.losses += 1
+
+
+def drain(books: Books, machine: Machine) -> None:
+    """Dismiss the daemon once it runs nothing, and what is needed of its files is elsewhere too."""
+    if machine.busy:
+        return
+    waiting = False
+    for product in machine.products.values():
+        if product.is_needed and all(holder.draining for holder in product.holders):
+            own = product.bundles[0]
+            for_script = own.announced and not own.job.submit.keep and own.job not in books.active
+            waiting |= (not product.losses and _copy_elsewhere(books, product)) or for_script
+    if not waiting:
+        books.tally["drained"] += 1
+        books.order(machine, Dismissed())

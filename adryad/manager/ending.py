@@ -1,0 +1,95 @@
+"""A job's results reach its client, and the job comes to rest, fails, or is released."""
+
+from adryad.manager import copies, lineage
+from adryad.manager.books import Books
+from adryad.manager.facts import Concluded, Released
+from adryad.manager.job import Job
+from adryad.manager.state import Bundle
+from adryad.wire.messages import Ended, Failure, Produced, Release
+
+
+def is_rolling_back(job: Job) -> bool:
+    """While it is, outputs made before the fault and outputs made since may not agree."""
+    return any(each.stale for each in (job, *lineage.ancestors(job)))
+
+
+def announce(books: Books, output: Bundle) -> None:
+    job = output.job
+    if not (output.announced or output.consumed or output.unwritten or is_rolling_back(job)):
+        assert output.output is not None
+        output.announced = True
+        parts = [product.located() for product in output.products]
+        books.tell(job, Produced(job.number, output.output, output.digest, parts))
+        if not job.submit.keep:
+            lineage.mark_seen(job)
+
+
+def rest(books: Books, job: Job) -> None:
+    """Nothing of the job has to run, at least for now."""
+    if is_rolling_back(job):
+        return
+    _clear(books, job)
+    if job.is_live:
+        first = not job.outcome
+        job.outcome = Ended(job.number, job.stats())
+        books.tell(job, job.outcome)
+        if first:
+            books.facts.append(Concluded(job.number, job.outcome))
+        if job.submit.keep:
+            copies.safeguard(books, job)
+            lineage.bound(books, job)
+
+
+def fail(books: Books, job: Job, failure: Failure, tries: int = 0) -> None:
+    failing = [job]
+    for each in failing:
+        if not each.failed:
+            each.outcome = Ended(each.number, each.stats(), failure, tries)
+            books.facts.append(Concluded(each.number, each.outcome))
+            books.tell(each, each.outcome)
+            _halt(books, each)
+            failing += each.needed_by
+
+
+def release(books: Books, job: Job) -> None:
+    books.facts.append(Released(job.number))
+    job.released = True
+    del job.client.jobs[job.number]
+    if job.needed_by and not job.is_cut_off:
+        for output in job.outputs:
+            output.unread = 0
+            for product in output.products:
+                if not product.is_needed and job not in books.unsettled:
+                    books.drop(product)
+    elif not job.needed_by:
+        _halt(books, job)
+        lineage.forget(books, job)
+
+
+def _halt(books: Books, job: Job) -> None:
+    if job in books.active or job.running:
+        for gang in job.gangs:
+            books.abandon(*gang.tries)
+            job.ready.remove(gang)
+            gang.wanted = gang.stale = False
+        job.unfinished = job.stale = 0
+        for bundle in job.bundles:
+            bundle.unread *= bundle.output is not None
+        books.unsettled |= dict.fromkeys(job.needs)  # Some may be running again for this job's sake.
+    _clear(books, job)
+
+
+def _clear(books: Books, job: Job) -> None:
+    """Keep nothing on the daemons but the job's outputs."""
+    books.active.pop(job, None)
+    job.spent.clear()
+    job.spent_bytes = 0
+    for bundle in job.bundles:
+        if bundle.targets and bundle.sources:
+            bundle.moved()
+            for product in bundle.products:
+                if product.holders:
+                    books.drop(product)
+    for machine in job.loaded_on:
+        books.order(machine, Release(job.number))
+    job.loaded_on.clear()

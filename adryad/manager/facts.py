@@ -1,0 +1,56 @@
+"""What the journal holds: enough for a new manager to go on, once the daemons have said what they hold."""
+
+from msgspec import Struct
+
+from adryad.wire.messages import Ended, Finished, Submit
+
+
+class Fact(Struct, tag=True, array_like=True):
+    job: int  # 0 for facts of the cluster.
+
+
+class Present(Fact):
+    daemon: str
+    present: bool
+
+
+class Archived(Fact):
+    modules: str
+    archive: bytes
+
+
+class Accepted(Fact):
+    client: str
+    submit: Submit
+    workers: int
+
+
+class Won(Fact):
+    vertex: int  # The first of its gang.
+    basis: int
+    members: list[Finished]
+
+
+class Demoted(Fact):
+    vertex: int
+
+
+class Read(Fact):
+    output: int
+    digest: int
+
+
+class Concluded(Fact):
+    outcome: Ended
+
+
+class CutOff(Fact):
+    pass
+
+
+class Released(Fact):
+    pass
+
+
+class Forgotten(Fact):
+    pass

@@ -1,0 +1,165 @@
+"""What follows when an attempt ends badly, or a channel cannot be read."""
+
+from msgspec.structs import replace
+
+from adryad.graph.layout import FILE
+from adryad.manager import ending, health, placement, progress
+from adryad.manager.books import Books
+from adryad.manager.facts import Demoted
+from adryad.manager.job import Job
+from adryad.manager.pool import Machine
+from adryad.manager.state import Attempt, Gang, Product, Try
+from adryad.wire.messages import Failure
+
+MOST_TRIES = 3
+MOST_LOSSES = 6  # Of one product.
+MOST_MISHAPS = 20
+MOST_BROKEN_PIPES = 3
+CAUSE_SECONDS = 2.0  # How long a broken pipe between daemons waits for its writer to report a cause.
+
+
+def attempt_ended(books: Books, attempt: Attempt) -> None:
+    within, failure = attempt.within, attempt.failure
+    # A broken pipe is a symptom. A writer upstream is about to report the cause, or else to finish.
+    if failure and (failure.kind != "lost" or failure.losses or not _cause_may_follow(attempt)):
+        _retry(books, attempt)
+    elif failure:
+        within.broke_at = within.broke_at or books.now
+    elif not any(each.is_running for each in within.attempts.values()):
+        if within.broke_at is not None:
+            _retry_broken(books, within)
+        elif within.basis == within.gang.basis():
+            progress.won(books, within)
+        else:
+            restart(books, within)
+
+
+def end_waits_for_causes(books: Books) -> None:
+    for within in dict.fromkeys([each.within for each in books.attempts.values() if each.within.broke_at]):
+        spread = len({each.machine for each in within.attempts.values()}) > 1
+        if spread and within in within.gang.tries and books.now > (within.broke_at or 0) + CAUSE_SECONDS:
+            _retry_broken(books, within)
+
+
+def _retry_broken(books: Books, within: Try) -> None:
+    _retry(books, next(each for each in within.attempts.values() if each.failure))
+
+
+def restart(books: Books, within: Try) -> None:
+    books.tally["gang restarted"] += len(within.attempts) > 1
+    books.abandon(within)
+    progress.offer(books, within.gang)
+
+
+def _retry(books: Books, attempt: Attempt) -> None:
+    gang, machine = attempt.vertex.gang, attempt.machine
+    assert attempt.failure
+    host = str(machine) if machine.offer.place else ""
+    failure = replace(attempt.failure, step=attempt.failure.step or attempt.vertex.stage.name, host=host)
+    hopeless = failure.kind == "hopeless"
+    if failure.kind == "lost":
+        gang.mishaps += not report_losses(books, gang.job, failure, machine)
+        hopeless = gang.mishaps >= MOST_MISHAPS
+    elif failure.kind != "stopped":
+        gang.avoid += (machine,) if len(books.pool.machines) > 1 else ()
+        if failure.kind == "misplaced":
+            hopeless = all(
+                each is machine or each in gang.avoid for each in placement.may_run(gang, books.pool.usable)
+            )
+        else:
+            gang.failures += 1
+        hopeless |= gang.failures >= MOST_TRIES
+    if not hopeless:
+        books.tally[f"retried after {failure.kind}"] += 1
+        if attempt.within in gang.tries:
+            restart(books, attempt.within)
+        if gang.wanted and len(gang.members) > 1 and gang.mishaps >= MOST_BROKEN_PIPES:
+            give_up_pipes(books, gang, "their pipes keep breaking")
+        return
+    books.abandon(*gang.tries)
+    stored = [product.bundles[0] for product in gang.products()]
+    if gang.won_on is None and len(gang.members) == 1 and all(bundle.link.enough for bundle in stored):
+        # Plain Python would not have got this far if earlier records suffice.
+        gang.verdict = failure
+        for bundle in stored:
+            progress.check_limit(books, bundle)
+    else:
+        ending.fail(books, gang.job, failure, gang.failures)
+
+
+def report_losses(books: Books, job: Job, failure: Failure, reader: Machine | None) -> bool:
+    """A lost input is the producer's loss, not the reader's failure. Says whether any of it was news."""
+    blamed: dict[Machine, None] = {}
+    for loss in failure.losses:
+        product = books.products.get(loss.address)
+        holders = product.holders if product else ()
+        holder = next(
+            (
+                each
+                for each in holders
+                if (each.offer.place == loss.place if loss.place else reader in (each, None))
+            ),
+            None,
+        )
+        if product and holder:
+            books.drop(product, holder)
+            gang = product.vertex.gang
+            books.unsettled[gang.job] = None
+            books.tally["unreachable" if loss.unreachable else "damaged"] += 1
+            product.losses += 1
+            gang.avoid += (holder,) if len(books.pool.machines) > 1 else ()
+            blamed[holder] = None
+            if reader and loss.unreachable:  # Either end may be the one that is cut off.
+                blamed[reader] = None
+            if product.losses >= MOST_LOSSES:
+                summary = (
+                    f"{failure.summary}. It was made {MOST_LOSSES} times; check the disk and network of "
+                    f"{holder}"
+                )
+                ending.fail(books, job, replace(failure, summary=summary))
+    for machine in blamed:
+        health.strike(books, machine, "its channels could not be read")
+    return bool(blamed)
+
+
+def _cause_may_follow(lost: Attempt) -> bool:
+    """Whether a writer still runs at the head of the broken pipes that lead to this attempt."""
+    attempts, broken = lost.within.attempts, [lost]
+    for reader in broken:
+        pipes = [bundle for bundle, _ in reader.vertex.inputs if bundle.link.streams]
+        for writer in [attempts[source] for bundle in pipes for source in bundle.sources]:
+            if writer.is_running:
+                return True
+            if writer.failure and writer not in broken:
+                broken.append(writer)
+    return False
+
+
+def give_up_pipes(books: Books, gang: Gang, why: str) -> None:
+    job = gang.job
+    names = ", ".join(dict.fromkeys([vertex.stage.name for vertex in gang.members]))
+    books.say_once(job, f"the channels between {names} use files instead: {why}")
+    books.facts.append(Demoted(job.number, gang.members[0].number))
+    books.tally["demoted"] += 1
+    books.abandon(*gang.tries)
+    job.ready.remove(gang)
+    disband(gang)
+    books.unsettled[job] = None
+
+
+def disband(gang: Gang) -> None:
+    """Make each member a gang of its own, with files for pipes."""
+    job, members = gang.job, gang.members
+    gang.members = members[:1]
+    if gang.won_on is not None:
+        gang.won_on = 0  # No basis matches, so each is made again if anything was made from it.
+    for vertex in members[1:]:
+        vertex.gang = Gang(job, len(job.gangs), [vertex], gang.won_on)
+        job.gangs.append(vertex.gang)
+    for bundle in dict.fromkeys(
+        [each for vertex in members for each, _ in vertex.outputs if each.link.streams]
+    ):
+        bundle.link.transport, bundle.link.streams = FILE, False
+        for source in bundle.sources:
+            bundle.products.append(product := Product(source, [bundle]))
+            source.outputs[source.outputs.index((bundle, None))] = bundle, product

@@ -1,0 +1,90 @@
+"""Whether a daemon has what a job needs, and what a job says when none has."""
+
+from adryad.manager import ending, failures, health, placement
+from adryad.manager.books import Books
+from adryad.manager.job import Job
+from adryad.manager.pool import Machine
+from adryad.wire.messages import Check, Checked, Failure
+
+STRANDED_SECONDS = 10.0  # For daemons that are starting or restarting.
+
+
+def consider(books: Books, job: Job, machine: Machine) -> None:
+    ours, theirs = job.submit.python, machine.offer.python
+    if ours and ours != theirs:
+        _bar(books, job, machine, f"{machine} has Python {theirs}, and the script has {ours}")
+    elif unknown := [each for each in job.submit.packages if each not in machine.packages]:
+        job.barred[machine] = ""
+        books.order(machine, Check(job.number, unknown))
+    else:
+        job.barred.pop(machine, None)
+        for package in job.submit.packages:
+            if (version := machine.packages[package]) != package.version:
+                books.say_once(
+                    job, f"{machine} has {package.module} {version}, and the script has {package.version}"
+                )
+
+
+def checked(books: Books, machine: Machine, answer: Checked) -> None:
+    machine.packages |= {package: version for package, version in answer.found if version is not None}
+    if job := books.jobs.get(answer.job):
+        if lacking := [
+            f"{each.module} {each.version}".strip() for each, version in answer.found if version is None
+        ]:
+            _bar(books, job, machine, f"{machine} lacks {', '.join(lacking)}, which the script has")
+            review(books, job)
+        else:
+            consider(books, job, machine)
+
+
+def _bar(books: Books, job: Job, machine: Machine, why: str) -> None:
+    job.barred[machine] = why
+    books.tally["barred"] += 1
+
+
+def review(books: Books, job: Job) -> None:
+    """See that a job which cannot go on as things stand says so, changes, or fails."""
+    pool = books.pool
+    reasons = [why for why in job.barred.values() if why]
+    if job not in books.active or len(reasons) < len(job.barred):
+        return
+    if not pool.machines:
+        books.say_once(job, "the job is waiting for a daemon; start one with `adryad daemon --join HOST`")
+        return
+    if len(reasons) == len(pool.machines):
+        why = "; ".join(reasons[:3]) + ". Install the same there"
+        ending.fail(books, job, Failure("hopeless", "finding a daemon that can run the job", why))
+        return
+    for why in reasons[:3]:
+        books.say_once(job, f"a daemon is left out: {why}")
+    if job.ready.count and not job.running:
+        _unstick(books, job)
+    else:
+        job.stranded_at = None
+
+
+def _unstick(books: Books, job: Job) -> None:
+    pool, ready = books.pool, job.ready
+    firsts = [ready.first(heap) for heap in (ready.anywhere, *ready.near[0].values())]
+    stranded = None
+    for gang in [*filter(None, firsts), *ready.choosy]:
+        if placement.could_fit(gang, pool):
+            continue
+        able = list(placement.may_run(gang, pool.machines.values()))
+        if aside := [each for each in able if each.aside_until is not None]:
+            health.bring_back(books, aside[0])
+        elif len(gang.members) > 1:
+            failures.give_up_pipes(
+                books, gang, f"{len(gang.members)} vertices no longer fit the cluster at once"
+            )
+            return
+        elif not able:
+            stranded = gang.members[0]
+    job.stranded_at = (job.stranded_at or books.now) if stranded else None
+    if stranded and books.now > (job.stranded_at or 0) + STRANDED_SECONDS:
+        assert stranded.task.placing
+        why = (
+            f"its records are on the disk of {stranded.task.placing.hosts}; start a daemon there, with "
+            "the same --data"
+        )
+        ending.fail(books, job, Failure("hopeless", stranded.stage.name, why))

@@ -1,0 +1,131 @@
+"""The manager's facts on disk: a signature and version, then each fact after its length and checksum."""
+
+import fcntl
+import os
+import struct
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Union
+
+import msgspec
+import xxhash
+
+from adryad.errors import UsageError
+from adryad.manager.facts import Accepted, Archived, Fact, Forgotten, Present
+
+VERSION = 1
+SIGNATURE = b"adryad journal\n"
+SLACK_BYTES = 1 << 20  # It is rewritten at twice what it has to hold, plus this.
+_RECORD = struct.Struct("<QQ")
+_decoder: msgspec.msgpack.Decoder[Fact] = msgspec.msgpack.Decoder(Union[*Fact.__subclasses__()])
+
+
+def encode(fact: Fact) -> bytes:
+    body = msgspec.msgpack.encode(fact)
+    return _RECORD.pack(len(body), xxhash.xxh3_64_intdigest(body)) + body
+
+
+def decode(data: bytes) -> Iterator[Fact]:
+    """Up to the first record that is torn or damaged. Any start of a journal is a state that once held."""
+    view, start = memoryview(data), 0
+    while start + _RECORD.size <= len(view):
+        size, checksum = _RECORD.unpack_from(view, start)
+        body = view[start + _RECORD.size :][:size]
+        if not size or len(body) < size or xxhash.xxh3_64_intdigest(body) != checksum:
+            return
+        yield _decoder.decode(body)
+        start += _RECORD.size + size
+
+
+def compacted(facts: Iterable[Fact]) -> list[Fact]:
+    """Without forgotten jobs, daemons that have left, and archives that no job uses."""
+    facts = list(facts)
+    forgotten_at = {each.job: place for place, each in enumerate(facts) if isinstance(each, Forgotten)}
+    daemons = {each.daemon: each for each in facts if isinstance(each, Present)}
+    archives = {each.modules: each for each in facts if isinstance(each, Archived)}
+    of_jobs = [
+        each
+        for place, each in enumerate(facts)
+        if not isinstance(each, (Present, Archived)) and place > forgotten_at.get(each.job, -1)
+    ]
+    used = {each.submit.modules for each in of_jobs if isinstance(each, Accepted)}
+    present = [each for each in daemons.values() if each.present]
+    return [*present, *(each for each in archives.values() if each.modules in used), *of_jobs]
+
+
+class Journal:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._path = folder, os.path.join(folder, "journal")
+        try:
+            os.makedirs(folder, 0o700, exist_ok=True)
+            self._lock = os.open(folder, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._recovered = self._rewrite()
+        except BlockingIOError:
+            raise UsageError(
+                f"another manager is using {folder}; stop it, or choose another --state"
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"cannot keep state in {folder}: {error.strerror}; choose another --state"
+            ) from None
+
+    def take_recovered(self) -> list[Fact]:
+        facts, self._recovered = self._recovered, []
+        return facts
+
+    def _read(self) -> Iterator[Fact]:
+        if not os.path.exists(self._path):
+            return iter(())
+        with open(self._path, "rb") as file:
+            signature, version = file.read(len(SIGNATURE)), file.readline(16).strip()
+            if signature != SIGNATURE:
+                raise UsageError(f"{self._path} is not a manager's journal; choose another --state")
+            if version != b"%d" % VERSION:
+                shown = version.decode(errors="replace")
+                raise UsageError(f"{self._path} is a journal of version {shown}; upgrade adryad to use it")
+            return decode(file.read())
+
+    def _rewrite(self) -> list[Fact]:
+        facts = compacted(self._read())
+        self._bytes: Counter[int] = Counter()  # For each job.
+        self._archives: set[str] = set()
+        # Jobs hold the script's code and environment.
+        descriptor = os.open(f"{self._path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        self._file = open(descriptor, "wb")  # noqa: SIM115
+        self._size = self._live = self._file.write(SIGNATURE + b"%d\n" % VERSION)
+        self._write(facts)
+        self._live = self._size
+        self._unsynced = True
+        self.sync()
+        os.rename(f"{self._path}.new", self._path)
+        os.fsync(self._lock)
+        return facts
+
+    def _write(self, facts: Iterable[Fact]) -> None:
+        for fact in facts:
+            if isinstance(fact, Archived):
+                if fact.modules in self._archives:
+                    continue
+                self._archives.add(fact.modules)
+            size = self._file.write(encode(fact))
+            self._size += size
+            if isinstance(fact, Forgotten):
+                self._live -= self._bytes.pop(fact.job, 0)
+            elif not isinstance(fact, (Present, Archived)):
+                self._bytes[fact.job] += size
+                self._live += size
+        self._file.flush()
+
+    def append(self, facts: Iterable[Fact]) -> None:
+        self._write(facts)
+        self._unsynced = True
+        if self._size > 2 * self._live + SLACK_BYTES:
+            self._file.close()
+            self._rewrite()
+
+    def sync(self) -> None:
+        """A power cut loses what came since, which costs only the work that it records."""
+        if self._unsynced:
+            os.fdatasync(self._file.fileno())
+            self._unsynced = False

@@ -1,0 +1,91 @@
+"""Jobs that read the outputs of earlier ones. Those are remembered, to make lost outputs again."""
+
+from adryad.manager.books import Books
+from adryad.manager.facts import CutOff, Forgotten
+from adryad.manager.job import Job
+from adryad.manager.state import Product
+
+# A loop would be remembered without end. Past these, a job's own outputs are where recovery starts.
+MOST_JOBS = 16
+MOST_BYTES = 64 << 20
+
+
+def attach(job: Job) -> None:
+    earlier = {each.number: each for each in job.needs}
+    for each in job.needs:
+        each.needed_by[job] = None
+    for bundle in job.bundles if job.needs else ():
+        for number, output in bundle.link.kept:
+            for product in earlier[number].outputs[output].products:
+                bundle.products.append(product)
+                product.bundles.append(bundle)
+
+
+def ancestors(job: Job) -> list[Job]:
+    found = list(job.needs)
+    for each in found:
+        found += [earlier for earlier in each.needs if earlier not in found]
+    return found
+
+
+def family(job: Job) -> list[Job]:
+    """The jobs whose counts may depend on this one's, itself included."""
+    borrowed = [product for bundle in job.bundles if bundle.link.kept for product in bundle.products]
+    quiet = not any(each.unfinished for each in ancestors(job))
+    if not job.needed_by and quiet and all(product.holders for product in borrowed):
+        return [job]
+    found, known = [job], {job}
+    for each in found:
+        found += (fresh := [other for other in (*each.needs, *each.needed_by) if other not in known])
+        known.update(fresh)
+    return found
+
+
+def mark_seen(job: Job) -> None:
+    for earlier in ancestors(job):
+        earlier.seen = True
+
+
+def bound(books: Books, job: Job) -> None:
+    released = [each for each in ancestors(job) if each.released]
+    if len(released) >= MOST_JOBS or sum(each.weight for each in released) > MOST_BYTES:
+        books.facts.append(CutOff(job.number))
+        cut_off(books, job)
+
+
+def cut_off(books: Books, job: Job) -> None:
+    mark_seen(job)  # It could no longer follow them, if they changed.
+    job.is_cut_off = True
+    for earlier in _detach(job):
+        forget(books, earlier)
+
+
+def forget(books: Books, job: Job) -> None:
+    """Forget a released job that nothing needs, and the earlier ones that only it needed."""
+    forgotten = [job]
+    for each in forgotten:
+        forgotten += _detach(each)
+        books.facts.append(Forgotten(each.number))
+        del books.jobs[each.number]
+        books.unsettled.pop(each, None)
+        if each in books.active:  # It was running again, for the sake of a job that is now gone.
+            books.unsettled[each] = None
+        own: list[Product] = [product for bundle in each.bundles for product in bundle.products]
+        for product in own:
+            if product.part:
+                books.drop(product)
+                del books.products[product.part.address]
+                product.part = None
+
+
+def _detach(job: Job) -> list[Job]:
+    """Returns the earlier jobs that nothing needs now."""
+    for bundle in job.bundles if job.needs else ():
+        if bundle.link.kept:
+            for product in bundle.products:
+                product.bundles.remove(bundle)
+            bundle.products = []
+    earlier, job.needs = job.needs, []
+    for each in earlier:
+        del each.needed_by[job]
+    return [each for each in earlier if each.released and not each.needed_by]

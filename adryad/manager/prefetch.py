@@ -1,0 +1,51 @@
+"""While a shuffle's last producers run, its first readers are promised to daemons, which start fetching."""
+
+from itertools import cycle
+
+from adryad.manager import dispatch
+from adryad.manager.books import Books
+from adryad.manager.job import Job
+from adryad.manager.pool import Machine
+from adryad.manager.state import Bundle
+from adryad.wire.messages import Prefetch, listing_of
+
+ROUNDS = 4  # At most, for each shuffle.
+WAVES = 2  # Readers promised to each worker.
+LEAST_BYTES = 1 << 20
+
+
+def advise(books: Books, job: Job) -> None:
+    for bundle in job.shuffles:
+        written = len(bundle.products) - bundle.unwritten
+        if (
+            bundle.unread
+            and bundle.unwritten
+            and (written - bundle.prefetched) * ROUNDS >= len(bundle.products)
+        ):
+            bundle.prefetched = written
+            _advise(books, bundle)
+
+
+def _advise(books: Books, bundle: Bundle) -> None:
+    job = bundle.job
+    parts = [product.located() for product in bundle.products if product.holders]
+    machines = [each for each in books.pool.usable if each not in job.barred and not each.slow]
+    if sum(part.size for part in parts) < LEAST_BYTES or len(machines) < 2:
+        return
+    most = max(each.offer.workers for each in machines)
+    slots = [each for slot in range(most) for each in machines if slot < each.offer.workers]
+    ports: dict[Machine, list[int]] = {}
+    for port, (target, machine) in enumerate(zip(bundle.targets[: WAVES * len(slots)], cycle(slots))):
+        gang = target.gang
+        if (
+            gang.wanted
+            and not gang.tries
+            and all(each.link.kind != "direct" for each in gang.stored_inputs())
+        ):
+            gang.promised = gang.promised if gang.promised in books.pool.usable else machine
+            ports.setdefault(gang.promised or machine, []).append(port)
+    listing = listing_of(parts)
+    for machine, promised in ports.items():
+        dispatch.load(books, job, machine)
+        books.order(machine, Prefetch(job.number, listing, promised))
+        books.tally["prefetch"] += 1

@@ -1,0 +1,42 @@
+"""A job's gangs that could start now, by where they would best run."""
+
+from heapq import heappop, heappush
+
+from adryad.manager.pool import LEVELS, Nearness
+from adryad.manager.state import Gang
+
+
+class Ready:
+    """Heaps of gang numbers. A gang that has left stays in them until it comes to the top."""
+
+    def __init__(self, gangs: list[Gang]) -> None:
+        self._gangs = gangs
+        self.count = 0
+        self.anywhere: list[int] = []
+        self.near: list[dict[str, list[int]]] = [{} for _ in range(LEVELS)]
+        self.choosy: dict[Gang, None] = {}  # Those that must keep off some daemons.
+
+    def add(self, gang: Gang, nearness: Nearness, *, choosy: bool, only_there: bool) -> None:
+        gang.queued = True
+        self.count += 1
+        if choosy:
+            self.choosy[gang] = None
+            return
+        if not only_there:
+            heappush(self.anywhere, gang.number)
+        for heaps, names in zip(self.near, nearness[:1] if only_there else nearness, strict=False):
+            for name in names:
+                heappush(heaps.setdefault(name, []), gang.number)
+
+    def remove(self, gang: Gang) -> None:
+        if gang.queued:
+            gang.queued = False
+            self.count -= 1
+            self.choosy.pop(gang, None)
+
+    def first(self, heap: list[int]) -> Gang | None:
+        while heap:
+            if (gang := self._gangs[heap[0]]).queued and gang not in self.choosy:
+                return gang
+            heappop(heap)
+        return None

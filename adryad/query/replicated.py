@@ -1,0 +1,57 @@
+"""The script's part in writing a table to the daemons' own disks, and in removing one from them."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from adryad.client.choice import current_cluster
+from adryad.errors import DataError
+from adryad.query.operations import files
+from adryad.query.plan import Node, node
+from adryad.records.batches import Records
+from adryad.storage.manifest import read_manifest
+from adryad.storage.places import Storage
+from adryad.wire.messages import DropTable
+
+
+def name_at(storage: Storage, folder: str) -> str | None:
+    with suppress(DataError, OSError, KeyError, TypeError):
+        return str((read_manifest(storage, folder) or {})["written_as"]["on_daemons"]["name"])
+    return None
+
+
+def drop(table: str, keep: list[str] | None = None) -> None:
+    current_cluster().send(DropTable(table, keep or []))
+
+
+def prepare(
+    stack: ExitStack,
+    plan: Node,
+    name: str,
+    storage: Storage,
+    replicas: int,
+    notes: dict[str, Any],
+    commit: Callable[[list[Any], list[Any]], None],
+) -> tuple[Node, Callable[[Records], None]]:
+    cluster, table = current_cluster(), os.urandom(8).hex()
+    winners: list[str] = []
+    stack.callback(lambda: cluster.send(DropTable(table, winners)))
+
+    def finish(stored: Records) -> None:
+        parts: dict[int, dict[str, Any]] = {}
+        for each in stored:
+            part = parts.setdefault(each.partition, {"records": each.records, "replicas": []})
+            part["replicas"].append(each.replica._asdict())
+        notes["on_daemons"] = {"name": table, "parts": list(parts.values())}
+        commit([], [each.classes for each in stored])
+        winners.extend(each.replica.file for each in stored)
+        disks = min(len({replica["disk"] for replica in part["replicas"]}) for part in parts.values())
+        if disks < replicas:
+            cluster.say(
+                f"{name} has partitions on only {disks} disk(s), not {replicas}; add daemons with a "
+                "--data of their own"
+            )
+
+    arguments = {"name": name, "storage": storage, "table": table, "replicas": replicas, "notes": notes}
+    return node(files.write_replicas, plan, **arguments), finish

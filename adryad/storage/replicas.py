@@ -1,0 +1,75 @@
+"""Tables whose partitions stay on the daemons' own disks. Their folder holds only the manifest."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from adryad.errors import DataError, DiskFault
+from adryad.records.batches import Records
+from adryad.storage import disks
+from adryad.storage.paths import File, Notes
+from adryad.storage.places import Storage
+from adryad.storage.splits import Piece
+from adryad.storage.table import TableFormat, TableOutput
+from adryad.storage.writing import Destination, Draft
+from adryad.vertex import process
+from adryad.vertex.attempt import context
+from adryad.vertex.inputs import Inputs
+
+
+class Replica(NamedTuple):
+    disk: str
+    host: str
+    file: str
+    size: int
+
+
+class Stored(NamedTuple):
+    partition: int
+    replica: Replica
+    records: int
+    classes: Any
+
+
+async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> AsyncIterator[Records]:
+    format, where = TableOutput(), context()
+    draft = Draft("", "", "", format.first_schema(()))
+    with ExitStack() as stack:
+        write = _on_own_disk(
+            lambda: Destination(storage, disks.folder_for(process.data, table), format).start(stack, draft)
+        )
+        async for batch in inputs.batches():
+            draft.records += len(batch)
+            _on_own_disk(lambda: write(batch))  # noqa: B023
+        _on_own_disk(stack.close)
+    replica = Replica(
+        disks.name_of(process.data), where.host, os.path.basename(draft.path), os.path.getsize(draft.path)
+    )
+    yield [Stored(where.index, replica, draft.records, draft.schema)]
+
+
+def _on_own_disk(write: Any) -> Any:
+    try:
+        return write()
+    except OSError as error:
+        raise DiskFault(
+            f"cannot write in {process.data}: {error.strerror}; give the daemon another --data"
+        ) from None
+
+
+async def read_replica(
+    inputs: Inputs, *, storage: Storage, format: TableFormat, table: str, item: list[Replica]
+) -> AsyncIterator[Records]:
+    disk = disks.name_of(process.data)
+    own = [(f"{process.data}/{table}/{each.file}", each.size) for each in item if each.disk == disk]
+    path, size = max(own, key=lambda each: os.path.exists(each[0]))
+    try:
+        for batch in format.read(storage, Piece(File(path, size, Notes({}, None)), 0, None)):
+            yield batch
+    except OSError as error:
+        raise DiskFault(
+            f"cannot read the table's part {path}: {error.strerror}. Restore it from a copy"
+        ) from None
+    except DataError as error:
+        raise DiskFault(str(error)) from None

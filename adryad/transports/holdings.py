@@ -1,0 +1,143 @@
+"""The channels that a daemon holds, and those that it gathers from other daemons for its vertices."""
+
+import asyncio
+import itertools
+import os
+from collections import defaultdict
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from adryad.errors import ChannelDamaged, ChannelLost, reason
+from adryad.graph.layout import FILE
+from adryad.transports.interface import transport
+from adryad.wire.messages import Fetch, Loss, Part
+
+if TYPE_CHECKING:
+    from adryad.transports.fetching import Fetcher
+
+MOST_FETCHES = 16  # At once.
+
+
+@dataclass(eq=False)
+class Gathered:
+    """One request to one daemon, and the file that its channels become the ports of."""
+
+    job: int
+    path: str
+    place: str
+    channels: list[tuple[str, int]]
+    shared: bool = False  # It is for any vertex of the job, and not just one.
+    bytes: int = 0  # That crossed the network, until some vertex has counted them.
+    losses: dict[str, Loss] = field(default_factory=dict)
+    why: str = ""
+    task: "asyncio.Task[None]" = field(init=False)
+
+
+class Holdings:
+    def __init__(self, scratch: str) -> None:
+        self.held: dict[str, Part] = {}
+        self.fetcher: Fetcher | None = None
+        self._paths = (f"{scratch}/fetched-{number}" for number in itertools.count())
+        self._gathered: dict[tuple[int, str, int], tuple[Gathered, int]] = {}  # By job, address and port.
+        self._turns = asyncio.Semaphore(MOST_FETCHES)
+
+    async def discard(self, parts: list[Part]) -> None:
+        for part in parts:
+            # Python refuses new threads as it exits; the whole scratch folder is about to go then.
+            with suppress(OSError, RuntimeError):
+                await transport(part.transport).discard(part.copy or part.address)
+
+    def gather(self, job: int, parts: list[Part], port: int, *, shared: bool = False) -> None:
+        """Start fetching this port of those that are elsewhere, with one request to each daemon."""
+        by_place: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+        for part in parts:
+            if (
+                part.places
+                and part.address not in self.held
+                and (job, part.address, port) not in self._gathered
+            ):
+                by_place[part.places[0]].append((part.address, port))
+        for place, channels in by_place.items():
+            gathered = Gathered(job, next(self._paths), place, channels, shared)
+            gathered.task = asyncio.create_task(self._fetch(gathered))
+            for slot, channel in enumerate(channels):
+                self._gathered[job, *channel] = gathered, slot
+
+    async def localize(self, job: int, parts: list[Part], port: int, used: set[Gathered]) -> list[Part]:
+        """The same parts, read from this machine's disk wherever they are on it or on their way to it."""
+        found = [self._gathered.get((job, part.address, port)) for part in parts]
+        used.update(needed := {each[0] for each in found if each})
+        if needed:
+            await asyncio.wait([each.task for each in needed])
+        for each in needed:
+            each.task.result()
+        local, losses, why = [], [], ""
+        for part, copy in zip(parts, found, strict=True):
+            if own := self.held.get(part.address):
+                local.append(own)
+            elif copy and (loss := copy[0].losses.get(part.address)):
+                losses.append(loss)
+                why = f"channels on the daemon at {loss.place} are lost: {copy[0].why}"
+            else:
+                local.append(
+                    replace(part, transport=FILE, places=(), copy=copy[0].path, port=copy[1])
+                    if copy
+                    else part
+                )
+        if losses:
+            raise ChannelLost(why, losses)
+        return local
+
+    def drop(self, gathered: Gathered) -> None:
+        gathered.task.cancel()
+        for channel in gathered.channels:
+            if self._gathered.get((gathered.job, *channel), (None,))[0] is gathered:
+                del self._gathered[gathered.job, *channel]
+        with suppress(OSError):
+            os.remove(gathered.path)
+
+    def release(self, job: int | None = None) -> None:
+        for gathered in {each for each, _ in self._gathered.values() if job in (None, each.job)}:
+            self.drop(gathered)
+
+    async def copy(self, part: Part, ports: int) -> bool:
+        """Hold all of a part that another daemon has."""
+        if part.address not in self.held:
+            copy = Gathered(
+                0, next(self._paths), part.places[0], [(part.address, port) for port in range(ports)]
+            )
+            try:
+                await self._fetch(copy)
+            except Exception:
+                copy.losses[part.address] = Loss(part.address)
+            if copy.losses:
+                with suppress(OSError):
+                    os.remove(copy.path)
+                return False
+            self.held[part.address] = replace(part, places=(), copy=copy.path)
+        return True
+
+    async def _fetch(self, into: Gathered) -> None:
+        assert self.fetcher
+        done = 0
+        async with self._turns:
+            with closing(await transport(FILE).create(into.path, len(into.channels))) as writer:
+                try:
+                    with closing(await self.fetcher.ask(into.place, Fetch(into.channels))) as answer:
+                        for address, _ in into.channels:
+                            if done:
+                                await answer.next_channel()
+                            try:
+                                while frame := await answer.read():
+                                    await writer.write((done,), frame)
+                            except ChannelDamaged as error:
+                                into.losses[address], into.why = Loss(address, into.place), str(error)
+                            done += 1
+                        into.bytes = answer.bytes
+                except (OSError, ChannelLost) as error:
+                    into.losses |= {each: Loss(each, into.place, True) for each, _ in into.channels[done:]}
+                    into.why = reason(error)
+                await writer.finish()

@@ -1,0 +1,106 @@
+"""A daemon's one port: it serves the channels that it holds, and its workers' pipes, to the cluster."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from adryad.errors import ChannelLost, ProtocolError
+from adryad.transports.compression import Compression
+from adryad.transports.interface import Reader, transport
+from adryad.wire import messages
+from adryad.wire.connection import keep_alive, secured
+from adryad.wire.frames import Frame, damaged_stream, end_of_stream
+from adryad.wire.messages import Fetch, Part
+
+COMPRESSION_WINDOW_BYTES = 8 << 20  # More than the kernel's buffers, which take anything at first.
+BUFFERED_BYTES = 1 << 20
+
+
+class ChannelServer:
+    """A request names channels, never files: `find` knows only what this daemon's attempts have made."""
+
+    def __init__(self, find: Callable[[str], Part | None]) -> None:
+        self._find = find
+        self._lines: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
+        self._compression: dict[str, Compression] = {}  # For each host: what pays depends on the link.
+        self.answering = 0
+
+    async def start(self, sock: socket.socket, credentials: bytes) -> None:
+        self._server = await asyncio.start_server(
+            self._accept, sock=sock, **secured(credentials, serving=True)
+        )
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._lines[task := asyncio.create_task(self._serve(reader, writer))] = writer
+        task.add_done_callback(lambda _: self._lines.pop(task).transport.abort())
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        keep_alive(writer.transport)
+        writer.transport.set_write_buffer_limits(BUFFERED_BYTES)
+        host = (writer.get_extra_info("peername") or ("",))[0]
+        compression = self._compression.setdefault(host, Compression(COMPRESSION_WINDOW_BYTES))
+        parser = messages.Parser()
+        answer: asyncio.Task[None] | None = None
+        try:
+            # Reading on during an answer is how a reader's early close reaches a pipe's writer.
+            with suppress(OSError, ProtocolError):
+                while data := await reader.read(1 << 16):
+                    for request in parser.feed(data):
+                        if not isinstance(request, Fetch):
+                            return
+                        if answer:
+                            await answer
+                        answer = asyncio.create_task(self._answer(request, writer, compression))
+        finally:
+            if answer:
+                answer.cancel()
+
+    async def _answer(self, request: Fetch, writer: asyncio.StreamWriter, compression: Compression) -> None:
+        self.answering += 1
+        try:
+            for address, port in request.channels:
+                await self._send_channel(address, port, request.skip, writer, compression)
+        except Exception:
+            writer.transport.abort()
+        finally:
+            self.answering -= 1
+
+    async def _send_channel(
+        self, address: str, port: int, skip: int, writer: asyncio.StreamWriter, compression: Compression
+    ) -> None:
+        channel: Reader | None = None
+        opening: Frame | None = None
+        with suppress(OSError, ChannelLost):
+            if (part := self._find(address)) and port >= 0:
+                channel = await transport(part.transport).open(part.copy or part.address, port)
+                opening = Frame(await channel.skip(skip), [])
+        writer.writelines((opening or Frame(0, [])).sealed())
+        frames, ending = 1, damaged_stream()
+        try:
+            while channel and opening:
+                try:
+                    frame = await channel.read()
+                except (OSError, ChannelLost):
+                    break
+                if not frame:
+                    ending = end_of_stream(frames)
+                    break
+                frames += 1
+                frame = compression.prepare(frame)
+                writer.writelines(frame.sealed())
+                began = time.perf_counter()
+                await writer.drain()
+                compression.wrote(frame.size, time.perf_counter() - began)
+                await asyncio.sleep(0)
+        finally:
+            if channel:
+                channel.close()
+        writer.write(ending)
+
+    async def close(self) -> None:
+        self._server.close()
+        for task in self._lines:
+            task.cancel()
+        await asyncio.gather(*self._lines, return_exceptions=True)
