@@ -9,13 +9,22 @@ for name in [name for name in os.environ if name.startswith("ADRYAD_")]:
     del os.environ[name]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Tokens and the tables on daemons' disks stay out of the user's own folders."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME"):
+            patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
+        yield
+
+
 @pytest.fixture(scope="session")
 def stats_path(tmp_path_factory):
     return tmp_path_factory.mktemp("stats") / "stats.json"
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cluster(stats_path):
+def cluster(private_home, stats_path):
     """The default cluster. A test that needs other options opens its own `with ad.local(...)`."""
     with ad.local(workers=2, stats=stats_path):
         yield
