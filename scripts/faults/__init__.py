@@ -1,0 +1,1 @@
+"""Real clusters to break: for `scripts/chaos`, the benchmarks and the tests."""
