@@ -112,7 +112,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     workers = values.get("workers") or max(1, min(usable_cores(), memory // ROOMY_WORKER))
     if memory < LEAST_MEMORY:
         raise UsageError(f"{memory} bytes of memory are too few; give the size with its unit, such as 2GiB")
-    values |= {"memory": memory, "workers": max(workers, values.get("daemons", 1))}
+    values |= {"memory": memory, "workers": workers}
     values["scratch"] = values.get("scratch") or tempfile.gettempdir()
     # Hosts that share a home folder still get a disk each.
     data = os.path.join(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "adryad", os.uname().nodename)

@@ -72,10 +72,12 @@ def test_sizes(text, size):
 def test_each_option_has_a_variable(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     given = {"workers": "3", "memory": "1GiB", "scratch": "s", "stats": "t", "quiet": "1", "optimize": "off"}
-    for name, value in given.items():
+    given |= {"data": "d", "daemons": "2", "manager": "m", "join": "j", "listen": "l", "rack": "r"}
+    for name, value in (given | {"state": "u", "patience": "0.5"}).items():
         monkeypatch.setenv(f"ADRYAD_{name.upper()}", value)
+    scratch, stats, data, state = (f"{tmp_path}/{name}" for name in "stdu")
     assert settings.resolve({}) == settings.Settings(
-        3, 1 << 30, f"{tmp_path}/s", f"{tmp_path}/t", True, False
+        3, 1 << 30, scratch, stats, True, False, data, 2, "m", "j", "l", "r", state, 0.5
     )
     assert settings.resolve({"quiet": False}).quiet is False
 

@@ -26,8 +26,7 @@ _OPTIONS: dict[str, tuple[str | dict[str, Any], str]] = {
     "listen": (
         "HOST[:PORT]",
         "where to listen (default: a manager on 127.0.0.1:7470; a daemon on any free port of the "
-        "address from "
-        "which it reaches the manager)",
+        "address from which it reaches the manager)",
     ),
     "rack": ("NAME", "daemons in one rack are taken to be near each other"),
     "state": ("DIR", "keep a journal here, so that jobs outlive a restart of the manager"),

@@ -36,15 +36,13 @@ def _start(options: dict[str, Any], connects: bool) -> Cluster:
             'move that under `if __name__ == "__main__":`'
         )
     chosen = settings.resolve(command_line | {k: v for k, v in options.items() if v is not None})
-    if connects or chosen.daemons:
-        from adryad.client.remote import OwnCluster, RemoteManager
+    if not (connects or chosen.daemons):
+        return Cluster(OwnDaemon(chosen))
+    from adryad.client.remote import OwnCluster, RemoteManager
 
-        return Cluster(
-            RemoteManager(replace(chosen, manager=chosen.manager or "127.0.0.1"))
-            if connects
-            else OwnCluster(chosen)
-        )
-    return Cluster(OwnDaemon(chosen))
+    if connects:
+        return Cluster(RemoteManager(replace(chosen, manager=chosen.manager or "127.0.0.1")))
+    return Cluster(OwnCluster(replace(chosen, workers=max(chosen.workers, chosen.daemons or 0))))
 
 
 def current_cluster() -> Cluster:

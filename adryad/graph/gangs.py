@@ -26,7 +26,7 @@ class _Groups:
         return list({self.of[task][0]: self.of[task] for task in link.sources + link.targets}.values())
 
     def join(self, link: Link) -> None:
-        largest, *others = sorted(self.touched_by(link), key=len, reverse=True)
+        largest, *others = sorted(self.touched_by(link), key=len, reverse=True) or [[]]
         for group in others:
             largest += group
             for task in group:

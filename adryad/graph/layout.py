@@ -1,5 +1,7 @@
 """A job as the manager sees it: numbered vertices and bundles, with no code in them."""
 
+from graphlib import CycleError, TopologicalSorter
+
 import msgspec
 from msgspec import Struct
 
@@ -43,6 +45,29 @@ class Layout(Struct, array_like=True):
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
+
+    def is_sound(self) -> bool:
+        """Whether its numbers name tasks and stages that it has, and its links form no cycle."""
+        order: TopologicalSorter[int] = TopologicalSorter()
+        for number, link in enumerate(self.links):
+            ends = link.sources + link.targets
+            may_stream = link.sources and link.targets and not link.kept
+            if (
+                not all(0 <= task < len(self.tasks) for task in ends)
+                or len(set(ends)) < len(ends)
+                or ((link.streams or link.transport is None) and not may_stream)
+                or (link.kind == "shuffle" and not (link.sources and link.targets))
+                or (link.enough or 0) < 0
+            ):
+                return False
+            order.add(~number, *link.sources)
+            for target in link.targets:
+                order.add(target, ~number)
+        try:
+            order.prepare()
+        except CycleError:
+            return False
+        return all(0 <= task.stage < len(self.stages) for task in self.tasks)
 
     @staticmethod
     def decode(data: bytes) -> "Layout":

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any, TypedDict, Unpack
 
 from adryad.client import terminal
+from adryad.client.choice import current_cluster
 from adryad.errors import UsageError
 from adryad.query import replicated
 from adryad.query.actions import Action
@@ -53,19 +54,21 @@ class Writers:
         fields = () if partition_by is None else field_names(partition_by, "`partition_by`")
 
         def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], None]]:
-            storage = location.storage.fresh()
+            storage, cluster = location.storage.fresh(), current_cluster()
             staging = commit.stage(storage, target, overwrite)
             stack.callback(staging.close)
             notes: dict[str, Any] = {}
 
             def commit_with(drafts: list[Draft], schemas: list[Any]) -> None:
                 replaced = replicated.name_at(storage, target) if overwrite else None
-                staging.commit(drafts, format.suffix, notes | format.notes(schemas))
+                staging.commit(drafts, format.suffix, format.notes(schemas) | notes)
                 if replaced:
-                    replicated.drop(replaced)
+                    replicated.drop(cluster, replaced)
 
             if replicas:
-                return replicated.prepare(stack, self._plan, name, storage, replicas, notes, commit_with)
+                return replicated.prepare(
+                    stack, cluster, self._plan, name, storage, replicas, notes, commit_with
+                )
 
             def finish(drafts: list[Draft]) -> None:
                 commit_with(drafts, [each.schema for each in drafts])

@@ -1,15 +1,17 @@
 """The script's part in writing a table to the daemons' own disks, and in removing one from them."""
 
+import glob
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from adryad.client.choice import current_cluster
+from adryad.client.cluster import Cluster
 from adryad.errors import DataError
 from adryad.query.operations import files
 from adryad.query.plan import Node, node
 from adryad.records.batches import Records
+from adryad.storage import disks
 from adryad.storage.manifest import read_manifest
 from adryad.storage.places import Storage
 from adryad.wire.messages import DropTable
@@ -21,12 +23,16 @@ def name_at(storage: Storage, folder: str) -> str | None:
     return None
 
 
-def drop(table: str, keep: list[str] | None = None) -> None:
-    current_cluster().send(DropTable(table, keep or []))
+def drop(cluster: Cluster, table: str, keep: Sequence[str] = ()) -> None:
+    cluster.send(DropTable(table, list(keep)))
+    # Daemons that end with the script may not live to obey.
+    for data in (cluster.settings.data, *glob.glob(f"{glob.escape(cluster.settings.data)}/daemon-*")):
+        disks.drop(data, table, keep)
 
 
 def prepare(
     stack: ExitStack,
+    cluster: Cluster,
     plan: Node,
     name: str,
     storage: Storage,
@@ -34,22 +40,25 @@ def prepare(
     notes: dict[str, Any],
     commit: Callable[[list[Any], list[Any]], None],
 ) -> tuple[Node, Callable[[Records], None]]:
-    cluster, table = current_cluster(), os.urandom(8).hex()
+    from adryad.storage.table import VERSION_ON_DAEMONS
+
+    table = os.urandom(8).hex()
     winners: list[str] = []
-    stack.callback(lambda: cluster.send(DropTable(table, winners)))
+    stack.callback(drop, cluster, table, winners)
 
     def finish(stored: Records) -> None:
         parts: dict[int, dict[str, Any]] = {}
         for each in stored:
             part = parts.setdefault(each.partition, {"records": each.records, "replicas": []})
             part["replicas"].append(each.replica._asdict())
+        notes["table"] = VERSION_ON_DAEMONS
         notes["on_daemons"] = {"name": table, "parts": list(parts.values())}
         commit([], [each.classes for each in stored])
         winners.extend(each.replica.file for each in stored)
-        disks = min(len({replica["disk"] for replica in part["replicas"]}) for part in parts.values())
-        if disks < replicas:
+        fewest = min(len({replica["disk"] for replica in part["replicas"]}) for part in parts.values())
+        if fewest < replicas:
             cluster.say(
-                f"{name} has partitions on only {disks} disk(s), not {replicas}; add daemons with a "
+                f"{name} has partitions on only {fewest} disk(s), not {replicas}; add daemons with a "
                 "--data of their own"
             )
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from adryad.errors import DataError, DiskFault
@@ -35,7 +35,15 @@ class Stored(NamedTuple):
 async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> AsyncIterator[Records]:
     format, where = TableOutput(), context()
     draft = Draft("", "", "", format.first_schema(()))
-    with ExitStack() as stack:
+
+    def remove_if_unfinished(kind: object, *_: object) -> None:
+        """The job's own tidying may have come and gone before this attempt began."""
+        if kind and draft.path:
+            with suppress(OSError):
+                os.remove(draft.path)
+
+    with ExitStack() as tidying, ExitStack() as stack:
+        tidying.push(remove_if_unfinished)
         write = _on_own_disk(
             lambda: Destination(storage, disks.folder_for(process.data, table), format).start(stack, draft)
         )

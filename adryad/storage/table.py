@@ -18,6 +18,7 @@ from adryad.storage.splits import Piece
 from adryad.storage.table_values import ClassNote, fields_of, pack, unpack
 
 VERSION = 1
+VERSION_ON_DAEMONS = 2  # A reader of version 1 would take such a table to be empty.
 SIGNATURE = b"ADRYADT\x01"
 _BLOCK = struct.Struct("<QQ")  # Length and checksum. The last has length 0, and counts the records.
 # Which hash partitioned a table. Python promises nothing of its own across versions.

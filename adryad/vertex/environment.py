@@ -181,6 +181,19 @@ def _switch_modules(folder: str, script: str) -> None:
     show_script(folder, script)
 
 
+def why_missing(error: BaseException | None) -> str:
+    """On a cluster: what the user should know of a file or module that the script has, and a worker lacks."""
+    if _present and isinstance(error, ModuleNotFoundError):
+        return "Install it on the daemons' machines or, if it is your own, import it in the script."
+    if not (_present and isinstance(error, FileNotFoundError)):
+        return ""
+    if str(error.filename).startswith(_present):
+        from adryad.vertex.modules import MOST_DATA_FILE_BYTES
+
+        return f"Beside code, only a package's data files of up to {MOST_DATA_FILE_BYTES >> 20} MiB travel."
+    return "On a cluster, the script and every daemon must find the same files under a path."
+
+
 def _lies_in(module: ModuleType, folder: str) -> bool:
     spec = getattr(module, "__dict__", {}).get("__spec__")
     places = [spec.origin] if spec and spec.origin else list((spec and spec.submodule_search_locations) or ())

@@ -10,6 +10,7 @@ from adryad import errors
 from adryad.records import codec
 from adryad.records.functions import is_adryad_file, printable
 from adryad.vertex.attempt import Attempt
+from adryad.vertex.environment import why_missing
 from adryad.wire.messages import Failure
 
 STEP_NAMES = "__adryad_steps__"  # In generated code's globals: the step that each line belongs to.
@@ -27,6 +28,9 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
     _keep_user_frames(report)
     summary = "".join(report.format_exception_only()).strip()
     trace = "".join(report.format())
+    # adryad's own errors hide the system's error that they stand for.
+    if hint := why_missing(error.__context__ if type(error) is errors.DataError else error):
+        summary, trace = f"{summary}\n{hint}", f"{trace}{hint}\n"
     failure = Failure("raised", printable(step), _bounded(summary), _bounded(trace), _pack(error))
     if isinstance(error, (errors.ScratchFull, errors.DiskFault)):
         failure.kind = "misplaced"

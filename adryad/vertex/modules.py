@@ -26,6 +26,7 @@ from adryad.wire.messages import Package
 MOST_DATA_FILE_BYTES = 1 << 20
 MOST_BYTES = 256 << 20
 SCRIPT = "__script__"  # Only so that tracebacks can show its lines.
+_CODE_SUFFIXES = tuple(all_suffixes())
 _FORGIVING = {"ImportError", "ModuleNotFoundError", "Exception"}
 
 Files = tuple[tuple[str, str, int, int], ...]  # Each one's name in the archive, path, size and time.
@@ -82,18 +83,26 @@ def _imports_of(path: str, _edition: object = None) -> tuple[frozenset[str], fro
 def _files_of(spec: ModuleSpec) -> Iterator[tuple[str, str]]:
     if spec.submodule_search_locations is None and spec.origin:
         yield os.path.basename(spec.origin), spec.origin
-    code = tuple(all_suffixes())
     for root in spec.submodule_search_locations or ():
-        for folder, below, names in os.walk(root, followlinks=True):
-            # Without `__init__.py`, a folder may be anything, such as the job's input.
-            in_package = "__init__.py" in names
-            below[:] = [each for each in below if each.isidentifier() and each != "__pycache__"]
-            data_allowed = in_package or os.path.exists(f"{os.path.dirname(folder)}/__init__.py")
-            for name, path in ((name, os.path.join(folder, name)) for name in names if name[0] != "."):
-                if os.path.isfile(path) and (
-                    name.endswith(code) or (data_allowed and os.path.getsize(path) <= MOST_DATA_FILE_BYTES)
-                ):
-                    yield os.path.join(spec.name, os.path.relpath(path, root)), path
+        for path in _files_in(root, in_package=False, above=()):
+            yield os.path.join(spec.name, os.path.relpath(path, root)), path
+
+
+def _files_in(folder: str, in_package: bool, above: tuple[str, ...]) -> Iterator[str]:
+    """Without `__init__.py` in it or above it, a folder may be anything, such as the job's input."""
+    if (real := os.path.realpath(folder)) in above or not os.access(folder, os.R_OK | os.X_OK):
+        return
+    names = [name for name in os.listdir(folder) if name[0] != "." and name != "__pycache__"]
+    if "pyvenv.cfg" in names:
+        return
+    in_package |= "__init__.py" in names
+    for name, path in ((name, os.path.join(folder, name)) for name in names):
+        if os.path.isdir(path) and (in_package or name.isidentifier()):
+            yield from _files_in(path, in_package, (*above, real))
+        elif os.path.isfile(path) and os.access(path, os.R_OK):
+            is_data = in_package and os.path.getsize(path) <= MOST_DATA_FILE_BYTES
+            if is_data or name.endswith(_CODE_SUFFIXES):
+                yield path
 
 
 def pack(named: Iterable[str]) -> tuple[str, bytes]:
@@ -116,9 +125,8 @@ def _archive(files: Files) -> tuple[str, bytes]:
     if (size := sum(each[2] for each in files)) > MOST_BYTES:
         raise CaptureError(
             f"your own modules come to {size >> 20} MiB, and at most {MOST_BYTES >> 20} can be sent to "
-            "the daemons; "
-            f"the largest file is {max(files, key=lambda each: each[2])[1]}. Install large packages on "
-            "the daemons' machines"
+            f"the daemons; the largest file is {max(files, key=lambda each: each[2])[1]}. Install large "
+            "packages on the daemons' machines"
         )
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

@@ -20,14 +20,23 @@ class Address(NamedTuple):
         match = re.fullmatch(
             r"(?:\[([\w:.%]+)\]|([\w.-]*))(?::(\d{1,5}))?|([\w.%]*:[\w.%]*:[\w:.%]*)", written
         )
-        if not match or not written or int(match[3] or 0) > 65535:
+        host = (match[1] or match[2] or match[4] or "") if match else ""
+        if not match or not written or int(match[3] or 0) > 65535 or not _could_be_looked_up(host):
             raise UsageError(
                 f"{name} must be HOST or HOST:PORT, such as 10.0.0.5:{MANAGER_PORT}, not {text!r}"
             )
-        return cls(match[1] or match[2] or match[4] or "", int(match[3] or port))
+        return cls(host, int(match[3] or port))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _could_be_looked_up(host: str) -> bool:
+    try:
+        host.encode("idna")
+    except UnicodeError:
+        return False
+    return True
 
 
 def is_loopback(host: str) -> bool:

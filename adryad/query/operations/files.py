@@ -94,7 +94,7 @@ def read_table(planner: Planner, *, location: Location, types: tuple[type, ...])
         manifest = read_manifest(storage, folder)
     if manifest is None or "table" not in (notes := manifest.get("written_as") or {}):
         raise InputNotFound(f"there is no table at {location}; give the folder that `write_table` made")
-    if notes["table"] != table.VERSION:
+    if notes["table"] not in (table.VERSION, table.VERSION_ON_DAEMONS):
         raise DataError(f"{location} is a table of version {notes['table']}; upgrade adryad to read it")
     wanted = [ClassNote(module, name, tuple(fields)) for module, name, fields in notes["classes"]]
     classes = Captured({note[:2]: table.find_class(note, types) for note in wanted}, "the table's classes")
