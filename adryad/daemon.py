@@ -67,8 +67,8 @@ class Daemon:
         return self.holdings.held.get(address) or self._pipes.get(address)
 
     @property
-    def is_idle(self) -> bool:
-        return not self._attempts
+    def is_empty(self) -> bool:
+        return not self._attempts and not self.holdings.held
 
     def joining(self) -> m.Joined:
         claims = {claim.attempt: claim for claim in self._finished.values()}
@@ -86,7 +86,7 @@ class Daemon:
                 self._start(message)
             case m.Discard():
                 for address in message.addresses:
-                    self._finished.pop(address, None)
+                    self._unclaim(address)
                 parts = [self.holdings.held.pop(address, None) for address in message.addresses]
                 self._background(self.holdings.discard([part for part in parts if part]))
             case m.Load():
@@ -108,6 +108,12 @@ class Daemon:
                 self._background(
                     asyncio.to_thread(disks.drop, self._settings.data, message.table, message.keep)
                 )
+
+    def _unclaim(self, address: str) -> None:
+        """An attempt is of use to a later manager only with all that it wrote."""
+        if (claim := self._finished.get(address)) and claim.finished:
+            for part in claim.finished.parts:
+                self._finished.pop(part.address, None)
 
     def _load(self, load: m.Load) -> None:
         self._listings[load.job] = {}
@@ -140,11 +146,13 @@ class Daemon:
             # The worker itself streams a span, or a lone channel, and so starts at once.
             if inlet.reading == "broadcast" or (inlet.reading == "alone" and len(parts) > 1):
                 self.holdings.gather(start.job, parts, inlet.port, shared=inlet.reading == "broadcast")
+        copies = [
+            self.holdings.reserve(start.job, parts, inlet.port, attempt.inputs)
+            for inlet, parts in zip(start.inlets, listed, strict=True)
+        ]
         try:
-            for inlet, parts in zip(start.inlets, listed, strict=True):
-                inlet.listing = m.listing_of(
-                    await self.holdings.localize(start.job, parts, inlet.port, attempt.inputs)
-                )
+            for inlet, parts, found in zip(start.inlets, listed, copies, strict=True):
+                inlet.listing = m.listing_of(await self.holdings.localize(parts, found))
         except ChannelLost as error:
             self._from_worker(
                 m.Failed(start.attempt, m.Failure("lost", summary=str(error), losses=error.losses))
@@ -188,8 +196,7 @@ class Daemon:
         for gathered in attempt.inputs:
             if isinstance(outcome, m.Finished):
                 outcome.remote_bytes, gathered.bytes = outcome.remote_bytes + gathered.bytes, 0
-            if lost or not gathered.shared:
-                self.holdings.drop(gathered)
+            self.holdings.give_back(gathered, suspect=lost, wanted=gathered.shared)
         if isinstance(outcome, m.Finished):
             claim = _claim(attempt.start, outcome)
             for part in outcome.parts:

@@ -24,6 +24,7 @@ from adryad.wire.messages import Dismissed, Drain, Message, Trust, Welcome
 
 RETRY_SECONDS = 0.1, 2.0  # At first, and at most.
 LAST_FETCHES_SECONDS = 5.0
+DRAIN_ALONE_SECONDS = 10.0
 
 
 def _prepare(options: dict[str, Any]) -> tuple[Settings, Callable[[str], None]]:
@@ -86,6 +87,7 @@ class _Member:
         self._manager = Address.parse(settings.join or LOOPBACK, "--join")
         self._socket = bind(Address.parse(settings.listen, "--listen", 0)) if settings.listen else None
         self._connection: Connection | None = None
+        self._dismissed = False
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -108,16 +110,29 @@ class _Member:
             await self._daemon.close()
 
     def _drain(self) -> None:
-        if self._daemon.draining or not self._connection or self._connection.closed.done():
+        apart = not self._connection or self._connection.closed.done()
+        if self._daemon.draining or (apart and self._daemon.is_empty):
             return self._done.set()
         self._say(
             "draining: finishing what runs here, and handing over its files. Send the signal again to end now"
         )
         self._daemon.draining = True
         self._daemon.send(Drain())
+        if apart:
+            self._wait_for_manager()
+
+    def _wait_for_manager(self) -> None:
+        """A drain outlasts a restart of the manager, but does not hold up the end of the whole cluster."""
+        lost = self._connection
+
+        def give_up() -> None:
+            if self._connection is lost:
+                self._done.set()
+
+        asyncio.get_running_loop().call_later(0 if self._daemon.is_empty else DRAIN_ALONE_SECONDS, give_up)
 
     async def _stay_joined(self) -> None:
-        while not self._daemon.draining:
+        while not self._dismissed:
             self._connection, welcome, credentials = await self._reach()
             if not self._daemon.offer.place:
                 await self._listen(self._connection, welcome, credentials)
@@ -126,8 +141,10 @@ class _Member:
             self._daemon.send(self._daemon.joining())
             self._say(f"joined the manager at {self._manager}, with {self._settings.workers} worker(s)")
             await asyncio.wait([self._connection.closed])
+            if self._daemon.draining and not self._dismissed:
+                self._wait_for_manager()
         for _ in range(int(LAST_FETCHES_SECONDS / RETRY_SECONDS[0])):
-            if self._channels.answering:
+            if self._channels.is_busy:
                 await asyncio.sleep(RETRY_SECONDS[0])
 
     async def _reach(self) -> tuple[Connection, Welcome, bytes]:
@@ -160,6 +177,7 @@ class _Member:
 
     def _receive(self, message: Message) -> None:
         if isinstance(message, Dismissed) and self._connection:
+            self._dismissed = True
             self._connection.abort()
         else:
             self._daemon.receive(message)

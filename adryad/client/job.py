@@ -157,7 +157,6 @@ class Job:
                 self.outputs[produced.output] = Produced(self.number, produced.output, produced.digest, [])
                 lost = Failure("lost", "reading the job's result", str(error), losses=error.losses)
                 self.cluster.send(Unreadable(self.number, produced.output, lost))
-                self._ended = self._ended if self._ended and self._ended.failure else None
             raise
         self._read[produced.output] = produced.digest
         self.cluster.send(Consumed(self.number, produced.output, produced.digest))

@@ -11,17 +11,16 @@ from contextlib import suppress
 from adryad.errors import ChannelDamaged, ChannelLost
 from adryad.records.codec import Buffer
 from adryad.transports.interface import StreamReader
+from adryad.transports.line import Line
 from adryad.wire import messages
 from adryad.wire.addresses import Address
-from adryad.wire.connection import Watchdog, keep_alive, secured
+from adryad.wire.connection import Watchdog, secured
 from adryad.wire.frames import Frame
 from adryad.wire.messages import Fetch, Trust
 
-READ_AHEAD_BYTES = 1 << 20
 MOST_IDLE = 4  # Connections to each daemon.
 PATIENCE_SECONDS = 10.0
-
-Line = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+NEVER_SECONDS = 1e6
 
 
 class Fetcher:
@@ -35,32 +34,34 @@ class Fetcher:
         while self._idle[place] and not pipe:
             with suppress(ConnectionError):  # It may have been closed while it lay idle.
                 return await Answer(self, place, self._idle[place].pop(), request).begun(pipe)
+        return await Answer(self, place, await self._connect(place), request).begun(pipe)
+
+    async def _connect(self, place: str) -> Line:
         host, port = Address.parse(place, "a daemon's address")
         options = secured(self._trust.credentials, serving=False)
-        connecting = asyncio.ensure_future(
-            asyncio.open_connection(host or self._trust.manager_host, port, limit=READ_AHEAD_BYTES, **options)
-        )
-        watchdog = Watchdog(self.patience, lambda: connecting.cancel() and None)  # type: ignore[arg-type]
-        try:
-            await asyncio.wait([connecting])
-        finally:
-            watchdog.cancel()
-            connecting.cancel()
-        if connecting.cancelled():
-            raise TimeoutError
-        keep_alive(connecting.result()[1].transport)
-        return await Answer(self, place, connecting.result(), request).begun(pipe)
+        loop = asyncio.get_running_loop()
+        # Only the watchdog gives up: by the clock, user code that holds up this loop looks like a fault.
+        options["ssl_handshake_timeout"] = NEVER_SECONDS
+        async with asyncio.timeout(None) as limit:
+            watchdog = Watchdog(self.patience, lambda: limit.reschedule(loop.time()))
+            try:
+                _, line = await loop.create_connection(
+                    Line, host or self._trust.manager_host, port, **options
+                )
+            finally:
+                watchdog.cancel()
+        return line
 
     def put_by(self, place: str, line: Line) -> None:
         if len(self._idle[place]) < MOST_IDLE:
             self._idle[place].append(line)
         else:
-            line[1].transport.abort()
+            line.abort()
 
     def close(self) -> None:
         for lines in self._idle.values():
             while lines:
-                lines.pop()[1].transport.abort()
+                lines.pop().abort()
 
 
 class Answer(StreamReader):
@@ -75,9 +76,7 @@ class Answer(StreamReader):
 
     async def begun(self, pipe: bool) -> "Answer":
         try:
-            if self._line[1].is_closing():
-                raise ConnectionResetError
-            self._line[1].write(messages.encode(self._request))
+            self._line.write(messages.encode(self._request))
             await self.next_channel()
         except BaseException:
             self.close()
@@ -91,40 +90,42 @@ class Answer(StreamReader):
 
     def _give_up(self) -> None:
         self._timed_out = True
-        self._line[1].transport.abort()
+        self._line.abort()
 
     async def next_channel(self) -> None:
         self._frames = 0
-        opening = await super().read()
+        opening = await self._next_frame()
         self.skipped = opening.records if opening else 0
 
     async def skip(self, records: int) -> int:
         return self.skipped
 
     async def read(self) -> Frame | None:
+        frame = await self._next_frame()
+        self._channels_left -= frame is None
+        return frame
+
+    async def _next_frame(self) -> Frame | None:
         try:
-            frame = await super().read()
+            return await super().read()
         except ChannelDamaged:
             self._channels_left -= 1
             raise
         except ChannelLost as error:  # TLS lets no damage through, so the daemon is not in its right mind.
             raise ConnectionError(0, str(error)) from None
-        self._channels_left -= frame is None
-        return frame
 
     async def receive(self, size: int) -> Buffer:
         whole = rest = memoryview(bytearray(size))
         self._waiting = True
         try:
             while rest:
-                if not (data := await self._line[0].read(len(rest))):
+                if not (count := await self._line.read_into(rest)):
                     raise (
                         TimeoutError
                         if self._timed_out
                         else ConnectionResetError(0, "the connection broke off")
                     )
-                rest[: len(data)] = data
-                rest = rest[len(data) :]
+                rest = rest[count:]
                 self._watchdog.silent_turns = 0
         finally:
             self._waiting = False
@@ -136,5 +137,5 @@ class Answer(StreamReader):
         if self._channels_left == 0:
             self._fetcher.put_by(self._place, self._line)
         elif self._channels_left > 0:
-            self._line[1].transport.abort()
+            self._line.abort()
         self._channels_left = -1

@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import os
 from collections import defaultdict
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from adryad.errors import ChannelDamaged, ChannelLost, reason
+from adryad.errors import ChannelDamaged, ChannelLost, DiskFault, reason
 from adryad.graph.layout import FILE
 from adryad.transports.interface import transport
 from adryad.wire.messages import Fetch, Loss, Part
@@ -33,7 +34,11 @@ class Gathered:
     bytes: int = 0  # That crossed the network, until some vertex has counted them.
     losses: dict[str, Loss] = field(default_factory=dict)
     why: str = ""
+    readers: int = 0  # Attempts that wait for it or read it.
     task: "asyncio.Task[None]" = field(init=False)
+
+
+Copies = list[tuple[Gathered, int] | None]  # For each of some parts: its file, and its port there.
 
 
 class Holdings:
@@ -42,6 +47,7 @@ class Holdings:
         self.fetcher: Fetcher | None = None
         self._paths = (f"{scratch}/fetched-{number}" for number in itertools.count())
         self._gathered: dict[tuple[int, str, int], tuple[Gathered, int]] = {}  # By job, address and port.
+        self._files: set[Gathered] = set()
         self._turns = asyncio.Semaphore(MOST_FETCHES)
 
     async def discard(self, parts: list[Part]) -> None:
@@ -54,22 +60,44 @@ class Holdings:
         """Start fetching this port of those that are elsewhere, with one request to each daemon."""
         by_place: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
         for part in parts:
-            if (
-                part.places
-                and part.address not in self.held
-                and (job, part.address, port) not in self._gathered
-            ):
+            if part.places and part.address not in self.held and not self._find(job, part, port):
                 by_place[part.places[0]].append((part.address, port))
         for place, channels in by_place.items():
             gathered = Gathered(job, next(self._paths), place, channels, shared)
             gathered.task = asyncio.create_task(self._fetch(gathered))
+            # A prefetch may fail with nobody waiting for it.
+            gathered.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._files.add(gathered)
             for slot, channel in enumerate(channels):
                 self._gathered[job, *channel] = gathered, slot
 
-    async def localize(self, job: int, parts: list[Part], port: int, used: set[Gathered]) -> list[Part]:
+    def _find(self, job: int, part: Part, port: int) -> tuple[Gathered, int] | None:
+        """A fetch that has failed is old news, and so is one that waits for a daemon that has left."""
+        if not (found := self._gathered.get((job, part.address, port))):
+            return None
+        gathered, task = found[0], found[0].task
+        if not task.done():
+            return found if gathered.place in part.places else None
+        return None if task.cancelled() or task.exception() or part.address in gathered.losses else found
+
+    def reserve(self, job: int, parts: list[Part], port: int, used: set[Gathered]) -> Copies:
+        """Where each part is being fetched to. Those files join `used`, and stay until `give_back`."""
+        copies = [self._find(job, part, port) for part in parts]
+        for gathered in {each[0] for each in copies if each} - used:
+            gathered.readers += 1
+            used.add(gathered)
+        return copies
+
+    def give_back(self, gathered: Gathered, *, suspect: bool, wanted: bool) -> None:
+        gathered.readers -= 1
+        if suspect:
+            self._forget(gathered)
+        if not gathered.readers and (suspect or not wanted):
+            self._drop(gathered)
+
+    async def localize(self, parts: list[Part], found: Copies) -> list[Part]:
         """The same parts, read from this machine's disk wherever they are on it or on their way to it."""
-        found = [self._gathered.get((job, part.address, port)) for part in parts]
-        used.update(needed := {each[0] for each in found if each})
+        needed = {each[0] for each in found if each}
         if needed:
             await asyncio.wait([each.task for each in needed])
         for each in needed:
@@ -91,17 +119,21 @@ class Holdings:
             raise ChannelLost(why, losses)
         return local
 
-    def drop(self, gathered: Gathered) -> None:
-        gathered.task.cancel()
+    def _forget(self, gathered: Gathered) -> None:
         for channel in gathered.channels:
             if self._gathered.get((gathered.job, *channel), (None,))[0] is gathered:
                 del self._gathered[gathered.job, *channel]
+
+    def _drop(self, gathered: Gathered) -> None:
+        gathered.task.cancel()
+        self._forget(gathered)
+        self._files.discard(gathered)
         with suppress(OSError):
             os.remove(gathered.path)
 
     def release(self, job: int | None = None) -> None:
-        for gathered in {each for each, _ in self._gathered.values() if job in (None, each.job)}:
-            self.drop(gathered)
+        for gathered in [each for each in self._files if job in (None, each.job)]:
+            self._drop(gathered)
 
     async def copy(self, part: Part, ports: int) -> bool:
         """Hold all of a part that another daemon has."""
@@ -132,7 +164,8 @@ class Holdings:
                                 await answer.next_channel()
                             try:
                                 while frame := await answer.read():
-                                    await writer.write((done,), frame)
+                                    with _own_disk(into.path):
+                                        await writer.write((done,), frame)
                             except ChannelDamaged as error:
                                 into.losses[address], into.why = Loss(address, into.place), str(error)
                             done += 1
@@ -141,3 +174,12 @@ class Holdings:
                     into.losses |= {each: Loss(each, into.place, True) for each, _ in into.channels[done:]}
                     into.why = reason(error)
                 await writer.finish()
+
+
+@contextmanager
+def _own_disk(path: str) -> Iterator[None]:
+    """Keeps a fault of this machine from being blamed on the daemon that is read from."""
+    try:
+        yield
+    except OSError as error:
+        raise DiskFault(f"cannot write {path}: {reason(error)}") from None

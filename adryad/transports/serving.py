@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,7 +26,13 @@ class ChannelServer:
         self._find = find
         self._lines: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._compression: dict[str, Compression] = {}  # For each host: what pays depends on the link.
-        self.answering = 0
+        self._answering = 0
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether closing now would cut an answer short."""
+        open_lines = [each.transport for each in self._lines.values() if not each.is_closing()]
+        return bool(self._answering) or any(each.get_write_buffer_size() for each in open_lines)
 
     async def start(self, sock: socket.socket, credentials: bytes) -> None:
         self._server = await asyncio.start_server(
@@ -39,8 +46,10 @@ class ChannelServer:
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         keep_alive(writer.transport)
         writer.transport.set_write_buffer_limits(BUFFERED_BYTES)
-        host = (writer.get_extra_info("peername") or ("",))[0]
+        host, own = ((writer.get_extra_info(end) or ("",))[0] for end in ("peername", "sockname"))
         compression = self._compression.setdefault(host, Compression(COMPRESSION_WINDOW_BYTES))
+        if host == own:  # There is no link. Any wait is for a busy reader, whom compression would only slow.
+            compression = Compression(sys.maxsize)
         parser = messages.Parser()
         answer: asyncio.Task[None] | None = None
         try:
@@ -58,14 +67,14 @@ class ChannelServer:
                 answer.cancel()
 
     async def _answer(self, request: Fetch, writer: asyncio.StreamWriter, compression: Compression) -> None:
-        self.answering += 1
+        self._answering += 1
         try:
             for address, port in request.channels:
                 await self._send_channel(address, port, request.skip, writer, compression)
         except Exception:
             writer.transport.abort()
         finally:
-            self.answering -= 1
+            self._answering -= 1
 
     async def _send_channel(
         self, address: str, port: int, skip: int, writer: asyncio.StreamWriter, compression: Compression
