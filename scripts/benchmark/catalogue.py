@@ -27,6 +27,7 @@ class Engine:
     lacks: tuple[str, ...] = ()
     needs_java: bool = False
     memory: str | None = None
+    daemons: int = 0  # With any, the job is submitted to a cluster of so many, with a worker each.
 
     @property
     def is_adryad(self) -> bool:
@@ -35,7 +36,7 @@ class Engine:
     def command(self, workload: str, data: Path, out: Path) -> list[str]:
         launcher = [sys.executable]
         if self.is_adryad:
-            launcher = [str(Path(sys.executable).with_name("adryad")), "local"]
+            launcher = [str(Path(sys.executable).with_name("adryad")), "submit" if self.daemons else "local"]
             if self.memory:
                 launcher += ["--memory", self.memory]
         return [*launcher, str(PROGRAMS / self.program), workload, str(data), str(out)]
@@ -45,6 +46,7 @@ ENGINES = {
     engine.name: engine
     for engine in (
         Engine("adryad", "adryad", "on_adryad.py"),
+        Engine("adryad-cluster", "adryad on two daemons", "on_adryad.py", daemons=2),
         Engine("python", "Plain Python", "on_python.py"),
         Engine("spark", "PySpark", "on_spark.py", needs_java=True),
         Engine("dask", "Dask", "on_dask.py", lacks=("terasort", "skyserver", "pagerank")),

@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,15 +27,20 @@ class Measurement:
     workers_peak_mib: float
 
 
-def measure(command: list[str], cwd: Path) -> Measurement:
+def measure(
+    command: list[str], cwd: Path, variables: dict[str, str] | None = None, services: Iterable[int] = ()
+) -> Measurement:
+    """`services` work for the command and outlive it. Their memory counts as its workers'."""
     # Files rather than pipes: a descendant that outlives the command would hold a pipe open.
     with (
         tempfile.TemporaryFile("w+", errors="replace") as stdout,
         tempfile.TemporaryFile("w+", errors="replace") as stderr,
     ):
         start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
-        tree = _Tree(process.pid)
+        process = subprocess.Popen(
+            command, cwd=cwd, env=variables, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
+        )
+        tree = _Tree(process.pid, services)
         tree.start()
         try:
             status = process.wait()
@@ -51,12 +57,14 @@ def measure(command: list[str], cwd: Path) -> Measurement:
 class _Tree(threading.Thread):
     """Samples a process and its descendants. A page that several share counts once for each."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, services: Iterable[int]) -> None:
         super().__init__(daemon=True)
         self.peak = 0
         self.workers_peak = 0
         self._main = psutil.Process(pid)
         self._descendants: set[psutil.Process] = set()
+        self._services = list(map(psutil.Process, services))
+        self._serving: list[psutil.Process] = []
         self._ended = threading.Event()
 
     def run(self) -> None:
@@ -68,7 +76,7 @@ class _Tree(threading.Thread):
             if age >= next_scan:
                 self._scan()
                 next_scan = age + min(RESCAN_EVERY_S, age / 3)
-            workers = sum(map(_resident, self._descendants))
+            workers = sum(map(_resident, [*self._descendants, *self._serving]))
             self.workers_peak = max(self.workers_peak, workers)
             self.peak = max(self.peak, workers + _resident(self._main))
 
@@ -92,6 +100,8 @@ class _Tree(threading.Thread):
         self._descendants = set(filter(_alive, self._descendants))
         with suppress(psutil.Error):
             self._descendants.update(self._main.children(recursive=True))
+        with suppress(psutil.Error):
+            self._serving = [each for root in self._services for each in (root, *root.children(True))]
 
 
 def _resident(process: psutil.Process) -> int:

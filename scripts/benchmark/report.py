@@ -63,7 +63,7 @@ def _comparisons(rows: list[Row], ours: Engine, engines: list[Engine]) -> dict[s
 
     titles = {engine.name: engine.title for engine in engines}
     peers = [name for name in ("spark", "dask") if name in titles]
-    label = f" ({ours.memory})" if ours.memory else ""
+    label = f" ({ours.memory})" if ours.memory else " (cluster)" if ours.daemons else ""
     columns = {}
     if peers:
         rival = titles[peers[0]] if len(peers) == 1 else "faster of PySpark, Dask"
@@ -80,6 +80,10 @@ def _comparisons(rows: list[Row], ours: Engine, engines: list[Engine]) -> dict[s
         ]
     if ours.memory and "adryad" in titles:
         columns[f"Time / default memory{label}"] = [
+            _ratio(fastest(row, ours.name), fastest(row, "adryad")) for row in rows
+        ]
+    if ours.daemons and "adryad" in titles:
+        columns["Cluster's time / local"] = [
             _ratio(fastest(row, ours.name), fastest(row, "adryad")) for row in rows
         ]
     return columns

@@ -11,6 +11,7 @@ import machine
 import options
 import report
 from catalogue import ENGINES, Engine
+from daemons import running_cluster
 from measure import Measurement, measure
 from results import FIGURES, Result, Results, Row
 
@@ -19,13 +20,23 @@ def say(message: str) -> None:
     print(f"bench: {message}", file=sys.stderr)
 
 
+def _measure(engine: Engine, command: list[str], cwd: Path) -> Measurement:
+    if not engine.daemons:
+        return measure(command, cwd)
+    names: dict[str, dict[str, str]] = {f"daemon-{number}": {} for number in range(engine.daemons)}
+    # Scratch is on the same disk as that of local mode.
+    with tempfile.TemporaryDirectory() as folder, running_cluster(Path(folder), names) as cluster:
+        variables = cluster.variables | {"ADRYAD_MANAGER": cluster.address}
+        return measure(command, cwd, variables, [each.pid for each in cluster.processes.values()])
+
+
 def run_once(engine: Engine, workload: str, data: Path) -> tuple[Measurement, str | None]:
     """Return the measurement and the answer, which is None after a crash."""
     inputs.warm(data, workload)
     # Output goes beside the inputs, because the system's temporary folder may be small or in memory.
     with tempfile.TemporaryDirectory(prefix=".running-", dir=data) as folder:
         out = Path(folder, "out")
-        run = measure(engine.command(workload, data, out), cwd=Path(folder))
+        run = _measure(engine, engine.command(workload, data, out), Path(folder))
         if run.status == 0:
             return run, answers.read(workload, run.stdout, out)
     tail = "\n".join(run.stderr.splitlines()[-40:])

@@ -18,7 +18,7 @@ from faults.network import Loopback, Namespaces
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/chaos",
-        description="Sort and join on a manager and three daemons under faults, and compare with plain Python.",
+        description="Sort and join on three daemons under faults, and compare with plain Python.",
     )
     add = parser.add_argument
     add("--runs", type=int, default=100, metavar="N", help="how many (default: %(default)s)")
