@@ -43,6 +43,7 @@ def arrived(books: Books, machine: Machine, copied: Copied) -> None:
     elif copied.whole:
         books.discard(machine, [copied.address])
     elif product:
+        books.tally["copy failed"] += 1
         product.losses += 1
 
 

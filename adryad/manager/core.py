@@ -131,6 +131,7 @@ class Manager:
                 attempt.finished = outcome
             failures.attempt_ended(books, attempt)
         elif isinstance(outcome, m.Finished):
+            books.tally["finished too late"] += 1
             books.discard(machine, [part.address for part in outcome.parts])
 
     def _from_client(self, peer: Peer, client: Client, event: Event) -> None:
@@ -144,7 +145,8 @@ class Manager:
                 job = client.jobs[event.job]
                 failures.report_losses(books, job, event.failure, None)
                 job.outputs[event.output].announced = job.outputs[event.output].consumed = False
-                books.unsettled[job] = None
+                if job.is_live:  # The client waits to be told again that the job has ended.
+                    books.active[job] = books.unsettled[job] = None
             case m.Release() if event.job in client.jobs:
                 ending.release(books, client.jobs[event.job])
             case m.DropTable():

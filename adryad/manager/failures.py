@@ -42,6 +42,7 @@ def end_waits_for_causes(books: Books) -> None:
 
 
 def _retry_broken(books: Books, within: Try) -> None:
+    books.tally["pipe broke without a cause"] += 1
     _retry(books, next(each for each in within.attempts.values() if each.failure))
 
 
@@ -75,16 +76,26 @@ def _retry(books: Books, attempt: Attempt) -> None:
             restart(books, attempt.within)
         if gang.wanted and len(gang.members) > 1 and gang.mishaps >= MOST_BROKEN_PIPES:
             give_up_pipes(books, gang, "their pipes keep breaking")
+        elif gang.wanted and len(gang.members) > 1 and _fails_where_it_must_run(books, gang, machine):
+            give_up_pipes(books, gang, f"they keep failing on {machine}, and do not fit without it")
         return
     books.abandon(*gang.tries)
     stored = [product.bundles[0] for product in gang.products()]
     if gang.won_on is None and len(gang.members) == 1 and all(bundle.link.enough for bundle in stored):
         # Plain Python would not have got this far if earlier records suffice.
         gang.verdict = failure
+        books.tally["failure put off"] += 1
         for bundle in stored:
             progress.check_limit(books, bundle)
     else:
         ending.fail(books, gang.job, failure, gang.failures)
+
+
+def _fails_where_it_must_run(books: Books, gang: Gang, machine: Machine) -> bool:
+    """Whether only its size keeps the gang on a daemon where it has failed twice."""
+    return gang.avoid.count(machine) > 1 and 0 < placement.untried_workers(gang, books.pool) < len(
+        gang.members
+    )
 
 
 def report_losses(books: Books, job: Job, failure: Failure, reader: Machine | None) -> bool:

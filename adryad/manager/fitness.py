@@ -52,8 +52,11 @@ def review(books: Books, job: Job) -> None:
         books.say_once(job, "the job is waiting for a daemon; start one with `adryad daemon --join HOST`")
         return
     if len(reasons) == len(pool.machines):
-        why = "; ".join(reasons[:3]) + ". Install the same there"
-        ending.fail(books, job, Failure("hopeless", "finding a daemon that can run the job", why))
+        job.stranded_at = job.stranded_at or books.now
+        # The daemons that it has run on may be about to connect again.
+        if not job.attempts or books.now > job.stranded_at + STRANDED_SECONDS:
+            why = "; ".join(reasons[:3]) + ". Install the same there"
+            ending.fail(books, job, Failure("hopeless", "finding a daemon that can run the job", why))
         return
     for why in reasons[:3]:
         books.say_once(job, f"a daemon is left out: {why}")
@@ -83,6 +86,7 @@ def _unstick(books: Books, job: Job) -> None:
     job.stranded_at = (job.stranded_at or books.now) if stranded else None
     if stranded and books.now > (job.stranded_at or 0) + STRANDED_SECONDS:
         assert stranded.task.placing
+        books.tally["stranded"] += 1
         why = (
             f"its records are on the disk of {stranded.task.placing.hosts}; start a daemon there, with "
             "the same --data"

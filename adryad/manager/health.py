@@ -36,4 +36,5 @@ def strike(books: Books, machine: Machine, why: str) -> None:
 
 def bring_back(books: Books, machine: Machine) -> None:
     machine.aside_until = None
+    books.tally["brought back"] += 1
     books.pool.refresh(machine)

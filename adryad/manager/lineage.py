@@ -50,6 +50,7 @@ def bound(books: Books, job: Job) -> None:
     released = [each for each in ancestors(job) if each.released]
     if len(released) >= MOST_JOBS or sum(each.weight for each in released) > MOST_BYTES:
         books.facts.append(CutOff(job.number))
+        books.tally["cut off"] += 1
         cut_off(books, job)
 
 

@@ -15,6 +15,7 @@ def daemon_joined(books: Books, peer: Peer, joined: Joined) -> None:
         for each in books.pool.by_disk.get(joined.offer.disk, ())
         if each.offer.identity == joined.offer.identity
     ]:
+        books.tally["daemon replaced its connection"] += 1
         daemon_left(books, earlier)
     books.pool.add(machine := Machine(peer, joined.offer, draining=joined.draining))
     books.facts.append(Present(0, joined.offer.identity, True))
@@ -28,6 +29,7 @@ def daemon_joined(books: Books, peer: Peer, joined: Joined) -> None:
     for claim in joined.claims:
         if not _adopt(books, machine, claim) and not claim.finished:
             machine.busy.add(claim.attempt)
+            books.tally["claim refused"] += 1
             books.order(machine, Stop(claim.attempt))
     books.discard(machine, [address for address in joined.addresses if address not in machine.products])
     for number in joined.jobs:
@@ -113,6 +115,7 @@ def client_arrived(books: Books, peer: Peer, hello: Hello) -> Client:
 
 
 def give_up_on(books: Books, client: Client) -> None:
+    books.tally["client given up"] += bool(client.jobs)
     for job in list(client.jobs.values()):
         ending.release(books, job)
     del books.clients[client.name]

@@ -123,8 +123,14 @@ def _for_gang(gang: Gang, pool: Pool) -> list[Machine]:
     """As few machines as possible, since pipes are cheapest within one."""
     roomiest = sorted(may_run(gang, pool.idle), key=lambda each: (each in gang.avoid, -each.free))
     size = len(gang.members)
+    if gang.avoid and untried_workers(gang, pool) >= size:
+        roomiest = [each for each in roomiest if each not in gang.avoid]
     slots = [machine for machine in roomiest[:size] for _ in range(min(size, machine.free))]
     return slots[:size] if len(slots) >= size else []
+
+
+def untried_workers(gang: Gang, pool: Pool) -> int:
+    return sum(each.offer.workers for each in may_run(gang, pool.usable) if each not in gang.avoid)
 
 
 def could_fit(gang: Gang, pool: Pool) -> bool:

@@ -1,0 +1,1 @@
+"""The real manager core, among model daemons and clients, under faults that a seed decides."""

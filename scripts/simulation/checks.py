@@ -1,0 +1,57 @@
+"""What must hold of the manager's books: between any two events, and once a run is over."""
+
+from adryad.manager.books import Books
+from adryad.wire.messages import Beat
+from simulation.network import Server
+
+
+def _counts(books: Books) -> dict[str, object]:
+    counts: dict[str, object] = {}
+    for number, job in books.jobs.items():
+        counts[f"unfinished and stale of job {number}"] = job.unfinished, job.stale
+        for gang in job.gangs:
+            counts[f"wait of gang {number}.{gang.number}"] = gang.waiting_for if gang.wanted else None
+        for bundle in job.bundles if job.is_live or job.unfinished else ():
+            if bundle.unread:
+                counts[f"bundle {number}.{bundle.number}"] = +bundle.unread, bundle.unwritten, bundle.digest
+    return counts
+
+
+def counts_match_a_replan(server: Server) -> None:
+    if not server.core or (books := server.core.books).unsettled:
+        return
+    for job in books.jobs.values():
+        assert job.ready.count == sum(gang.queued for gang in job.gangs), "the ready count is off"
+        running = sum(each.vertex.gang.job is job for each in books.attempts.values())
+        assert job.running == running, "the running count is off"
+    if any(gang.stale and gang.won_on == gang.basis() for job in books.jobs.values() for gang in job.gangs):
+        return  # Its input has changed back. Only a replan would notice, and running it again does no harm.
+    before = _counts(books)
+    tally = books.tally.copy()
+    books.unsettled = dict.fromkeys(books.jobs.values())
+    server.handle(0, Beat())
+    books.tally = tally
+    after = _counts(books)
+    for name in before | after:
+        assert before.get(name) == after.get(name), (
+            f"a replan disagrees: {name} was {before.get(name)}, and is {after.get(name)}"
+        )
+
+
+def nothing_is_left(server: Server) -> None:
+    assert server.core
+    books = server.core.books
+    tables: dict[str, object] = {
+        name: getattr(books, name) for name in ("jobs", "active", "attempts", "products", "clients")
+    }
+    for machine in books.pool.machines.values():
+        tables |= {
+            f"{name} of {machine}": getattr(machine, name) for name in ("busy", "products", "incoming")
+        }
+    for daemon in server.world.daemons.values():
+        names = "held", "prefetched", "code", "attempts", "draining"
+        tables |= {f"{name} on {daemon.name}": getattr(daemon, name) for name in names}
+    for name, table in tables.items():
+        assert not table, f"left over: {name}"
+    joined = sorted([machine.offer.place for machine in books.pool.machines.values()])
+    assert joined == sorted(server.world.daemons), "the pool is not the live daemons"
