@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import uvloop
 from support import PATIENCE, PYTHON, eventually, run, write_script
@@ -354,6 +355,26 @@ def test_the_job_and_files_of_a_killed_client_go(start, tmp_path):
     eventually(lambda: not rig.cluster.channel_files())
 
 
+def test_a_script_does_not_hang_up_on_a_silent_manager(start):
+    """If it did, and was then slow to return, the manager would drop its persisted records."""
+    rig = start("a", patience=0.5)
+    kept = ad.range(3).persist()
+    assert kept.count() == 3
+
+    def own_sockets():
+        return {each.laddr for each in psutil.Process().net_connections() if each.raddr[1:] == (port,)}
+
+    port = Address.parse(rig.cluster.address, "the manager").port
+    (first,) = own_sockets()
+    manager = psutil.Process(rig.cluster.processes["manager"].pid)
+    manager.suspend()
+    eventually(lambda: own_sockets() - {first})
+    assert first in own_sockets()
+    manager.resume()
+    assert kept.collect() == [0, 1, 2]
+    eventually(lambda: first not in own_sockets())
+
+
 def test_fetching_starts_before_the_last_producer_ends(start):
     rig = start("ab")
     wait = rig.diary.wait
@@ -419,6 +440,18 @@ def test_a_slow_link_gets_compression_and_a_slow_reader_on_the_same_host_does_no
             return used.pop().bytes / os.path.getsize(served.path)
 
     assert (uvloop.run(main()) < 0.8) == compressed
+
+
+def test_a_copy_that_is_ordered_twice_is_kept_once(tmp_path):
+    async def main():
+        async with aclosing(Served(tmp_path, "127.0.0.1")) as served:
+            await served.start([[1, 2, 3]])
+            part = m.Part("file", served.path, places=(str(served.place),))
+            assert await asyncio.gather(*(served.holdings.copy(part, 1) for _ in range(2))) == [True, True]
+            await served.holdings.discard(list(served.holdings.held.values()))
+
+    uvloop.run(main())
+    assert os.listdir(tmp_path) == ["channel"]
 
 
 def test_a_failed_fetch_is_not_held_against_a_later_attempt_and_a_file_outlives_its_first_reader(tmp_path):

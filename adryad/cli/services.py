@@ -143,6 +143,7 @@ class _Member:
             await asyncio.wait([self._connection.closed])
             if self._daemon.draining and not self._dismissed:
                 self._wait_for_manager()
+            await asyncio.sleep(RETRY_SECONDS[0])  # Lest a manager that hangs up at once be hammered.
         for _ in range(int(LAST_FETCHES_SECONDS / RETRY_SECONDS[0])):
             if self._channels.is_busy:
                 await asyncio.sleep(RETRY_SECONDS[0])

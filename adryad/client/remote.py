@@ -51,21 +51,27 @@ class RemoteManager(Link):
         self._keeper = asyncio.create_task(self._keep_connected(owner))
 
     async def _connect(self, owner: Owner, seconds: float) -> None:
-        self._connection, welcome, credentials = await reach(self._manager, seconds)
+        connection, welcome, credentials = await reach(self._manager, seconds)
+        earlier, self._connection = self._connection, connection
+        # The manager takes a closed socket for the script's end, so a silent one stays until it is replaced.
+        connection.lingers = True
         self.fetcher = self.fetcher or Fetcher(Trust(credentials, self._manager.host, welcome.patience))
-        self._connection.receive, self.send = owner.receive, self._connection.send
+        connection.receive, self.send = owner.receive, connection.send
         owner.connected()
+        connection.flush()
+        if earlier:
+            earlier.abort()
 
     async def _keep_connected(self, owner: Owner) -> None:
         while self._connection:
             await asyncio.wait([self._connection.closed])
             owner.say(f"the manager at {self._manager} is not answering; trying again")
             while self._connection.closed.done():
+                await asyncio.sleep(RETRY_SECONDS)
                 try:
                     await self._connect(owner, RETURN_SECONDS)
                 except ClusterError as error:
                     owner.give_up(str(error))
-                    await asyncio.sleep(RETRY_SECONDS)
 
     async def close(self) -> None:
         if self._keeper:

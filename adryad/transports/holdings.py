@@ -145,12 +145,12 @@ class Holdings:
                 await self._fetch(copy)
             except Exception:
                 copy.losses[part.address] = Loss(part.address)
-            if copy.losses:
+            if copy.losses or part.address in self.held:  # A later manager may have asked for it again.
                 with suppress(OSError):
                     os.remove(copy.path)
-                return False
-            self.held[part.address] = replace(part, places=(), copy=copy.path)
-        return True
+            else:
+                self.held[part.address] = replace(part, places=(), copy=copy.path)
+        return part.address in self.held
 
     async def _fetch(self, into: Gathered) -> None:
         assert self.fetcher

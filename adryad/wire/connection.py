@@ -74,6 +74,7 @@ class Connection(asyncio.Protocol):
         self.receive = receive
         self.closed: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
         self.watched = True  # Whether the peer's silence ends the connection.
+        self.lingers = False  # Whether that leaves the socket open until `abort`.
         self._opened = opened
         self._parser = messages.Parser()
         self._unsent: list[bytes] = []
@@ -86,7 +87,13 @@ class Connection(asyncio.Protocol):
 
     def watch(self, patience: float) -> None:
         if patience:
-            self._watchdog = Watchdog(patience, self.abort, self._beat)
+            self._watchdog = Watchdog(patience, self._give_up, self._beat)
+
+    def _give_up(self) -> None:
+        if self.lingers:
+            self.connection_lost(TimeoutError())
+        else:
+            self.abort()
 
     def _beat(self) -> None:
         if self._watchdog and not self.watched:

@@ -69,6 +69,7 @@ def main(job: str, folder: Path) -> int:
 
     rows = ad.range(ROWS, partitions=PARTITIONS).map(make).hint(expensive=True)
     found, expected = (sort if job.endswith("sort") else join)(rows, plain)
+    ad.range(1).count()  # A manager that was away at the job's end would keep its files for the script.
     if found != expected:
         print(f"WRONG: {len(found)} records, of which {len(set(found) & set(expected))} are expected")
     return found != expected

@@ -7,7 +7,7 @@ from random import Random
 
 import psutil
 
-from faults.cluster import MANAGER, Cluster, descendants
+from faults.cluster import CLIENT, MANAGER, Cluster, descendants
 from faults.network import Namespaces
 
 DAEMONS = ("a", "b", "c")
@@ -106,5 +106,6 @@ ON_ANY_NETWORK: dict[str, Fault] = {
 }
 IN_NAMESPACES: dict[str, Fault] = ON_ANY_NETWORK | {
     "link to manager cut": _cutting(lambda chance: [chance.choice(DAEMONS), MANAGER]),
+    "link to script cut": _cutting(lambda chance: [chance.choice((*DAEMONS, MANAGER, MANAGER)), CLIENT]),
     "link between daemons cut": _cutting(lambda chance: chance.sample(DAEMONS, 2)),
 }
