@@ -47,8 +47,9 @@ def fail(books: Books, job: Job, failure: Failure, tries: int = 0) -> None:
             each.outcome = Ended(each.number, each.stats(), failure, tries)
             books.facts.append(Concluded(each.number, each.outcome))
             books.tell(each, each.outcome)
-            _halt(books, each)
-            failing += each.needed_by
+        # Also if it had failed before: a journal may end between a failure and those that follow from it.
+        _halt(books, each)
+        failing += [later for later in each.needed_by if later not in failing]
 
 
 def release(books: Books, job: Job) -> None:

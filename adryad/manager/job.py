@@ -99,7 +99,8 @@ class Job:
     def paced(self, output: int) -> list[Gang]:
         """The gangs that make this output and nothing else. Any other may be needed for an earlier one."""
         sources = self.outputs[output].sources if self.submit.window and output < len(self.outputs) else ()
-        return [source.gang for source in sources if len(source.gang.members) == 1]
+        # No output is announced until the stale gangs have run again, so they cannot wait for the client.
+        return [source.gang for source in sources if len(source.gang.members) == 1 and not source.gang.stale]
 
     def stats(self) -> Stats:
         """Only winning attempts count, however often a vertex ran."""

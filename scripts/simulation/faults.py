@@ -19,6 +19,7 @@ class Faults:
         self.server, self.world, self.chance = server, server.world, server.world.chance
         self.clients: list[Client] = []
         self._due: list[tuple[int, str]] = []  # The last comes first.
+        self._awaits_cut_off = False
         self._messages = self._daemons = 0
         self._kinds: dict[str, Callable[[Daemon], None]] = {
             "crash": self._crash,
@@ -55,9 +56,14 @@ class Faults:
             for _ in range(1 if lasting else chance.randint(1, 3)):
                 self._due.append((chance.randint(1, messages // 4 + 1 if lasting else messages), kind))
         self._due.sort(reverse=True)
+        self._awaits_cut_off = chance.random() < 0.5
 
     def after_message(self) -> None:
         self._messages += 1
+        if self._awaits_cut_off and self.server.core and self.server.core.books.tally["cut off"]:
+            self._awaits_cut_off = False  # Blind chance seldom hits the moment when recovery has no lineage.
+            for _ in range(3):
+                self.world.after(self.chance.random() * 0.3, self._strike, "delete")
         while self._due and self._due[-1][0] <= self._messages:
             self.world.after(self.chance.choice([0, 0.003, 0.1]), self._strike, self._due.pop()[1])
 

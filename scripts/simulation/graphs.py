@@ -173,6 +173,7 @@ class Writer:
             )
             plans[-1].overlaps_next = chance.random() < 0.5
         if kept and chance.random() < 0.3:
+            self.causes.add("unpersist")
             plans[-1].unpersists.append(kept.submit.job)
         return plans
 

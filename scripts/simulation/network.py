@@ -76,7 +76,7 @@ class Server:
         self.world = world
         self.core: Manager | None = Manager(0)
         self.connections: dict[int, Connection] = {}
-        self.tally: Counter[str] = Counter()  # Of the managers that have stopped.
+        self._tally: Counter[str] = Counter()  # Of the managers that have stopped.
         self.after_message: Callable[[], None] = lambda: None
         self._journal = bytearray()
         self._synced = 0  # The bytes of the journal that no power cut can take.
@@ -113,9 +113,12 @@ class Server:
             if books.jobs or books.clients or any(each.draining for each in books.pool.machines.values()):
                 self._tick_after(min(LONGEST_TICK, SHORTEST_TICK + (self.world.now - self._heard_at) / 2))
 
+    def whole_tally(self) -> Counter[str]:
+        return self._tally + self.core.books.tally if self.core else self._tally
+
     def stop(self, torn_bytes: int = 0, *, keep_journal: bool = True) -> None:
         assert self.core
-        self.tally += self.core.books.tally
+        self._tally += self.core.books.tally
         self.core = None
         del self._journal[max(self._synced, len(self._journal) - torn_bytes) if keep_journal else 0 :]
         connections, self.connections = self.connections, {}

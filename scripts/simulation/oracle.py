@@ -17,7 +17,10 @@ UPHEAVALS = LOSSES | {"drain", "restart"}
 EXCUSES: list[tuple[str, list[set[str]]]] = [
     ("user code raised", [{"raising"}]),
     ("user code raised", [{"flaky"}, {"broken", "worker killed"}]),
-    ("this daemon is broken", [{"broken"}, UPHEAVALS | {"flaky", "worker killed", "only there", "unfit"}]),
+    (
+        "this daemon is broken",
+        [{"broken"}, UPHEAVALS | {"flaky", "raising", "worker killed", "only there", "unfit"}],
+    ),
     ("its worker was killed", [{"worker killed"}]),
     ("came out different", [{"random"}, LOSSES]),
     ("cannot be made again", [{"long chain"}, LOSSES]),
@@ -29,6 +32,7 @@ EXCUSES: list[tuple[str, list[set[str]]]] = [
     ("Install the same there", [{"unfit"}, ABSENCES | {"drain", "restart", "pause"}]),
     ("adryad cancel", [{"cancel"}]),
     ("no longer has them", [{"cancel"}]),
+    ("no longer has them", [{"unpersist"}, {"disconnect", "restart"}]),
 ]
 
 

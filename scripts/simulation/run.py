@@ -4,7 +4,7 @@ import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
-from simulation import checks
+from simulation import checks, oracle
 from simulation.client import Client
 from simulation.faults import Faults
 from simulation.graphs import Writer
@@ -37,7 +37,7 @@ def run(seed: int, verbose: bool = False) -> Report:
         world.trace(traceback.format_exc(), sorted(world.causes))
         place = traceback.extract_tb(error.__traceback__)[-1]
         report.bugs[seed] = f"{place.name}: {error!r}"
-    report.tally = server.tally + (server.core.books.tally if server.core else Counter())
+    report.tally = server.whole_tally()
     report.faults = Counter(world.causes)
     return report
 
@@ -68,4 +68,6 @@ def _play(server: Server, report: Report) -> None:
             checks.counts_match_a_replan(server)
     assert all(client.has_exited for client in faults.clients), "a script never ends"
     checks.nothing_is_left(server)
+    if not world.causes & oracle.LOSSES:
+        assert not server.whole_tally()["made again"], "finished work was done again, though nothing was lost"
     assert not world.events, "the cluster never comes to rest"

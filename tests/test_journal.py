@@ -1,0 +1,109 @@
+"""The manager's journal on disk."""
+
+import stat
+
+import pytest
+
+from adryad.errors import UsageError
+from adryad.manager import journal
+from adryad.manager.facts import Accepted, Archived, Forgotten, Present, Read, Released, Won
+from adryad.manager.journal import Journal
+from adryad.wire.messages import Finished, Part, Submit
+
+HEADER = journal.SIGNATURE + b"%d\n" % journal.VERSION
+
+
+def facts_of(job, modules="modules"):
+    return [
+        Archived(job, modules, b"archive" * 10),
+        Accepted(job, "client", Submit(job, b"layout", b"code" * 10, modules=modules), 2),
+        Won(job, 0, -5, [Finished(1, [Part("file", "address", 3, 30, 7)])]),
+        Read(job, 0, 7),
+    ]
+
+
+FACTS = [Present(0, "daemon", True), *facts_of(7)]
+RECORDS = [journal.encode(fact) for fact in FACTS]
+DATA = b"".join(RECORDS)
+
+
+def whole_before(offset):
+    return [fact for count, fact in enumerate(FACTS, 1) if len(b"".join(RECORDS[:count])) <= offset]
+
+
+def opened(folder, content):
+    folder.mkdir()
+    (folder / "journal").write_bytes(content)
+    return Journal(str(folder))
+
+
+def recovered(folder):
+    """From a copy, since the journal's folder stays locked."""
+    return opened(folder.with_name(f"{folder.name}-copy"), (folder / "journal").read_bytes()).take_recovered()
+
+
+def test_appended_facts_are_recovered_before_any_sync(tmp_path):
+    Journal(str(tmp_path / "state")).append(FACTS)
+    assert recovered(tmp_path / "state") == FACTS
+
+
+def test_a_journal_torn_at_any_byte_gives_its_whole_records():
+    for size in range(len(DATA) + 1):
+        assert list(journal.decode(DATA[:size])) == whole_before(size)
+        assert list(journal.decode(DATA[:size] + b"\xff" * 64)) == whole_before(size)
+
+
+def test_damage_at_any_byte_ends_the_journal_there():
+    for offset in range(len(DATA)):
+        damaged = bytearray(DATA)
+        damaged[offset] ^= 0x10
+        assert list(journal.decode(bytes(damaged))) == whole_before(offset)
+
+
+@pytest.mark.parametrize("tail", [RECORDS[-1][:-3], bytes(4096)], ids=["torn", "zeros"])
+def test_facts_appended_after_a_bad_tail_are_not_lost(tmp_path, tail):
+    kept = opened(tmp_path / "state", HEADER + b"".join(RECORDS[:-1]) + tail)
+    assert kept.take_recovered() == FACTS[:-1]
+    kept.append([Released(7)])
+    assert recovered(tmp_path / "state") == [*FACTS[:-1], Released(7)]
+
+
+def test_it_stays_bounded_over_thousands_of_jobs(tmp_path):
+    kept, sizes = Journal(str(tmp_path / "state")), []
+    kept.append(FACTS)
+    for job in range(100, 10_100):
+        comings = [Present(0, str(job), True), Present(0, str(job), False)]
+        kept.append([*facts_of(job, str(job)), *comings, Released(job), Forgotten(job)])
+        sizes.append((tmp_path / "state/journal").stat().st_size)
+    assert sizes != sorted(sizes)
+    assert max(sizes) < journal.SLACK_BYTES + 10 * len(DATA)
+    assert recovered(tmp_path / "state") == FACTS
+
+
+def test_a_job_submitted_again_after_it_was_forgotten_is_kept():
+    again = facts_of(7)
+    assert journal.compacted([*facts_of(7), Released(7), Forgotten(7), *again]) == again
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(journal.SIGNATURE + b"99\n" + DATA, "version 99"), (b"Dear diary", "not a manager's journal")],
+    ids=["version", "other file"],
+)
+def test_what_it_cannot_read_is_refused_and_left_alone(tmp_path, content, words):
+    with pytest.raises(UsageError, match=words):
+        opened(tmp_path / "state", content)
+    assert (tmp_path / "state/journal").read_bytes() == content
+
+
+def test_two_managers_cannot_share_a_folder(tmp_path):
+    Journal(str(tmp_path / "state")).append(FACTS)
+    with pytest.raises(UsageError, match="another manager"):
+        Journal(str(tmp_path / "state"))
+    assert recovered(tmp_path / "state") == FACTS
+
+
+def test_only_its_owner_can_read_it(tmp_path):
+    Journal(str(tmp_path / "state"))
+    modes = [stat.S_IMODE((tmp_path / name).stat().st_mode) for name in ("state", "state/journal")]
+    assert modes == [0o700, 0o600]
