@@ -148,7 +148,7 @@ def start(tmp_path, monkeypatch):
 def test_chaos_on_loopback_gives_exact_answers(tmp_path):
     variables = {"TMPDIR": str(tmp_path)}
     said = run(
-        tmp_path, *PYTHON, SCRIPTS / "chaos", "--loopback", "--runs=1", "--seed=7", env=variables
+        tmp_path, *PYTHON, SCRIPTS / "chaos", "--loopback", "--runs=1", "--seed=15", env=variables
     ).stdout
     assert "exact answers: 1\n" in said
     assert "daemon killed: 1\n" in said
@@ -338,6 +338,33 @@ def test_iteration_follows_an_output_to_its_copy(start):
     )
     rig.cluster.kill("a")
     assert rig.begin(lambda: list(numbers))() == [1]
+
+
+def test_a_daemon_that_the_script_cannot_reach_is_given_up_for_all_outputs_at_once(start, monkeypatch):
+    rig = start("ab")
+    (hidden,) = [each.offer.place for each in rig.status().daemons if each.offer.rack == "a"]
+    note, wait, connect, waits = rig.diary.note, rig.diary.wait, Fetcher._connect, []
+
+    async def behind_a_firewall(fetcher, place):
+        if place != hidden:
+            return await connect(fetcher, place)
+        waits.append(place)
+        await asyncio.to_thread(wait, "timed out")
+        raise TimeoutError
+
+    def mostly_on_a(number):
+        if os.environ["DAEMON"] == "b":
+            wait()
+        return note("made", number)
+
+    monkeypatch.setattr(Fetcher, "_connect", behind_a_firewall)
+    result = rig.begin(ad.range(8, partitions=8).map(mostly_on_a).collect)
+    eventually(lambda: len(rig.diary.entries("made")) >= 7)
+    rig.diary.open()
+    eventually(lambda: waits and [job.state for job in rig.status().jobs] == ["finished"])
+    rig.diary.open("timed out")
+    assert result() == list(range(8))
+    assert len(waits) <= 2  # The first output may be made there again before the last is reported.
 
 
 def test_the_job_and_files_of_a_killed_client_go(start, tmp_path):

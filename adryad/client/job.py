@@ -21,6 +21,7 @@ from adryad.wire.messages import (
     Consumed,
     Ended,
     Failure,
+    Loss,
     Produced,
     Release,
     Stats,
@@ -154,12 +155,24 @@ class Job:
                 start -= part.records
         except ChannelLost as error:
             if self.outputs[produced.output] is produced:
-                self.outputs[produced.output] = Produced(self.number, produced.output, produced.digest, [])
-                lost = Failure("lost", "reading the job's result", str(error), losses=error.losses)
-                self.cluster.send(Unreadable(self.number, produced.output, lost))
+                self._report_loss(produced, error)
             raise
         self._read[produced.output] = produced.digest
         self.cluster.send(Consumed(self.number, produced.output, produced.digest))
+
+    def _report_loss(self, produced: Produced, error: ChannelLost) -> None:
+        """All that waits on an unreachable daemon is lost at once, or each would cost a wait and a re-run."""
+        cut_off = {loss.place for loss in error.losses if loss.unreachable}
+        for each in filter(None, self.outputs):
+            losses = [
+                Loss(part.address, part.places[0], True)
+                for part in each.parts
+                if cut_off.intersection(part.places[:1]) and self._read.get(each.output) != each.digest
+            ]
+            if losses or each is produced:
+                self.outputs[each.output] = Produced(self.number, each.output, each.digest, [])
+                lost = Failure("lost", "reading the job's result", str(error), losses=losses or error.losses)
+                self.cluster.send(Unreadable(self.number, each.output, lost))
 
     async def batches(self) -> AsyncIterator[Records]:
         """The records of all outputs, in order, each output as soon as it is whole."""
