@@ -155,3 +155,18 @@ def test_what_did_not_travel_is_explained_when_it_is_missed(site, tmp_path):
     """
     said = site.submit(write_files(tmp_path, {"plugin.py": ""}), script).stdout
     assert "must find the same files" in said and "import it in the script" in said
+
+
+def test_a_module_travels_after_its_folder_has_left_the_path_and_shows_in_tracebacks(site, tmp_path):
+    write_files(tmp_path, {"extra/pkg/__init__.py": "def invert(n):\n    return 1 / n"})
+    script = """
+        import sys
+        sys.path.append("extra")
+        import pkg
+        print(ad.range(1, 2).map(pkg.invert).first())
+        sys.path.pop()
+        ad.range(1).map(pkg.invert).first()
+    """
+    done = site.submit(tmp_path, script, status=1)
+    assert done.stdout == "1.0\n"
+    assert 'File "pkg/__init__.py", line 2, in invert\n    return 1 / n' in done.stderr

@@ -50,7 +50,8 @@ def wait_until_all_daemons_take_work(site):
 
     def spread():
         write(site.folder / "everywhere", 3, overwrite=True)
-        return len(replicas_of(site, site.folder / "everywhere")[0]) == 3
+        readers = ad.read_table(site.folder / "everywhere").apply_partitions(lambda _: [os.environ["DAEMON"]])
+        return len(set(readers.collect())) == 3
 
     eventually(spread)
 

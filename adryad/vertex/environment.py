@@ -181,6 +181,11 @@ def _switch_modules(folder: str, script: str) -> None:
     show_script(folder, script)
 
 
+def shown_path(path: str) -> str:
+    """A module that has travelled is known by its name, and not by the daemon's scratch folder."""
+    return path.removeprefix(f"{_present}/") if _present else path
+
+
 def why_missing(error: BaseException | None) -> str:
     """On a cluster: what the user should know of a file or module that the script has, and a worker lacks."""
     if _present and isinstance(error, ModuleNotFoundError):

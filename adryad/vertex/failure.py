@@ -10,7 +10,7 @@ from adryad import errors
 from adryad.records import codec
 from adryad.records.functions import is_adryad_file, printable
 from adryad.vertex.attempt import Attempt
-from adryad.vertex.environment import why_missing
+from adryad.vertex.environment import shown_path, why_missing
 from adryad.wire.messages import Failure
 
 STEP_NAMES = "__adryad_steps__"  # In generated code's globals: the step that each line belongs to.
@@ -61,6 +61,8 @@ def _keep_user_frames(report: traceback.TracebackException) -> None:
         return is_adryad_file(path) or any(mark in path for mark in _EVENT_LOOP)
 
     report.stack[:] = [frame for frame in report.stack if not is_ours(frame.filename)]
+    for frame in report.stack:
+        frame.filename = shown_path(frame.filename)
     for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
         if linked:
             _keep_user_frames(linked)

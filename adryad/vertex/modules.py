@@ -39,6 +39,16 @@ def _spec(top: str) -> ModuleSpec | None:
     return None
 
 
+def _spec_as_loaded(top: str) -> ModuleSpec | None:
+    """Since it was loaded, the working folder or `sys.path` may have changed."""
+    spec: ModuleSpec | None = getattr(sys.modules.get(top), "__dict__", {}).get("__spec__")
+    if spec and spec.name == top:
+        is_package = spec.submodule_search_locations is not None
+        if is_package or os.path.basename(spec.origin or "").partition(".")[0] == top:
+            return spec
+    return _spec(top)
+
+
 def _is_own(spec: ModuleSpec) -> bool:
     places = [spec.origin] if spec.has_location and spec.origin else spec.submodule_search_locations or ()
     return spec.name not in ("adryad", "__main__") and any(
@@ -110,7 +120,7 @@ def pack(named: Iterable[str]) -> tuple[str, bytes]:
     loaded = {name.partition(".")[0] for name in list(sys.modules) if is_user_module(name)}
     tops, files = sorted(loaded.union(named)), []
     for top in tops:
-        spec = None if top in sys.stdlib_module_names else _spec(top)
+        spec = None if top in sys.stdlib_module_names else _spec_as_loaded(top)
         for name, path in _files_of(spec) if spec and _is_own(spec) else ():
             files.append((name, path, (status := os.stat(path)).st_size, status.st_mtime_ns))
             if name.endswith(".py"):
@@ -153,7 +163,7 @@ def packages_needed(modules: Iterable[str]) -> list[Package]:
 
 @cache
 def _installed(top: str) -> Package | None:
-    spec = _spec(top)
+    spec = _spec_as_loaded(top)
     return Package(top, version_of(top) or "") if spec and not _is_own(spec) else None
 
 
