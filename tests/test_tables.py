@@ -149,7 +149,7 @@ def test_other_folders_and_later_versions_are_refused(tmp_path):
         ad.read_table(tmp_path / "text").count()
     path = shutil.copytree(VERSION_1, tmp_path / "t") / "_adryad.json"
     manifest = json.loads(path.read_text())
-    manifest["written_as"]["table"] = 2
+    manifest["written_as"]["table"] = 3
     path.write_text(json.dumps(manifest))
     with pytest.raises(ad.DataError, match="upgrade adryad"):
         ad.read_table(tmp_path / "t").count()
