@@ -142,7 +142,8 @@ def test_a_window_holds_outputs_back_until_the_client_reads():
     world.submit(shuffle(1, 4), window=2)
     for output, made in enumerate([2, 3, 4, 4]):
         world.finish_all()
-        assert len(produced := world.sent(m.Produced)) == made
+        produced = world.sent(m.Produced)
+        assert len(produced) == made
         world.send(CLIENT, m.Consumed(7, output, produced[output].digest))
     assert not world.files
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+from adryad.manager.failures import MOST_LOSSES
 from adryad.wire import messages as m
 from simulation.client import Client
 from simulation.daemon import Daemon
@@ -20,8 +21,8 @@ class Faults:
         self.clients: list[Client] = []
         self._due: list[tuple[int, str]] = []  # The last comes first.
         self._awaits_cut_off = False
-        self._messages = self._daemons = 0
-        self._kinds: dict[str, Callable[[Daemon], None]] = {
+        self._messages = self._daemons = self._damages = 0
+        self._kinds: dict[str, Callable[[Daemon], object]] = {
             "crash": self._crash,
             "new daemon": lambda daemon: self.add_daemon(),
             "pause": lambda daemon: self._pause(daemon, self.chance.uniform(0.1, PATIENCE - 1)),
@@ -141,6 +142,9 @@ class Faults:
             self.world.after(seconds, self.world.cuts.remove, pair)
 
     def _damage(self, daemon: Daemon, files: int) -> None:
+        self._damages += 1
+        if self._damages >= MOST_LOSSES:
+            self.world.causes.add("much damage")
         for address in self.chance.sample(list(daemon.held), min(files, len(daemon.held))):
             daemon.held[address] = None
 

@@ -24,9 +24,11 @@ EXCUSES: list[tuple[str, list[set[str]]]] = [
     ("its worker was killed", [{"worker killed"}]),
     ("came out different", [{"random"}, LOSSES]),
     ("cannot be made again", [{"long chain"}, LOSSES]),
+    # The job that it reads had failed, and the journal ends before its own failure.
+    ("cannot be made again", [{"torn journal"}, {"random", "cancel", "only there", "broken", "cut"}]),
     ("no longer has them", [{"torn journal", "no journal"}]),
     ("no longer has them", [{"long chain", "random", "broken"}, LOSSES]),
-    ("check the disk and network", [{"cut", "long pause"}]),
+    ("check the disk and network", [{"cut", "long pause", "much damage"}]),
     ("could not be read", [{"cut", "long pause"}]),
     ("on the disk of", [{"only there"}, ABSENCES | {"drain", "unfit"}]),
     ("Install the same there", [{"unfit"}, ABSENCES | {"drain", "restart", "pause"}]),

@@ -25,12 +25,12 @@ class World:
         self.pipes: dict[str, Pipe] = {}
         self.cuts: list[set[str]] = []  # Pairs of places that cannot reach each other.
         self.numbers = itertools.count(1)
-        self.events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
+        self.events: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
 
-    def at(self, time: float, action: Callable[..., None], *arguments: Any) -> None:
+    def at(self, time: float, action: Callable[..., object], *arguments: Any) -> None:
         heappush(self.events, (time, next(self.numbers), action, arguments))
 
-    def after(self, seconds: float, action: Callable[..., None], *arguments: Any) -> None:
+    def after(self, seconds: float, action: Callable[..., object], *arguments: Any) -> None:
         self.at(self.now + seconds, action, *arguments)
 
     def step(self) -> None:
