@@ -93,13 +93,15 @@ class Daemon:
                 self._load(message)
             case m.Stop() | m.PipeOpened() if message.attempt in self._attempts:
                 self._tell_attempt(self._attempts[message.attempt], message)
+            case m.Shorten():
+                self._workers.tell_attempt(message)
             case m.Release():
                 self._workers.release(message)
                 self.holdings.release(message.job)
                 self._listings.pop(message.job, None)
             case m.Prefetch():
                 for port in message.ports:
-                    self.holdings.gather(message.job, m.parts_in(message.listing), port)
+                    self.holdings.gather(message.job, m.Inlet(0, port, message.listing).channels())
             case m.Copy():
                 self._background(self._copy(message))
             case m.Check():
@@ -141,18 +143,15 @@ class Daemon:
 
     async def _gather_and_start(self, attempt: _Attempt) -> None:
         start = attempt.start
-        listed = [m.parts_in(inlet.listing) for inlet in start.inlets]
+        listed = [inlet.channels() for inlet in start.inlets]
         for inlet, parts in zip(start.inlets, listed, strict=True):
             # The worker itself streams a span, or a lone channel, and so starts at once.
-            if inlet.reading == "broadcast" or (inlet.reading == "alone" and len(parts) > 1):
-                self.holdings.gather(start.job, parts, inlet.port, shared=inlet.reading == "broadcast")
-        copies = [
-            self.holdings.reserve(start.job, parts, inlet.port, attempt.inputs)
-            for inlet, parts in zip(start.inlets, listed, strict=True)
-        ]
+            if inlet.reading == "broadcast" or (inlet.reading != "spans" and len(parts) > 1):
+                self.holdings.gather(start.job, parts, shared=inlet.reading == "broadcast", relay=inlet.relay)
+        copies = [self.holdings.reserve(start.job, parts, attempt.inputs) for parts in listed]
         try:
             for inlet, parts, found in zip(start.inlets, listed, copies, strict=True):
-                inlet.listing = m.listing_of(await self.holdings.localize(parts, found))
+                inlet.listing, inlet.ports = m.listing_of(await self.holdings.localize(parts, found)), 0
         except ChannelLost as error:
             self._from_worker(
                 m.Failed(start.attempt, m.Failure("lost", summary=str(error), losses=error.losses))

@@ -16,12 +16,6 @@ async def read(inputs, paths):
 
 
 @ad.program
-async def merge(inputs):
-    async for lines in inputs.merged().batches():
-        yield ad.Batch(lines)
-
-
-@ad.program
 async def parse(inputs):
     async for line in inputs:
         yield line.rstrip("\n").partition("\t")[2], 1
@@ -56,15 +50,14 @@ def naive(paths, reducers=3):
     return mappers | (merge_sort | count) * reducers
 
 
-def efficient(paths, reducers=3, fan_in=2):
-    """Counts shrink the data twice, over a few inputs each time, before any of it is distributed."""
-    firsts = -(-len(paths) // fan_in)
-    seconds = -(-firsts // fan_in)
-    return (
-        read.bind(paths=paths) * len(paths)
-        | (merge | parse | sort | count) * firsts
-        | (merge_sort | count | ad.distribute(0)) * seconds >> (merge_sort | count) * reducers
-    )
+def efficient(paths):
+    """Each log is counted before it is distributed. The manager adds the rest as it sees the sizes.
+
+    On a cluster it merges counts by daemon and by rack, and it runs as many reducers as their input needs.
+    """
+    total = merge_sort | count
+    mappers = (read.bind(paths=paths) | parse | sort | count | ad.distribute(0)) * len(paths)
+    return mappers.merged_by(total, commutative=True) >> total.sized(up_to=16)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,6 @@ def site(tmp_path_factory, cluster):
             daemon.wait_for("joined")
         patch.setenv("XDG_CONFIG_HOME", site.variables["XDG_CONFIG_HOME"])
         with ad.connect(site.address):
-            wait_until_all_daemons_take_work(site)
             yield site
 
 
@@ -45,17 +44,6 @@ def write(table, replicas, **options):
     ad.from_iterable(NUMBERS, partitions=4).write_table(table, replicas=replicas, **options)
 
 
-def wait_until_all_daemons_take_work(site):
-    """A daemon gets none until it has said which packages it has."""
-
-    def spread():
-        write(site.folder / "everywhere", 3, overwrite=True)
-        readers = ad.read_table(site.folder / "everywhere").apply_partitions(lambda _: [os.environ["DAEMON"]])
-        return len(set(readers.collect())) == 3
-
-    eventually(spread)
-
-
 def test_each_partition_is_read_where_it_lies(site, tmp_path):
     write(table := tmp_path / "table", 1)
     readers = ad.read_table(table).apply_partitions(lambda _: [os.environ["DAEMON"]]).collect()
@@ -77,7 +65,6 @@ def test_a_table_outlives_a_daemon_whose_replicas_serve_again_when_it_restarts(s
     site.daemons[killed].process.kill()
     assert ad.read_table(table).collect() == NUMBERS
     site.daemons[killed] = site.start_daemon(killed)
-    wait_until_all_daemons_take_work(site)
     parts[0][other].unlink()
     assert ad.read_table(table).collect() == NUMBERS
 

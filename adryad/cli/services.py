@@ -53,6 +53,8 @@ async def _manage(settings: Settings, say: Callable[[str], None]) -> None:
     await asyncio.wait([stopped, server.broken], return_when=asyncio.FIRST_COMPLETED)
     server.close()
     if server.broken.done() and (error := server.broken.exception()):
+        if not isinstance(error, OSError):
+            raise error
         raise ClusterError(
             f"cannot write the journal in {settings.state}: {reason(error)}. Mend that and start again; "
             "jobs will go on"
@@ -95,7 +97,7 @@ class _Member:
         loop.add_signal_handler(signal.SIGTERM, self._drain)
         loop.add_signal_handler(signal.SIGINT, self._done.set)
         self._daemon = Daemon(self._settings)
-        self._channels = ChannelServer(self._daemon.channel)
+        self._channels = ChannelServer(self._daemon.channel, self._daemon.holdings.relayed)
         tasks = [asyncio.create_task(work) for work in (self._stay_joined(), self._done.wait())]
         try:
             for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -48,6 +48,7 @@ class Job:
         self.number = int.from_bytes(os.urandom(7)) or 1
         self.outputs: list[Produced | None] = [None] * len(graph.outputs)
         self.stats: dict[str, Any] = {}
+        self.refinements: dict[str, int] = {}  # Those that the script made, to go with the manager's.
         self._keep = keep
         self._began = time.perf_counter()
         self._ended: Ended | None = None
@@ -98,6 +99,7 @@ class Job:
         self._ended = message
         if not self.stats:
             self.stats = asdict(message.stats) | {"seconds": round(time.perf_counter() - self._began, 6)}
+            self.stats["refinements"] = self.refinements | message.stats.refinements
             if self.cluster.stats:
                 try:
                     self.cluster.stats.add(self.stats)

@@ -1,5 +1,7 @@
 """The script's ways to a manager: one in this process, or one across the network."""
 
+import asyncio
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
@@ -38,6 +40,17 @@ class Link(ABC):
         """This is called even if `open` failed."""
 
 
+def own_manager(owner: Owner) -> Server:
+    def broke(fault: "asyncio.Future[None]") -> None:
+        trace = "".join(traceback.format_exception(fault.exception()))
+        owner.give_up(f"the manager has stopped, through a fault in adryad:\n{trace}")
+        fault.get_loop().call_later(1, broke, fault)  # For jobs that come later.
+
+    server = Server()
+    server.broken.add_done_callback(broke)
+    return server
+
+
 class OwnDaemon(Link):
     """A manager and a daemon on the cluster's own loop."""
 
@@ -46,7 +59,7 @@ class OwnDaemon(Link):
 
     async def open(self, owner: Owner) -> None:
         self._daemon = daemon = Daemon(self.settings)
-        self._server = Server()
+        self._server = own_manager(owner)
         self.send = self._server.attach(owner.receive)
         daemon.send = self._server.attach(daemon.receive)
         daemon.send(daemon.joining())

@@ -7,9 +7,10 @@ import subprocess
 import time
 from contextlib import suppress
 
-from adryad.client.links import Link, Owner
+from adryad.client.links import Link, Owner, own_manager
 from adryad.errors import ClusterError, UsageError, reason
 from adryad.manager.server import Server
+from adryad.settings import LEAST_MEMORY
 from adryad.transports.fetching import Fetcher
 from adryad.vertex import process
 from adryad.wire import security
@@ -98,7 +99,7 @@ class OwnCluster(Link):
             options = {
                 "join": Address(LOOPBACK, sock.getsockname()[1]),
                 "workers": workers,
-                "memory": workers * settings.memory_per_worker,
+                "memory": max(LEAST_MEMORY, workers * settings.memory_per_worker),
                 "scratch": settings.scratch,
                 "data": os.path.join(settings.data, f"daemon-{number}"),
                 "listen": Address(LOOPBACK, 0),
@@ -108,7 +109,7 @@ class OwnCluster(Link):
                 process.spawn_command(["daemon", "--quiet", *words], {security.TOKEN_VARIABLE: token})
             )
         credentials = security.credentials_from(token)
-        self._server = Server()
+        self._server = own_manager(owner)
         # This loop shares the script's GIL, so its silence means nothing.
         await self._server.listen(sock, credentials, patience=0)
         self.fetcher = Fetcher(Trust(credentials, LOOPBACK, 0))

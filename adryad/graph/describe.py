@@ -31,7 +31,33 @@ def as_text(layout: Layout, workers: int) -> str:
     lines = [[f"stage {stage} x{sizes[stage]}: {_title(name)}"] for stage, name in enumerate(layout.stages)]
     for (source, target), labels in _connections(layout).items():
         lines[target] += [f"  <- stage {source}: {label}" for label in labels]
+    for stage, text in _refinements(layout):
+        lines[stage].append(f"  at run time: {text}")
     return "\n".join([line for stage in lines for line in stage] + [f"note: {text}" for text in notices])
+
+
+def _refinements(layout: Layout) -> dict[tuple[int, str], None]:
+    found: dict[tuple[int, str], None] = {}
+    buckets = {target: link.buckets for link in layout.links if link.fit for target in link.targets}
+    for number, task in enumerate(layout.tasks):
+        if division := task.division:
+            if division.by_item:
+                found[task.stage, "a split is divided if its records prove costly"] = None
+            if division.by_key and buckets[number] > 1:
+                found[
+                    task.stage, f"each vertex becomes up to {buckets[number]}, by the size of its input"
+                ] = None
+            if division.sides:
+                found[task.stage, "a hot key is spread over several vertices"] = None
+    for link in layout.links:
+        if link.merge:
+            order = "in any order" if link.commutative else "neighbours only"
+            text = (
+                f"on a cluster, merges what stage {layout.tasks[link.sources[0]].stage} writes, by "
+                f"daemon and by rack, {order}"
+            )
+            found[link.merge.stage, text] = None
+    return found
 
 
 def _title(name: str) -> str:
@@ -43,7 +69,8 @@ def as_dot(layout: Layout, workers: int) -> str:
     sizes = Counter(task.stage for task in layout.tasks)
     lines = ["digraph adryad {", "  node [shape=box];"]
     for stage, name in enumerate(layout.stages):
-        lines.append(f"  s{stage} [label={_label([*name.split(' | '), f'x{sizes[stage]}'])}];")
+        if sizes[stage]:
+            lines.append(f"  s{stage} [label={_label([*name.split(' | '), f'x{sizes[stage]}'])}];")
     for (source, target), labels in _connections(layout).items():
         lines.append(f"  s{source} -> s{target} [label={_label(labels)}];")
     return "\n".join([*lines, "}"]) + "\n"

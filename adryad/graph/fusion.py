@@ -5,21 +5,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from adryad.graph.layout import FILE, Layout, Link, Task
-from adryad.graph.model import Bundle, Program, Stage, Vertex
+from adryad.errors import GraphError
+from adryad.graph.division import division_of
+from adryad.graph.layout import FILE, Division, Layout, Link, Task
+from adryad.graph.model import Bundle, Member, Placing, Program, Stage, Vertex
 from adryad.graph.transport_names import transport_class
 from adryad.records.functions import printable
 
 LONGEST_CHAIN = 48  # Fused generators nest on one stack.
 
 
-class Member(NamedTuple):
-    """One program in a task. Members come after those that feed them, and the last writes the outputs."""
-
-    program: Program
-    copies: int
-    # For each bundle that it reads: n for the task's nth inlet, or ~n for what the nth member yields.
-    feeds: tuple[int, ...]
+_Shape = tuple[tuple[Stage, tuple[int, ...]], ...]  # Each member with its feeds.
 
 
 class Plan(NamedTuple):
@@ -34,47 +30,97 @@ def fuse(
     outputs: Sequence[Vertex],
     programs: Mapping[Stage, Program],
 ) -> Plan:
-    bundles = [*bundles, *(Bundle((vertex,), (), FILE) for vertex in outputs)]
-    entering: defaultdict[Vertex, list[int]] = defaultdict(list)
+    entering: dict[Vertex, list[int]] = {}
     for number, bundle in enumerate(bundles):
         for target in bundle.targets:
-            entering[target].append(number)
-    fused = _fused_bundles(bundles, entering)
+            entering.setdefault(target, []).append(number)
+    fused = _fused_bundles(bundles, entering, programs)
     absorbed = {bundles[number].sources[0] for number in fused}
 
-    shapes: dict[tuple[tuple[Stage, tuple[int, ...]], ...], int] = {}
+    shapes: dict[_Shape, int] = {}
     tasks: list[Task] = []
     task_of: dict[Vertex, int] = {}
     for root in vertices:
         if root not in absorbed:
-            members = _members(root, bundles, entering, fused)
-            inlets = sorted(
-                number for member in members for number in entering[member] if number not in fused
+            members, shape = (
+                _task(root, bundles, entering, fused) if root in entering else ([root], ((root[0], ()),))
             )
-            feeds = {number: place for place, number in enumerate(inlets)}
-            for member in members:
-                task_of[member] = len(tasks)
-                for number in fused.intersection(entering[member]):
-                    feeds[number] = ~members.index(bundles[number].sources[0])
-            shape = tuple(
-                [(each[0], tuple([feeds[number] for number in entering[each]])) for each in members]
-            )
+            placing = None
+            for stage, index in members:
+                task_of[stage, index] = len(tasks)
+                if stage.placings:
+                    placing = max(
+                        stage.placings[index],
+                        placing or Placing(),
+                        key=lambda each: (each.only_there, each.size),
+                    )
             argument = pickle.dumps([_own_arguments(*member) for member in members], 5)
-            placings = [stage.placings[index] for stage, index in members if stage.placings]
-            placing = max(placings, key=lambda each: (each.only_there, each.size), default=None)
             tasks.append(Task(shapes.setdefault(shape, len(shapes)), argument, placing))
 
     stages = [
         tuple(Member(programs[stage], stage.count, feeds) for stage, feeds in shape) for shape in shapes
     ]
+    unfused = [bundle for number, bundle in enumerate(bundles) if number not in fused]
+    links = [_link(bundle, task_of, programs, stages) for bundle in unfused]
+    _mark_divisions(tasks, stages, links, unfused, programs)
+    links += [Link([task_of[vertex]], []) for vertex in outputs]
     names = [
         " | ".join(filter(None, [each.program.name for each in members])) or "relay" for members in stages
     ]
-    links = [_link(bundle, task_of) for number, bundle in enumerate(bundles) if number not in fused]
     return Plan(Layout([printable(name) for name in names], tasks, links), stages, task_of)
 
 
-def _fused_bundles(bundles: Sequence[Bundle], entering: Mapping[Vertex, list[int]]) -> set[int]:
+def _task(
+    root: Vertex, bundles: Sequence[Bundle], entering: Mapping[Vertex, list[int]], fused: set[int]
+) -> tuple[list[Vertex], _Shape]:
+    members = _members(root, bundles, entering, fused)
+    read = [number for member in members for number in entering.get(member, ())]
+    feeds = {number: place for place, number in enumerate(sorted(set(read) - fused))}
+    feeds |= {number: ~members.index(bundles[number].sources[0]) for number in fused.intersection(read)}
+    return members, tuple(
+        [(each[0], tuple([feeds[number] for number in entering.get(each, ())])) for each in members]
+    )
+
+
+def _mark_divisions(
+    tasks: list[Task],
+    stages: list[tuple[Member, ...]],
+    links: list[Link],
+    bundles: list[Bundle],
+    programs: Mapping[Stage, Program],
+) -> None:
+    if not any(members[0].program.divides for members in stages):
+        return
+    inlets: defaultdict[int, list[Link]] = defaultdict(list)
+    rigid: set[int] = set()
+    for link, bundle in zip(links, bundles, strict=True):
+        for target in link.targets:
+            inlets[target].append(link)
+        # Each copy writes a channel of its own, which a user's program expects only of a `sized` graph.
+        counted = any(programs[stage].counts_channels for stage, _ in bundle.targets)
+        if link.streams or link.enough or link.transport is None:
+            rigid.update(link.sources)
+        elif counted:
+            rigid.update(
+                task
+                for task, (stage, _) in zip(link.sources, bundle.sources, strict=True)
+                if not programs[stage].counts_channels
+            )
+    known: dict[object, Division | None] = {}
+    for number, task in enumerate(tasks):
+        if number not in rigid:
+            kind = (
+                task.stage,
+                *[(each.kind, each.buckets, each.fit, each.transport, each.spans) for each in inlets[number]],
+            )
+            if kind not in known:
+                known[kind] = division_of(stages[task.stage], inlets[number])
+            task.division = known[kind]
+
+
+def _fused_bundles(
+    bundles: Sequence[Bundle], entering: Mapping[Vertex, list[int]], programs: Mapping[Stage, Program]
+) -> set[int]:
     leaving: defaultdict[Vertex, int] = defaultdict(int)
     for bundle in bundles:
         for source in bundle.sources:
@@ -84,23 +130,29 @@ def _fused_bundles(bundles: Sequence[Bundle], entering: Mapping[Vertex, list[int
         for number, bundle in enumerate(bundles)
         if len(bundle.sources) == len(bundle.targets) == leaving[bundle.sources[0]] == 1
         and (bundle.fuse or (bundle.transport is None and len(entering[bundle.targets[0]]) == 1))
+        and _stay_together(programs[bundle.sources[0][0]], programs[bundle.targets[0][0]])
     }
     fused = set(candidates.values())
     if len(fused) >= LONGEST_CHAIN:
         ends = {bundles[number].targets[0] for number in fused} - candidates.keys()
         walk = [(vertex, 1) for vertex in ends]
         for vertex, length in walk:
-            feeding = fused.intersection(entering[vertex])
+            feeding = fused.intersection(entering.get(vertex, ()))
             walk += [(bundles[number].sources[0], length % LONGEST_CHAIN + 1) for number in feeding]
             if length == LONGEST_CHAIN:
                 fused -= feeding
     return fused
 
 
+def _stay_together(writer: Program, reader: Program) -> bool:
+    """A `sized` graph is copied without its neighbours."""
+    return not reader.sized and not (writer.counts_channels and writer.divides and not reader.divides)
+
+
 def _members(
     vertex: Vertex, bundles: Sequence[Bundle], entering: Mapping[Vertex, list[int]], fused: set[int]
 ) -> list[Vertex]:
-    feeders = [bundles[number].sources[0] for number in entering[vertex] if number in fused]
+    feeders = [bundles[number].sources[0] for number in entering.get(vertex, ()) if number in fused]
     return [member for feeder in feeders for member in _members(feeder, bundles, entering, fused)] + [vertex]
 
 
@@ -108,8 +160,14 @@ def _own_arguments(stage: Stage, index: int) -> tuple[int, dict[str, Any]]:
     return index, {} if stage.items is None else {"item": stage.items[index]}
 
 
-def _link(bundle: Bundle, task_of: Mapping[Vertex, int]) -> Link:
-    return Link(
+def _link(
+    bundle: Bundle,
+    task_of: Mapping[Vertex, int],
+    programs: Mapping[Stage, Program],
+    stages: list[tuple[Member, ...]],
+) -> Link:
+    """Adds the stage of its merge, if it has one."""
+    link = Link(
         [task_of[source] for source in bundle.sources],
         [task_of[target] for target in bundle.targets],
         bundle.transport,
@@ -119,3 +177,21 @@ def _link(bundle: Bundle, task_of: Mapping[Vertex, int]) -> Link:
         bundle.enough,
         bundle.spans,
     )
+    writers = [programs[stage] for stage in dict.fromkeys([stage for stage, _ in bundle.sources])]
+    readers = [programs[stage] for stage in dict.fromkeys([stage for stage, _ in bundle.targets])]
+    sized = readers[0].sized if all(each.sized == readers[0].sized for each in readers) else None
+    merge = writers[0].merge if writers and all(each.merge is writers[0].merge for each in writers) else None
+    if sized or merge or any(each.divides and each.counts_channels for each in writers):
+        if link.streams:
+            raise GraphError(
+                f"{writers[0].name} cannot write to {readers[0].name} via {link.transport}: `sized` and "
+                "`merged_by` need stored channels"
+            )
+        link.transport = link.transport or FILE
+    if sized and link.kind != "broadcast":
+        link.buckets, link.fit = sized
+    if merge and not link.enough and not link.spans:
+        if merge.members not in stages:
+            stages.append(merge.members)
+        link.merge, link.commutative = Task(stages.index(merge.members), merge.argument), merge.commutative
+    return link

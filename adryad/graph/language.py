@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 from adryad.errors import GraphError
 from adryad.graph import describe
 from adryad.graph.fusion import Plan, fuse
-from adryad.graph.model import Bundle, Kind, Program, Stage, Vertex, pointwise
+from adryad.graph.model import Bundle, Divides, Kind, Merge, Program, Sized, Stage, Vertex, pointwise
 from adryad.graph.transport_names import transport_class
 from adryad.graph.union import distinct_edges, refuse_cycle
 from adryad.records import functions
 from adryad.records.capture import Captured
-from adryad.settings import in_force, whole_number
+from adryad.settings import in_force, parse_size, whole_number
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,9 +51,12 @@ class Graph:
         """The same graph, with every program captured by now."""
         return replace(self, captured=self.programs())
 
-    def twin(self) -> "Graph":
+    def twin(self, changes: Callable[[Stage], dict[str, Any]] = lambda stage: {}) -> "Graph":
         """The same graph made of other vertices, each with the `index` and `count` of its original."""
-        stages = {stage: replace(stage, program=each) for stage, each in self.programs().items()}
+        stages = {
+            stage: replace(stage, program=replace(each, **changes(stage)))
+            for stage, each in self.programs().items()
+        }
         return self._mapped({(stage, index): (stages[stage], index) for stage, index in self.vertices})
 
     def _mapped(self, twins: Mapping[Vertex, Vertex]) -> "Graph":
@@ -79,6 +82,14 @@ class Graph:
                 sizes[stage] * count,
                 _repeated(stage, stage.items, places, count),
                 _repeated(stage, stage.placings, places, count),
+            )
+        if len(self.vertices) == 1:  # The usual case, and the one with the most copies.
+            vertices = fresh[self.vertices[0][0]].vertices()
+            return Graph(
+                vertices,
+                (),
+                {each: name for name in self.next_transports.values() for each in vertices},
+                copies=count,
             )
         copies = [
             self._mapped({old: (fresh[old[0]], copy * sizes[old[0]] + places[old]) for old in self.vertices})
@@ -151,6 +162,47 @@ class Graph:
         """
         transport_class(transport if isinstance(transport, str) else repr(transport))
         return replace(self.pinned(), next_transports=dict.fromkeys(self.outputs, transport))
+
+    def sized(self, up_to: int = 64, *, memory: int | str = "128MiB") -> "Graph":
+        """A fresh copy that runs as up to `up_to` vertices: as many as keep each one's input within `memory`.
+
+        Its writers see `up_to` outputs for it, and each vertex reads a run of those from every writer.
+
+        >>> (words | ad.distribute()) * 8 >> count.sized()
+        """
+        sized = Sized(whole_number(up_to, "`up_to`"), parse_size(memory, "`memory`"))
+        if any(len(link.targets) for link in self.plan().layout.links):
+            raise GraphError(
+                "`sized` takes one vertex, or a chain joined by `|`; wrap a larger graph in `ad.encapsulate`"
+            )
+        first = {stage for stage, _ in self.inputs}
+        return self.twin(
+            lambda stage: {"divides": Divides("key"), "sized": sized if stage in first else None}
+        )
+
+    def merged_by(self, merge: "Graph", *, commutative: bool = False) -> "Graph":
+        """A fresh copy whose outputs `merge` may combine, on each daemon and in each rack, on their way.
+
+        `merge` reads some of the channels that go to one reader, and yields what can stand for them all. It
+        may run any number of times, or not at all. It gets neighbours, in order, unless it is `commutative`.
+
+        >>> (partial_sum * 100).merged_by(total, commutative=True) >> total
+        """
+        merging, last = (
+            as_graph(merge).as_merge(commutative=bool(commutative)),
+            {stage for stage, _ in self.outputs},
+        )
+        return self.twin(lambda stage: {"merge": merging} if stage in last else {})
+
+    def as_merge(self, *, commutative: bool) -> Merge:
+        plan = self.plan()
+        if len(plan.layout.tasks) > 1:
+            raise GraphError(
+                "`merged_by` takes one vertex, or a chain joined by `|`; wrap a larger graph in "
+                "`ad.encapsulate`"
+            )
+        first, *rest = plan.stages[0]
+        return Merge((first._replace(feeds=(0,)), *rest), plan.layout.tasks[0].argument, commutative)
 
     def bind(self, /, **arguments: Any) -> "Graph":
         """A fresh vertex of this program with keyword arguments, of which each copy gets its own.

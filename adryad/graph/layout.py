@@ -10,12 +10,22 @@ from adryad.graph.model import Kept, Kind, Placing
 FILE = "file"
 
 
-class Task(Struct, array_like=True):
+class Division(Struct, array_like=True):
+    """How a task may be divided: along its input split, between its buckets, or by some inlets' sources."""
+
+    by_item: bool = False
+    by_key: bool = False
+    sides: list[int] = []
+    sorts: bool = False
+
+
+class Task(Struct, array_like=True, gc=False):
     """One vertex, after fusion."""
 
     stage: int
     argument: bytes
     placing: Placing | None = None
+    division: Division | None = None
 
 
 class Link(Struct, array_like=True):
@@ -29,11 +39,15 @@ class Link(Struct, array_like=True):
     kept: tuple[Kept, ...] = ()
     enough: int | None = None
     spans: bool = False
+    buckets: int = 1  # The ports that each target reads.
+    fit: int = 0  # If the targets are sized by their input: the memory that each one's records may take.
+    merge: Task | None = None
+    commutative: bool = False
 
     @property
     def ports(self) -> int:
         """How many ports each source writes."""
-        return len(self.targets) if self.targets and self.kind != "broadcast" else 1
+        return len(self.targets) * self.buckets if self.targets and self.kind != "broadcast" else 1
 
 
 class Layout(Struct, array_like=True):
@@ -57,7 +71,8 @@ class Layout(Struct, array_like=True):
                 or len(set(ends)) < len(ends)
                 or ((link.streams or link.transport is None) and not may_stream)
                 or (link.kind == "shuffle" and not (link.sources and link.targets))
-                or (link.enough or 0) < 0
+                or min(link.enough or 0, link.fit, link.buckets - 1) < 0
+                or (link.merge and not 0 <= link.merge.stage < len(self.stages))
             ):
                 return False
             order.add(~number, *link.sources)

@@ -8,6 +8,29 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
+class Divides(NamedTuple):
+    """Where a program's input may be cut, for several vertices to take a share each."""
+
+    by: Literal["item", "key", "anywhere"]
+    sides: tuple[int, ...] = ()  # Inputs that may be cut even within a key, while the others are read whole.
+    sorts: bool = False  # That holds only where all the keys are equal.
+
+
+class Sized(NamedTuple):
+    """A vertex whose writers deal it `buckets` ports, and which is copied until each copy's input fits."""
+
+    buckets: int
+    fit: int
+
+
+class Merge(NamedTuple):
+    """A task that may be put between some writers and their reader."""
+
+    members: tuple["Member", ...]
+    argument: bytes
+    commutative: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """An async generator function and its keyword arguments.
@@ -22,9 +45,22 @@ class Program:
     needs: tuple[Any, ...] = ()  # What must travel or stay alive with it: classes, and earlier jobs' outputs.
     keywords: set[str] | None = None  # Those that the function takes, if it does not take all.
     required: tuple[str, ...] = ()  # Those that `bind` must give.
+    divides: Divides | None = None
+    sized: Sized | None = None
+    merge: Merge | None = None  # For what it writes.
+    counts_channels: bool = True  # Whether it can tell several channels from one that holds their records.
 
     def accepts(self, keyword: str) -> bool:
         return self.keywords is None or keyword in self.keywords
+
+
+class Member(NamedTuple):
+    """One program in a task. Members come after those that feed them, and the last writes the outputs."""
+
+    program: Program
+    copies: int
+    # For each bundle that it reads: n for the task's nth inlet, or ~n for what the nth member yields.
+    feeds: tuple[int, ...]
 
 
 class Placing(NamedTuple):

@@ -1,13 +1,13 @@
 """All that the manager's core knows, and the mail that it is about to send."""
 
 import itertools
-from collections import Counter
+from collections import Counter, deque
 
 from adryad.manager.facts import Fact
 from adryad.manager.job import Client, Job
 from adryad.manager.pool import Machine, Peer, Pool
 from adryad.manager.state import Attempt, Product, Try
-from adryad.wire.messages import Discard, Message, Notice, Stop
+from adryad.wire.messages import Discard, DropTable, Message, Notice, Stop
 
 Mail = list[tuple[Peer, Message]]
 
@@ -24,6 +24,7 @@ class Books:
         self.products: dict[str, Product] = {}  # By address.
         self.attempt_numbers = itertools.count((epoch << 32) + 1)  # No two managers share an epoch.
         self.tally: Counter[str] = Counter()  # How often each kind of recovery has taken place.
+        self.dropped_tables: deque[DropTable] = deque(maxlen=1000)  # For daemons that were away.
         self.mail: Mail = []
         self.facts: list[Fact] = []
         self._discards: dict[Machine, list[str]] = {}

@@ -25,9 +25,12 @@ from adryad.manager.books import Books, Mail
 from adryad.manager.facts import Accepted, Archived, Fact, Present
 from adryad.manager.job import Client, Job
 from adryad.manager.pool import Machine, Peer
+from adryad.manager.refinement import tails
 from adryad.manager.status import status
 from adryad.wire import messages as m
 
+TICK_SECONDS = 0.05
+IDLE_TICK_SECONDS = 0.5
 RETURN_SECONDS = 10.0  # How long a new manager waits for its daemons before it does their work again.
 CLIENT_RETURN_SECONDS = 300.0  # A client that is busy in Python may be long in noticing.
 
@@ -72,6 +75,15 @@ class Manager:
             self._stop_waiting()
             self._decide(isinstance(event, Tick))
         return books.take_mail()
+
+    @property
+    def tick_seconds(self) -> float:
+        """How soon the next `Tick` is wanted. Each looks at every daemon, so a large cluster has fewer."""
+        return (
+            max(TICK_SECONDS, len(self.books.pool.machines) / 4000)
+            if self.books.active
+            else IDLE_TICK_SECONDS
+        )
 
     def take_facts(self) -> list[Fact]:
         facts, self.books.facts = self.books.facts, []
@@ -150,6 +162,7 @@ class Manager:
             case m.Release() if event.job in client.jobs:
                 ending.release(books, client.jobs[event.job])
             case m.DropTable():
+                books.dropped_tables.append(event)
                 books.mail += [(each, event) for each in books.pool.machines]
             case Left():
                 del self._clients[peer]
@@ -191,6 +204,8 @@ class Manager:
             recovery.settle(books)
         while self._start_one():
             pass
+        for attempt in tails.to_shorten(books) if tick else ():
+            books.order(attempt.machine, m.Shorten(attempt.number))
         if tick and len(books.pool.machines) > 1:
             for gang, machine in backups.due(books):
                 dispatch.start(books, gang, [machine])

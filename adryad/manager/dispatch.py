@@ -3,8 +3,9 @@
 from adryad.manager.books import Books
 from adryad.manager.job import Job
 from adryad.manager.pool import Machine
-from adryad.manager.state import Attempt, Bundle, Gang, Try
-from adryad.wire.messages import Inlet, Load, Outlet, Part, PipeOpened, Start, listing_of
+from adryad.manager.refinement import hot_keys, spreading
+from adryad.manager.state import Attempt, Gang, Try, Vertex
+from adryad.wire.messages import WHOLE_ITEM, Inlet, Load, Outlet, Part, PipeOpened, Share, Start, listing_of
 
 SPARE_ARCHIVES = 8  # That a daemon keeps beyond those in use, for scripts that are run again.
 
@@ -18,23 +19,19 @@ def start(books: Books, gang: Gang, machines: list[Machine]) -> None:
         if vertex.task.placing and vertex.task.placing.apart is not None:
             job.replicas_on[vertex] = machine
         listings = load(books, job, machine)
-        inlets = [_inlet(bundle, place, listings) for bundle, place in vertex.inputs]
-        outlets = [Outlet(each.number, each.transport, each.link.ports) for each, _ in vertex.outputs]
+        inlets = [_inlet(vertex, side, machine, listings) for side in range(len(vertex.inputs))]
+        outlets = [
+            Outlet(each.number, each.transport, each.link.ports, bool(product and each.weighs(product)))
+            for each, product in vertex.outputs
+        ]
         task = vertex.task
-        books.order(
-            machine,
-            Start(
-                job.number,
-                attempt.number,
-                task.stage,
-                task.argument,
-                gang.failures,
-                inlets,
-                outlets,
-                vertex.number,
-                within.basis,
-            ),
-        )
+        order = Start(job.number, attempt.number, task.stage, task.argument, gang.failures, inlets, outlets)
+        order.vertex, order.basis, order.share = vertex.number, within.basis, vertex.share
+        if task.division and task.division.by_item:
+            order.share = vertex.share or Share(0, WHOLE_ITEM, WHOLE_ITEM)
+        elif task.division and task.division.by_key:
+            order.buckets = max(bundle.link.buckets for bundle, _ in vertex.inputs)
+        books.order(machine, order)
 
 
 def load(books: Books, job: Job, machine: Machine) -> dict[int, bytes]:
@@ -52,14 +49,25 @@ def load(books: Books, job: Job, machine: Machine) -> dict[int, bytes]:
     return job.loaded_on[machine]
 
 
-def _inlet(bundle: Bundle, place: int, sent: dict[int, bytes]) -> Inlet:
-    link = bundle.link
+def _inlet(vertex: Vertex, side: int, machine: Machine, sent: dict[int, bytes]) -> Inlet:
+    (bundle, place), share = vertex.inputs[side], vertex.share
+    link, ports = bundle.link, bundle.ports_read(place, share)
+    if share and share.side == side:
+        products = bundle.products[share.first : share.last]
+        if not hot_keys.may_cut(vertex, side, share):
+            products = [] if share.piece else bundle.products
+        return Inlet(
+            bundle.number, ports.start, listing_of([each.located() for each in products]), ports=len(ports)
+        )
     if bundle.listing is None:
         pipes = [Part(bundle.transport, "")] * len(bundle.sources) if link.streams else []
         bundle.listing = listing_of(pipes or [product.located() for product in bundle.in_use()])
-    inlet = Inlet(bundle.number, 0 if link.kind == "broadcast" else place, bundle.listing)
-    if link.kind == "broadcast":
+    inlet = Inlet(bundle.number, ports.start, bundle.listing, ports=len(ports))
+    if bundle.feeds_merge:
+        inlet.reading = "port by port"
+    elif link.kind == "broadcast":
         inlet.reading = "spans" if link.spans else "broadcast"
+        inlet.relay = spreading.relay_for(bundle, machine)
     if len(bundle.targets) > 1:
         inlet.shared = True
         if sent.get(bundle.number) is bundle.listing:

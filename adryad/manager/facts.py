@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from adryad.wire.messages import Ended, Finished, Submit
+from adryad.wire.messages import Ended, Finished, Share, Submit
 
 
 class Fact(Struct, tag=True, array_like=True):
@@ -33,6 +33,18 @@ class Won(Fact):
 
 class Demoted(Fact):
     vertex: int
+
+
+class Divided(Fact):
+    vertex: int
+    shares: list[Share]
+    why: str
+
+
+class Merged(Fact):
+    bundle: int
+    vertices: list[int]
+    level: int
 
 
 class Read(Fact):

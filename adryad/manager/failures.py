@@ -65,7 +65,8 @@ def _retry(books: Books, attempt: Attempt) -> None:
         gang.avoid += (machine,) if len(books.pool.machines) > 1 else ()
         if failure.kind == "misplaced":
             hopeless = all(
-                each is machine or each in gang.avoid for each in placement.may_run(gang, books.pool.usable)
+                each is machine or each in gang.avoid or each.draining
+                for each in placement.may_run(gang, books.pool.machines.values(), soon=True)
             )
         else:
             gang.failures += 1
@@ -165,12 +166,12 @@ def disband(gang: Gang) -> None:
     if gang.won_on is not None:
         gang.won_on = 0  # No basis matches, so each is made again if anything was made from it.
     for vertex in members[1:]:
-        vertex.gang = Gang(job, len(job.gangs), [vertex], gang.won_on)
+        vertex.gang = Gang(job, len(job.gangs), [vertex], gang.won_on, rank=gang.rank)
         job.gangs.append(vertex.gang)
     for bundle in dict.fromkeys(
         [each for vertex in members for each, _ in vertex.outputs if each.link.streams]
     ):
         bundle.link.transport, bundle.link.streams = FILE, False
-        for source in bundle.sources:
-            bundle.products.append(product := Product(source, [bundle]))
+        for place, source in enumerate(bundle.sources):
+            bundle.products.append(product := Product(source, [bundle], (place, 0, 0)))
             source.outputs[source.outputs.index((bundle, None))] = bundle, product

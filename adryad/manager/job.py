@@ -1,6 +1,6 @@
 """A submitted job, and the client that it belongs to."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -31,7 +31,7 @@ class Job:
         layout = Layout.decode(submit.layout)
         arrangement = arrange(layout, workers)
         self.notices = arrangement.notices
-        self.gangs = [Gang(self, number) for number in range(len(arrangement.gangs))]
+        self.gangs = [Gang(self, number, rank=number) for number in range(len(arrangement.gangs))]
         self.stages = [Stage(name) for name in layout.stages]
         gang_of = {
             task: gang for gang, held in zip(self.gangs, arrangement.gangs, strict=True) for task in held
@@ -70,14 +70,16 @@ class Job:
         self.barred: dict[Machine, str] = {}  # With the reason, which is empty until it has answered.
         self.loaded_on: dict[Machine, dict[int, bytes]] = {}  # Each with the listings that it has.
         self.replicas_on: dict[Vertex, Machine] = {}
+        self.refinements: Counter[str] = Counter()
         self.said: set[str] = set()
         self.stranded_at: float | None = None
 
     def _connect(self, number: int, link: Link) -> Bundle:
         sources, targets = ([self.vertices[each] for each in end] for end in (link.sources, link.targets))
         bundle = Bundle(self, number, link, sources, targets)
-        for source in sources:
-            source.outputs.append((bundle, product := None if link.streams else Product(source, [bundle])))
+        for place, source in enumerate(sources):
+            product = None if link.streams else Product(source, [bundle], (place, 0, 0))
+            source.outputs.append((bundle, product))
             if product:
                 bundle.products.append(product)
         for place, target in enumerate(targets):
@@ -104,7 +106,7 @@ class Job:
 
     def stats(self) -> Stats:
         """Only winning attempts count, however often a vertex ran."""
-        stats = Stats(len(self.vertices), self.attempts, self.backups)
+        stats = Stats(len(self.vertices), self.attempts, self.backups, refinements=dict(self.refinements))
         for won in [vertex.won for vertex in self.vertices if vertex.won]:
             stats.spilled_bytes += won.spilled_bytes
             stats.remote_bytes += won.remote_bytes

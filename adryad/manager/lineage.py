@@ -85,7 +85,7 @@ def _detach(job: Job) -> list[Job]:
         if bundle.link.kept:
             for product in bundle.products:
                 product.bundles.remove(bundle)
-            bundle.products = []
+            bundle.products.clear()
     earlier, job.needs = job.needs, []
     for each in earlier:
         del each.needed_by[job]

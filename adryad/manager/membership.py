@@ -38,6 +38,7 @@ def daemon_joined(books: Books, peer: Peer, joined: Joined) -> None:
             books.active[known] = None
         else:
             books.order(machine, Release(number))
+    books.mail += [(peer, each) for each in books.dropped_tables]
     books.pool.refresh(machine)
     tell_capacity(books)
 
@@ -50,6 +51,8 @@ def _adopt(books: Books, machine: Machine, claim: Claim) -> bool:
     vertex = job.vertices[claim.vertex]
     gang = vertex.gang
     piped = claim.vertex in job.once_piped
+    if claim.finished and len(claim.finished.parts) != len(vertex.outputs):
+        return False
     if piped or gang.won_on is not None or claim.basis != gang.basis() or len(gang.tries) > 1:
         return False
     books.tally["adopted"] += 1

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from adryad.manager.job import Job
 from adryad.manager.pool import LEVELS, Machine, Nearness, Pool
+from adryad.manager.refinement import trees
 from adryad.manager.state import Gang
 
 QUICK_SECONDS = 0.01
-QUEUE_DEPTH = 4
+QUEUE_DEPTH = 8
 NETWORK_BYTES_PER_SECOND = 100e6  # A gang waits for its input's daemon about as long as a fetch would take.
 SHORTEST_WAIT, LONGEST_WAIT = 0.005, 3.0
 
@@ -17,11 +18,21 @@ Match = tuple[Gang, list[Machine]]  # With no machines, the gang must wait.
 def enqueue(gang: Gang, pool: Pool, now: float) -> None:
     placing = gang.members[0].task.placing
     homes: list[Machine] = []
-    gang.size = placing.size if placing else 0
+    by_position = False
     if len(pool.machines) > 1:
+        gang.size = sum([vertex.input_bytes() for vertex in gang.members])
         homes = _holders_of_most(gang)
+        if (
+            not homes
+            and (first := next(gang.products(), None))
+            and (home := trees.home_by_position(first, pool))
+        ):
+            homes, by_position = [home], True
     if placing and placing.disks:
-        homes = [machine for disk in placing.disks for machine in pool.by_disk.get(disk, ())]
+        homes, by_position = (
+            [machine for disk in placing.disks for machine in pool.by_disk.get(disk, ())],
+            False,
+        )
     nearness: Nearness = ()
     if homes and len(gang.members) == 1:
         nearness = tuple(
@@ -29,23 +40,21 @@ def enqueue(gang: Gang, pool: Pool, now: float) -> None:
         )
     if bound := bool(placing and placing.only_there):
         nearness = (placing.disks if placing else (),)
-    wait = min(LONGEST_WAIT, gang.size / NETWORK_BYTES_PER_SECOND) if nearness else 0
+    wait = min(LONGEST_WAIT, gang.size / NETWORK_BYTES_PER_SECOND) if nearness and not by_position else 0
     gang.earliest, gang.patience = now, wait if wait > SHORTEST_WAIT else 0
     choosy = len(gang.members) == 1 and bool(gang.avoid or (placing and placing.apart is not None))
     gang.job.ready.add(gang, nearness, choosy=choosy, only_there=bound and len(gang.members) == 1)
 
 
 def _holders_of_most(gang: Gang) -> list[Machine]:
-    """Also adds the input's bytes to the gang's size."""
-    held: dict[Machine, int] = {}
-    for bundle in gang.stored_inputs():
-        for machine, size in bundle.sizes().items():
-            gang.size += size
-            if bundle.link.kind == "direct" or len(bundle.targets) == 1:
-                held[machine] = held.get(machine, 0) + size
     if gang.promised:
         return [gang.promised]
-    # Of a shuffle or a broadcast, all readers would pick the same daemon, so those do not count.
+    held: dict[Machine, int] = {}
+    for bundle in gang.stored_inputs():
+        # Of a shuffle or a broadcast, all readers would pick the same daemon, so those do not count.
+        if bundle.link.kind == "direct" or len(bundle.targets) == 1:
+            for machine, size in bundle.sizes().items():
+                held[machine] = held.get(machine, 0) + size
     most = max(held.values(), default=0)
     return [machine for machine, size in held.items() if size == most and not machine.slow]
 
@@ -55,10 +64,15 @@ def in_fair_order(jobs: Iterable[Job]) -> list[Job]:
     return sorted([job for job in jobs if job.ready.count], key=lambda job: (job.client.running, job.running))
 
 
-def may_run(gang: Gang, machines: Iterable[Machine]) -> Iterator[Machine]:
+def may_run(gang: Gang, machines: Iterable[Machine], *, soon: bool = False) -> Iterator[Machine]:
+    """With `soon`, also those that have yet to say whether they have the job's packages."""
     placing, barred = gang.members[0].task.placing, gang.job.barred
     disks = placing.disks if placing and placing.only_there else None
-    return (each for each in machines if each not in barred and (disks is None or each.offer.disk in disks))
+    return (
+        each
+        for each in machines
+        if (each not in barred or (soon and not barred[each])) and (disks is None or each.offer.disk in disks)
+    )
 
 
 def best_of(machines: Iterable[Machine]) -> Machine | None:
@@ -113,7 +127,7 @@ def _for_choosy(gang: Gang, pool: Pool) -> Machine | None:
     if (
         idle
         and any(worst := objection(idle))
-        and any(objection(each) < worst for each in may_run(gang, pool.usable))
+        and any(objection(each) < worst for each in may_run(gang, pool.usable, soon=True))
     ):
         return None
     return idle
@@ -130,7 +144,7 @@ def _for_gang(gang: Gang, pool: Pool) -> list[Machine]:
 
 
 def untried_workers(gang: Gang, pool: Pool) -> int:
-    return sum(each.offer.workers for each in may_run(gang, pool.usable) if each not in gang.avoid)
+    return sum(each.offer.workers for each in may_run(gang, pool.usable, soon=True) if each not in gang.avoid)
 
 
 def could_fit(gang: Gang, pool: Pool) -> bool:

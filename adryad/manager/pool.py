@@ -1,5 +1,6 @@
 """The daemons that have joined, and which of them have a worker free."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -54,10 +55,13 @@ class Pool:
         self.idle: dict[Machine, None] = {}
         self.idle_near: list[dict[str, dict[Machine, None]]] = [{} for _ in range(LEVELS)]
         self.workers = 0  # Of the usable machines.
+        self.racks: Counter[str] = Counter()
+        self._by_rack: list[Machine] | None = None
         self.last_heard: Machine | None = None
 
     def add(self, machine: Machine) -> None:
         self.machines[machine.peer] = machine
+        self.racks[machine.offer.rack] += 1
         self.by_disk.setdefault(machine.offer.disk, []).append(machine)
         self.refresh(machine)
 
@@ -65,9 +69,16 @@ class Pool:
         machine.draining = True
         self.refresh(machine)
         del self.machines[machine.peer]
+        self.racks -= Counter([machine.offer.rack])
         self.by_disk[machine.offer.disk].remove(machine)
         if not self.by_disk[machine.offer.disk]:
             del self.by_disk[machine.offer.disk]
+
+    def by_rack(self) -> list[Machine]:
+        """The usable machines, with those of one rack together."""
+        if self._by_rack is None:
+            self._by_rack = sorted(self.usable, key=lambda machine: machine.offer.rack)
+        return self._by_rack
 
     def refresh(self, machine: Machine) -> None:
         """Call this after any change to what a machine runs or may run."""
@@ -75,6 +86,7 @@ class Pool:
         if usable != (machine in self.usable):
             self.workers += machine.offer.workers if usable else -machine.offer.workers
             _set_member(self.usable, machine, usable)
+            self._by_rack = None
         idle = usable and machine.free > 0
         if idle != (machine in self.idle):
             _set_member(self.idle, machine, idle)

@@ -16,12 +16,9 @@ LEAST_BYTES = 1 << 20
 
 def advise(books: Books, job: Job) -> None:
     for bundle in job.shuffles:
-        written = len(bundle.products) - bundle.unwritten
-        if (
-            bundle.unread
-            and bundle.unwritten
-            and (written - bundle.prefetched) * ROUNDS >= len(bundle.products)
-        ):
+        written = len(bundle.sources) - bundle.unwritten
+        waits = bundle.unread and bundle.unwritten and not bundle.link.merge
+        if waits and (written - bundle.prefetched) * ROUNDS >= len(bundle.sources):
             bundle.prefetched = written
             _advise(books, bundle)
 
@@ -35,7 +32,8 @@ def _advise(books: Books, bundle: Bundle) -> None:
     most = max(each.offer.workers for each in machines)
     slots = [each for slot in range(most) for each in machines if slot < each.offer.workers]
     ports: dict[Machine, list[int]] = {}
-    for port, (target, machine) in enumerate(zip(bundle.targets[: WAVES * len(slots)], cycle(slots))):
+    planned = bundle.targets[: min(len(bundle.link.targets), WAVES * len(slots))]
+    for place, (target, machine) in enumerate(zip(planned, cycle(slots))):
         gang = target.gang
         if (
             gang.wanted
@@ -43,7 +41,7 @@ def _advise(books: Books, bundle: Bundle) -> None:
             and all(each.link.kind != "direct" for each in gang.stored_inputs())
         ):
             gang.promised = gang.promised if gang.promised in books.pool.usable else machine
-            ports.setdefault(gang.promised or machine, []).append(port)
+            ports.setdefault(gang.promised or machine, []).extend(bundle.ports_read(place, None))
     listing = listing_of(parts)
     for machine, promised in ports.items():
         dispatch.load(books, job, machine)

@@ -4,6 +4,7 @@ from adryad.manager import backups, ending, health, placement
 from adryad.manager.books import Books
 from adryad.manager.facts import Read, Won
 from adryad.manager.job import Job
+from adryad.manager.refinement import refining
 from adryad.manager.state import Bundle, Gang, Product, Try
 from adryad.wire.messages import Failure, Finished, Produced
 
@@ -16,6 +17,10 @@ def won(books: Books, winner: Try) -> None:
     books.abandon(*gang.tries)
     health.note_success(books, gang, attempts)
     reports = [attempt.finished for attempt in attempts if attempt.finished]
+    added = []
+    if (reached := reports[0].reached) is not None:
+        added = refining.after_stopping_short(books, gang.members[0], reached)
+        winner.basis = gang.basis()
     books.facts.append(Won(job.number, gang.members[0].number, winner.basis, reports))
     missing = [product for product in gang.products() if not product.holders]
     changed = record(books, gang, winner.basis, reports)
@@ -31,6 +36,8 @@ def won(books: Books, winner: Try) -> None:
         if not job.stale:
             books.unsettled[job] = None
     if job not in books.unsettled and not job.failed:
+        for each in added:
+            offer(books, each)
         for product in missing:
             _written(books, product)
         retire(books, gang)
@@ -88,14 +95,16 @@ def _changed(books: Books, product: Product) -> None:
 
 
 def _written(books: Books, product: Product) -> None:
-    for bundle in product.bundles:
+    for bundle in tuple(product.bundles):
         if bundle.link.enough:
             check_limit(books, bundle)
             if bundle.cut_at is not None and product not in bundle.in_use():
                 continue
         bundle.unwritten -= 1
+        for merger in refining.after_writing(books, bundle, product) if bundle.link.merge else ():
+            offer(books, merger)
         if not bundle.unwritten and bundle.job not in books.unsettled:
-            for target in bundle.targets:
+            for target in tuple(bundle.targets):
                 unblock(books, target.gang)
             if bundle.output is not None:
                 ending.announce(books, bundle)
@@ -118,7 +127,8 @@ def unblock(books: Books, gang: Gang) -> None:
 
 def offer(books: Books, gang: Gang) -> None:
     if gang.wanted and not (gang.waiting_for or gang.tries or gang.queued or gang.verdict):
-        placement.enqueue(gang, books.pool, books.now)
+        for each in (gang, *refining.before_start(books, gang)):
+            placement.enqueue(each, books.pool, books.now)
 
 
 def retire(books: Books, gang: Gang) -> None:

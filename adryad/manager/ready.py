@@ -5,15 +5,17 @@ from heapq import heappop, heappush
 from adryad.manager.pool import LEVELS, Nearness
 from adryad.manager.state import Gang
 
+Heap = list[tuple[int, int]]
+
 
 class Ready:
-    """Heaps of gang numbers. A gang that has left stays in them until it comes to the top."""
+    """Heaps of gangs' ranks and numbers. A gang that has left stays in them until it comes to the top."""
 
     def __init__(self, gangs: list[Gang]) -> None:
         self._gangs = gangs
         self.count = 0
-        self.anywhere: list[int] = []
-        self.near: list[dict[str, list[int]]] = [{} for _ in range(LEVELS)]
+        self.anywhere: Heap = []
+        self.near: list[dict[str, Heap]] = [{} for _ in range(LEVELS)]
         self.choosy: dict[Gang, None] = {}  # Those that must keep off some daemons.
 
     def add(self, gang: Gang, nearness: Nearness, *, choosy: bool, only_there: bool) -> None:
@@ -23,10 +25,10 @@ class Ready:
             self.choosy[gang] = None
             return
         if not only_there:
-            heappush(self.anywhere, gang.number)
+            heappush(self.anywhere, (gang.rank, gang.number))
         for heaps, names in zip(self.near, nearness[:1] if only_there else nearness, strict=False):
             for name in names:
-                heappush(heaps.setdefault(name, []), gang.number)
+                heappush(heaps.setdefault(name, []), (gang.rank, gang.number))
 
     def remove(self, gang: Gang) -> None:
         if gang.queued:
@@ -34,9 +36,9 @@ class Ready:
             self.count -= 1
             self.choosy.pop(gang, None)
 
-    def first(self, heap: list[int]) -> Gang | None:
+    def first(self, heap: Heap) -> Gang | None:
         while heap:
-            if (gang := self._gangs[heap[0]]).queued and gang not in self.choosy:
+            if (gang := self._gangs[heap[0][1]]).queued and gang not in self.choosy:
                 return gang
             heappop(heap)
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from adryad.manager import facts, failures, lineage, progress
 from adryad.manager.books import Books
 from adryad.manager.job import Client, Job
+from adryad.manager.refinement import rewrites
 
 
 def restore(books: Books, journal: Iterable[facts.Fact]) -> set[str]:
@@ -49,6 +50,14 @@ def _apply(books: Books, job: Job, fact: facts.Fact) -> None:
             job.attempts += len(fact.members)
         case facts.Demoted():
             failures.disband(job.vertices[fact.vertex].gang)
+        case facts.Divided():
+            rewrites.divide(job, job.vertices[fact.vertex], fact.shares, fact.why)
+        case facts.Merged():
+            bundle = job.bundles[fact.bundle]
+            outputs = [each for number in fact.vertices for each in job.vertices[number].outputs]
+            rewrites.insert_merge(
+                job, bundle, [product for to, product in outputs if product and to is bundle], fact.level
+            )
         case facts.Read():
             job.outputs[fact.output].consumed = True
             job.read = max(job.read, fact.output + 1)

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 Deliver = Callable[[Message], None]
 
-TICK_SECONDS = 0.05
-IDLE_TICK_SECONDS = 0.5
 SYNC_SECONDS = 1.0
 CLOSED_CLIENT_SECONDS = 3.0  # Its process has gone, unless it is about to connect again.
 MOST_UNREAD_BYTES = 64 << 20  # Beyond this, a client that is not reading loses workers' prints.
@@ -46,7 +44,7 @@ class Server:
         self._listener: asyncio.Server | None = None
         self._synced_at = 0.0
         self._idle = False
-        self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
+        self._timer = self._loop.call_later(0, self._tick)
 
     def attach(self, deliver: Deliver) -> Deliver:
         """Connect a client or daemon on this event loop. Returns the function with which it sends."""
@@ -58,7 +56,12 @@ class Server:
         return send
 
     def _handle(self, sender: Peer, event: Event) -> None:
-        mail = self.core.handle(sender, event, self._loop.time())
+        if self.broken.done():
+            return
+        try:
+            mail = self.core.handle(sender, event, self._loop.time())
+        except Exception as error:  # Its books can no longer be trusted.
+            return self.broken.set_exception(error)
         if (facts := self.core.take_facts()) and self._journal:
             self._keep(lambda journal: journal.append(facts))
         for recipient, reply in mail if not self.broken.done() else ():
@@ -77,7 +80,7 @@ class Server:
     def _set_timer(self) -> None:
         self._timer.cancel()
         self._idle = not self.core.books.active
-        self._timer = self._loop.call_later(IDLE_TICK_SECONDS if self._idle else TICK_SECONDS, self._tick)
+        self._timer = self._loop.call_later(self.core.tick_seconds, self._tick)
 
     def _tick(self) -> None:
         self._set_timer()
@@ -176,7 +179,7 @@ def _makes_sense(books: Books, sender: Peer, message: Message) -> bool:
                 and bool(offer.place)
                 and len(set(message.addresses)) == len(message.addresses)
                 and len({claim.attempt for claim in message.claims}) == len(message.claims)
-                and all(_could_be_true(books, claim) for claim in message.claims)
+                and all(_could_be_true(claim) for claim in message.claims)
             )
         case m.Finished() if attempt := books.attempts.get(message.attempt):
             is_new = not any(part.address in books.products for part in message.parts)
@@ -200,12 +203,9 @@ def _can_follow(books: Books, submit: m.Submit) -> bool:
     )
 
 
-def _could_be_true(books: Books, claim: m.Claim) -> bool:
-    if not (job := books.jobs.get(claim.job)):
-        return True
-    return 0 <= claim.vertex < len(job.vertices) and (
-        not claim.finished or _fits(claim.finished, len(job.vertices[claim.vertex].outputs))
-    )
+def _could_be_true(claim: m.Claim) -> bool:
+    """Its vertex may be one that was added at run time, and that this manager has not heard of."""
+    return claim.vertex >= 0 and (not claim.finished or _fits(claim.finished, len(claim.finished.parts)))
 
 
 def _fits(report: m.Finished, outputs: int) -> bool:

@@ -7,18 +7,22 @@ these: `progress.py` keeps them up as vertices finish, and `recovery.py` works t
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from adryad.graph.layout import FILE, Link, Task
 from adryad.manager.pool import Machine
-from adryad.wire.messages import Failure, Finished, Part
+from adryad.records.batches import weight_of
+from adryad.wire.messages import WHOLE_ITEM, Failure, Finished, Part, Share
 
 if TYPE_CHECKING:
     from adryad.manager.job import Job
 
 _DIGEST_MASK = (1 << 63) - 1
+MOST_LOADS = 1 << 21
+_ORDER = attrgetter("order")
 
 
 @dataclass(eq=False, slots=True)
@@ -35,6 +39,8 @@ class Product:
 
     vertex: "Vertex"
     bundles: list["Bundle"]  # Its own, then those of later jobs that read it.
+    order: tuple[int, int, int]  # Its source's place in the bundle, and the start of that vertex's share.
+    level: int = 0  # How many merges it has been through.
     part: Part | None = None  # Stays known when its files are gone.
     holders: tuple[Machine, ...] = ()
     losses: int = 0
@@ -48,10 +54,28 @@ class Product:
     def is_needed(self) -> bool:
         return any(bundle.unread for bundle in self.bundles)
 
+    def load(self, ports: range) -> int:
+        """What these ports hold; or, if it was not weighed, something in proportion."""
+        if self.part and self.part.loads:
+            return sum(memoryview(self.part.loads).cast("Q")[ports.start : ports.stop])
+        bundle = self.bundles[0]
+        return sum(bundle.loads()[ports.start : ports.stop]) // len(bundle.products)
+
     def located(self) -> Part:
         assert self.part
         places = tuple([holder.offer.place for holder in reversed(self.holders) if holder.offer.place])
-        return replace(self.part, places=places) if places else self.part
+        return replace(self.part, places=places, loads=b"") if places or self.part.loads else self.part
+
+
+@dataclass(eq=False, slots=True)
+class Tree:
+    """How the merging of one bundle stands. Losing this costs only some merges."""
+
+    gathering: dict[object, tuple[list[Product], int]] = field(default_factory=dict)  # With their bytes.
+    shrinkage: tuple[list[int], ...] = field(
+        default_factory=lambda: ([0, 0], [0, 0])
+    )  # Bytes in and out, by level.
+    levels_done: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -61,7 +85,6 @@ class Bundle:
     link: Link
     sources: list["Vertex"]
     targets: list["Vertex"]
-    products: list[Product] = field(default_factory=list)  # Pipes have none.
     output: int | None = None  # Its place among the job's outputs.
     unwritten: int = 0  # Products that its readers need, and no daemon holds.
     unread: int = 0  # Readers that have yet to finish. The client is one.
@@ -72,6 +95,64 @@ class Bundle:
     announced: bool = False
     consumed: bool = False
     prefetched: int = 0  # How many products were written when readers' daemons were last told of them.
+    spread: dict[Machine, Machine | None] | None = None  # Whom each has a broadcast from.
+    feeds_merge: bool = False
+    tree: Tree | None = None
+    _products: list[Product] = field(default_factory=list)  # Pipes have none.
+    _is_tidy: bool = True
+    _loads: list[int] | None = None
+    _size: int | None = None
+    _weight: int = 0
+
+    @property
+    def products(self) -> list[Product]:
+        """In order. Those that a merge has taken over are dropped only now, so that rewrites stay cheap."""
+        if not self._is_tidy:
+            self._products = sorted([each for each in self._products if self in each.bundles], key=_ORDER)
+            self._is_tidy = True
+        return self._products
+
+    def add(self, product: Product, *, in_order: bool = False) -> None:
+        self._products.append(product)
+        self._is_tidy &= in_order
+        self.moved()
+
+    def ports_read(self, place: int, share: Share | None) -> range:
+        if self.feeds_merge or self.link.kind == "broadcast":
+            return range(self.link.ports)
+        ports = range(place * self.link.buckets, (place + 1) * self.link.buckets)
+        return ports[share.low : share.high] if share and share.high and self.link.fit else ports
+
+    def weighs(self, product: Product) -> bool:
+        """Whether its writer is to report each port's load. Of very many sources, a sample does."""
+        stride = 1 + len(self.link.sources) * self.link.ports // MOST_LOADS
+        return self.link.fit > 0 and (product.level > 1 or product.order[0] % stride == 0)
+
+    def loads(self) -> list[int]:
+        """For each port. Adding all ports at once, as one long number, keeps this linear in the sources."""
+        if self._loads is None:
+            parts = [each.part for each in self.products if each.part]
+            total = sum([int.from_bytes(part.loads, "little") for part in parts])
+            loads = memoryview(total.to_bytes(8 * self.link.ports, "little")).cast("Q").tolist()
+            # Sources that were not weighed are taken to be like those that were.
+            weighed = sum([part.size for part in parts if part.loads])
+            self._loads = [
+                load * self.size // weighed if weighed else self.size // len(loads) for load in loads
+            ]
+            self._weight = sum(self._loads)
+        return self._loads
+
+    @property
+    def size(self) -> int:
+        if self._size is None:
+            self._size = sum([each.part.size for each in self.in_use() if each.part])
+        return self._size
+
+    @property
+    def weight(self) -> int:
+        if self.link.fit:
+            return self._weight if self.loads() else 0
+        return weight_of(sum([each.part.records for each in self.products if each.part]), self.size)
 
     @property
     def transport(self) -> str:
@@ -101,16 +182,15 @@ class Bundle:
         self.moved()
 
     def moved(self) -> None:
-        self.listing = self.bytes_at = None
+        self.listing = self.bytes_at = self._loads = self._size = None
 
     def sizes(self) -> dict[Machine, int]:
-        """The bytes that each daemon holds for one reader."""
+        """The bytes that each daemon holds."""
         if self.bytes_at is None:
             self.bytes_at = {}
-            readers = len(self.targets) if self.link.spans else self.link.ports
             for product in self.in_use():
                 for holder in product.holders:
-                    size = product.part.size // readers if product.part else 0
+                    size = product.part.size if product.part else 0
                     self.bytes_at[holder] = self.bytes_at.get(holder, 0) + size
         return self.bytes_at
 
@@ -124,6 +204,24 @@ class Vertex:
     inputs: list[tuple[Bundle, int]] = field(default_factory=list)  # Each with this vertex's place in it.
     outputs: list[tuple[Bundle, Product | None]] = field(default_factory=list)
     won: Finished | None = None
+    share: Share | None = None
+
+    def input_bytes(self) -> int:
+        share, placing = self.share, self.task.placing
+        size = placing.size if placing else 0
+        if share and share.stop:
+            size = size * (share.stop - share.low) // WHOLE_ITEM
+        for bundle, place in self.inputs:
+            ports = bundle.ports_read(place, share)
+            if bundle.link.fit and not bundle.feeds_merge and (whole := bundle.weight):
+                size += bundle.size * sum(bundle.loads()[ports.start : ports.stop]) // whole
+            else:
+                size += (
+                    bundle.size
+                    * len(ports)
+                    // (len(bundle.targets) if bundle.link.spans else bundle.link.ports)
+                )
+        return size
 
 
 @dataclass(eq=False, slots=True)
@@ -138,6 +236,8 @@ class Gang:
     stale: bool = False  # What it read has since been made again, differently.
     waiting_for: int = 0  # Stored bundles that are not whole, and the client if it lags.
     queued: bool = False
+    rank: int = 0  # Lower ones run first. A vertex that was added has that of its original.
+    sized: bool = False
     earliest: float = 0.0  # When it became ready.
     patience: float = 0.0  # How long it waits for a daemon near its input.
     size: int = 0
@@ -156,7 +256,10 @@ class Gang:
 
     def basis(self) -> int:
         """A digest of all that it reads."""
-        return hash(tuple([bundle.digest for bundle in self.stored_inputs()]))
+        first = self.members[0]
+        # After a journal was cut short, an added vertex's number may have gone to another.
+        added = (self.rank, first.task.stage, *astuple(first.share)) if first.share else ()
+        return hash((*[bundle.digest for bundle in self.stored_inputs()], *added))
 
 
 @dataclass(eq=False, slots=True)
@@ -178,6 +281,7 @@ class Attempt:
     within: Try
     finished: Finished | None = None
     failure: Failure | None = None
+    shortened: bool = False
 
     @property
     def is_running(self) -> bool:

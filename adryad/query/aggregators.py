@@ -17,7 +17,8 @@ R_co = TypeVar("R_co", covariant=True)
 class Aggregator(Generic[R_co]):
     """An aggregator of your own. `start()` makes a fresh state; `add` and `merge` return the state.
 
-    Values are added, and states merged, in input order. Memory holds a state for each key.
+    Values are added, and states merged, in input order; if it is `commutative`, a cluster may merge states
+    in any order, which saves more of its network. Memory holds a state for each key.
     Aggregators of one call share each record, so `add` must not change it.
 
     >>> longest = ad.Aggregator(start=int, add=lambda n, word: max(n, len(word)), merge=max)
@@ -34,8 +35,11 @@ class Aggregator(Generic[R_co]):
     ) -> None:
         given = {"start": start, "add": add, "merge": merge} | ({"finish": finish} if finish else {})
         functions = {name: captured(function, f"Aggregator's `{name}=`") for name, function in given.items()}
-        self._define(None, folds.Custom, *map(functions.get, ("start", "add", "merge", "finish")))
-        self.commutative = commutative
+        self._define(
+            None,
+            folds.CommutativeCustom if commutative else folds.Custom,
+            *map(functions.get, ("start", "add", "merge", "finish")),
+        )
 
     def _define(self, value: Key, fold: Callable[..., folds.Fold], *arguments: Any) -> None:
         self.value, self.fold, self.arguments = Selector.of(value), fold, arguments

@@ -19,7 +19,7 @@ READ_AHEAD_PARTITIONS = 4  # For each worker, while the script iterates.
 
 async def graph_of(root: Node, cluster: Cluster) -> Graph:
     await cluster.staffed()
-    return lower(optimize(await settle([root], cluster), cluster.settings))
+    return lower(optimize(await settle([root], cluster), cluster.settings, kept=True))
 
 
 async def collect(roots: Sequence[Node], cluster: Cluster) -> list[Records]:

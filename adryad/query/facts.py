@@ -3,11 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from adryad.records.batches import weight_of
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
-
-RECORD_OVERHEAD_BYTES = 150
-EXPANSION = 4  # Python objects, to the text or pickles that they come from.
 
 
 @dataclass(frozen=True)
@@ -27,25 +25,32 @@ class Facts:
     hashed: Selector | None = None  # As `hash_partition` would lay it out.
     ranges: Ranges | None = None
     order: Order | None = None  # Through all partitions.
+    buckets: int = 0  # The finer parts that the shuffle behind `hashed` or `ranges` made of each partition.
+    may_be_larger: bool = False  # By any amount, than the estimates say.
+    may_be_smaller: bool = False
 
     @property
     def weight(self) -> float:
         """The memory that all the records would take."""
-        return self.bytes * EXPANSION + self.records * RECORD_OVERHEAD_BYTES
+        return weight_of(self.records, self.bytes)
 
     def but(self, **changes: Any) -> "Facts":
         return replace(self, **changes)
 
     def opaque(self, record_type: type | None = None) -> "Facts":
         """After a step that may make any records at all."""
-        return Facts(self.partitions, self.records, self.bytes, record_type)
+        return self.but(record_type=record_type, hashed=None, ranges=None, order=None)
+
+    def unsure(self, *, larger: bool = False) -> "Facts":
+        """After a step that drops records; and with `larger`, one that may also add some."""
+        return self.but(may_be_smaller=True, may_be_larger=self.may_be_larger or larger)
 
     def scaled(self, share: float) -> "Facts":
         return self.but(records=self.records * share, bytes=self.bytes * share)
 
     def resliced(self, partitions: int) -> "Facts":
         """The same records in the same order, cut elsewhere."""
-        return self.but(partitions=partitions, hashed=None, ranges=None)
+        return self.but(partitions=partitions, hashed=None, ranges=None, buckets=0)
 
     def keeping(self, key: Selector) -> "Facts":
         """After a step that changes records but for this key."""

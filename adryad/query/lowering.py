@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from adryad.graph.language import Graph
 from adryad.graph.layout import FILE
-from adryad.graph.model import Bundle, Kept, Kind, Program, Stage, Vertex
+from adryad.graph.model import Bundle, Divides, Kept, Kind, Program, Stage, Vertex
 from adryad.query.physical import Branch, Concatenation, Embedded, Held, Operator, Physical, Reading, operator
 from adryad.query.plan import walk
+from adryad.query.rules import division
 from adryad.vertex.operators.dealing import relay, route_branches
 
 
@@ -63,14 +64,34 @@ class _Lowering:
     def _operator(self, plan: Operator) -> list[_Written]:
         held = [source.job for source in plan.inputs if isinstance(source, Held)]
         needs = (*plan.needs, *held, *(each for job in held for each in job.classes))
-        program = Program(plan.name, plan.function, plan.arguments, stock=True, needs=needs)
+        program = Program(
+            plan.name,
+            plan.function,
+            plan.arguments,
+            stock=True,
+            needs=needs,
+            divides=division.divides(plan),
+            sized=plan.sized,
+            merge=plan.merge,
+            counts_channels=False,
+        )
         vertices = self._add(Stage(program, plan.facts.partitions, plan.items, plan.placings))
         for source, how in zip(plan.inputs, plan.readings, strict=True):
             self._connect(source, vertices, how, plan.enough)
         if plan.branches:
             ports: list[list[int]] = [[] for _ in range(plan.branches)]
             routers = self._add(
-                Stage(Program("", route_branches, {"ports": ports}, stock=True), len(vertices))
+                Stage(
+                    Program(
+                        "",
+                        route_branches,
+                        {"ports": ports},
+                        stock=True,
+                        divides=Divides("anywhere"),
+                        counts_channels=False,
+                    ),
+                    len(vertices),
+                )
             )
             self.bundles += [
                 Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(vertices, routers, strict=True)

@@ -3,11 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from adryad.query.operations.joins import join
 from adryad.query.operations.recordwise import hint
 from adryad.query.physical import Physical
 from adryad.query.plan import Node, Scope, fold, walk
 from adryad.query.planner import Planner
-from adryad.query.rules import eager_aggregation, early_distinct, early_limit, filter_ahead, pipelining, top_n
+from adryad.query.rules import (
+    division,
+    eager_aggregation,
+    early_distinct,
+    early_limit,
+    filter_ahead,
+    pipelining,
+    top_n,
+)
 from adryad.settings import Settings
 
 Rule = Callable[[Node, Scope], Node]
@@ -17,12 +26,38 @@ REWRITES: tuple[Rule, ...] = tuple(
 )
 
 
-def optimize(roots: Sequence[Node], settings: Settings) -> list[Physical]:
-    expensive = any(each.operation is hint and each["expensive"] for each in walk(roots))
+def _is_expensive(roots: Sequence[Node]) -> bool:
+    return any(each.operation is hint and each["expensive"] for each in walk(roots))
+
+
+def optimize(roots: Sequence[Node], settings: Settings, *, kept: bool = False) -> list[Physical]:
+    """With `kept`, the partitions of the result matter, and not just its records."""
+    expensive = _is_expensive(roots)
     for rule in REWRITES if settings.optimize else ():
         roots = _rewrite(roots, rule, Scope(roots, expensive))
-    planner = Planner(settings, expensive)
-    return fold(roots, lambda current, inputs: current.operation(planner, *inputs, **current.arguments))
+    rigid: set[Node] = set()
+    while True:
+        plans = _plan(roots, Planner(settings, expensive, rigid))
+        if not (found := division.rigid_shuffles(plans, kept=kept)):
+            return plans
+        rigid |= found
+
+
+def first_to_measure(roots: Sequence[Node], settings: Settings) -> Node | None:
+    """A join's side whose real size would settle the join's method."""
+    if not settings.optimize or not any(each.operation is join for each in walk(roots)):
+        return None
+    _plan(roots, planner := Planner(settings, _is_expensive(roots)))
+    return next(iter(planner.to_measure), None)
+
+
+def _plan(roots: Sequence[Node], planner: Planner) -> list[Physical]:
+    def visit(current: Node, inputs: list[Physical]) -> Physical:
+        planner.at = current
+        planned: Physical = current.operation(planner, *inputs, **current.arguments)
+        return planned
+
+    return fold(roots, visit)
 
 
 def _rewrite(roots: Sequence[Node], rule: Rule, scope: Scope) -> list[Node]:

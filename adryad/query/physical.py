@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from adryad.client.job import Job
 from adryad.graph.language import Graph
-from adryad.graph.model import Placing
+from adryad.graph.model import Merge, Placing, Sized
 from adryad.query.facts import Facts
 
 # How a vertex reads an input: its own partition; all of them; a span of all; or its own port of all.
@@ -30,6 +30,10 @@ class Operator(Physical):
     readings: tuple[Reading, ...] = ()
     items: Sequence[Any] | None = None  # A source's argument for each partition.
     placings: Sequence[Placing] | None = None
+    divisible: bool = False  # A source whose partitions nobody has asked for.
+    sized: Sized | None = None
+    origin: Any = None  # Of a shuffle that has been given few partitions, for the manager to divide.
+    merge: Merge | None = None
     needs: tuple[Any, ...] = ()
     branches: int = 0  # If it yields (branch, records) for `Branch`es to read.
     enough: int | None = None  # The records of its input after which the rest do not matter.

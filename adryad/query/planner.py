@@ -1,9 +1,12 @@
 """What operations share while a query is planned: how many partitions to use, and how to move records."""
 
 import math
+from collections.abc import Container
+from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
+from adryad.graph.model import Merge, Sized
 from adryad.query.facts import Facts, Ranges
 from adryad.query.physical import Held, Operator, Physical, branches, operator, reading
 from adryad.query.rules import keep_layout
@@ -19,13 +22,26 @@ MOST_FOR_SPEED = 256
 MOST_FOR_MEMORY = 1024
 LEAST_WEIGHT = 8 << 20
 MOST_PARTITIONS = 4096
-SAMPLES_PER_PARTITION = 128
+SAMPLES_PER_PARTITION = 64
+
+LEAST_BUCKETS = 4  # For each worker; and four times that where there may be far more records than it seems.
 
 _numbers = count()
 
 
+class Cut(NamedTuple):
+    """How a shuffle divides its records: into partitions, and each of those into buckets."""
+
+    partitions: int
+    buckets: int = 0  # With none, the count is what the user asked for, and the manager leaves it.
+    is_few: bool = False  # It counts on the manager to make more.
+
+
 class Planner:
-    def __init__(self, settings: Settings, expensive: bool) -> None:
+    def __init__(self, settings: Settings, expensive: bool, rigid: Container[Any] = ()) -> None:
+        self.at: Any = None  # The node being planned.
+        self.to_measure: list[Any] = []  # Nodes whose real size a plan should wait for.
+        self._rigid = rigid  # Nodes whose shuffles the manager could not divide.
         self.workers = settings.workers
         self.memory = working_memory(settings.memory_per_worker)
         self.optimize = settings.optimize
@@ -55,31 +71,57 @@ class Planner:
             least = self.spread if self.expensive else 0
         return self.whole_rounds(max(least, needed, min(weight / CACHE_FRIENDLY_WEIGHT, MOST_FOR_SPEED)))
 
+    def cut_for(self, facts: Facts, least: int = 0, most: int = MOST_PARTITIONS) -> Cut:
+        """The estimate decides how fine the buckets are, and what is really written who reads them."""
+        estimate = min(self.partitions_for(facts.weight, least), most)
+        if not self.optimize:
+            return Cut(estimate)
+        few = self.whole_rounds(max(self.spread if self.expensive else 0, min(least, estimate)))
+        partitions = estimate if self.at in self._rigid or estimate == self.accustomed else min(few, estimate)
+        buckets = max(
+            min(2 * estimate, most), self.workers * LEAST_BUCKETS * (4 if facts.may_be_larger else 1)
+        )
+        return Cut(
+            partitions,
+            math.ceil(min(buckets, max(estimate, MOST_FOR_MEMORY)) / partitions),
+            partitions < estimate,
+        )
+
+    def _shuffled(self, dealer: Operator, facts: Facts, cut: Cut, why: str) -> Operator:
+        fit = int(min(CACHE_FRIENDLY_WEIGHT, max(self.memory, LEAST_WEIGHT) / 2))
+        facts = facts.but(partitions=cut.partitions, buckets=cut.buckets)
+        sized, origin = Sized(cut.buckets, fit) if cut.buckets else None, self.at if cut.is_few else None
+        return reading(
+            operator("shuffle", dealing.relay, facts, dealer), "dealt", why=why, sized=sized, origin=origin
+        )
+
     def is_grouped(self, source: Physical, key: Selector) -> bool:
         return self.optimize and keep_layout.is_grouped(source.facts, key)
 
-    def by_hash(self, source: Physical, key: Selector, partitions: int, why: str) -> Physical:
-        if self.optimize and keep_layout.is_hashed(source.facts, key, partitions):
-            return source
-        dealer = operator(f"hashing by {key}", dealing.deal_by_hash, source.facts, source, key=key)
-        facts = source.facts.opaque(source.facts.record_type).but(partitions=partitions, hashed=key)
-        return reading(operator("shuffle", dealing.relay, facts, dealer), "dealt", why=why)
-
-    def by_range(
-        self, source: Physical, order: Order, partitions: int, why: str, bounds: Any = None
+    def by_hash(
+        self, source: Physical, key: Selector, cut: Cut, why: str, merge: Merge | None = None
     ) -> Physical:
+        if self.optimize and keep_layout.is_hashed(source.facts, key, cut.partitions):
+            return source
+        dealer = operator(
+            f"hashing by {key}", dealing.deal_by_hash, source.facts, source, key=key, buckets=cut.buckets or 1
+        )
+        facts = source.facts.opaque(source.facts.record_type).but(hashed=key)
+        return self._shuffled(replace(dealer, merge=merge), facts, cut, why)
+
+    def by_range(self, source: Physical, order: Order, cut: Cut, why: str, bounds: Any = None) -> Physical:
         """`bounds` are keys or the operator that picks them. By default, samples of `source` decide."""
         if bounds is None:
-            source, bounds = self._bounds(source, order, partitions)
+            source, bounds = self._bounds(source, order, cut.partitions * (cut.buckets or 1))
         name, known = f"ranging by {order}", source.facts
         if isinstance(bounds, Physical):
             dealer = operator(name, sorting.deal_by_range, known, source, bounds, order=order, bounds=None)
             dealer = reading(dealer, "own", "all")
         else:
             dealer = operator(name, sorting.deal_by_range, known, source, order=order, bounds=bounds)
-        facts = known.opaque(known.record_type).but(partitions=partitions, ranges=Ranges(order, bounds))
+        facts = known.opaque(known.record_type).but(ranges=Ranges(order, bounds))
         facts = facts.but(order=order) if known.order == order else facts
-        return reading(operator("shuffle", dealing.relay, facts, dealer), "dealt", why=why)
+        return self._shuffled(dealer, facts, cut, why)
 
     def _bounds(self, source: Physical, order: Order, partitions: int) -> tuple[Physical, Physical]:
         wanted = SAMPLES_PER_PARTITION * partitions

@@ -33,7 +33,7 @@ def from_iterable(items: Iterable[T], partitions: int | None = None) -> Dataset[
     count = partitions or max(1, min(len(records), PIECES_PER_WORKER * in_force().workers))
     shipped: set[type] = set()
     pieces = [
-        [b"".join(codec.encode(batch, shipped)) for batch in cut(piece)]
+        [(len(batch), b"".join(codec.encode(batch, shipped))) for batch in cut(piece)]
         for piece in sources.even_slices(records, len(records), count)
     ]
     types = set(map(type, records))

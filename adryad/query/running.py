@@ -9,11 +9,20 @@ from adryad.client.job import Job
 from adryad.errors import BadKeyError, JobFailed
 from adryad.query.lowering import lower
 from adryad.query.optimizer import optimize
-from adryad.query.physical import Operator, Physical
+from adryad.query.physical import Held, Operator, Physical
 from adryad.query.plan import Node, walk
-from adryad.vertex.operators.joining import merge_join
+from adryad.vertex.operators import dealing
+from adryad.vertex.operators.joining import broadcast_join, hash_join, merge_join
 
 T = TypeVar("T")
+
+
+def _is_informed_join(plan: Physical) -> bool:
+    def changes_size(each: Physical) -> bool:
+        return getattr(each, "function", None) not in (dealing.relay, dealing.deal_by_hash, dealing.pick)
+
+    is_join = isinstance(plan, Operator) and plan.function in (broadcast_join, hash_join)
+    return is_join and any(isinstance(each, Held) for each in walk(plan.inputs, changes_size))
 
 
 async def run_plans(
@@ -27,8 +36,11 @@ async def run_plans(
     await cluster.staffed()
     settings = cluster.settings
     while True:
-        plans = optimize(roots, settings)
+        plans = optimize(roots, settings, kept=keep or window is not None)
         job = Job(cluster, lower(plans), window, keep=keep)
+        job.refinements = {
+            each.name + ": chosen from a real size": 1 for each in walk(plans) if _is_informed_join(each)
+        }
         try:
             return await follow(job, plans)
         except BaseException as error:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
 from adryad.query.operations import deferred, sources
+from adryad.query.optimizer import first_to_measure
 from adryad.query.physical import Held, Physical
 from adryad.query.plan import Node, node, substitute, walk
 from adryad.query.running import run_plans
@@ -54,14 +55,19 @@ async def settle(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
         elif current.operation is deferred.persist:
             plan = await _persisted(plan.inputs[0], current["keep"], cluster)
         settled[current] = await hold(plan, cluster) if current in shared else plan
-    return [settled[root] for root in roots]
+    roots = [settled[root] for root in roots]
+    await cluster.staffed()
+    if doubtful := first_to_measure(roots, cluster.settings):
+        # Planning the join afterwards lets it fuse with its neighbours, whichever method wins.
+        return await settle(substitute(roots, {doubtful: deferred.persisted(doubtful)}), cluster)
+    return roots
 
 
 async def _persisted(source: Node, keep: deferred.Keep, cluster: Cluster) -> Node:
     async with keep.locks.setdefault(cluster, asyncio.Lock()):
         if not keep.wanted:
             return source
-        found = keep.held.get(cluster) or await hold(source, cluster)
+        found = keep.held.get(cluster) or await hold((await settle([source], cluster))[0], cluster)
         if keep.wanted:
             keep.held[cluster] = found
         return found
@@ -79,6 +85,7 @@ async def hold(root: Node, cluster: Cluster) -> Node:
         if facts.ranges and isinstance(facts.ranges.bounds, Physical):
             facts = facts.but(ranges=replace(facts.ranges, bounds=None))
         facts = facts.but(records=sum(part.records for part in parts), bytes=sum(part.size for part in parts))
+        facts = facts.but(may_be_larger=False, may_be_smaller=False)
         return node(sources.held, records=Held("persisted records", facts, job=job))
 
     return await run_plans([root], cluster, finish, keep=True)

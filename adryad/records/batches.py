@@ -13,6 +13,13 @@ BATCH_RECORDS = 1024
 BATCH_BYTES = 1 << 20
 _FLAT = frozenset({str, bytes, int, float, bool, type(None), bytearray, type})
 _PROBES = 6
+RECORD_OVERHEAD_BYTES = 150
+EXPANSION = 4  # Python objects, to the text or pickles that they come from.
+
+
+def weight_of(records: float, stored_bytes: float) -> int:
+    """The memory that records would take, from their number and stored size."""
+    return int(stored_bytes * EXPANSION + records * RECORD_OVERHEAD_BYTES)
 
 
 def weigh(value: Any, depth: int = 5) -> int:

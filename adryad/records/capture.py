@@ -99,6 +99,7 @@ class Captured:
         self.modules = {name for name in named if isinstance(name, str)}
         self.contested: module_state.ModuleState = {}  # What other functions of the job saw differently.
         self.looks_random = bool(pickler.generators) or randomness.is_suggested_by(self.names, self.blob)
+        self.has_generators = bool(pickler.generators)
         self.tokens = tuple(pickler.classes)
         self._stream = next(_streams) if pickler.generators else 0
         self._classes = tuple(pickler.classes.values())  # Keeps their tokens alive.

@@ -59,7 +59,16 @@ class Staging(ABC):
         drafts = [
             each for each in drafts if each.folder
         ] or drafts  # Else the one that stands for no records.
-        named = {f"{each.folder}/{each.stem}{self._tag}{suffix}".lstrip("/"): each for each in drafts}
+        writers = {
+            writer: number for number, writer in enumerate(dict.fromkeys(each.writer for each in drafts))
+        }
+        digits = max(5, len(str(len(writers) - 1)))
+        named = {
+            f"{each.folder}/part-{writers[each.writer]:0{digits}}{each.stem}{self._tag}{suffix}".lstrip(
+                "/"
+            ): each
+            for each in drafts
+        }
         types = hive.one_type_each({pair for draft in drafts for pair in draft.partition_types})
         parts = {name: draft.records for name, draft in named.items()}
         manifest = {"parts": parts, "partition_types": types, "written_as": notes}

@@ -1,14 +1,16 @@
 """The operator that reads files."""
 
-from collections.abc import AsyncIterator
-from itertools import repeat
+from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import accumulate, repeat
 
 from adryad.errors import DataError
 from adryad.records.batches import BATCH_RECORDS, Records
+from adryad.storage import splits
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import edition
 from adryad.storage.places import Storage, reason, without_secrets
 from adryad.storage.splits import Piece
+from adryad.vertex import shares
 from adryad.vertex.inputs import Inputs
 
 SMALL_FILE_BYTES = 1 << 14
@@ -17,6 +19,13 @@ SMALL_FILE_BYTES = 1 << 14
 async def read_pieces(
     inputs: Inputs, *, storage: Storage, format: InputFormat, with_path: bool, item: list[Piece]
 ) -> AsyncIterator[Records]:
+    ends = list(accumulate(piece.size + splits.OPEN_COST_BYTES for piece in item))
+    async for span in shares.steps(ends[-1] if ends else 0):
+        for records in _read(storage, format, with_path, splits.within(item, ends, span, format.can_split)):
+            yield records
+
+
+def _read(storage: Storage, format: InputFormat, with_path: bool, item: Iterable[Piece]) -> Iterator[Records]:
     held: Records = []  # A batch for each small file would cost more in overhead than in work.
     held_bytes = 0
     for piece in item:

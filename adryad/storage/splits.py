@@ -1,13 +1,13 @@
 """Dividing files among vertices: big files are split, and small ones packed together."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 import msgspec
 
 from adryad.storage.paths import File
-from adryad.storage.places import own_name
+from adryad.storage.places import is_url, own_name
 
 OPEN_COST_BYTES = 4096  # Opening a file takes about as long as getting through this much of one.
 
@@ -43,6 +43,23 @@ def divide(files: Sequence[File], size: int, can_split: Callable[[str], bool]) -
         splits.setdefault((position + (start + length) // 2) // size, []).append(Piece(file, start, None))
         position += length + OPEN_COST_BYTES
     return list(splits.values())
+
+
+def within(
+    pieces: Sequence[Piece], ends: Sequence[int], span: range, can_split: Callable[[str], bool]
+) -> Iterator[Piece]:
+    """What falls in a span of the pieces laid end to end, where `ends` include the cost of opening each."""
+    for place in range(bisect_right(ends, span.start), bisect_right(ends, span.stop - 1) + 1):
+        piece, offset = pieces[place], ends[place - 1] if place else 0
+        length = ends[place] - offset
+        start, stop = max(span.start - offset, 0), min(span.stop - offset, length)
+        if stop - start == length or is_url(piece.file.path) or not can_split(own_name(piece.file.path)):
+            if not start:
+                yield piece
+        else:
+            first, last = (piece.start + piece.size * each // length for each in (start, stop))
+            if stop == length or first < last:
+                yield Piece(piece.file, first, piece.stop if stop == length else last)
 
 
 def windows(files: Sequence[File], count: int, size: int) -> list[Piece]:

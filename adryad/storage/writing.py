@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -28,11 +28,12 @@ class Draft:
 
     path: str
     folder: str  # Hive-style, or empty.
-    stem: str
+    stem: str  # What tells it from its writer's other drafts in the folder.
     schema: Any
     records: int = 0
     guarded: int = 0
     partition_types: set[tuple[str, str]] = field(default_factory=set)
+    writer: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,6 @@ async def write_parts(
 ) -> AsyncIterator[Records]:
     """Yields its drafts."""
     where, format = context(), to.format
-    stem = f"part-{where.index:0{max(5, len(str(where.count - 1)))}}"
     drafts: list[Draft] = []
     types: set[tuple[str, str]] = set()
     schema = format.first_schema(partition_by)
@@ -99,16 +99,15 @@ async def write_parts(
             if not drafts or (drafts[-1].folder, drafts[-1].schema) != (folder, schema):
                 stack.close()
                 again = bool(drafts) and drafts[-1].folder == folder
-                drafts.append(
-                    Draft("", folder, f"{stem}_{len(drafts):06}" if again else stem, schema, 0, 0, types)
-                )
+                drafts.append(Draft("", folder, f"_{len(drafts):06}" if again else "", schema, 0, 0, types))
                 write = to.start(stack, drafts[-1])
             drafts[-1].records += len(records)
             drafts[-1].guarded += write(rows) or 0
         if not drafts and not (partition_by and where.index):  # No records still make output that reads.
-            drafts.append(Draft("", "", stem, schema))
+            drafts.append(Draft("", "", "", schema))
             to.start(stack, drafts[-1])
-    yield drafts
+    writer = os.urandom(8)
+    yield [replace(draft, writer=writer) for draft in drafts]
 
 
 async def unify_schemas(inputs: Inputs, *, to: Destination) -> AsyncIterator[Records]:

@@ -22,6 +22,7 @@ from adryad.wire.frames import HEADER_BYTES, Frame
 
 _SIGNATURE = b"adryad\x00\x01"  # The last byte is the version.
 _OFFSET = struct.Struct("<Q")
+_EMPTY = 0xE3C1_9A57_D6B8_4F2D  # Less its port, in place of an offset. Damage is unlikely to give this.
 _SLOW_TO_DELETE = 4 << 20
 
 
@@ -68,8 +69,12 @@ class _FileWriter(Writer):
 
     async def finish(self) -> None:
         with explaining_full_disk(self.address):
-            indexes = (Frame(0, [msgpack.packb((port, index))]) for port, index in enumerate(self._indexes))
-            offsets = [_OFFSET.pack(self._append(index)) for index in indexes]
+            offsets = [
+                _OFFSET.pack(
+                    self._append(Frame(0, [msgpack.packb((port, index))])) if index else _EMPTY - port
+                )
+                for port, index in enumerate(self._indexes)
+            ]
             self._file.flush()
             os.pwrite(self._file.fileno(), b"".join([_SIGNATURE, *offsets]), 0)
 
@@ -88,13 +93,16 @@ class _FileReader(Reader):
             entry = os.pread(descriptor, _OFFSET.size, len(_SIGNATURE) + port * _OFFSET.size)
             if os.pread(descriptor, len(_SIGNATURE), 0) != _SIGNATURE or len(entry) < _OFFSET.size:
                 raise ChannelLost("the file is unfinished or damaged")
-            index = read_frame(descriptor, _OFFSET.unpack(entry)[0] % (1 << 62))
+            self._frames: deque[tuple[int, int]] = deque()
+            if (offset := _OFFSET.unpack(entry)[0]) == _EMPTY - port:
+                return
+            index = read_frame(descriptor, offset % (1 << 62))
         finally:
             os.close(descriptor)
         owner, frames = (None, []) if index.records else msgpack.unpackb(index.parts[0])
         if owner != port:
             raise ChannelLost("the file's index is damaged")
-        self._frames: deque[tuple[int, int]] = deque(frames)
+        self._frames += frames
 
     async def read(self) -> Frame | None:
         if not self._frames:

@@ -31,6 +31,7 @@ class Gathered:
     place: str
     channels: list[tuple[str, int]]
     shared: bool = False  # It is for any vertex of the job, and not just one.
+    relay: str = ""  # A daemon to ask first.
     bytes: int = 0  # That crossed the network, until some vertex has counted them.
     losses: dict[str, Loss] = field(default_factory=dict)
     why: str = ""
@@ -52,37 +53,39 @@ class Holdings:
 
     async def discard(self, parts: list[Part]) -> None:
         for part in parts:
+            if part.transport == FILE and not part.records:
+                continue
             # Python refuses new threads as it exits; the whole scratch folder is about to go then.
             with suppress(OSError, RuntimeError):
                 await transport(part.transport).discard(part.copy or part.address)
 
-    def gather(self, job: int, parts: list[Part], port: int, *, shared: bool = False) -> None:
-        """Start fetching this port of those that are elsewhere, with one request to each daemon."""
+    def gather(self, job: int, parts: list[Part], *, shared: bool = False, relay: str = "") -> None:
+        """Start fetching the `port` of those that are elsewhere, with one request to each daemon."""
         by_place: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
         for part in parts:
-            if part.places and part.address not in self.held and not self._find(job, part, port):
-                by_place[part.places[0]].append((part.address, port))
+            if part.records and part.places and part.address not in self.held and not self._find(job, part):
+                by_place[part.places[0]].append((part.address, part.port or 0))
         for place, channels in by_place.items():
-            gathered = Gathered(job, next(self._paths), place, channels, shared)
-            gathered.task = asyncio.create_task(self._fetch(gathered))
+            gathered = Gathered(job, next(self._paths), place, channels, shared, relay)
+            gathered.task = asyncio.create_task(self._fetch_by_way_of_relay(gathered))
             # A prefetch may fail with nobody waiting for it.
             gathered.task.add_done_callback(lambda task: task.cancelled() or task.exception())
             self._files.add(gathered)
             for slot, channel in enumerate(channels):
                 self._gathered[job, *channel] = gathered, slot
 
-    def _find(self, job: int, part: Part, port: int) -> tuple[Gathered, int] | None:
+    def _find(self, job: int, part: Part) -> tuple[Gathered, int] | None:
         """A fetch that has failed is old news, and so is one that waits for a daemon that has left."""
-        if not (found := self._gathered.get((job, part.address, port))):
+        if not (found := self._gathered.get((job, part.address, part.port or 0))):
             return None
         gathered, task = found[0], found[0].task
         if not task.done():
             return found if gathered.place in part.places else None
         return None if task.cancelled() or task.exception() or part.address in gathered.losses else found
 
-    def reserve(self, job: int, parts: list[Part], port: int, used: set[Gathered]) -> Copies:
+    def reserve(self, job: int, parts: list[Part], used: set[Gathered]) -> Copies:
         """Where each part is being fetched to. Those files join `used`, and stay until `give_back`."""
-        copies = [self._find(job, part, port) for part in parts]
+        copies = [self._find(job, part) for part in parts]
         for gathered in {each[0] for each in copies if each} - used:
             gathered.readers += 1
             used.add(gathered)
@@ -105,7 +108,7 @@ class Holdings:
         local, losses, why = [], [], ""
         for part, copy in zip(parts, found, strict=True):
             if own := self.held.get(part.address):
-                local.append(own)
+                local.append(replace(own, port=part.port))
             elif copy and (loss := copy[0].losses.get(part.address)):
                 losses.append(loss)
                 why = f"channels on the daemon at {loss.place} are lost: {copy[0].why}"
@@ -137,12 +140,14 @@ class Holdings:
 
     async def copy(self, part: Part, ports: int) -> bool:
         """Hold all of a part that another daemon has."""
-        if part.address not in self.held:
+        if not part.records:
+            self.held[part.address] = replace(part, places=())
+        elif part.address not in self.held:
             copy = Gathered(
                 0, next(self._paths), part.places[0], [(part.address, port) for port in range(ports)]
             )
             try:
-                await self._fetch(copy)
+                await self._fetch(copy, copy.place, Fetch(copy.channels))
             except Exception:
                 copy.losses[part.address] = Loss(part.address)
             if copy.losses or part.address in self.held:  # A later manager may have asked for it again.
@@ -152,20 +157,38 @@ class Holdings:
                 self.held[part.address] = replace(part, places=(), copy=copy.path)
         return part.address in self.held
 
-    async def _fetch(self, into: Gathered) -> None:
+    async def relayed(self, job: int, address: str, port: int) -> Part | None:
+        """A channel that is being fetched to this daemon, once it has arrived."""
+        if found := self._gathered.get((job, address, port)):
+            gathered, slot = found
+            await asyncio.wait([gathered.task])
+            if not (gathered.task.cancelled() or gathered.task.exception() or address in gathered.losses):
+                return Part(FILE, address, copy=gathered.path, port=slot)
+        return self.held.get(address)
+
+    async def _fetch_by_way_of_relay(self, into: Gathered) -> None:
+        if into.relay:
+            await self._fetch(into, into.relay, Fetch(into.channels, relay_of=into.job))
+            if not into.losses:
+                return
+            into.losses.clear()
+            os.remove(into.path)
+        await self._fetch(into, into.place, Fetch(into.channels))
+
+    async def _fetch(self, into: Gathered, place: str, request: Fetch) -> None:
         assert self.fetcher
         done = 0
         async with self._turns:
             with closing(await transport(FILE).create(into.path, len(into.channels))) as writer:
                 try:
-                    with closing(await self.fetcher.ask(into.place, Fetch(into.channels))) as answer:
+                    with closing(await self.fetcher.ask(place, request)) as answer:
                         for address, _ in into.channels:
                             if done:
                                 await answer.next_channel()
                             try:
                                 while frame := await answer.read():
                                     with _own_disk(into.path):
-                                        await writer.write((done,), frame)
+                                        await writer.write((done,) if frame.records else (), frame)
                             except ChannelDamaged as error:
                                 into.losses[address], into.why = Loss(address, into.place), str(error)
                             done += 1

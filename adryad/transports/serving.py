@@ -4,7 +4,7 @@ import asyncio
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from adryad.errors import ChannelLost, ProtocolError
@@ -17,13 +17,16 @@ from adryad.wire.messages import Fetch, Part
 
 COMPRESSION_WINDOW_BYTES = 8 << 20  # More than the kernel's buffers, which take anything at first.
 BUFFERED_BYTES = 1 << 20
+KEEP_TALKING_SECONDS = 0.2  # While what is to be passed on has yet to arrive.
 
 
 class ChannelServer:
     """A request names channels, never files: `find` knows only what this daemon's attempts have made."""
 
-    def __init__(self, find: Callable[[str], Part | None]) -> None:
-        self._find = find
+    def __init__(
+        self, find: Callable[[str], Part | None], relayed: Callable[[int, str, int], Awaitable[Part | None]]
+    ) -> None:
+        self._find, self._relayed = find, relayed
         self._lines: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._compression: dict[str, Compression] = {}  # For each host: what pays depends on the link.
         self._answering = 0
@@ -70,23 +73,31 @@ class ChannelServer:
         self._answering += 1
         try:
             for address, port in request.channels:
-                await self._send_channel(address, port, request.skip, writer, compression)
+                await self._send_channel(address, port, request, writer, compression)
         except Exception:
             writer.transport.abort()
         finally:
             self._answering -= 1
 
     async def _send_channel(
-        self, address: str, port: int, skip: int, writer: asyncio.StreamWriter, compression: Compression
+        self, address: str, port: int, request: Fetch, writer: asyncio.StreamWriter, compression: Compression
     ) -> None:
         channel: Reader | None = None
         opening: Frame | None = None
+        part, frames = self._find(address), 1
+        if request.relay_of:
+            arriving = asyncio.ensure_future(self._relayed(request.relay_of, address, port))
+            while not (await asyncio.wait([arriving], timeout=KEEP_TALKING_SECONDS))[0]:
+                writer.writelines(Frame(0, []).sealed())
+                frames += 1
+            part = arriving.result()
         with suppress(OSError, ChannelLost):
-            if (part := self._find(address)) and port >= 0:
-                channel = await transport(part.transport).open(part.copy or part.address, port)
-                opening = Frame(await channel.skip(skip), [])
+            if part and port >= 0:
+                slot = port if part.port is None else part.port
+                channel = await transport(part.transport).open(part.copy or part.address, slot)
+                opening = Frame(await channel.skip(request.skip), [])
         writer.writelines((opening or Frame(0, [])).sealed())
-        frames, ending = 1, damaged_stream()
+        ending = damaged_stream()
         try:
             while channel and opening:
                 try:

@@ -14,6 +14,7 @@ from typing import Any
 from adryad.errors import UsageError
 from adryad.records.functions import printable
 from adryad.transports.spool import Spool
+from adryad.wire.messages import Share
 
 _BREATH_SECONDS = 0.01
 
@@ -73,6 +74,11 @@ class Attempt:
     flattened: dict[CodeType, str] = field(default_factory=dict)  # Generators that C code drives, by step.
     fault: BaseException | None = None  # Fails the attempt even if user code catches it.
     remote_bytes: int = 0
+    share: Share | None = None
+    buckets: int = 1
+    asked_to_stop_short: bool = False
+    reached: int | None = None  # In its input split, if it did stop short.
+    uniform_ports: tuple[int, ...] = ()
     feeds_pipe: bool = False
     unchecked_handoff: bool = True
     _spools: list[Spool] = field(default_factory=list)
@@ -102,6 +108,7 @@ class Attempt:
         if (now := time.monotonic()) > self._next_breath:
             if self._next_breath:
                 await asyncio.sleep(0)
+                await asyncio.sleep(0)  # One turn of the loop reads a request, and the next acts on it.
             self._next_breath = now + _BREATH_SECONDS
 
 

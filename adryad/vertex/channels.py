@@ -153,6 +153,8 @@ async def read_frames(
     part: Part, port: int, start: int = 0, fetcher: "Fetcher | None" = None
 ) -> AsyncIterator[tuple[int, Frame]]:
     """A stored channel's frames, with their positions in records. Those before `start` may be skipped."""
+    if not part.records:
+        return
     place = part.places[0] if part.places else ""
     reader: Reader
     try:
@@ -161,9 +163,7 @@ async def read_frames(
                 (fetcher or own_fetcher()).ask(place, Fetch([(part.address, port)], start))
             )
         else:
-            reader = await transport(part.transport).open(
-                part.copy or part.address, port if part.port is None else part.port
-            )
+            reader = await transport(part.transport).open(part.copy or part.address, port)
         try:
             position = await reader.skip(start)
             while frame := await (event_loop.shown(reader.read()) if place else reader.read()):

@@ -4,8 +4,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from adryad.graph.fusion import Member
-from adryad.graph.model import Program
+from adryad.graph.model import Member, Program
 from adryad.records.capture import Captured
 from adryad.vertex import event_loop
 from adryad.vertex.attempt import Context, Running, current
@@ -39,8 +38,18 @@ def start_programs(
     indexes, own_arguments = zip(*pickle.loads(argument), strict=True)
     if outer:
         indexes = tuple(outer.index * each.copies + n for each, n in zip(members, indexes, strict=True))
+    share, buckets = attempt.share, attempt.buckets
+    if not outer and members[0].program.counts_channels and buckets > 1:
+        # The vertices of a `sized` graph are told apart by the first bucket that each reads.
+        indexes = tuple(index * buckets + (share.low if share else 0) for index in indexes)
+    else:
+        buckets = 1
+    # Each share of a vertex needs random numbers of its own.
+    salt = hash((share.low, share.piece)) % (1 << 30) << 32 if share and (share.low or share.piece) else 0
     functions = [
-        _loaded(member.program.function, index) if isinstance(member.program.function, Captured) else None
+        _loaded(member.program.function, index + salt)
+        if isinstance(member.program.function, Captured)
+        else None
         for member, index in zip(members, indexes, strict=True)
     ]
     unchecked = attempt.unchecked_handoff and not outer and all(is_plain(each) for each in functions if each)
@@ -55,12 +64,12 @@ def start_programs(
         return ShieldedChannel(batches)
 
     for member, function, index, own in zip(members, functions, indexes, own_arguments, strict=True):
-        program, count = member.program, member.copies * (outer.count if outer else 1)
+        program, count = member.program, member.copies * (outer.count if outer else buckets)
         outputs = ports if len(started) == len(members) - 1 else 1
         inputs = Inputs(*[inlets[n] if n >= 0 else [fused_channel(~n, program)] for n in member.feeds])
         if dealt and not started:
             inputs = Inputs(dealt)
-        arguments = {name: _loaded(value, index) for name, value in program.arguments.items()}
+        arguments = {name: _loaded(value, index + salt) for name, value in program.arguments.items()}
         generator = (function or program.function)(inputs, **arguments, **own)
         context = Context(index, count, outputs, attempt.number, attempt.host)
         running = attempt.programs[generator.ag_frame] = Running(program.name, context, generator)

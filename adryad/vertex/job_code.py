@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from adryad.graph.fusion import Member
+from adryad.graph.model import Member
 from adryad.records import classes
 from adryad.records.capture import Captured
 from adryad.vertex import process

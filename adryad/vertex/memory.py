@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from adryad.graph.fusion import Member
+from adryad.graph.model import Member
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,11 +1,13 @@
 """The writing end of a task: turns batches into frames, and gives each to the right ports."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adryad.records.batches import BATCH_RECORDS, Records, cut, weigh_batch
+from adryad.graph.layout import FILE
+from adryad.records.batches import BATCH_RECORDS, Records, cut, weigh_batch, weight_of
 from adryad.transports import Frame, Writer, transport
 from adryad.vertex.attempt import current
 from adryad.vertex.channels import cut_iterators
@@ -19,16 +21,36 @@ PORT_BUFFER_BYTES = 192 << 10
 @dataclass
 class _Sink:
     outlet: Outlet
-    writer: Writer
+    path: str
+    writer: Writer | None = None  # A file is made only once there is something to put in it.
+    loads: "array[int] | None" = None
     records: int = 0
     size: int = 0
     digest: int = 0  # Tells whether another attempt wrote the same.
 
+    async def open(self) -> Writer:
+        self.writer = await transport(self.outlet.transport).create(self.path, self.outlet.ports)
+        current().cleanup.callback(self.writer.close)
+        return self.writer
+
     async def write(self, ports: Sequence[int], frame: Frame) -> None:
         self.records += frame.records * len(ports)
-        self.size += frame.size * len(ports)
+        self.size += (size := frame.size) * len(ports)
+        if self.loads:
+            for port in ports:
+                self.loads[port] += weight_of(frame.records, size)
         self.digest = hash((self.digest, frame.checksum or 0, ports[0], len(ports)))
-        await self.writer.write(ports, frame)
+        await (self.writer or await self.open()).write(ports, frame)
+
+    async def finish(self, uniform: tuple[int, ...]) -> Part:
+        if self.writer:
+            await self.writer.finish()
+            self.writer.close()
+        address = self.writer.address if self.writer else self.path
+        loads, digest = self.loads.tobytes() if self.loads else b"", hash((self.digest, uniform))
+        return Part(
+            self.outlet.transport, address, self.records, self.size, digest, loads=loads, uniform=uniform
+        )
 
 
 class Outputs:
@@ -39,12 +61,11 @@ class Outputs:
         self._held: defaultdict[int, Records] = defaultdict(list)
         self._held_bytes = 0
 
-    async def add(self, outlet: Outlet, path: str) -> Writer:
-        writer = await transport(outlet.transport).create(f"{path}{outlet.bundle}-", outlet.ports)
-        self._attempt.cleanup.callback(writer.close)
-        self.sinks.append(sink := _Sink(outlet, writer))
+    async def add(self, outlet: Outlet, path: str, *, at_once: bool = False) -> Writer | None:
+        self.sinks.append(sink := _Sink(outlet, f"{path}{outlet.bundle}-"))
+        sink.loads = array("Q", bytes(8 * outlet.ports)) if outlet.weighed else None
         self.ports += [(sink, port) for port in range(outlet.ports)]
-        return writer
+        return await sink.open() if at_once or outlet.transport != FILE else None
 
     async def write_all(self, batches: AsyncIterator[Any]) -> None:
         # Routed records wait for company, so that frames are not tiny; but not where a reader is waiting.
@@ -63,7 +84,7 @@ class Outputs:
                 for frame in map(frame_of, cut(batch)):
                     for sink in self.sinks:
                         await sink.write(range(sink.outlet.ports), frame)
-            if not any(sink.writer.wanted for sink in self.sinks):
+            if not any(not sink.writer or sink.writer.wanted for sink in self.sinks):
                 return
             await self._attempt.breathe()
         await self._flush()
@@ -87,10 +108,4 @@ class Outputs:
         self._held_bytes = 0
 
     async def finish(self) -> list[Part]:
-        for sink in self.sinks:
-            await sink.writer.finish()
-            sink.writer.close()
-        return [
-            Part(sink.outlet.transport, sink.writer.address, sink.records, sink.size, sink.digest)
-            for sink in self.sinks
-        ]
+        return [await sink.finish(self._attempt.uniform_ports) for sink in self.sinks]

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing
 
 from adryad.errors import ChannelLost
+from adryad.graph.model import Member
 from adryad.transports import Reader, transport
 from adryad.vertex import attempt as attempts
 from adryad.vertex import channels, failure, memory
 from adryad.vertex.attempt import Attempt
-from adryad.vertex.channels import Channel, Intake, PipeChannel, StoredChannel
+from adryad.vertex.channels import Channel, Intake, PipeChannel, StoredChannel, cut_iterators
 from adryad.vertex.fusion import start_programs
+from adryad.vertex.gathering import Routed
 from adryad.vertex.handoff import NeedsChecks, watch_markers
 from adryad.vertex.job_code import JobCode
 from adryad.vertex.outputs import Outputs
@@ -25,7 +28,6 @@ from adryad.wire.messages import (
     Part,
     PipeOpened,
     Start,
-    parts_in,
 )
 
 PipeAddress = Callable[[int, int], Awaitable[PipeOpened]]  # From a bundle and a position in it.
@@ -43,6 +45,7 @@ async def run(
     attempt = attempts.running = Attempt(
         attempt_path(scratch, start.attempt), start.failures + 1, 0, code.cache
     )
+    attempt.share, attempt.buckets = start.share, start.buckets
     try:
         async with attempt.cleanup:
             members = code.enter(start.stage)
@@ -50,7 +53,12 @@ async def run(
             attempt.unchecked_handoff = start.stage not in code.stages_with_markers
             outputs = Outputs()
             inlets = await _connect(start, attempt, outputs, report, find)
-            await outputs.write_all(start_programs(members, start.argument, inlets, len(outputs.ports)))
+            merges = start.inlets and start.inlets[0].reading == "port by port"
+            await outputs.write_all(
+                (_port_by_port if merges else start_programs)(
+                    members, start.argument, inlets, len(outputs.ports)
+                )
+            )
             if attempt.fault:
                 raise attempt.fault
             counters = attempt.counted()
@@ -62,6 +70,7 @@ async def run(
             attempt.spilled_bytes,
             counters,
             attempt.remote_bytes,
+            attempt.reached,
         )
     except BaseException as error:
         task = asyncio.current_task()
@@ -79,13 +88,23 @@ async def run(
         attempt.programs.clear()
 
 
+async def _port_by_port(
+    members: Sequence[Member], argument: bytes, inlets: Sequence[Sequence[Channel]], ports: int
+) -> AsyncIterator[Routed]:
+    """Run a merge once for each reader of the channels that it merges."""
+    for port in range(ports):
+        async with aclosing(start_programs(members, argument, [inlets[0][port::ports]], 1)) as batches:
+            async for batch in cut_iterators(batches):
+                yield {port: batch.get(0, []) if type(batch) is dict else batch}
+
+
 async def _connect(
     start: Start, attempt: Attempt, outputs: Outputs, report: Callable[[Message], None], find: PipeAddress
 ) -> Sequence[Sequence[Channel]]:
     """Join all pipes before any user code runs, since that may keep the event loop from doing it later."""
     for outlet in start.outlets:
         writer = await outputs.add(outlet, attempt.path)
-        if transport(outlet.transport).streams:
+        if writer and transport(outlet.transport).streams:
             attempt.feeds_pipe = True
             report(PipeOpened(start.attempt, outlet.bundle, 0, writer.address))
     intake = Intake(attempt)
@@ -107,11 +126,12 @@ async def _connect(
 
     inlets = [
         [
-            StoredChannel(part, inlet.port) if part.address else await open_pipe(inlet, position, part)
-            for position, part in enumerate(parts_in(inlet.listing))
+            StoredChannel(part, part.port or 0) if part.address else await open_pipe(inlet, position, part)
+            for position, part in enumerate(inlet.channels())
         ]
         for inlet in start.inlets
     ]
     for sink in outputs.sinks:
-        await sink.writer.connect()
+        if sink.writer:
+            await sink.writer.connect()
     return inlets

@@ -62,16 +62,17 @@ async def _run_enclosed(inputs: Inputs, *, plan: Plan, entries: list[int]) -> As
     for number, link in enumerate(links):
         for source in link.sources:
             leaving[source].append(number)
-        for port, target in enumerate(link.targets):
-            entering[target].append((number, 0 if link.kind == "broadcast" else port))
+        for place, target in enumerate(link.targets):
+            first = 0 if link.kind == "broadcast" else place * link.buckets
+            entering[target].append((number, range(first, first + link.buckets)))
             order.add(target, *link.sources)
     dealt = await _deal(inputs, entries)
     last = [link.sources[0] for link in links if not link.targets]
     for number in [*(each for each in order.static_order() if each not in last), *last]:
         task = plan.layout.tasks[number]
         inlets: list[Sequence[Channel]] = [
-            [StoredChannel(written[link, source], port) for source in links[link].sources]
-            for link, port in entering[number]
+            [StoredChannel(written[link, source], port) for source in links[link].sources for port in read]
+            for link, read in entering[number]
         ]
         outlets = [Outlet(link, FILE, links[link].ports) for link in leaving[number]]
         ports = outer.outputs if number in last else sum(outlet.ports for outlet in outlets)
@@ -100,7 +101,8 @@ async def _deal(inputs: Inputs, entries: list[int]) -> dict[int, Sequence[Channe
 async def _store(batches: AsyncIterator[Any], outlets: list[Outlet]) -> list[Part]:
     attempt, outputs = current(), Outputs()
     for outlet in outlets:
-        writer = await outputs.add(outlet, f"{attempt.path}inner{next(_file_numbers)}-")
+        writer = await outputs.add(outlet, f"{attempt.path}inner{next(_file_numbers)}-", at_once=True)
+        assert writer
         attempt.cleanup.callback(os.remove, writer.address)
     await outputs.write_all(batches)
     return await outputs.finish()

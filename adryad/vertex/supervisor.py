@@ -24,6 +24,7 @@ from adryad.wire.messages import (
     Printed,
     Release,
     Retiring,
+    Shorten,
     Start,
     Stop,
     Trust,
@@ -46,7 +47,7 @@ class Supervisor:
         for _ in range(settings.workers):
             self._spawn()
 
-    def tell_attempt(self, message: Stop | PipeOpened) -> None:
+    def tell_attempt(self, message: Stop | Shorten | PipeOpened) -> None:
         for worker in self._workers:
             if message.attempt in worker.attempts:
                 worker.tell(message)

@@ -10,6 +10,7 @@ from functools import partial
 
 import uvloop
 
+from adryad.vertex import attempt as attempts
 from adryad.vertex import channels, environment, log_relay, memory, process, runner
 from adryad.vertex.job_code import JobCode
 from adryad.wire import messages
@@ -22,6 +23,7 @@ from adryad.wire.messages import (
     PipeOpened,
     Release,
     Retiring,
+    Shorten,
     Start,
     Stop,
     Trust,
@@ -63,6 +65,10 @@ class Worker:
                     self._addresses[message.attempt][message.bundle, message.position] = message
                 case Trust():
                     channels.trust = message
+                case Shorten() if (
+                    attempts.running and self._running and self._running[0].attempt == message.attempt
+                ):
+                    attempts.running.asked_to_stop_short = True
                 case Stop():
                     self._stop(message.attempt)
         self._news.set()

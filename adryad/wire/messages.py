@@ -5,10 +5,12 @@ from typing import Literal, Union
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adryad.errors import ProtocolError
 
 MOST_MESSAGE_BYTES = 2 << 30
+WHOLE_ITEM = 1 << 30  # The units that an input split is divided in.
 
 
 class Part(Struct, array_like=True, frozen=True, gc=False):
@@ -21,18 +23,40 @@ class Part(Struct, array_like=True, frozen=True, gc=False):
     digest: int = 0
     places: tuple[str, ...] = ()  # The daemons that serve it. Without any, it is on this machine.
     copy: str = ""  # A file on this machine to read in its place.
-    port: int | None = None  # In a copy that holds one port of many parts: where this one is.
+    port: int | None = None  # The one to read, once the inlet has been spelled out.
+    loads: bytes = b""  # For the manager: the memory that each port's records would take.
+    uniform: tuple[int, ...] = ()  # The ports whose records all have one key.
+
+
+class Share(Struct, array_like=True, frozen=True, gc=False):
+    """What a vertex reads, of all that was planned for it: a span of its buckets, or of its input split."""
+
+    low: int
+    high: int  # Of buckets, 0 means all.
+    stop: int = 0  # In a split: where it ends. Its steps are laid out as if it went on to `high`.
+    # It reads only a span of the sources of one of its inlets, and is the nth piece to do so.
+    side: int = -1
+    first: int = 0
+    last: int = 0
+    piece: int = 0
 
 
 class Inlet(Struct, array_like=True):
-    """Channels to read: `port` of each listed part. A pipe's address is empty until it is announced."""
+    """Channels to read: these ports of each listed part. A pipe has no address until it is announced."""
 
     bundle: int
     port: int
     listing: bytes  # A daemon is sent it only once if it is `shared`.
     shared: bool = False
     # Whether this vertex alone reads the port, or others do too, or each reads a span of it.
-    reading: Literal["alone", "broadcast", "spans"] = "alone"
+    reading: Literal["alone", "broadcast", "spans", "port by port"] = "alone"
+    ports: int = 1  # Counted from `port`. None are left to count once each part names its own.
+    relay: str = ""  # A daemon to ask first.
+
+    def channels(self) -> list[Part]:
+        parts = parts_in(self.listing)
+        ports = range(self.port, self.port + self.ports)
+        return [replace(part, port=port) for part in parts for port in ports] if ports else parts
 
 
 class Outlet(Struct, array_like=True):
@@ -41,6 +65,7 @@ class Outlet(Struct, array_like=True):
     bundle: int
     transport: str
     ports: int
+    weighed: bool = False
 
 
 class Loss(Struct, array_like=True, frozen=True):
@@ -75,6 +100,7 @@ class Stats(Struct):
     remote_bytes: int = 0
     spilled_bytes: int = 0
     counters: dict[str, int | float] = {}
+    refinements: dict[str, int] = {}
 
 
 class Package(Struct, array_like=True, frozen=True):
@@ -256,9 +282,17 @@ class Start(Message):
     outlets: list[Outlet]
     vertex: int = 0
     basis: int = 0  # A digest of all that it will read.
+    share: Share | None = None
+    buckets: int = 1  # That `share` is a span of.
 
 
 class Stop(Message):
+    attempt: int
+
+
+class Shorten(Message):
+    """Finish as soon as possible, and say how far into the input split that was."""
+
     attempt: int
 
 
@@ -301,6 +335,7 @@ class Finished(Message):
     spilled_bytes: int = 0
     counters: dict[str, int | float] = {}
     remote_bytes: int = 0
+    reached: int | None = None
 
 
 class Failed(Message):
@@ -376,6 +411,7 @@ class Logged(Message):
 class Fetch(Message):
     channels: list[tuple[str, int]]  # Addresses and ports.
     skip: int = 0  # Records at the start that the reader does not need.
+    relay_of: int = 0  # A job for which the daemon is itself fetching them.
 
 
 _LENGTH = struct.Struct("<Q")

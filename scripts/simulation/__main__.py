@@ -5,6 +5,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+from simulation import scale
 from simulation.run import Report, run, run_all
 
 MOST_BUGS_SHOWN = 30
@@ -17,7 +18,13 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, metavar="P", help="processes to use (1)")
     parser.add_argument("--seed", type=int, metavar="S", help="run only this one")
     parser.add_argument("-v", "--verbose", action="store_true", help="with --seed: trace every message")
+    parser.add_argument(
+        "--scale", type=float, metavar="X", help="instead, the papers' jobs at this share of their size"
+    )
     options = parser.parse_args()
+    if options.scale:
+        scale.report(options.scale)
+        return 0
     if options.seeds < 1 or options.jobs < 1:
         parser.error("--seeds and --jobs must be at least 1")
     if options.verbose and options.seed is None:

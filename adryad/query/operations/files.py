@@ -82,7 +82,7 @@ def read(
     lopsided = (
         not split_size and planner.workers > 1 and (too_few_pieces or _is_lopsided(items, planner.workers))
     )
-    return replace(made, sampler=sampler if can_sample else None, lopsided=lopsided)
+    return replace(made, sampler=sampler if can_sample else None, lopsided=lopsided, divisible=not split_size)
 
 
 def read_table(planner: Planner, *, location: Location, types: tuple[type, ...]) -> Physical:

@@ -1,11 +1,12 @@
 """Operations on two inputs."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from adryad.query.facts import Facts
 from adryad.query.physical import Physical, operator, reading
-from adryad.query.planner import Planner
-from adryad.query.rules import join_method, keep_layout
+from adryad.query.planner import Cut, Planner
+from adryad.query.rules import join_method, join_sizes, keep_layout
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.vertex.operators import joining
@@ -34,6 +35,16 @@ def join(
     """`how` may also be "group"."""
     question = join_method.Question(left.facts, key, right.facts, other_key, how, broadcast)
     method, build_is_left = join_method.choose(question, planner.workers, planner.memory, planner.optimize)
+    doubt = ""
+    if (
+        planner.optimize
+        and (doubtful := join_sizes.side_to_measure(question, method, build_is_left)) is not None
+    ):
+        planner.to_measure.append(planner.at.inputs[doubtful])
+        doubt = (
+            f"estimates say so; the {('left', 'right')[doubtful]} side will run first, and its real "
+            "size decide"
+        )
     # For semi and anti joins only the right side's keys matter, so nothing else of it is moved or held.
     probe, build = (
         _Side(left, key),
@@ -70,35 +81,41 @@ def join(
         rules=rules,
         **arguments,
     )
+    made = replace(made, why=doubt)
     if method == "broadcast":
-        return reading(
-            made, "own", "all", why=f"the {'left' if build_is_left else 'right'} side goes to every worker"
+        why = (
+            f"the {'left' if build_is_left else 'right'} side goes to every "
+            f"worker{', and ' * bool(doubt)}{doubt}"
         )
+        return reading(made, "own", "all", why=why)
     return made
 
 
 def _facts(probe: _Side, build: _Side, rules: Rules) -> Facts:
     known, other = probe.source.facts, build.source.facts
     if rules.output in ("semi", "anti"):
-        return known.but(order=None) if probe.value == _RECORD else known.opaque()
+        return (known.but(order=None) if probe.value == _RECORD else known.opaque()).unsure()
     records = max(known.records, other.records)
-    return known.opaque(tuple).but(records=records, bytes=known.bytes + other.bytes)
+    return known.opaque(tuple).unsure(larger=True).but(records=records, bytes=known.bytes + other.bytes)
 
 
 def _hashed_alike(planner: Planner, probe: _Side, build: _Side, name: str) -> tuple[_Side, _Side]:
     sides = sorted((probe, build), key=lambda side: -side.source.facts.weight)
-    settled = [side.source.facts.partitions for side in sides if side.source.facts.hashed == side.key]
-    partitions = (
-        settled[0] if settled and planner.optimize else planner.partitions_for(sides[0].source.facts.weight)
-    )
+    settled = [
+        side.source.facts for side in sides if side.source.facts.hashed == side.key and planner.optimize
+    ]
+    larger = sides[0].source.facts
+    cut = planner.cut_for(larger.unsure(larger=sides[1].source.facts.may_be_larger))
+    if settled:
+        cut = Cut(settled[0].partitions, settled[0].buckets or 1)
 
     def placed(side: _Side) -> _Side:
-        if planner.optimize and keep_layout.is_hashed(side.source.facts, side.key, partitions):
+        if planner.optimize and keep_layout.is_hashed(side.source.facts, side.key, cut.partitions):
             return side
         if side.key.calls_user_code or side.value != _RECORD:
             side = _Side(planner.as_pairs(*side), Selector(0), Selector(1))
         why = f"{name} needs equal keys of both sides in one partition"
-        return side._replace(source=planner.by_hash(side.source, side.key, partitions, why))
+        return side._replace(source=planner.by_hash(side.source, side.key, cut, why))
 
     return placed(probe), placed(build)
 
@@ -114,22 +131,20 @@ def _ranged_alike(
         ranges = side.source.facts.ranges
         return ranges.bounds if ranges and ranges.order == Order(side.key, reverse) else None
 
-    def placed(side: _Side, partitions: int, bounds: Any) -> _Side:
+    def placed(side: _Side, cut: Cut, bounds: Any) -> _Side:
         if bounds is not None and bounds_of(side) == bounds:
             return side
         why = f"{name} needs both sorted sides cut at the same keys"
-        return side._replace(
-            source=planner.by_range(side.source, Order(side.key, reverse), partitions, why, bounds)
-        )
+        return side._replace(source=planner.by_range(side.source, Order(side.key, reverse), cut, why, bounds))
 
     if bounds_of(probe) is None and bounds_of(build) is None:
-        probe = placed(probe, max(probe.source.facts.partitions, planner.workers), None)
+        probe = placed(probe, Cut(max(probe.source.facts.partitions, planner.workers)), None)
     leader = build if bounds_of(probe) is None else probe
-    layout = leader.source.facts.partitions, bounds_of(leader)
+    layout = Cut(leader.source.facts.partitions, leader.source.facts.buckets), bounds_of(leader)
     return placed(probe, *layout), placed(build, *layout)
 
 
 def cross(planner: Planner, left: Physical, right: Physical) -> Physical:
-    facts = left.facts.opaque(tuple).scaled(right.facts.records)
+    facts = left.facts.opaque(tuple).scaled(right.facts.records).unsure(larger=right.facts.may_be_larger)
     made = operator("cross", joining.cross, facts, left, right)
     return reading(made, "own", "all", why="each left record meets the whole right side")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from adryad.graph.language import single
+from adryad.graph.model import Program
 from adryad.query.facts import Facts
 from adryad.query.physical import Physical, operator, reading
 from adryad.query.planner import Planner
@@ -10,7 +12,7 @@ from adryad.records.selectors import Selector
 from adryad.vertex.operators import aggregation, grouping
 from adryad.vertex.operators.aggregation import Shape
 from adryad.vertex.operators.fold_table import key_of_row
-from adryad.vertex.operators.folds import FoldSpecs, Reduce, keep_first
+from adryad.vertex.operators.folds import FoldSpecs, Reduce, are_commutative, keep_first
 
 _RECORD, _FIRST, _SECOND = Selector(), Selector(0), Selector(1)
 MOST_FOR_COMBINED = 8  # For each worker, unless memory calls for more: combining leaves little to shuffle.
@@ -38,13 +40,16 @@ def aggregate(
     title = f"{name}, {'combined early' if eager else 'as rows'}"
     rows: Physical = operator(title, aggregation.combine, facts, source, key=key, folds=folds, eager=eager)
     if not in_place:
-        partitions = planner.partitions_for(facts.weight)
-        if eager and partitions != planner.accustomed:
+        cut, merge = planner.cut_for(facts), None
+        if eager and cut.partitions != planner.accustomed:
             needed = planner.whole_rounds(planner.partitions_to_fit(facts.weight))
-            partitions = min(partitions, max(MOST_FOR_COMBINED * planner.workers, needed))
-        rows = planner.by_hash(rows, row_key, partitions, f"{name} needs equal keys in one partition")
+            cut = planner.cut_for(facts, most=max(MOST_FOR_COMBINED * planner.workers, needed))
+        if eager:
+            program = Program(f"{name}, merged early", aggregation.merge_early, {"folds": folds}, stock=True)
+            merge = single(program).as_merge(commutative=are_commutative(folds))
+        rows = planner.by_hash(rows, row_key, cut, f"{name} needs equal keys in one partition", merge)
     record_type = dict if shape.names else tuple if shape.keyed else source.facts.record_type
-    facts = rows.facts.rekeyed(row_key, _key_in_results(key, shape)).but(record_type=record_type)
+    facts = rows.facts.rekeyed(row_key, _key_in_results(key, shape)).but(record_type=record_type).unsure()
     return operator(name, aggregation.merge, facts, rows, folds=folds, shape=shape)
 
 
@@ -72,8 +77,8 @@ def _whole_groups(
         # A key function runs once for each record, as it could be costly or random.
         source, key, value = planner.as_pairs(source, key, value), _FIRST, _SECOND
     if not in_place:
-        partitions = planner.partitions_for(source.facts.weight, least=2 * planner.workers)
-        source = planner.by_hash(source, key, partitions, f"{name} needs each group in one partition")
+        cut = planner.cut_for(source.facts, least=2 * planner.workers)
+        source = planner.by_hash(source, key, cut, f"{name} needs each group in one partition")
     return source, {"key": key, "value": value, "order": order}
 
 
@@ -90,7 +95,9 @@ def map_groups(
     name = f"{'flat_' * flat}map_groups({function})"
     rows, how = _whole_groups(planner, source, name, key, value, order)
     facts = rows.facts.opaque() if flat else rows.facts.rekeyed(how["key"], _FIRST).but(record_type=tuple)
-    return operator(name, grouping.map_groups, facts, rows, function=function, flat=flat, **how)
+    return operator(
+        name, grouping.map_groups, facts.unsure(larger=flat), rows, function=function, flat=flat, **how
+    )
 
 
 def aggregate_in_order(
@@ -105,4 +112,4 @@ def aggregate_in_order(
 ) -> Physical:
     rows, how = _whole_groups(planner, source, name, key, _RECORD, order)
     facts = rows.facts.rekeyed(how["key"], _key_in_results(key, shape))
-    return operator(name, grouping.fold_groups, facts, rows, folds=folds, shape=shape, **how)
+    return operator(name, grouping.fold_groups, facts.unsure(), rows, folds=folds, shape=shape, **how)

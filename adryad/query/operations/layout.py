@@ -4,7 +4,7 @@ from typing import Any
 
 from adryad.query.facts import Facts, Ranges
 from adryad.query.physical import Physical, branches, operator, reading
-from adryad.query.planner import Planner
+from adryad.query.planner import Cut, Planner
 from adryad.query.rules import keep_layout
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
@@ -14,9 +14,7 @@ from adryad.vertex.operators import checking, dealing, sorting
 def sort(planner: Planner, source: Physical, *, order: Order) -> Physical:
     if planner.optimize and keep_layout.is_sorted(source.facts, order):
         return source
-    ranged = range_partition(
-        planner, source, order=order, why="sort needs each partition to hold a range of keys"
-    )
+    ranged = range_partition(planner, source, order=order, sorts=True)
     facts = ranged.facts.but(order=order)
     return operator(f"sort({order})", sorting.sort_partition, facts, ranged, order=order)
 
@@ -42,19 +40,22 @@ def range_partition(
     order: Order,
     partitions: int | None = None,
     bounds: Any = None,
-    why: str = "range_partition asks for it",
+    sorts: bool = False,
 ) -> Physical:
+    why = "sort needs each partition to hold a range of keys" if sorts else "range_partition asks for it"
     if planner.optimize and keep_layout.is_ranged(source.facts, order, partitions, bounds):
         return source
-    count = partitions or planner.partitions_for(source.facts.weight, least=planner.spread)
-    return planner.by_range(source, order, count, why, bounds)
+    cut = Cut(partitions or planner.partitions_for(source.facts.weight, least=planner.spread))
+    return planner.by_range(
+        source, order, planner.cut_for(source.facts, planner.spread) if sorts else cut, why, bounds
+    )
 
 
 def hash_partition(planner: Planner, source: Physical, *, key: Selector, partitions: int | None) -> Physical:
     if not partitions and source.facts.hashed == key:
         partitions = source.facts.partitions
     count = partitions or planner.partitions_for(source.facts.weight)
-    return planner.by_hash(source, key, count, "hash_partition asks for it")
+    return planner.by_hash(source, key, Cut(count), "hash_partition asks for it")
 
 
 def assume_hash_partitioned(planner: Planner, source: Physical, *, key: Selector) -> Physical:

@@ -37,6 +37,8 @@ def steps(planner: Planner, source: Physical, *, run: tuple[Step, ...], limit: i
             facts = facts.keeping(Selector(0)).but(record_type=tuple)
         elif not step.only_drops:
             facts = facts.opaque(step.result_type)
+        if step.kind in ("filter", "flat_map"):
+            facts = facts.unsure(larger=step.kind == "flat_map")
     names, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
     name = ".".join(names if limit is None else (*names, f"stop after {limit}"))
     functions = tuple(step.function for step in run)
@@ -47,7 +49,9 @@ def steps(planner: Planner, source: Physical, *, run: tuple[Step, ...], limit: i
 
 def map_batches(planner: Planner, source: Physical, **arguments: Any) -> Physical:
     name = f"map_batches({arguments['function']})"
-    return operator(name, batchwise.map_batches, source.facts.opaque(), source, **arguments)
+    return operator(
+        name, batchwise.map_batches, source.facts.opaque().unsure(larger=True), source, **arguments
+    )
 
 
 def select(planner: Planner, source: Physical, *, names: tuple[str, ...], values: Selector) -> Physical:
@@ -70,15 +74,19 @@ def concat(planner: Planner, *sources: Physical) -> Physical:
     types = {facts.record_type for facts in known}
     totals = (sum(getattr(facts, name) for facts in known) for name in ("partitions", "records", "bytes"))
     partitions, records, size = totals
-    return Concatenation(
-        "concat", Facts(partitions, records, size, types.pop() if len(types) == 1 else None), sources
-    )
+    doubts = {
+        name: any(getattr(facts, name) for facts in known) for name in ("may_be_larger", "may_be_smaller")
+    }
+    facts = Facts(partitions, records, size, types.pop() if len(types) == 1 else None).but(**doubts)
+    return Concatenation("concat", facts, sources)
 
 
 def hint(
     planner: Planner, source: Physical, *, records: int | None, bytes: int | None, expensive: bool
 ) -> Physical:
     facts = source.facts
+    if records is not None or bytes is not None:
+        facts = facts.but(may_be_larger=False, may_be_smaller=False)
     if records is not None:
         facts = facts.scaled(records / max(facts.records, 1)).but(records=records)
     if bytes is not None and records is None:
@@ -87,7 +95,7 @@ def hint(
 
 
 def apply(planner: Planner, *sources: Physical, function: Captured) -> Physical:
-    facts = concat(planner, *sources).facts.opaque().but(partitions=1)
+    facts = concat(planner, *sources).facts.opaque().unsure(larger=True).but(partitions=1)
     made = operator(f"apply({function})", applying.apply, facts, *sources, function=function, lists=0)
     return reading(made, *[ALL] * len(sources), why="its function takes whole datasets")
 
@@ -99,13 +107,13 @@ def apply_partitions(planner: Planner, *sources: Physical, function: Captured, l
             f"apply_partitions needs inputs with equally many partitions, not {counts}. "
             "Give each the same `n` in `hash_partition` or `repartition`"
         )
-    name, facts = f"apply_partitions({function})", own[0].facts.opaque()
+    name, facts = f"apply_partitions({function})", own[0].facts.opaque().unsure(larger=True)
     made = operator(name, applying.apply, facts, *sources, function=function, lists=lists)
     return reading(made, *[OWN] * len(own), *[ALL] * lists)
 
 
 def fork(planner: Planner, source: Physical, *, function: Captured, count: int) -> Physical:
-    facts = source.facts.opaque()
+    facts = source.facts.opaque().unsure(larger=True)
     made = operator(f"fork({function})", applying.fork, facts, source, function=function, count=count)
     return replace(made, branches=count)
 

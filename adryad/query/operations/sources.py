@@ -36,14 +36,15 @@ def numbers(planner: Planner, *, span: range, partitions: int | None) -> Physica
     by_size = planner.whole_rounds(length / RANGE_PARTITION_RECORDS)
     count = partitions or max(1, min(length, max(planner.spread, by_size)))
     facts = Facts(count, length, 0, int, order=Order(Selector(), reverse=span.step < 0))
-    return source(repr(span), sources.count_through, facts, even_slices(span, length, count))
+    made = source(repr(span), sources.count_through, facts, even_slices(span, length, count))
+    return replace(made, divisible=not partitions)
 
 
 @dataclass(frozen=True, eq=False)
 class Packed:
     """Records from the script, encoded in pieces that partitions can be made of."""
 
-    pieces: list[list[bytes]]
+    pieces: list[list[tuple[int, bytes]]]
     records: int
     record_type: type | None
     classes: tuple[Captured, ...]
@@ -54,18 +55,20 @@ class Packed:
 
 def from_iterable(planner: Planner, *, packed: Packed, partitions: int | None) -> Physical:
     pieces = packed.pieces
-    size = sum(len(encoded) for piece in pieces for encoded in piece)
+    size = sum(len(encoded) for piece in pieces for _, encoded in piece)
     count = partitions or min(len(pieces), max(planner.spread, planner.whole_rounds(size / (16 << 20))))
     items = [
         [encoded for piece in each for encoded in piece] for each in even_slices(pieces, len(pieces), count)
     ]
     facts = Facts(count, packed.records, size, packed.record_type)
-    return replace(source("from_iterable", sources.unpack, facts, items), needs=packed.classes)
+    return replace(
+        source("from_iterable", sources.unpack, facts, items), needs=packed.classes, divisible=not partitions
+    )
 
 
 def from_graph(planner: Planner, *, graph: Graph) -> Physical:
     count = len(graph.outputs)
-    facts = Facts(count, count * UNKNOWN_RECORDS_PER_PARTITION, 0)
+    facts = Facts(count, count * UNKNOWN_RECORDS_PER_PARTITION, 0, may_be_larger=True, may_be_smaller=True)
     # The relay is fused. It leaves the graph's last vertices one output each, however many read them.
     return operator("from_graph", dealing.relay, facts, Embedded(repr(graph), facts, graph=graph.twin()))
 

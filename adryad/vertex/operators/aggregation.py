@@ -55,6 +55,18 @@ async def combine(inputs: Inputs, *, key: Selector, folds: FoldSpecs, eager: boo
 
 
 @holds_records
+async def merge_early(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Records]:
+    """Rows in and fewer rows out, for a tree between the halves."""
+    table = FoldTable(folds)
+    async for rows in inputs.batches():
+        table.merge(rows)
+        for merged in table.rows() if table.is_full(rows) else ():
+            yield merged
+    for merged in table.rows():
+        yield merged
+
+
+@holds_records
 async def merge(inputs: Inputs, *, folds: FoldSpecs, shape: "Shape") -> AsyncIterator[Records]:
     table = FoldTable(folds)
     async for keys, columns in _merged(inputs.batches(), table, 0):

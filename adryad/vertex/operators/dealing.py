@@ -1,6 +1,7 @@
 """Operators that only move records."""
 
 from collections.abc import AsyncIterator, Iterable
+from itertools import compress
 from typing import Any
 
 from adryad.records.batches import Pacer, Records
@@ -16,10 +17,14 @@ async def relay(inputs: Inputs) -> AsyncIterator[Records]:
         yield batch
 
 
-async def deal_by_hash(inputs: Inputs, *, key: Selector) -> AsyncIterator[Routed]:
+async def deal_by_hash(inputs: Inputs, *, key: Selector, buckets: int = 1) -> AsyncIterator[Routed]:
+    """A key's partition is its hash modulo their number. More of the hash picks one of its `buckets`."""
     ports = context().outputs
+    partitions = ports // buckets
+    port_of = [code % partitions * buckets + code // partitions for code in range(ports)]
     async for batch in inputs.batches():
-        yield dict(enumerate(deal(batch, key(batch), ports)))
+        dealt = deal(batch, key(batch), ports)
+        yield dict(compress(zip(port_of, dealt, strict=True), dealt))
 
 
 async def route_branches(inputs: Inputs, *, ports: list[list[int]]) -> AsyncIterator[Any]:

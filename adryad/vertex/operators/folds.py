@@ -177,6 +177,10 @@ class Custom(Fold):
         return states if self._finish is None else [self._finish(state) for state in states]
 
 
+class CommutativeCustom(Custom):
+    pass
+
+
 class Collect(Fold):
     def start(self) -> Any:
         return []
@@ -248,6 +252,13 @@ class Top(Fold):
 
 # For each fold: what picks its values, its class, and that class's arguments.
 FoldSpecs = tuple[tuple[Selector, Callable[..., Fold], tuple[Any, ...]], ...]
+
+
+def are_commutative(specs: FoldSpecs) -> bool:
+    """Whether states may be merged in any order. Without folds, it is the first of equal keys that stays."""
+    return bool(specs) and all(
+        make in (Count, Sum, Mean, CountDistinct, CommutativeCustom) for _, make, _ in specs
+    )
 
 
 def make_folds(specs: FoldSpecs) -> list[tuple[Selector, Fold]]:

@@ -2,7 +2,7 @@
 
 import random
 from bisect import bisect_right
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Any
@@ -120,14 +120,32 @@ async def choose_bounds(inputs: Inputs, *, count: int) -> AsyncIterator[Records]
 
 
 async def deal_by_range(inputs: Inputs, *, order: Order, bounds: Any) -> AsyncIterator[Routed]:
-    """A key that equals a bound goes with those above it. Without `bounds`, they are the second input."""
+    """A key that equals a bound goes with those above it. Without `bounds`, they are the second input.
+
+    A key that the samples made several bounds gets a port to itself, which can then be read in pieces.
+    """
     data, *chosen = inputs.sides()
     edges = [bound async for bound in chosen[0]] if chosen else orderable(list(bounds))
     ports = context().outputs
+    heavy = [
+        port
+        for port in range(1, len(edges))
+        if chosen
+        and not edges[port - 1] < edges[port]
+        and (port + 1 == len(edges) or edges[port] < edges[port + 1])
+    ]
+    above = {port + 1 for port in heavy}
+    current().uniform_ports = tuple([ports - 1 - port if order.reverse else port for port in heavy])
     async for batch in data.batches():
         keys = order(batch)
         buckets: list[Records] = [[] for _ in range(ports)]
         with comparing(keys, edges):
-            for record, port in zip(batch, map(bisect_right, repeat(edges), keys), strict=True):
+            places: Iterable[int] = map(bisect_right, repeat(edges), keys)
+            if heavy:
+                places = [
+                    place - 1 if place in above and not edges[place - 1] < key else place
+                    for place, key in zip(places, keys, strict=True)
+                ]
+            for record, port in zip(batch, places, strict=True):
                 buckets[port].append(record)
         yield dict(enumerate(reversed(buckets) if order.reverse else buckets))

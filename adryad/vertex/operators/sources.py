@@ -1,18 +1,32 @@
 """Sources whose records come from the script."""
 
+from bisect import bisect_right
 from collections.abc import AsyncIterator
+from itertools import accumulate
 
 from adryad.records import codec
 from adryad.records.batches import BATCH_RECORDS, Records
+from adryad.vertex import shares
 from adryad.vertex.inputs import Inputs
 
 
 async def count_through(inputs: Inputs, *, item: range) -> AsyncIterator[Records]:
-    while item:
-        yield list(item[:BATCH_RECORDS])
-        item = item[BATCH_RECORDS:]
+    async for span in shares.steps(-((item.start - item.stop) // item.step)):  # len() overflows.
+        rest = item[span.start : span.stop]
+        while rest:
+            yield list(rest[:BATCH_RECORDS])
+            rest = rest[BATCH_RECORDS:]
 
 
-async def unpack(inputs: Inputs, *, item: list[bytes]) -> AsyncIterator[Records]:
-    for encoded in item:
-        yield codec.decode(bytearray(encoded))
+async def unpack(inputs: Inputs, *, item: list[tuple[int, bytes]]) -> AsyncIterator[Records]:
+    """Each batch comes with the number of its records."""
+    ends = list(accumulate(count for count, _ in item))
+    place, records = -1, []
+    async for span in shares.steps(ends[-1] if ends else 0):
+        while span:
+            if place < 0 or span.start >= ends[place]:
+                place = bisect_right(ends, span.start)
+                records = codec.decode(bytearray(item[place][1]))
+            batch = records[span.start - ends[place] :][: len(span)]
+            span = span[len(batch) :]
+            yield batch

@@ -1,0 +1,51 @@
+"""Whether a task, which is several fused programs, can be divided among vertices while the job runs."""
+
+from collections.abc import Sequence
+
+from adryad.graph.layout import Division, Link
+from adryad.graph.model import Divides, Member
+from adryad.records.capture import Captured
+
+
+def division_of(members: Sequence[Member], inlets: Sequence[Link]) -> Division | None:
+    """It can where all its programs can, and its inputs can be cut to match."""
+    ways = [member.program.divides for member in members if member.program.divides]
+    if len(ways) < len(members) or any(
+        link.streams or link.spans or link.transport is None for link in inlets
+    ):
+        return None
+    own = [link for link in inlets if link.kind != "broadcast"]
+    keyed = [place for place, way in enumerate(ways) if way.by == "key"]
+    if sources := sum(way.by == "item" for way in ways):
+        # Where it is cut depends on timing, which a seeded generator's numbers must not.
+        seeded = any(_draws_numbers(tuple(member.program.arguments.values())) for member in members)
+        return Division(by_item=True) if sources == 1 and not (own or keyed or seeded) else None
+    by_key = bool(own) and all(link.fit and link.buckets == own[0].buckets for link in own)
+    last = ways[keyed[-1]] if keyed else Divides("anywhere")
+    feeds = members[keyed[-1]].feeds if keyed else ()
+    # Each piece reads the other sides again, so no user code, which might be random, may be on their way.
+    plain = [_plain_inlet(members, feed) for feed in feeds]
+    sides = (
+        []
+        if None in plain
+        else [inlet for side in last.sides if (inlet := plain[side]) is not None and inlets[inlet].fit]
+    )
+    return Division(by_key=by_key, sides=sides, sorts=last.sorts) if by_key or sides else None
+
+
+def _plain_inlet(members: Sequence[Member], feed: int) -> int | None:
+    """The inlet that a member's input comes from, if it comes unchanged."""
+    while feed < 0:
+        if members[~feed].program.arguments or len(members[~feed].feeds) != 1:
+            return None
+        feed = members[~feed].feeds[0]
+    return feed
+
+
+def _draws_numbers(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_draws_numbers, value))
+    if isinstance(value, Captured):
+        return value.has_generators
+    parts = getattr(value, "part", None) or getattr(value, "selector", None)
+    return parts is not None and _draws_numbers(parts)
