@@ -17,6 +17,7 @@ _NAMES_BY_MODULE = {
     "graph.markers": "Batch To",
     "query.actions": "Action run together",
     "query.aggregators": "Aggregator Collect Count CountDistinct First Last Max Mean Min Sum Top",
+    "query.calls": "Quarantine Retry",
     "query.dataset": "Dataset",
     "query.grouped": "Grouped",
     "query.loops": "iterate",
@@ -25,6 +26,7 @@ _NAMES_BY_MODULE = {
     "records.ordering": "desc",
     "vertex.attempt": "Context context",
     "vertex.inputs": "Inputs",
+    "vertex.resources": "per_worker",
     "vertex.stock": "distribute encapsulate",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

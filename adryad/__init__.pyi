@@ -37,6 +37,8 @@ from adryad.query.aggregators import Mean as Mean
 from adryad.query.aggregators import Min as Min
 from adryad.query.aggregators import Sum as Sum
 from adryad.query.aggregators import Top as Top
+from adryad.query.calls import Quarantine as Quarantine
+from adryad.query.calls import Retry as Retry
 from adryad.query.dataset import Dataset as Dataset
 from adryad.query.file_readers import read_csv as read_csv
 from adryad.query.file_readers import read_files as read_files
@@ -55,6 +57,7 @@ from adryad.records.ordering import desc as desc
 from adryad.vertex.attempt import Context as Context
 from adryad.vertex.attempt import context as context
 from adryad.vertex.inputs import Inputs as Inputs
+from adryad.vertex.resources import per_worker as per_worker
 from adryad.vertex.stock import distribute as distribute
 from adryad.vertex.stock import encapsulate as encapsulate
 

@@ -49,6 +49,7 @@ class Daemon:
             rack=settings.rack or host,
             disk=disks.name_of(settings.data),
             python=process.PYTHON,
+            gpus=len(settings.devices),
         )
         self._attempts: dict[int, _Attempt] = {}
         self._finished: dict[str, m.Claim] = {}  # By each address that it wrote.
@@ -93,7 +94,7 @@ class Daemon:
                 self._load(message)
             case m.Stop() | m.PipeOpened() if message.attempt in self._attempts:
                 self._tell_attempt(self._attempts[message.attempt], message)
-            case m.Shorten():
+            case m.Shorten() | m.Slots() | m.Tickets():
                 self._workers.tell_attempt(message)
             case m.Release():
                 self._workers.release(message)

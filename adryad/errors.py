@@ -67,6 +67,10 @@ class ProtocolError(AdryadError):
     """Bytes from a peer that are not a message."""
 
 
+class WorkerDied(AdryadError):
+    """What a quarantine gives as the error of a record that killed its worker process."""
+
+
 class DiskFault(DataError):
     """A fault of one daemon's own disk, which another daemon may not have."""
 

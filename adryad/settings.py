@@ -1,5 +1,6 @@
 """A cluster's options, from keywords, the environment and the limits of this machine."""
 
+import glob
 import math
 import os
 import re
@@ -7,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from adryad.errors import UsageError
 MEMORY_SHARE = 0.6  # The rest is for the script and the page cache.
 LEAST_MEMORY = 64 << 10
 ROOMY_WORKER = 128 << 20  # By default there are no more workers than can each have this much.
+CHECKPOINT_SCRATCH = "scratch"  # On the same disk, keeping a file costs only a link.
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,17 @@ class Settings:
     rack: str | None = None
     state: str | None = None
     patience: float = 10.0
+    checkpoint: str | None = None
+    gpus: tuple[str, ...] | None = None  # As given.
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """The GPUs to offer: those given, or else those that CUDA would show this process."""
+        if self.gpus is not None:
+            return self.gpus
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            return tuple(takewhile(lambda name: name and name[0] != "-", map(str.strip, visible.split(","))))
+        return tuple(map(str, range(len(glob.glob("/dev/nvidia[0-9]*")))))
 
     @property
     def memory_per_worker(self) -> int:
@@ -80,6 +94,26 @@ def _seconds(value: Any, name: str) -> float:
     raise UsageError(f"{name} must be a number of seconds, at least 0.1, not {value!r}")
 
 
+def _gpus(value: Any, name: str) -> tuple[str, ...]:
+    """A number of them, or a list of CUDA's names for them."""
+    if str(value).strip().isdecimal():
+        visible = [
+            each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each.strip()
+        ]
+        return tuple(visible[: int(value)] if len(visible) >= int(value) else map(str, range(int(value))))
+    names = [
+        str(each).strip()
+        for each in (value if isinstance(value, (list, tuple)) else str(value).rstrip(",").split(","))
+    ]
+    if len(set(names)) < len(names) or not all(
+        re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", each) for each in names
+    ):
+        raise UsageError(
+            f"{name} must be a number of GPUs, or a list of different ones such as 0,2, not {value!r}"
+        )
+    return tuple(names)
+
+
 def _word(value: Any, name: str) -> str:
     return str(value).encode(errors="backslashreplace").decode()
 
@@ -94,6 +128,8 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "data": _path,
     "daemons": _count,
     "state": _path,
+    "checkpoint": _path,
+    "gpus": _gpus,
     "patience": _seconds,
     **dict.fromkeys(("manager", "join", "listen", "rack"), _word),
 }
@@ -113,7 +149,8 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     if memory < LEAST_MEMORY:
         raise UsageError(f"{memory} bytes of memory are too few; give the size with its unit, such as 2GiB")
     values |= {"memory": memory, "workers": workers}
-    values["scratch"] = values.get("scratch") or tempfile.gettempdir()
+    beside_checkpoint = "checkpoint" in values and os.path.join(values["checkpoint"], CHECKPOINT_SCRATCH)
+    values["scratch"] = values.get("scratch") or beside_checkpoint or tempfile.gettempdir()
     # Hosts that share a home folder still get a disk each.
     data = os.path.join(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "adryad", os.uname().nodename)
     defaults: dict[str, Any] = {"stats": None, "quiet": False, "optimize": True, "data": _path(data, "data")}

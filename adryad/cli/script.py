@@ -36,7 +36,9 @@ def local(options: dict[str, Any]) -> int:
     try:
         # Later clusters must find these where they were meant, even if the script changes folder.
         settings = choice.current_cluster().settings
-        choice.command_line.update(scratch=settings.scratch, stats=settings.stats)
+        choice.command_line.update(
+            scratch=settings.scratch, stats=settings.stats, checkpoint=settings.checkpoint
+        )
         status = 1
         _execute(os.path.abspath(script))
         if sys.stdout and not getattr(sys.stdout, "closed", True):

@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import os
 import threading
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -110,7 +111,9 @@ def local(
     memory: int | str | None = None,
     scratch: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
+    gpus: int | Sequence[int | str] | None = None,
     daemons: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     stats: str | os.PathLike[str] | None = None,
     quiet: bool | None = None,
     optimize: bool | None = None,
@@ -129,6 +132,7 @@ def local(
 def connect(
     manager: str | None = None,
     *,
+    checkpoint: str | os.PathLike[str] | None = None,
     stats: str | os.PathLike[str] | None = None,
     quiet: bool | None = None,
     optimize: bool | None = None,

@@ -34,6 +34,7 @@ from adryad.wire.messages import (
 )
 
 if TYPE_CHECKING:  # Loaded later, while the workers start.
+    from adryad.client.checkpoint import CheckpointFolder
     from adryad.client.job import Job
     from adryad.transports.fetching import Fetcher
 
@@ -62,6 +63,13 @@ class Cluster:
         self._link = link
         self.settings: Settings = (settings := link.settings)
         self.stats: StatsFile | None = stats_file(settings.stats) if settings.stats else None
+        self.checkpoint: CheckpointFolder | None = None
+        if settings.checkpoint:
+            from adryad.client import checkpoint
+
+            self.checkpoint = checkpoint.use(settings.checkpoint)
+        if not link.size_varies:
+            self._plan_for(settings)
         self.jobs: WeakValueDictionary[int, Job] = WeakValueDictionary()  # Until released.
         script = os.path.basename(sys.argv[0] if sys.argv else "") or "python"
         self._name = f"{script!a} on {os.uname().nodename}#{os.urandom(8).hex()}".replace("'", "")
@@ -88,6 +96,9 @@ class Cluster:
     @property
     def fetcher(self) -> "Fetcher | None":
         return self._link.fetcher
+
+    def _plan_for(self, settings: Settings) -> None:
+        self.settings = self.checkpoint.as_first_planned(settings) if self.checkpoint else settings
 
     def connected(self) -> None:
         self._modules = ""
@@ -138,7 +149,7 @@ class Cluster:
                 job.reconnected(known=False)
             case Capacity() if self._link.size_varies and message.workers:
                 memory = message.workers * message.memory_per_worker
-                self.settings = dataclasses.replace(self.settings, workers=message.workers, memory=memory)
+                self._plan_for(dataclasses.replace(self.settings, workers=message.workers, memory=memory))
                 self._staffed.set()
             case Capacity():
                 self._staffed.clear()
@@ -188,6 +199,8 @@ class Cluster:
             asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop)
             self._thread.join()
             self._loop.close()
+            if self.checkpoint:
+                self.checkpoint.give_up()
 
     async def _shut_down(self) -> None:
         try:

@@ -6,14 +6,16 @@ import time
 import weakref
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from adryad.client import terminal
+from adryad.client import quarantine, terminal
 from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
 from adryad.records.batches import Records
+from adryad.records.functions import printable
 from adryad.vertex import failure, job_code
 from adryad.vertex.channels import read_frames
 from adryad.wire.messages import (
@@ -62,7 +64,18 @@ class Job:
             )
         plan = graph.plan()
         submit = Submit(self.number, plan.layout.encode(), b"", window, keep)
-        self.classes = job_code.pack(plan.stages, submit, travels=bool(cluster.fetcher))
+        label = partial(cluster.checkpoint.for_job, plan.layout.stages) if cluster.checkpoint else None
+        self.classes = job_code.pack(plan.stages, submit, travels=bool(cluster.fetcher), label=label)
+        arguments = [
+            member.program.arguments for members in plan.stages for member in members if member.program.stock
+        ]
+        bins = [
+            (getattr(each.get("policy"), "bin", None) or each.get("bin"), each.get("title", ""))
+            for each in arguments
+        ]
+        self._quarantines = {(bin.path, printable(title)): bin.step for bin, title in bins if bin}
+        for path, _ in self._quarantines:
+            quarantine.check(path)
         if (size := len(submit.layout) + len(submit.code) + len(submit.archive)) > MOST_MESSAGE_BYTES - (
             1 << 20
         ):
@@ -100,6 +113,7 @@ class Job:
         if not self.stats:
             self.stats = asdict(message.stats) | {"seconds": round(time.perf_counter() - self._began, 6)}
             self.stats["refinements"] = self.refinements | message.stats.refinements
+            self._sum_up(message)
             if self.cluster.stats:
                 try:
                     self.cluster.stats.add(self.stats)
@@ -107,6 +121,23 @@ class Job:
                     terminal.say(f"the job's stats were not written: {error}")
         if self._keep:
             self._submit = self._graph = None
+
+    def _sum_up(self, ended: Ended) -> None:
+        if ended.stats.reused:
+            self.cluster.say(
+                f"{ended.stats.reused:,} of the job's {ended.stats.vertices:,} vertices came from the "
+                "checkpoint"
+            )
+        try:
+            counts = quarantine.write(self._quarantines, ended.rejects) if self._quarantines else {}
+        except OSError as error:
+            self._ended = replace(
+                ended, failure=Failure("hopeless", "writing the quarantine file", str(error))
+            )
+            return
+        for path, count in counts.items():
+            if count:
+                self.cluster.say(f"{count:,} record(s) failed, and are in {path}")
 
     def fail(self, why: str) -> None:
         self.receive(Ended(self.number, Stats(), Failure("hopeless", "the job", why)))

@@ -12,7 +12,7 @@ from adryad.errors import ClusterError, UsageError, reason
 from adryad.manager.server import Server
 from adryad.settings import LEAST_MEMORY
 from adryad.transports.fetching import Fetcher
-from adryad.vertex import process
+from adryad.vertex import devices, process
 from adryad.wire import security
 from adryad.wire.addresses import LOOPBACK, Address
 from adryad.wire.connection import Connection, bind, dial
@@ -104,9 +104,16 @@ class OwnCluster(Link):
                 "data": os.path.join(settings.data, f"daemon-{number}"),
                 "listen": Address(LOOPBACK, 0),
             }
+            if settings.devices or settings.gpus is not None:
+                options["gpus"] = (
+                    "".join(f"{each}," for each in settings.devices[number :: settings.daemons]) or 0
+                )
             words = [f"--{name}={value}" for name, value in options.items()]
             self._daemons.append(
-                process.spawn_command(["daemon", "--quiet", *words], {security.TOKEN_VARIABLE: token})
+                process.spawn_command(
+                    ["daemon", "--quiet", *words],
+                    {**devices.thread_limits(settings.workers), security.TOKEN_VARIABLE: token},
+                )
             )
         credentials = security.credentials_from(token)
         self._server = own_manager(owner)

@@ -45,15 +45,11 @@ def fuse(
             members, shape = (
                 _task(root, bundles, entering, fused) if root in entering else ([root], ((root[0], ()),))
             )
-            placing = None
+            placing: Placing | None = None
             for stage, index in members:
                 task_of[stage, index] = len(tasks)
                 if stage.placings:
-                    placing = max(
-                        stage.placings[index],
-                        placing or Placing(),
-                        key=lambda each: (each.only_there, each.size),
-                    )
+                    placing = stage.placings[index].fused_with(placing) if placing else stage.placings[index]
             argument = pickle.dumps([_own_arguments(*member) for member in members], 5)
             tasks.append(Task(shapes.setdefault(shape, len(shapes)), argument, placing))
 

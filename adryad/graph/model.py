@@ -72,6 +72,17 @@ class Placing(NamedTuple):
     hosts: str = ""  # Of those disks, for messages.
     apart: int | None = None  # Vertices with the same number run on different disks.
     once: bool = False  # It gets no backup.
+    gpus: int = 0
+    seat: str = ""  # Names a step that at most `seats` worker processes may run.
+    seats: int = 0
+
+    def fused_with(self, other: "Placing") -> "Placing":
+        reader = max(self, other, key=lambda each: (each.only_there, each.size))
+        seated = min(self, other, key=lambda each: (not each.seats, each.seats))
+        apart = other.apart if self.apart is None else self.apart
+        return Placing(
+            *reader[:4], apart, self.once or other.once, max(self.gpus, other.gpus), seated.seat, seated.seats
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 from statistics import median
 
-from adryad.manager import placement
+from adryad.manager import placement, seats
 from adryad.manager.books import Books
 from adryad.manager.pool import Machine
 from adryad.manager.state import Gang, Stage, Try
@@ -35,7 +35,7 @@ def due(books: Books) -> Iterator[tuple[Gang, Machine]]:
             fit = (
                 each
                 for each in placement.may_run(gang, books.pool.idle)
-                if not each.slow and each not in unfit
+                if not each.slow and each not in unfit and seats.has_room(gang, each)
             )
             if machine := next(fit, None):
                 gang.job.backups += 1

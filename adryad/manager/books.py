@@ -75,6 +75,7 @@ class Books:
         attempt.machine.busy.add(attempt.number)
         self.pool.refresh(attempt.machine)
         job.running += 1
+        attempt.vertex.stage.running += 1
         job.client.running += 1
         job.attempts += 1
 
@@ -82,6 +83,7 @@ class Books:
         job = attempt.vertex.gang.job
         del self.attempts[attempt.number]
         job.running -= 1
+        attempt.vertex.stage.running -= 1
         job.client.running -= 1
 
     def abandon(self, *tries: Try) -> None:

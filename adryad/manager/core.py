@@ -24,6 +24,7 @@ from adryad.manager import (
 from adryad.manager.books import Books, Mail
 from adryad.manager.facts import Accepted, Archived, Fact, Present
 from adryad.manager.job import Client, Job
+from adryad.manager.limits import AFTER_LEASE_SECONDS, LEASE_SECONDS, Limits
 from adryad.manager.pool import Machine, Peer
 from adryad.manager.refinement import tails
 from adryad.manager.status import status
@@ -57,6 +58,7 @@ class Manager:
         self._clients: dict[Peer, Client] = {}
         self._awaited = restoring.restore(books, journal)
         self._awaited_until = now + (RETURN_SECONDS if books.jobs else 0)
+        self.limits = Limits(now + (LEASE_SECONDS + AFTER_LEASE_SECONDS) * bool(books.jobs))
         books.tally["restored"] += len(books.jobs)
         for client in books.clients.values():
             client.given_up_at = now + CLIENT_RETURN_SECONDS
@@ -119,6 +121,11 @@ class Manager:
                 dispatch.pass_on_pipe(books, books.attempts[event.attempt], event)
             case m.Printed() | m.Logged() if event.job in books.jobs:
                 books.tell(books.jobs[event.job], event)
+            case m.WantSlots() if event.attempt in books.attempts:
+                expected = books.attempts[event.attempt].vertex.stage.running
+                books.order(machine, self.limits.slots(event, machine, expected, books.pool, books.now))
+            case m.WantTickets() if event.attempt in books.attempts:
+                books.order(machine, self.limits.tickets(event, books.now))
             case m.Checked():
                 fitness.checked(books, machine, event)
             case m.Copied():
@@ -235,6 +242,7 @@ class Manager:
                 copies.drain(books, machine)
             elif books.now >= (machine.aside_until or 0):
                 health.bring_back(books, machine)
+        self.limits.tidy(books.pool, books.now)
         failures.end_waits_for_causes(books)
         for job in list(books.active):
             fitness.review(books, job)

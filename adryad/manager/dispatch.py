@@ -1,5 +1,6 @@
 """Starting a gang: what its daemons must be told."""
 
+from adryad.manager import seats
 from adryad.manager.books import Books
 from adryad.manager.job import Job
 from adryad.manager.pool import Machine
@@ -31,6 +32,9 @@ def start(books: Books, gang: Gang, machines: list[Machine]) -> None:
             order.share = vertex.share or Share(0, WHOLE_ITEM, WHOLE_ITEM)
         elif task.division and task.division.by_key:
             order.buckets = max(bundle.link.buckets for bundle, _ in vertex.inputs)
+        if gang.suspects is not None:
+            order.suspects = list(gang.suspects.values())
+        seats.take(gang, machine, order)
         books.order(machine, order)
 
 

@@ -1,5 +1,7 @@
 """A job's results reach its client, and the job comes to rest, fails, or is released."""
 
+from msgspec.structs import replace
+
 from adryad.manager import copies, lineage
 from adryad.manager.books import Books
 from adryad.manager.facts import Concluded, Released
@@ -32,7 +34,7 @@ def rest(books: Books, job: Job) -> None:
     if job.is_live:
         first = not job.outcome
         job.outcome = Ended(job.number, job.stats())
-        books.tell(job, job.outcome)
+        books.tell(job, replace(job.outcome, rejects=job.rejects()))
         if first:
             books.facts.append(Concluded(job.number, job.outcome))
         if job.submit.keep:
@@ -46,7 +48,7 @@ def fail(books: Books, job: Job, failure: Failure, tries: int = 0) -> None:
         if not each.failed:
             each.outcome = Ended(each.number, each.stats(), failure, tries)
             books.facts.append(Concluded(each.number, each.outcome))
-            books.tell(each, each.outcome)
+            books.tell(each, replace(each.outcome, rejects=each.rejects()))
         # Also if it had failed before: a journal may end between a failure and those that follow from it.
         _halt(books, each)
         failing += [later for later in each.needed_by if later not in failing]

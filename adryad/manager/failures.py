@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from adryad.graph.layout import FILE
-from adryad.manager import ending, health, placement, progress
+from adryad.manager import ending, health, placement, progress, suspects
 from adryad.manager.books import Books
 from adryad.manager.facts import Demoted
 from adryad.manager.job import Job
@@ -61,7 +61,10 @@ def _retry(books: Books, attempt: Attempt) -> None:
     if failure.kind == "lost":
         gang.mishaps += not report_losses(books, gang.job, failure, machine)
         hopeless = gang.mishaps >= MOST_MISHAPS
+    elif failure.kind == "died" and suspects.note_death(gang, failure):
+        books.tally["death explained"] += 1
     elif failure.kind != "stopped":
+        failure = suspects.named(failure)
         gang.avoid += (machine,) if len(books.pool.machines) > 1 else ()
         if failure.kind == "misplaced":
             hopeless = all(

@@ -84,11 +84,12 @@ def _unstick(books: Books, job: Job) -> None:
         elif not able:
             stranded = gang.members[0]
     job.stranded_at = (job.stranded_at or books.now) if stranded else None
-    if stranded and books.now > (job.stranded_at or 0) + STRANDED_SECONDS:
-        assert stranded.task.placing
+    if not stranded or not (placing := stranded.task.placing):
+        return
+    why = f"its records are on the disk of {placing.hosts}; start a daemon there, with the same --data"
+    if placing.gpus > max(each.offer.gpus for each in pool.machines.values()) or not placing.only_there:
+        why = f"it needs {placing.gpus} GPU(s), and no daemon offers that many; name them with --gpus"
+    others_may_join = any(each.offer.place for each in pool.machines.values())
+    if books.now > (job.stranded_at or 0) + STRANDED_SECONDS or not others_may_join:
         books.tally["stranded"] += 1
-        why = (
-            f"its records are on the disk of {stranded.task.placing.hosts}; start a daemon there, with "
-            "the same --data"
-        )
         ending.fail(books, job, Failure("hopeless", stranded.stage.name, why))

@@ -11,7 +11,7 @@ from adryad.graph.layout import Layout, Link
 from adryad.manager.pool import Machine, Peer
 from adryad.manager.ready import Ready
 from adryad.manager.state import Bundle, Gang, Product, Stage, Vertex
-from adryad.wire.messages import Ended, Stats, Submit
+from adryad.wire.messages import Ended, Rejects, Stats, Submit
 
 
 @dataclass(eq=False)
@@ -71,6 +71,8 @@ class Job:
         self.loaded_on: dict[Machine, dict[int, bytes]] = {}  # Each with the listings that it has.
         self.replicas_on: dict[Vertex, Machine] = {}
         self.refinements: Counter[str] = Counter()
+        self.seats: dict[str, dict[Machine, tuple[int, dict[int, int]]]] = {}  # With the attempts in them.
+        self.rejected: Counter[str] = Counter()  # For each quarantine.
         self.said: set[str] = set()
         self.stranded_at: float | None = None
 
@@ -104,10 +106,20 @@ class Job:
         # No output is announced until the stale gangs have run again, so they cannot wait for the client.
         return [source.gang for source in sources if len(source.gang.members) == 1 and not source.gang.stale]
 
+    def rejects(self) -> list[Rejects]:
+        """In the order of the records."""
+        winners = [each for each in self.vertices if each.won and each.won.rejects] if self.rejected else []
+        winners.sort(
+            key=lambda each: (each.gang.rank, (each.share.low, each.share.piece) if each.share else (0, 0))
+        )
+        return [pile for each in winners if each.won for pile in each.won.rejects]
+
     def stats(self) -> Stats:
         """Only winning attempts count, however often a vertex ran."""
         stats = Stats(len(self.vertices), self.attempts, self.backups, refinements=dict(self.refinements))
+        stats.quarantined = self.rejected.total()
         for won in [vertex.won for vertex in self.vertices if vertex.won]:
+            stats.reused += won.reused
             stats.spilled_bytes += won.spilled_bytes
             stats.remote_bytes += won.remote_bytes
             for name, amount in won.counters.items():

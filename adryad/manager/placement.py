@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from adryad.manager import seats
 from adryad.manager.job import Job
 from adryad.manager.pool import LEVELS, Machine, Nearness, Pool
 from adryad.manager.refinement import trees
@@ -42,7 +43,9 @@ def enqueue(gang: Gang, pool: Pool, now: float) -> None:
         nearness = (placing.disks if placing else (),)
     wait = min(LONGEST_WAIT, gang.size / NETWORK_BYTES_PER_SECOND) if nearness and not by_position else 0
     gang.earliest, gang.patience = now, wait if wait > SHORTEST_WAIT else 0
-    choosy = len(gang.members) == 1 and bool(gang.avoid or (placing and placing.apart is not None))
+    choosy = len(gang.members) == 1 and bool(
+        gang.avoid or (placing and (placing.apart is not None or placing.seat or placing.gpus))
+    )
     gang.job.ready.add(gang, nearness, choosy=choosy, only_there=bound and len(gang.members) == 1)
 
 
@@ -67,6 +70,8 @@ def in_fair_order(jobs: Iterable[Job]) -> list[Job]:
 def may_run(gang: Gang, machines: Iterable[Machine], *, soon: bool = False) -> Iterator[Machine]:
     """With `soon`, also those that have yet to say whether they have the job's packages."""
     placing, barred = gang.members[0].task.placing, gang.job.barred
+    if placing and placing.gpus:
+        machines = [each for each in machines if each.offer.gpus >= placing.gpus]
     disks = placing.disks if placing and placing.only_there else None
     return (
         each
@@ -123,7 +128,9 @@ def _for_choosy(gang: Gang, pool: Pool) -> Machine | None:
         )
         return machine in gang.avoid, same_disk, offer in taken, same_host
 
-    idle = min(may_run(gang, pool.idle), key=objection, default=None)
+    idle = min(
+        (each for each in may_run(gang, pool.idle) if seats.has_room(gang, each)), key=objection, default=None
+    )
     if (
         idle
         and any(worst := objection(idle))

@@ -23,6 +23,8 @@ class Machine:
     incoming: set[str] = field(default_factory=set)  # Addresses that it is copying.
     packages: dict[Package, str] = field(default_factory=dict)  # Its own version of each.
     modules: list[str] = field(default_factory=list)  # The archives that it has, oldest first.
+    gpus_in_use: dict[int, int] = field(default_factory=dict)  # By attempt.
+    has_left: bool = False
     strikes: int = 0
     times_aside: int = 0
     aside_until: float | None = None
@@ -66,7 +68,7 @@ class Pool:
         self.refresh(machine)
 
     def remove(self, machine: Machine) -> None:
-        machine.draining = True
+        machine.draining = machine.has_left = True
         self.refresh(machine)
         del self.machines[machine.peer]
         self.racks -= Counter([machine.offer.rack])

@@ -30,6 +30,12 @@ def won(books: Books, winner: Try) -> None:
                 books.hold(product, attempt.machine)
     for product in changed:
         _changed(books, product)
+    for vertex, report in zip(gang.members, reports, strict=True):
+        if report.recomputed:
+            books.say_once(job, f"the checkpoint is not used for {vertex.stage.name}: {report.recomputed}")
+        for pile in report.rejects:
+            if pile.limit is not None and job.rejected[pile.path] > pile.limit:
+                ending.fail(books, job, Failure("hopeless", pile.step, pile.too_many()))
     if gang.stale:
         gang.stale = False
         job.stale -= 1
@@ -52,6 +58,10 @@ def record(books: Books, gang: Gang, basis: int, reports: list[Finished]) -> lis
     changed = []
     gang.won_on = basis
     for vertex, report in zip(gang.members, reports, strict=True):
+        for earlier in vertex.won.rejects if vertex.won else ():
+            gang.job.rejected[earlier.path] -= earlier.count
+        for pile in report.rejects:
+            gang.job.rejected[pile.path] += pile.count
         vertex.won = report
         for (_, product), part in zip(vertex.outputs, report.parts, strict=True):
             if product:

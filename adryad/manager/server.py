@@ -184,6 +184,10 @@ def _makes_sense(books: Books, sender: Peer, message: Message) -> bool:
         case m.Finished() if attempt := books.attempts.get(message.attempt):
             is_new = not any(part.address in books.products for part in message.parts)
             return is_new and _fits(message, len(attempt.vertex.outputs))
+        case m.WantSlots():
+            return min(message.limit - 1, message.in_flight, message.allowed, message.wanted) >= 0
+        case m.WantTickets():
+            return message.rate > 0 and message.count > 0
         case m.PipeOpened() if attempt := books.attempts.get(message.attempt):
             pipes = [bundle.number for bundle, _ in attempt.vertex.outputs if bundle.link.streams]
             return attempt.machine.peer == sender and message.bundle in pipes

@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 from adryad.graph.layout import FILE, Link, Task
 from adryad.manager.pool import Machine
 from adryad.records.batches import weight_of
-from adryad.wire.messages import WHOLE_ITEM, Failure, Finished, Part, Share
+from adryad.wire.messages import WHOLE_ITEM, Failure, Finished, Part, Share, Suspect
 
 if TYPE_CHECKING:
     from adryad.manager.job import Job
@@ -30,6 +30,7 @@ class Stage:
     name: str
     quick: bool = False  # Whether its last attempt took next to no time.
     written: int = 0
+    running: int = 0
     timings: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=31))  # Seconds and bytes.
 
 
@@ -246,6 +247,8 @@ class Gang:
     failures: int = 0
     mishaps: int = 0  # Tries that ended through no fault of its own.
     avoid: tuple[Machine, ...] = ()
+    suspects: dict[tuple[str, int], Suspect] | None = None  # By step and record, once a worker has died.
+    fruitless: int = 0
     verdict: Failure | None = None  # A failure that matters only if its output turns out to be needed.
 
     def stored_inputs(self) -> list[Bundle]:

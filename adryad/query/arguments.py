@@ -31,10 +31,11 @@ _MUTATORS = {
 }
 
 
-def captured(function: Any, taker: str) -> Captured:
+def captured(function: Any, taker: str, *, may_await: bool = False) -> Captured:
     if not callable(function):
         raise UsageError(f"{taker} takes a function, not {type(function).__name__}: {function!r:.60}")
-    refuse_async(function)
+    if not may_await:
+        refuse_async(function)
     return Captured(function)
 
 

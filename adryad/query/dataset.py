@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
 from adryad.errors import CaptureError, UsageError
-from adryad.query.arguments import captured, may_change_records, partition_count, result_type
+from adryad.query.arguments import captured, may_change_records, partition_count
 from adryad.query.blocking import Actions
+from adryad.query.calls import CallOptions, step_node
 from adryad.query.foreign_names import refuse_unknown
 from adryad.query.grouped import Grouped
 from adryad.query.operations import deferred, joins, keyed, layout, positional, recordwise
@@ -46,50 +47,72 @@ class Dataset(Actions[T_co]):
     ) -> Dataset[Any]:
         return Dataset(node(operation, self._plan, *map(plan_of, others), **arguments))
 
-    def _step(self, kind: str, f: Callable[..., Any]) -> Dataset[Any]:
-        function, made = captured(f, kind), result_type(f) if kind == "map" else None
-        step = recordwise.Step(kind, function, made, kind == "filter" and not may_change_records(f))
-        return self._then(recordwise.steps, run=(step,))
+    def _step(self, kind: str, f: Callable[..., Any], options: CallOptions, **arguments: Any) -> Dataset[Any]:
+        return Dataset(step_node(self._plan, kind, f, options, **arguments))
 
     # Each record
 
-    def map(self, f: Callable[[T_co], U]) -> Dataset[U]:
-        """`f` of each record.
+    @overload
+    def map(
+        self, f: Callable[[T_co], Coroutine[Any, Any, U]], **options: Unpack[CallOptions]
+    ) -> Dataset[U]: ...
+    @overload
+    def map(self, f: Callable[[T_co], U], **options: Unpack[CallOptions]) -> Dataset[U]: ...
+    def map(self, f: Callable[[T_co], Any], **options: Unpack[CallOptions]) -> Dataset[Any]:
+        """`f` of each record. Here and in the steps below, `f` may be async, and these keywords apply.
+
+        `concurrency` and `rate` limit calls in flight, and calls a second, over the whole cluster. `timeout`
+        and `retries` are for each call, and `on_error=ad.Quarantine(path)` takes the records that still fail.
+        `workers` limits the processes that run the step, and each gets `gpus`. Results that wait behind a
+        slow call stay in memory, within the worker's share.
 
         >>> ad.range(3).map(str).collect()
         ['0', '1', '2']
         """
-        return self._step("map", f)
+        return self._step("map", f, options)
 
-    def flat_map(self, f: Callable[[T_co], Iterable[U]]) -> Dataset[U]:
-        """All that `f` returns or yields for each record.
+    def flat_map(
+        self,
+        f: Callable[[T_co], Iterable[U] | AsyncIterable[U] | Awaitable[Iterable[U]]],
+        **options: Unpack[CallOptions],
+    ) -> Dataset[U]:
+        """All that `f` returns or yields for each record. If it is async or has keywords, that is held whole.
 
         >>> ad.range(3).flat_map(range).collect()
         [0, 0, 1]
         """
-        return self._step("flat_map", f)
+        return self._step("flat_map", f, options)
 
-    def filter(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
+    def filter(self, f: Callable[[T_co], object], **options: Unpack[CallOptions]) -> Dataset[T_co]:
         """The records for which `f` holds.
 
         >>> ad.range(5).filter(lambda n: n % 2).collect()
         [1, 3]
         """
-        return self._step("filter", f)
+        return self._step("filter", f, options)
 
-    def map_values(self: Dataset[tuple[K, V]], f: Callable[[V], U]) -> Dataset[tuple[K, U]]:
+    @overload
+    def map_values(
+        self: Dataset[tuple[K, V]], f: Callable[[V], Coroutine[Any, Any, U]], **options: Unpack[CallOptions]
+    ) -> Dataset[tuple[K, U]]: ...
+    @overload
+    def map_values(
+        self: Dataset[tuple[K, V]], f: Callable[[V], U], **options: Unpack[CallOptions]
+    ) -> Dataset[tuple[K, U]]: ...
+    def map_values(self, f: Callable[[Any], Any], **options: Unpack[CallOptions]) -> Dataset[Any]:
         """(key, f(value)) for each pair. Unlike `map`, it keeps the partitioning by key.
 
         >>> ad.from_iterable([("a", 1)]).map_values(float).collect()
         [('a', 1.0)]
         """
-        return self._step("map_values", f)
+        return self._step("map_values", f, options)
 
     def map_batches(
         self,
         f: Callable[[Any], Any],
         size: int | None = None,
         format: Literal["list", "numpy", "pandas", "arrow"] = "list",
+        **options: Unpack[CallOptions],
     ) -> Dataset[Any]:
         """The records of what `f` returns for each batch of up to `size`. Their number may change.
 
@@ -99,9 +122,7 @@ class Dataset(Actions[T_co]):
         if format != "list":
             tabular.library(format)
         size = None if size is None else whole_number(size, "`size`")
-        return self._then(
-            recordwise.map_batches, function=captured(f, "map_batches"), size=size, format=format
-        )
+        return self._step("map_batches", f, options, size=size, format=format)
 
     def select(self, /, *names: str, **values: Key) -> Dataset[dict[str, Any]]:
         """A dict of the named fields of each record, and of any new ones.

@@ -35,6 +35,8 @@ def _as_written(current: Node, inputs: list[str]) -> str:
     text = f"{current.operation.__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
     if "run" in shown:
         text = ".".join(map(repr, shown["run"]))
+    elif "step" in shown:
+        text = repr(shown["step"])
     elif "location" in shown:
         text = f"{getattr(current.arguments.get('format'), 'name', 'read_table')}({shown['location']})"
     elif "span" in shown:

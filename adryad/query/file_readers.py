@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from adryad.errors import UsageError
 from adryad.query.arguments import field_names, one_character
+from adryad.query.calls import Quarantine, bin_of
 from adryad.query.dataset import Dataset
 from adryad.query.operations import files
 from adryad.query.plan import node
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 class ReadOptions(TypedDict, total=False):
     split_size: int | str | None
+    on_error: Quarantine | None
     storage_options: Mapping[str, Any] | None
 
 
@@ -34,13 +36,23 @@ def _read(
     with_path: bool,
     split_size: int | str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    on_error: Quarantine | None = None,
     **unknown: Any,
 ) -> Dataset[Any]:
     if unknown:
         raise UsageError(f"`{format.name}` has no keyword `{next(iter(unknown))}`")
     size = None if split_size is None else parse_size(split_size, "`split_size`")
     location = Location.of(path, storage_options)
-    return Dataset(node(files.read, location=location, format=format, split_size=size, with_path=with_path))
+    return Dataset(
+        node(
+            files.read,
+            location=location,
+            format=format,
+            split_size=size,
+            with_path=with_path,
+            bin=bin_of(on_error),
+        )
+    )
 
 
 def _columns(columns: Iterable[str] | None, schema: SchemaLike | None = None) -> tuple[str, ...] | None:

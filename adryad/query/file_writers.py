@@ -1,12 +1,12 @@
 """The actions that write files, not yet run. `Dataset` has their descriptions."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, TypedDict, Unpack
 
 from adryad.client import terminal
 from adryad.client.choice import current_cluster
-from adryad.errors import UsageError
+from adryad.errors import DataError, UsageError
 from adryad.query import replicated
 from adryad.query.actions import Action
 from adryad.query.arguments import field_names, one_character
@@ -17,7 +17,9 @@ from adryad.records.batches import Records
 from adryad.settings import in_force, whole_number
 from adryad.storage import archives, commit
 from adryad.storage.formats import OutputFormat
+from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import Location, PathLike
+from adryad.storage.places import Storage
 from adryad.storage.schemas import SchemaLike, captured_schema, schema_of
 from adryad.storage.text import TextFormat, TextOutput
 from adryad.storage.writing import Destination, Draft
@@ -32,6 +34,14 @@ class TableOptions(TypedDict, total=False):
 
 class WriteOptions(TableOptions, total=False):
     partition_by: str | Iterable[str] | None
+
+
+def _is_from_earlier_run(storage: Storage, target: str, checkpoint: str, run: str) -> bool:
+    """The same command must be able to resume, past the outputs that it has written already."""
+    with suppress(DataError, OSError, KeyError, TypeError, ValueError):
+        name, writer = (read_manifest(storage, target) or {})["written_as"]["checkpoint"]
+        return bool(name == checkpoint and writer != run)
+    return False
 
 
 class Writers:
@@ -55,12 +65,16 @@ class Writers:
 
         def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], None]]:
             storage, cluster = location.storage.fresh(), current_cluster()
-            staging = commit.stage(storage, target, overwrite)
+            checkpoint = current_cluster().checkpoint
+            resumes = bool(
+                checkpoint and _is_from_earlier_run(storage, target, checkpoint.name, checkpoint.run)
+            )
+            staging = commit.stage(storage, target, overwrite or resumes)
             stack.callback(staging.close)
-            notes: dict[str, Any] = {}
+            notes: dict[str, Any] = {"checkpoint": [checkpoint.name, checkpoint.run]} if checkpoint else {}
 
             def commit_with(drafts: list[Draft], schemas: list[Any]) -> None:
-                replaced = replicated.name_at(storage, target) if overwrite else None
+                replaced = replicated.name_at(storage, target) if overwrite or resumes else None
                 staging.commit(drafts, format.suffix, format.notes(schemas) | notes)
                 if replaced:
                     replicated.drop(cluster, replaced)

@@ -11,9 +11,9 @@ from adryad.query import aggregators
 from adryad.query.actions import Action, action
 from adryad.query.aggregators import Aggregator, specs_of
 from adryad.query.arguments import captured
+from adryad.query.calls import step_node
 from adryad.query.file_writers import Writers
-from adryad.query.operations import keyed, layout, positional, recordwise
-from adryad.query.operations.recordwise import Step
+from adryad.query.operations import keyed, layout, positional
 from adryad.query.plan import Node, node
 from adryad.records import tabular
 from adryad.records.batches import Records
@@ -60,7 +60,7 @@ class Later(Writers, Generic[T_co]):
     def _search(
         self, kind: str, f: Callable[[Any], object], finish: Callable[[Records], bool]
     ) -> Action[bool]:
-        return self._head(1, finish, node(recordwise.steps, self._plan, run=(Step(kind, captured(f, kind)),)))
+        return self._head(1, finish, step_node(self._plan, kind, f, {}))
 
     def any(self, f: Callable[[T_co], object] = bool) -> Action[bool]:
         return self._search("any", f, bool)

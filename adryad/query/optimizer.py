@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from adryad.query.operations.joins import join
-from adryad.query.operations.recordwise import hint
+from adryad.query.operations.recordwise import calls, hint
 from adryad.query.physical import Physical
 from adryad.query.plan import Node, Scope, fold, walk
 from adryad.query.planner import Planner
@@ -16,6 +16,7 @@ from adryad.query.rules import (
     filter_ahead,
     pipelining,
     top_n,
+    tracing,
 )
 from adryad.settings import Settings
 
@@ -33,11 +34,14 @@ def _is_expensive(roots: Sequence[Node]) -> bool:
 def optimize(roots: Sequence[Node], settings: Settings, *, kept: bool = False) -> list[Physical]:
     """With `kept`, the partitions of the result matter, and not just its records."""
     expensive = _is_expensive(roots)
+    policies = [each["policy"] for each in walk(roots) if each.operation is calls]
+    waits = any(each.overlaps_calls for each in policies)
     for rule in REWRITES if settings.optimize else ():
         roots = _rewrite(roots, rule, Scope(roots, expensive))
+    roots = _rewrite(roots, tracing.rewrite, Scope(roots, expensive)) if policies else roots
     rigid: set[Node] = set()
     while True:
-        plans = _plan(roots, Planner(settings, expensive, rigid))
+        plans = _plan(roots, Planner(settings, expensive, rigid, waits=waits))
         if not (found := division.rigid_shuffles(plans, kept=kept)):
             return plans
         rigid |= found

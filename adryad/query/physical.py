@@ -30,7 +30,7 @@ class Operator(Physical):
     readings: tuple[Reading, ...] = ()
     items: Sequence[Any] | None = None  # A source's argument for each partition.
     placings: Sequence[Placing] | None = None
-    divisible: bool = False  # A source whose partitions nobody has asked for.
+    divisible: bool = False  # A source whose partitions nobody has asked for, or a step that says so itself.
     sized: Sized | None = None
     origin: Any = None  # Of a shuffle that has been given few partitions, for the manager to divide.
     merge: Merge | None = None

@@ -24,6 +24,7 @@ LEAST_WEIGHT = 8 << 20
 MOST_PARTITIONS = 4096
 SAMPLES_PER_PARTITION = 64
 
+CHECKPOINT_SPLITS = 8
 LEAST_BUCKETS = 4  # For each worker; and four times that where there may be far more records than it seems.
 
 _numbers = count()
@@ -38,7 +39,10 @@ class Cut(NamedTuple):
 
 
 class Planner:
-    def __init__(self, settings: Settings, expensive: bool, rigid: Container[Any] = ()) -> None:
+    def __init__(
+        self, settings: Settings, expensive: bool, rigid: Container[Any] = (), *, waits: bool = False
+    ) -> None:
+        """`waits` says that some step overlaps its calls."""
         self.at: Any = None  # The node being planned.
         self.to_measure: list[Any] = []  # Nodes whose real size a plan should wait for.
         self._rigid = rigid  # Nodes whose shuffles the manager could not divide.
@@ -48,6 +52,11 @@ class Planner:
         self.expensive = expensive
         # Enough partitions that a short input with costly, uneven records keeps every core busy.
         self.spread = self.workers * (16 if expensive else 4)
+        # A checkpoint's vertices must be the same in each run, and small, since each is kept only whole.
+        self.repeats = bool(settings.checkpoint)
+        self.least_splits = self.workers * CHECKPOINT_SPLITS * self.repeats
+        # A vertex ends with its slowest call, so there are few. They are divided if workers run out of work.
+        self.splits = max(self.least_splits, self.spread) if self.repeats or not waits else self.workers
         self.accustomed = 0  # How many partitions the held inputs are hashed into.
         self._names: dict[Any, int] = {}
 

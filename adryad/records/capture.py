@@ -99,6 +99,7 @@ class Captured:
         self.modules = {name for name in named if isinstance(name, str)}
         self.contested: module_state.ModuleState = {}  # What other functions of the job saw differently.
         self.looks_random = bool(pickler.generators) or randomness.is_suggested_by(self.names, self.blob)
+        self.prints: dict[str, str] | None = None  # For a checkpoint, in a worker.
         self.has_generators = bool(pickler.generators)
         self.tokens = tuple(pickler.classes)
         self._stream = next(_streams) if pickler.generators else 0
@@ -139,9 +140,8 @@ class Captured:
             value = unpickler.load()
             self._module_generators = unpickler.load()
             shipped, generators = unpickler.load()
-            for token, cls in shipped.items():
-                classes.register(cls, token)
-            module_state.restore(self.module_state)
+            self._shipped = shipped
+            self._take_over()
             if len(sys.modules) != modules:
                 randomness.reseed_globals()
             self._loaded = value, [(each, randomness.fingerprint(each)) for each in generators]
@@ -150,7 +150,15 @@ class Captured:
     def return_to(self) -> None:
         """Another job has run here since, and may have set the user's modules otherwise."""
         if self._loaded:
-            module_state.restore(self.module_state)
+            self._take_over()
+
+    def _take_over(self) -> None:
+        for token, cls in self._shipped.items():
+            classes.register(cls, token)
+        module_state.restore(self.module_state)
+
+    def module_values(self) -> list[tuple[module_state.Place, Any]]:
+        return [(place, pickle.loads(self.module_state[place])) for place in sorted(self.module_state)]
 
     def forget(self) -> None:
         """Drop the loaded copy, which a failed attempt may have left half changed."""

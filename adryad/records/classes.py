@@ -5,12 +5,13 @@ slow, and loading them in the script would overwrite its methods with stale copi
 gets a token, which means the original in the script and the shipped copy in a worker.
 """
 
-import os
+from collections import Counter
 from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 _tokens: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
+_uses: Counter[str] = Counter()
 _suppliers: Mapping[str, Callable[[], object]] = {}
 
 
@@ -19,7 +20,11 @@ def token_of(cls: type) -> str | None:
 
 
 def register(cls: type, token: str | None = None) -> str:
-    token = _tokens.setdefault(cls, token or os.urandom(8).hex())
+    """A token is the same in each run of a script, since a checkpoint's batches hold it."""
+    if not (token or cls in _tokens):
+        _uses[name := f"{cls.__module__}.{cls.__qualname__}"] += 1
+        token = f"{name}#{_uses[name]}"
+    token = _tokens.setdefault(cls, token or "")
     _classes[token] = cls
     return token
 

@@ -65,6 +65,10 @@ def encode(records: Records, shipped: set[type] | None = None) -> list[Buffer]:
     try:
         _BatchPickler(file, buffers, shipped).dump(as_columns(records))
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        if "coroutine" in str(error) or "async_generator" in str(error):
+            raise CaptureError(
+                "a function gave a coroutine in place of a record; write it with `async def`"
+            ) from error
         raise CaptureError(
             f"a record cannot travel between processes ({error}). "
             "Turn it into plain data first, such as a list in place of a generator"

@@ -99,13 +99,17 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def is_async(function: Any) -> bool:
+    forms = (function, type(function).__call__) if callable(function) else ()
+    return any(inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each) for each in forms)
+
+
 def refuse_async(function: Any) -> None:
-    for each in (function, type(function).__call__):
-        if inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each):
-            raise UsageError(
-                f"{describe(function)} is async, and this step takes a plain function. "
-                "To await things, write an `@ad.program` and join it on with `to_graph` and `ad.from_graph`"
-            )
+    if is_async(function):
+        raise UsageError(
+            f"{describe(function)} is async, and this step takes a plain function. "
+            "Await things in an earlier `map`, `flat_map`, `filter` or `map_batches`"
+        )
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

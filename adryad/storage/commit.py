@@ -72,7 +72,7 @@ class Staging(ABC):
         types = hive.one_type_each({pair for draft in drafts for pair in draft.partition_types})
         parts = {name: draft.records for name, draft in named.items()}
         manifest = {"parts": parts, "partition_types": types, "written_as": notes}
-        self._publish({name: draft.path for name, draft in named.items()}, manifest)
+        self._publish({name: f"{self.drafts}/{draft.name}" for name, draft in named.items()}, manifest)
 
 
 def stage(storage: Storage, target: str, overwrite: bool) -> Staging:

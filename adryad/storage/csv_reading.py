@@ -3,11 +3,12 @@
 import csv
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, BinaryIO, Self, TypeVar
 
 from adryad.errors import DataError
 from adryad.records.batches import Pacer, Records
@@ -15,7 +16,7 @@ from adryad.records.columns import builder
 from adryad.storage import formulas
 from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, head_of, own_layout
 from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, record_start
-from adryad.storage.formats import InputFormat
+from adryad.storage.formats import InputFormat, Numbered, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, own_name, without_secrets
 from adryad.storage.schemas import Field, Schema
@@ -23,6 +24,7 @@ from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, line_start
 
+T = TypeVar("T")
 Rows = list[list[str]]
 _USE_DEFAULT = object()
 _NO_VALUE = frozenset({"n/a", "#n/a", "na", "null", "none", "nan", "\\n", "-"})
@@ -52,6 +54,22 @@ class CsvFormat(InputFormat):
         return self.text.survey(storage, file)
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        return self._read(storage, piece, self._records)
+
+    def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
+        return self._read(storage, piece, partial(self._numbered, reject=reject))
+
+    def lines_before(self, storage: Storage, piece: Piece) -> int:
+        layout = self._layout(storage, piece.file)
+        if not piece.start:
+            return layout.lines_above
+        with storage.reading(piece.file.path) as file:
+            start, _ = self._span(file, piece, layout)
+        return self.text.lines_before(storage, Piece(piece.file, start, None))
+
+    def _read(
+        self, storage: Storage, piece: Piece, batches: Callable[[Storage, Piece, Layout], Iterator[T]]
+    ) -> Iterator[T]:
         try:
             layout = self._layout(storage, piece.file)
             if layout.title and not piece.start and not self.quiet:
@@ -60,7 +78,7 @@ class CsvFormat(InputFormat):
                     file=sys.stderr,
                 )
             if layout.names or layout.fieldless:
-                yield from self._records(storage, piece, layout)
+                yield from batches(storage, piece, layout)
         except UnicodeError:
             for _ in self.text.read(storage, Piece(piece.file, 0, None)):  # This names the line.
                 pass
@@ -75,14 +93,17 @@ class CsvFormat(InputFormat):
         with storage.reading(piece.file.path) as file:
             start, stop, above = 0, None, layout.lines_above if layout else 0
             if layout and (piece.start or piece.stop is not None):
-                first = self.text.mark_bytes(file)
-                for _ in range(above):
-                    first = line_start(file, first + 1, None)
-                dialect, above = Dialect(layout.delimiter.encode(), layout.padded), 0
-                start = record_start(file, piece.start, first, dialect)
-                stop = None if piece.stop is None else record_start(file, piece.stop, first, dialect)
+                (start, stop), above = self._span(file, piece, layout), 0
                 file.seek(start)
             yield islice(self.text.lines_with_ends(file, start, stop), above, None)
+
+    def _span(self, file: BinaryIO, piece: Piece, layout: Layout) -> tuple[int, int | None]:
+        first = self.text.mark_bytes(file)
+        for _ in range(layout.lines_above):
+            first = line_start(file, first + 1, None)
+        dialect = Dialect(layout.delimiter.encode(), layout.padded)
+        start = record_start(file, piece.start, first, dialect)
+        return start, None if piece.stop is None else record_start(file, piece.stop, first, dialect)
 
     def _layout(self, storage: Storage, file: File) -> Layout:
         fields: dict[str, Field] = self.schema.fields if self.schema else {}
@@ -112,6 +133,30 @@ class CsvFormat(InputFormat):
             with self._lines(storage, Piece(piece.file, 0, None), layout) as lines:
                 _raise_first_fault(layout.rows(lines), convert, layout)
             raise
+
+    def _numbered(self, storage: Storage, piece: Piece, layout: Layout, reject: Reject | None) -> Numbered:
+        """Quotes that do not match stay an error: they leave it unclear where the next row starts."""
+        convert = _Converter(self, layout, piece.file)
+        with self._lines(storage, piece, layout) as lines:
+            reader: Any = layout.rows(lines)
+            # Each row with the line that it starts on, which is known only before it is read.
+            for batch in Pacer().batches(zip(iter(lambda: reader.line_num + 1, 0), reader, strict=False)):
+                with suppress(ValueError):
+                    if len(records := convert([row for _, row in batch])) == len(batch):
+                        yield records, [line for line, _ in batch]
+                        continue
+                records, numbers = [], []
+                for line, row in batch:
+                    try:
+                        records += (found := convert([row]))
+                        numbers += [line] * len(found)
+                    except ValueError as error:
+                        if not reject:
+                            raise ValueError(
+                                f"line {line + self.lines_before(storage, piece)}, {error}"
+                            ) from None
+                        reject(row, error, line)
+                yield records, numbers
 
 
 def _written_by_us(file: File) -> dict[str, Any] | None:

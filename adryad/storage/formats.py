@@ -1,7 +1,7 @@
 """What a file format must say of itself to be read, or written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, ClassVar, Protocol, Self
 
@@ -9,6 +9,11 @@ from adryad.records.batches import Records
 from adryad.storage.paths import File
 from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
+
+Reject = Callable[
+    [object, Exception, int], None
+]  # Takes the record as it was written, the fault and the line.
+Numbered = Iterator[tuple[Records, Sequence[int | None]]]
 
 
 class InputFormat(ABC):
@@ -30,6 +35,13 @@ class InputFormat(ABC):
     @abstractmethod
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
         """The records that begin in the piece. How a file is cut into pieces must not change them."""
+
+    def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
+        """The same with each one's line, after `lines_before`. With `reject`, bad records go there."""
+        return ((records, [None] * len(records)) for records in self.read(storage, piece))
+
+    def lines_before(self, storage: Storage, piece: Piece) -> int:
+        return 0
 
 
 class PartWriter(Protocol):

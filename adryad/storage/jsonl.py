@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import compress
 from typing import Any, BinaryIO, Self
 
 import msgspec
 
 from adryad.errors import DataError
 from adryad.records.batches import Records
-from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
+from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, without_secrets
 from adryad.storage.schemas import Field, Schema, named_by
@@ -43,20 +44,38 @@ class JsonLines(InputFormat):
         return self.text.survey(storage, file)
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
-        lines_read, fields = 0, piece.file.notes.fields
-        for lines in self.text.read(storage, piece):
+        return (records for records, _ in self.numbered(storage, piece, None))
+
+    def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
+        fields = piece.file.notes.fields
+        for lines, numbers in self.text.numbered(storage, piece, reject):
             try:
-                yield self._records(lines, fields)
+                records = self._records(lines, fields)
             except (ValueError, RecursionError):
-                for number, line in enumerate(lines, lines_read + 1):
+                records, good = [], []
+                for number, line in zip(numbers, lines, strict=True):
                     try:
-                        self._records([line], fields)
+                        records += (found := self._records([line], fields))
+                        good += [number] * len(found)
                     except (ValueError, RecursionError) as error:
-                        number += sum(map(len, self.text.read(storage, Piece(piece.file, 0, piece.start))))
-                        where = f"{without_secrets(piece.file.path)}, line {number}"
-                        raise DataError(f"{where}: {_explained(error)}. The line is {line!r:.100}") from None
-                raise
-            lines_read += len(lines)
+                        if not reject:
+                            where = (
+                                f"{without_secrets(piece.file.path)}, line "
+                                f"{(number or 0) + self.lines_before(storage, piece)}"
+                            )
+                            raise DataError(
+                                f"{where}: {_explained(error)}. The line is {line!r:.100}"
+                            ) from None
+                        reject(line, ValueError(_explained(error)), number or 0)
+                yield records, good
+            else:
+                yield (
+                    records,
+                    numbers if len(records) == len(lines) else list(compress(numbers, map(str.strip, lines))),
+                )
+
+    def lines_before(self, storage: Storage, piece: Piece) -> int:
+        return self.text.lines_before(storage, piece)
 
     def _records(self, lines: list[str], fields: dict[str, Any]) -> Records:
         try:

@@ -48,6 +48,12 @@ class File(msgspec.Struct, frozen=True, gc=False):
     size: int
     notes: Notes
 
+    def as_fingerprinted(self) -> object:
+        written_as = {
+            name: value for name, value in (self.notes.written_as or {}).items() if name != "checkpoint"
+        }
+        return self.path, self.size, self.notes.fields, written_as
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Location:

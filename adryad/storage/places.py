@@ -124,6 +124,10 @@ class Storage:
     def __repr__(self) -> str:
         return "Storage()"  # The options may hold keys.
 
+    def as_fingerprinted(self) -> object:
+        """Its options are credentials, which change no record."""
+        return None
+
     def fresh(self) -> "Storage":
         return Storage(self._options)
 

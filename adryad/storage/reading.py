@@ -1,6 +1,8 @@
 """The operator that reads files."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import cache, partial
 from itertools import accumulate, repeat
 
 from adryad.errors import DataError
@@ -8,29 +10,83 @@ from adryad.records.batches import BATCH_RECORDS, Records
 from adryad.storage import splits
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import edition
-from adryad.storage.places import Storage, reason, without_secrets
+from adryad.storage.paths import File
+from adryad.storage.places import Storage, is_url, reason, without_secrets
 from adryad.storage.splits import Piece
 from adryad.vertex import shares
+from adryad.vertex.calls import trails
+from adryad.vertex.calls.policy import Bin
+from adryad.vertex.calls.trails import Origin
 from adryad.vertex.inputs import Inputs
 
 SMALL_FILE_BYTES = 1 << 14
 
 
 async def read_pieces(
-    inputs: Inputs, *, storage: Storage, format: InputFormat, with_path: bool, item: list[Piece]
+    inputs: Inputs,
+    *,
+    storage: Storage,
+    format: InputFormat,
+    with_path: bool,
+    item: list[Piece],
+    title: str = "",
+    bin: Bin | None = None,
+    trail: int | None = None,
 ) -> AsyncIterator[Records]:
+    def read(piece: Piece) -> Iterator[Records]:
+        if bin is None and trail is None:
+            return format.read(storage, piece)
+        return _traced(storage, format, piece, title, bin, trail)
+
     ends = list(accumulate(piece.size + splits.OPEN_COST_BYTES for piece in item))
     async for span in shares.steps(ends[-1] if ends else 0):
-        for records in _read(storage, format, with_path, splits.within(item, ends, span, format.can_split)):
+        for records in _read(read, with_path, splits.within(item, ends, span, format.can_split)):
             yield records
 
 
-def _read(storage: Storage, format: InputFormat, with_path: bool, item: Iterable[Piece]) -> Iterator[Records]:
+def _input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> dict[str, object]:
+    """For a checkpoint: something that changes whenever a file does."""
+
+    def stamp(file: File) -> object:
+        if is_url(file.path):
+            return storage.filesystem(file.path).ukey(file.path)
+        # A checkpoint links to adryad's own output, and that counts as a change of its status.
+        return (status := os.stat(file.path)).st_mtime_ns, None if file.notes.output else status.st_ctime_ns
+
+    try:
+        return {piece.file.path: stamp(piece.file) for piece in item}
+    except OSError:
+        return {"": os.urandom(8)}  # Reading it will say what is wrong.
+
+
+read_pieces.input_stamps = _input_stamps  # type: ignore[attr-defined]
+
+
+def _traced(
+    storage: Storage, format: InputFormat, piece: Piece, title: str, bin: Bin | None, trail: int | None
+) -> Iterator[Records]:
+    from adryad.vertex.calls import rejects
+
+    path, before = without_secrets(piece.file.path), cache(partial(format.lines_before, storage, piece))
+
+    def reject(record: object, error: Exception, line: int) -> None:
+        assert bin
+        rejects.add(bin, title, record, error, Origin(path, line, before))
+
+    for records, lines in format.numbered(storage, piece, reject if bin else None):
+        if trail is not None:
+            trails.leave(trail, map(Origin, repeat(path), lines, repeat(before)))
+        yield records
+
+
+def _read(
+    read: Callable[[Piece], Iterator[Records]], with_path: bool, item: Iterable[Piece]
+) -> Iterator[Records]:
     held: Records = []  # A batch for each small file would cost more in overhead than in work.
     held_bytes = 0
     for piece in item:
         try:
-            for records in format.read(storage, piece):
+            for records in read(piece):
                 held += zip(repeat(piece.file.path), records) if with_path else records
                 held_bytes += min(piece.file.size, 8 * SMALL_FILE_BYTES)
                 if held_bytes > 4 * SMALL_FILE_BYTES or len(held) >= BATCH_RECORDS:

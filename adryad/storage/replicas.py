@@ -14,7 +14,7 @@ from adryad.storage.splits import Piece
 from adryad.storage.table import TableFormat, TableOutput
 from adryad.storage.writing import Destination, Draft
 from adryad.vertex import process
-from adryad.vertex.attempt import context
+from adryad.vertex.attempt import context, current
 from adryad.vertex.inputs import Inputs
 
 
@@ -34,13 +34,14 @@ class Stored(NamedTuple):
 
 async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> AsyncIterator[Records]:
     format, where = TableOutput(), context()
+    current().drafts = None
     draft = Draft("", "", "", format.first_schema(()))
 
     def remove_if_unfinished(kind: object, *_: object) -> None:
         """The job's own tidying may have come and gone before this attempt began."""
-        if kind and draft.path:
+        if kind and draft.name:
             with suppress(OSError):
-                os.remove(draft.path)
+                os.remove(f"{process.data}/{table}/{draft.name}")
 
     with ExitStack() as tidying, ExitStack() as stack:
         tidying.push(remove_if_unfinished)
@@ -52,7 +53,10 @@ async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> Asyn
             _on_own_disk(lambda: write(batch))  # noqa: B023
         _on_own_disk(stack.close)
     replica = Replica(
-        disks.name_of(process.data), where.host, os.path.basename(draft.path), os.path.getsize(draft.path)
+        disks.name_of(process.data),
+        where.host,
+        draft.name,
+        os.path.getsize(f"{process.data}/{table}/{draft.name}"),
     )
     yield [Stored(where.index, replica, draft.records, draft.schema)]
 

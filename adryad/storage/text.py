@@ -3,22 +3,25 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
+from operator import not_
 from typing import Any, BinaryIO
 
 from adryad.errors import DataError, UsageError
 from adryad.records.batches import Records
 from adryad.storage import archives
-from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
+from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, is_url, without_secrets
 from adryad.storage.splits import Piece
+from adryad.vertex.attempt import current
 
 CHUNK_BYTES = 1 << 16
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _LINE_END = re.compile(rb"\r\n?|\n")
 # In these, the bytes of a line end mean nothing else, and a line can be decoded without those before it.
 _SPLITTABLE = re.compile(r"utf-8(-sig)?|ascii|iso8859-\d+|cp125\d|cp437|cp850|koi8-.|mac-roman")
@@ -63,6 +66,31 @@ class TextFormat(InputFormat):
         if not piece.start and piece.stop is None and (lines := self._small_and_plain(piece.file)):
             return iter((lines,))
         return self._read_piece(storage, piece)
+
+    def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
+        lenient = reject and self.errors == "strict" and _SPLITTABLE.fullmatch(self._codec.name)
+        first = 1
+        for lines in (replace(self, errors="surrogateescape") if lenient else self).read(storage, piece):
+            numbers: Sequence[int] = range(first, first := first + len(lines))
+            if reject and lenient and _UNDECODED.search("".join(lines)):
+                good = [not _UNDECODED.search(line) for line in lines]
+                for line, number in compress(zip(lines, numbers, strict=True), map(not_, good)):
+                    shown = line.encode(self._codec.name, "surrogateescape").decode(
+                        self._codec.name, "backslashreplace"
+                    )
+                    reject(shown, UnicodeError(f"the line is not {self.encoding} text"), number)
+                lines, numbers = list(compress(lines, good)), list(compress(numbers, good))
+            yield lines, numbers
+
+    def lines_before(self, storage: Storage, piece: Piece) -> int:
+        """A worker remembers how far it has counted in each file, so that it reads none twice for this."""
+        if not piece.start:
+            return 0
+        known, _ = current().job_cache.setdefault(("lines", piece.file.path), ({0: 0}, 0))
+        start = max(offset for offset in known if offset <= piece.start)
+        between = replace(self, errors="replace").read(storage, Piece(piece.file, start, piece.start))
+        count: int = known.setdefault(piece.start, known[start] + sum(map(len, between)))
+        return count
 
     def _small_and_plain(self, file: File) -> Records | None:
         """For a small file, setting up to stream it takes longer than reading it."""

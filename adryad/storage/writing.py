@@ -16,7 +16,7 @@ from adryad.storage import hive
 from adryad.storage.formats import OutputFormat, PartWriter
 from adryad.storage.places import Storage
 from adryad.storage.schemas import as_dicts
-from adryad.vertex.attempt import context
+from adryad.vertex.attempt import context, current
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
 from adryad.vertex.operators.sorting import sorted_batches
@@ -26,7 +26,7 @@ from adryad.vertex.operators.sorting import sorted_batches
 class Draft:
     """One file that an attempt wrote."""
 
-    path: str
+    name: str  # In the folder of drafts.
     folder: str  # Hive-style, or empty.
     stem: str  # What tells it from its writer's other drafts in the folder.
     schema: Any
@@ -45,9 +45,14 @@ class Destination:
     def load(self, vertex: int) -> "Destination":
         return Destination(self.storage, self.drafts, self.format.load(vertex))
 
+    def as_fingerprinted(self) -> object:
+        return self.format
+
     def start(self, stack: ExitStack, draft: Draft) -> PartWriter:
-        draft.path = f"{self.drafts}/{os.urandom(8).hex()}{self.format.suffix}"
-        file = stack.enter_context(self.storage.writing(draft.path))
+        draft.name = f"{os.urandom(8).hex()}{self.format.suffix}"
+        if (drafts := current().drafts) is not None:
+            drafts.append(draft.name)
+        file = stack.enter_context(self.storage.writing(f"{self.drafts}/{draft.name}"))
         return stack.enter_context(self.format.part(file, draft.schema))
 
 
@@ -122,7 +127,7 @@ async def conform(inputs: Inputs, *, to: Destination) -> AsyncIterator[Records]:
     async for draft in own:
         if draft.schema != schemas[0]:
             with ExitStack() as stack:
-                written = stack.enter_context(to.storage.reading(draft.path))
+                written = stack.enter_context(to.storage.reading(f"{to.drafts}/{draft.name}"))
                 rows = to.format.reread(written, draft.schema, schemas[0])
                 draft.schema = schemas[0]
                 write = to.start(stack, draft)

@@ -4,19 +4,24 @@ import asyncio
 import os
 import sys
 import time
-from collections.abc import AsyncGenerator
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from types import CodeType, FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adryad.errors import UsageError
 from adryad.records.functions import printable
 from adryad.transports.spool import Spool
-from adryad.wire.messages import Share
+from adryad.wire.messages import Message, Share, Slots, Suspect, Tickets, WantSlots, WantTickets
+
+if TYPE_CHECKING:
+    from adryad.vertex.checkpoint.call_log import CallLog
 
 _BREATH_SECONDS = 0.01
+_ANSWER_SECONDS = 1.0
 
 
 class Counter:
@@ -78,6 +83,17 @@ class Attempt:
     buckets: int = 1
     asked_to_stop_short: bool = False
     reached: int | None = None  # In its input split, if it did stop short.
+    identity: int = 0
+    report: Callable[[Message], None] = print
+    suspects: list[Suspect] | None = None
+    piles: dict[Any, Any] = field(default_factory=dict)  # Of records for each quarantine.
+    trails: dict[int, deque[Any]] = field(default_factory=dict)
+    drafts: list[str] | None = field(
+        default_factory=list
+    )  # Output files, unless no checkpoint could keep them.
+    open_log: "Callable[[Any], CallLog] | None" = None  # With a checkpoint.
+    captures: dict[int, Any] = field(default_factory=dict)  # What each function, by its id, was loaded from.
+    _questions: "dict[tuple[type, str], asyncio.Future[Message]]" = field(default_factory=dict)
     uniform_ports: tuple[int, ...] = ()
     feeds_pipe: bool = False
     unchecked_handoff: bool = True
@@ -92,6 +108,24 @@ class Attempt:
     @property
     def spilled_bytes(self) -> int:
         return sum(spool.size for spool in self._spools)
+
+    def call_log(self, function: Any) -> "CallLog | None":
+        captured = self.captures.get(id(function))
+        return self.open_log(captured) if self.open_log and captured else None
+
+    async def ask(self, question: WantSlots | WantTickets) -> Message | None:
+        """The manager's answer, unless it is slow to come."""
+        kind = Slots if isinstance(question, WantSlots) else Tickets
+        answer = self._questions[kind, question.step] = asyncio.get_running_loop().create_future()
+        self.report(question)
+        await asyncio.wait([answer], timeout=_ANSWER_SECONDS)
+        return answer.result() if answer.done() else None
+
+    def answered(self, answer: Slots | Tickets) -> None:
+        if answer.attempt == self.identity and (
+            waiting := self._questions.pop((type(answer), answer.step), None)
+        ):
+            waiting.set_result(answer)
 
     def count_fetched(self, reader: Any) -> None:
         self.remote_bytes += reader.bytes

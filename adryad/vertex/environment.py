@@ -16,7 +16,7 @@ from typing import Any
 
 from adryad.errors import DiskFault
 from adryad.records.functions import is_user_module
-from adryad.vertex import log_relay
+from adryad.vertex import log_relay, process
 
 _SECRET = re.compile(rb"ADRYAD_TOKEN")
 # On a cluster these stay the daemon's own.
@@ -100,7 +100,10 @@ class Environment:
             sys.path[:] = self.path
         importlib.invalidate_caches()
         if not _applied or self.variables != _applied.variables:
-            variables = _own_variables | self.variables if modules else self.variables
+            variables = (_own_variables if modules else process.own_variables) | self.variables
+            variables |= {
+                name: value for name, value in process.own_variables.items() if name.startswith(b"CUDA")
+            }
             for name in os.environb.keys() - variables.keys():
                 del os.environb[name]
             os.environb.update(variables)

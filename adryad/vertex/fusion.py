@@ -19,7 +19,11 @@ def _loaded(value: Any, index: int) -> Any:
     """An argument with all that was captured in it, at any depth of tuples, made ready to call."""
     if type(value) is tuple:
         return tuple([_loaded(each, index) for each in value])
-    return event_loop.call_hidden(value.load, index) if hasattr(type(value), "load") else value
+    if not hasattr(type(value), "load"):
+        return value
+    loaded = event_loop.call_hidden(value.load, index)
+    current().captures[id(loaded)] = value
+    return loaded
 
 
 def start_programs(

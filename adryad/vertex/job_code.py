@@ -2,16 +2,21 @@
 
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adryad.graph.model import Member
 from adryad.records import classes
 from adryad.records.capture import Captured
 from adryad.vertex import process
+from adryad.vertex.attempt import Attempt
 from adryad.vertex.environment import Environment
-from adryad.wire.messages import Submit
+from adryad.wire.messages import Start, Submit
+
+if TYPE_CHECKING:
+    from adryad.vertex.checkpoint.entries import Entry
+    from adryad.vertex.checkpoint.folder import Checkpoint
 
 
 class _Packer(pickle.Pickler):
@@ -28,12 +33,19 @@ class _Packer(pickle.Pickler):
         return NotImplemented
 
 
-def pack(stages: Sequence[tuple[Member, ...]], into: Submit, *, travels: bool) -> set[Captured]:
+def pack(
+    stages: Sequence[tuple[Member, ...]],
+    into: Submit,
+    *,
+    travels: bool,
+    label: "Callable[[list[str]], Checkpoint] | None",
+) -> set[Captured]:
     """Returns the captures that define classes, which any later job that reads the output needs."""
     file = io.BytesIO()
     packer = _Packer(file)
     packer.dump((Environment.of_this_process(travels), stages))
     packer.dump(list(packer.captures))
+    packer.dump(label and label([each.name for each in packer.captures]))
     into.code = file.getvalue()
     if travels:
         from adryad.vertex import modules
@@ -56,6 +68,8 @@ def pack(stages: Sequence[tuple[Member, ...]], into: Submit, *, travels: bool) -
 class JobCode:
     def __init__(self, packed: bytes, modules: str) -> None:
         self._packed, self._modules = packed, modules
+        self.checkpoint: Checkpoint | None = None  # Known once a stage has been entered.
+        self._stage_prints: dict[int, dict[str, str]] = {}
         self.cache: dict[Any, Any] = {}
         self.stages_with_markers: set[int] = set()
 
@@ -65,6 +79,7 @@ class JobCode:
         environment, stages = unpickler.load()
         self._packed = b""
         captures: list[Captured] = unpickler.load()
+        self.checkpoint = unpickler.load()
         states = [each.module_state for each in captures]
         last = {place: value for state in states for place, value in state.items()}
         contested = {place for state in states for place, value in state.items() if value != last[place]}
@@ -82,6 +97,18 @@ class JobCode:
                 each.return_to()
         classes.supply({token: each.define for each in captures for token in each.tokens})
         return stages[stage]
+
+    def checkpoint_entry(self, start: Start, attempt: Attempt) -> "Entry":
+        from adryad.vertex.checkpoint.entries import Entry, stage_prints
+
+        assert self.checkpoint
+        _, stages, captures = self._opened
+        if start.stage not in self._stage_prints:
+            self._stage_prints[start.stage] = stage_prints(stages[start.stage])
+        entry = Entry(self.checkpoint, start, stages[start.stage], self._stage_prints[start.stage], attempt)
+        labels = dict(zip(map(id, captures), self.checkpoint.functions, strict=True))
+        attempt.open_log = lambda captured: entry.call_log(captured, labels[id(captured)])
+        return entry
 
     def forget_loaded(self) -> None:
         self.cache.clear()

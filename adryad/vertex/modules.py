@@ -118,16 +118,31 @@ def _files_in(folder: str, in_package: bool, above: tuple[str, ...]) -> Iterator
 def pack(named: Iterable[str]) -> tuple[str, bytes]:
     """The digest and archive of the user's modules: those loaded, those `named`, and all that they import."""
     loaded = {name.partition(".")[0] for name in list(sys.modules) if is_user_module(name)}
-    tops, files = sorted(loaded.union(named)), []
-    for top in tops:
-        spec = None if top in sys.stdlib_module_names else _spec_as_loaded(top)
-        for name, path in _files_of(spec) if spec and _is_own(spec) else ():
-            files.append((name, path, (status := os.stat(path)).st_size, status.st_mtime_ns))
-            if name.endswith(".py"):
-                tops += sorted(_imports_of(path, files[-1])[0].difference(tops))
+    files = behind(loaded.union(named))[0]
     if os.path.isfile(script := getattr(sys.modules["__main__"], "__file__", None) or ""):
-        files.append((SCRIPT, script, (status := os.stat(script)).st_size, status.st_mtime_ns))
-    return _archive(tuple(sorted(files)))
+        files.append((SCRIPT, script))
+    return _archive(tuple([(name, path, *_edition(path)) for name, path in files]))
+
+
+def _edition(path: str) -> tuple[int, int]:
+    return (status := os.stat(path)).st_size, status.st_mtime_ns
+
+
+def behind(modules: Iterable[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """The user's files that these modules may load, by name and path; and the installed packages."""
+    tops, files, packages = sorted({name.partition(".")[0] for name in modules}), [], []
+    for top in tops:
+        if (
+            spec := None
+            if top in sys.stdlib_module_names or top in ("adryad", "__main__")
+            else _spec_as_loaded(top)
+        ):
+            packages += [top] * (not _is_own(spec))
+            for name, path in _files_of(spec) if _is_own(spec) else ():
+                files.append((name, path))
+                if name.endswith(".py"):
+                    tops += sorted(_imports_of(path, _edition(path))[0].difference(tops))
+    return sorted(files), sorted(packages)
 
 
 @lru_cache(maxsize=1)

@@ -8,6 +8,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,8 @@ _COMMAND = (
 
 is_worker = False
 data = ""  # In a worker: its daemon's folder for tables.
+own_variables: dict[bytes, bytes] = {}  # In a worker: those that its daemon chose for it.
+abandoned_threads: list[threading.Thread] = []
 _lifelines: set[int] = set()
 
 
@@ -100,19 +103,19 @@ def die_with(line: int) -> None:
         os._exit(1)  # It closed before the kernel was asked.
 
 
-def spawn(scratch: str, budget: int, data: str) -> Spawned:
+def spawn(scratch: str, budget: int, data: str, own: dict[str, str]) -> Spawned:
     (their_commands, commands), (their_lifeline, our_lifeline) = os.pipe(), lifeline()
     (reports, their_reports), (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe(), os.pipe()
     passed = their_commands, their_reports, their_lifeline
     variables = {name: value for name, value in os.environ.items() if name != "ADRYAD_TOKEN"}
     try:
         process = subprocess.Popen(
-            _python(_WORKER, *passed, scratch, budget, data),
+            _python(_WORKER, *passed, scratch, budget, data, ",".join(own)),
             stdin=subprocess.DEVNULL,
             stdout=their_stdout,
             stderr=their_stderr,
             pass_fds=passed,
-            env=variables | {"PYTHONHASHSEED": HASH_SEED},
+            env=variables | own | {"PYTHONHASHSEED": HASH_SEED},
             start_new_session=True,  # Ctrl-C is for the script, which then stops the workers.
         )
     finally:
@@ -125,6 +128,9 @@ def become_worker() -> tuple[int, int, str, int]:
     """Returns the descriptors for commands and reports, the scratch folder and the memory budget."""
     global is_worker, data
     is_worker, data = True, sys.argv[6]
+    own_variables.update(
+        {os.fsencode(name): os.environb[os.fsencode(name)] for name in sys.argv[7].split(",") if name}
+    )
     commands, reports, line = map(int, sys.argv[1:4])
     for descriptor in (commands, reports):
         os.set_inheritable(descriptor, False)

@@ -9,7 +9,7 @@ from adryad.errors import ChannelLost
 from adryad.graph.model import Member
 from adryad.transports import Reader, transport
 from adryad.vertex import attempt as attempts
-from adryad.vertex import channels, failure, memory
+from adryad.vertex import channels, event_loop, failure, memory
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.channels import Channel, Intake, PipeChannel, StoredChannel, cut_iterators
 from adryad.vertex.fusion import start_programs
@@ -46,9 +46,13 @@ async def run(
         attempt_path(scratch, start.attempt), start.failures + 1, 0, code.cache
     )
     attempt.share, attempt.buckets = start.share, start.buckets
+    attempt.identity, attempt.report, attempt.suspects = start.attempt, report, start.suspects
     try:
         async with attempt.cleanup:
             members = code.enter(start.stage)
+            entry = event_loop.call_hidden(code.checkpoint_entry, start, attempt) if code.checkpoint else None
+            if entry and (restored := entry.restore()):
+                return restored
             attempt.memory = memory.share_of(budget, members, sum(size for _, size in code.cache.values()))
             attempt.unchecked_handoff = start.stage not in code.stages_with_markers
             outputs = Outputs()
@@ -63,7 +67,7 @@ async def run(
                 raise attempt.fault
             counters = attempt.counted()
             parts = await outputs.finish()
-        return Finished(
+        finished = Finished(
             start.attempt,
             parts,
             time.perf_counter() - began,
@@ -71,7 +75,9 @@ async def run(
             counters,
             attempt.remote_bytes,
             attempt.reached,
+            [pile.finish() for pile in attempt.piles.values()],
         )
+        return entry.keep(finished) if entry else finished
     except BaseException as error:
         task = asyncio.current_task()
         if isinstance(attempt.fault, NeedsChecks):

@@ -11,26 +11,34 @@ from contextlib import suppress
 from typing import Literal
 
 from adryad.settings import Settings
-from adryad.vertex import process
+from adryad.vertex import devices, process
+from adryad.vertex.calls import flight
 from adryad.vertex.process import attempt_path
 from adryad.wire import messages
 from adryad.wire.messages import (
     Failed,
     Failure,
     Finished,
+    Furnished,
     Load,
     Message,
     PipeOpened,
     Printed,
     Release,
+    Retire,
     Retiring,
     Shorten,
+    Slots,
     Start,
     Stop,
+    Tickets,
     Trust,
+    Watched,
 )
 
 STOP_GRACE_SECONDS = 0.5  # An attempt that does not stop by then is deep in user code, and is killed.
+CLEAN_UP_SECONDS = 5.0
+WATCH_SECONDS = 0.25
 _READ_BYTES = 1 << 16
 
 Stream = Literal["stdout", "stderr"]
@@ -43,11 +51,12 @@ class Supervisor:
         self.trust: Trust | None = None
         self._janitor, self._janitor_line = _start_janitor(scratch)
         self._workers: dict[_Worker, asyncio.Task[None]] = {}
+        self._devices = settings.devices
         self._closing = False
         for _ in range(settings.workers):
             self._spawn()
 
-    def tell_attempt(self, message: Stop | Shorten | PipeOpened) -> None:
+    def tell_attempt(self, message: Stop | Shorten | Slots | Tickets | PipeOpened) -> None:
         for worker in self._workers:
             if message.attempt in worker.attempts:
                 worker.tell(message)
@@ -60,10 +69,11 @@ class Supervisor:
 
     def start(self, start: Start) -> None:
         usable = [worker for worker in self._workers if not worker.leaving]
-        worker = min(usable, key=lambda worker: len(worker.attempts), default=None)
-        if worker is None or (worker.attempts and len(usable) < self.settings.workers):
+        worker = devices.best_for(start, usable)
+        is_seated = worker and start.seat in worker.seats
+        if worker is None or (worker.attempts and len(usable) < self.settings.workers and not is_seated):
             try:
-                worker = self._spawn()
+                worker = self._spawn(self._free_gpus(start.gpus, usable))
             except OSError as error:
                 self.send(Failed(start.attempt, Failure("died", summary=f"no worker could start: {error}")))
                 return
@@ -72,10 +82,25 @@ class Supervisor:
             worker.trust = self.trust
         if start.job not in worker.jobs:
             worker.tell(self.code[start.job])
+        worker.seats.update(filter(None, [start.seat]))
         worker.tell(start)
 
-    def _spawn(self) -> "_Worker":
-        worker = _Worker(self)
+    def _free_gpus(self, count: int, usable: "list[_Worker]") -> tuple[str, ...]:
+        """CUDA reads its variable once, so GPUs go to a new process, for which idle ones make way."""
+        for idle in sorted(
+            [each for each in usable if not each.attempts], key=lambda each: (len(each.gpus), len(each.seats))
+        ):
+            free = len(self._devices) - sum(len(each.gpus) for each in usable if not each.leaving)
+            is_full = sum(not each.leaving for each in usable) >= self.settings.workers
+            if (is_full and free >= count) or (idle.gpus and free < count):
+                idle.retire()
+        taken = {gpu for each in usable if not each.leaving for gpu in each.gpus}
+        if len(free_ones := [gpu for gpu in self._devices if gpu not in taken]) < count:
+            raise OSError("its GPUs are in use")
+        return tuple(free_ones[:count])
+
+    def _spawn(self, gpus: tuple[str, ...] = ()) -> "_Worker":
+        worker = _Worker(self, gpus)
         self._workers[worker] = asyncio.create_task(self._supervise(worker))
         return worker
 
@@ -91,7 +116,7 @@ class Supervisor:
     async def stop_workers(self) -> None:
         self._closing = True
         for worker in self._workers:
-            worker.kill()
+            worker.retire()
         await asyncio.gather(*self._workers.values(), return_exceptions=True)
 
     def dismiss_janitor(self) -> None:
@@ -113,7 +138,11 @@ def _start_janitor(scratch: str) -> tuple[subprocess.Popen[bytes], int]:
 class _Worker:
     """One worker process, as its daemon sees it."""
 
-    def __init__(self, supervisor: Supervisor) -> None:
+    def __init__(self, supervisor: Supervisor, gpus: tuple[str, ...]) -> None:
+        self.gpus = gpus
+        self.seats: set[str] = set()
+        self._is_furnished = self._timed_out = False
+        self._watch: asyncio.TimerHandle | None = None
         self.attempts: dict[int, int] = {}  # Each one's job. The first is running, and the rest are queued.
         self.jobs: set[int] = set()
         self.leaving = self.sent_away = False
@@ -121,7 +150,10 @@ class _Worker:
         self._supervisor = supervisor
         self._loop = asyncio.get_running_loop()
         self._child = process.spawn(
-            supervisor.scratch, supervisor.settings.memory_per_worker, supervisor.settings.data
+            supervisor.scratch,
+            supervisor.settings.memory_per_worker,
+            supervisor.settings.data,
+            devices.variables_for(supervisor.settings, gpus),
         )
         self._commands: asyncio.WriteTransport | None = None
         self._unsent: list[bytes] = []
@@ -158,6 +190,27 @@ class _Worker:
         elif attempt in self.attempts:
             self._loop.call_later(STOP_GRACE_SECONDS, self._enforce_stop, attempt)
 
+    def retire(self) -> None:
+        if self._is_furnished and not self.leaving:
+            self.leaving = self.sent_away = True
+            for attempt in self.attempts:
+                self.tell(Stop(attempt))
+            self.tell(Retire())
+            self._loop.call_later(CLEAN_UP_SECONDS, self.kill)
+        elif not self._is_furnished:
+            self.kill()
+
+    def _files_of(self, attempt: int, kind: str = "") -> list[str]:
+        return glob.glob(f"{glob.escape(attempt_path(self._supervisor.scratch, attempt))}{kind}*")
+
+    def _watch_deadlines(self, attempt: int, paths: list[str]) -> None:
+        """A call that is stuck in native code can be ended only with its process."""
+        if attempt in self.attempts and flight.read(paths)[1]:
+            self._timed_out = self.leaving = True
+            self._kill_group()
+        elif attempt in self.attempts:
+            self._watch = self._loop.call_later(WATCH_SECONDS, self._watch_deadlines, attempt, paths)
+
     def kill(self) -> None:
         self.leaving = self.sent_away = True
         self._kill_group()
@@ -188,6 +241,8 @@ class _Worker:
         self._kill_group()
         while self._read_reports():
             pass
+        self._read_prints("stdout", unfinished_line=True)
+        self._read_prints("stderr", unfinished_line=True)
         self._fail_attempts(child.process.wait())
         self._commands.abort()
         process.cut(child.lifeline)
@@ -209,6 +264,14 @@ class _Worker:
         for message in self._parser.feed(data):
             if isinstance(message, Retiring):
                 self.leaving = self.sent_away = True
+            elif isinstance(message, Furnished):
+                self._is_furnished = True
+            elif isinstance(message, Watched):
+                if self._watch:
+                    self._watch.cancel()
+                self._watch_deadlines(
+                    running := next(iter(self.attempts)), self._files_of(running, "flight-")
+                )
             elif isinstance(message, (Finished, Failed)):
                 self._end_attempt(message)
             else:
@@ -230,13 +293,20 @@ class _Worker:
         self._read_prints("stderr", unfinished_line=True)
         self._last_job = self.attempts.pop(outcome.attempt)
         if isinstance(outcome, Failed):
-            for path in glob.glob(glob.escape(attempt_path(self._supervisor.scratch, outcome.attempt)) + "*"):
+            for path in self._files_of(outcome.attempt):
                 with suppress(OSError):
                     os.remove(path)
         self._supervisor.send(outcome)
 
     def _fail_attempts(self, status: int) -> None:
         failure = Failure("stopped") if self.sent_away else Failure("died", summary=_cause_of_death(status))
+        if failure.kind == "died" and self.attempts:
+            failure.summary = (
+                "a call outlasted its timeout in native code" if self._timed_out else failure.summary
+            )
+            failure.suspects = flight.read(self._files_of(next(iter(self.attempts)), "flight-"))[0]
+            for suspect in failure.suspects:
+                suspect.timed_out, suspect.cause = self._timed_out, failure.summary
         for attempt in list(self.attempts):
             self._end_attempt(Failed(attempt, failure))
             failure = Failure("stopped")  # Those queued behind it had not started.

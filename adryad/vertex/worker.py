@@ -11,23 +11,29 @@ from functools import partial
 import uvloop
 
 from adryad.vertex import attempt as attempts
-from adryad.vertex import channels, environment, log_relay, memory, process, runner
+from adryad.vertex import channels, environment, log_relay, memory, process, resources, runner
 from adryad.vertex.job_code import JobCode
 from adryad.wire import messages
 from adryad.wire.messages import (
     Failed,
     Failure,
+    Furnished,
     Load,
     Logged,
     Message,
     PipeOpened,
     Release,
+    Retire,
     Retiring,
     Shorten,
+    Slots,
     Start,
     Stop,
+    Tickets,
     Trust,
 )
+
+IDLE_SECONDS = 300
 
 
 class Worker:
@@ -40,6 +46,7 @@ class Worker:
         self._queue: deque[tuple[Start, JobCode]] = deque()
         self._running: tuple[Start, asyncio.Task[Message]] | None = None
         self._job = 0
+        self._retiring = False
         self._addresses: defaultdict[int, dict[tuple[int, int], PipeOpened]] = defaultdict(dict)
         self._news = asyncio.Event()
         self._watcher = memory.Watcher(budget)
@@ -69,6 +76,10 @@ class Worker:
                     attempts.running and self._running and self._running[0].attempt == message.attempt
                 ):
                     attempts.running.asked_to_stop_short = True
+                case Slots() | Tickets() if attempts.running:
+                    attempts.running.answered(message)
+                case Retire():
+                    self._retiring = True
                 case Stop():
                     self._stop(message.attempt)
         self._news.set()
@@ -88,20 +99,36 @@ class Worker:
 
     async def serve(self) -> None:
         log_relay.install(lambda record: self._report(Logged(self._job, record)))
+        resources.on_first = lambda: self._report(Furnished())
         asyncio.get_running_loop().add_reader(self._commands, self._receive)
         while True:
             while not self._queue:
+                if self._retiring:
+                    await self._exit()
                 self._news.clear()
-                await self._news.wait()
+                try:
+                    async with asyncio.timeout(IDLE_SECONDS if resources.is_in_use() else None):
+                        await self._news.wait()
+                except TimeoutError:
+                    await resources.clean_up()
             outcome = await self._run(*self._queue.popleft())
             # An attempt that asked to start again with checks would ask the same of each new worker.
             stopped = isinstance(outcome, Failed) and outcome.failure.kind == "stopped"
-            retiring = not stopped and self._watcher.bloated()
+            stuck = process.abandoned_threads[:] = [
+                each for each in process.abandoned_threads if each.is_alive()
+            ]
+            # What `per_worker` has made, such as a model, may be any size, and would only be made again.
+            retiring = bool(stuck) or (not stopped and not resources.is_in_use() and self._watcher.bloated())
             if retiring:
                 self._report(Retiring())
             self._report(outcome)
             if retiring:
-                os._exit(0)
+                await self._exit()
+
+    async def _exit(self) -> None:
+        await resources.clean_up()
+        _flush()
+        os._exit(0)
 
     async def _run(self, start: Start, code: JobCode) -> Message:
         self._job = start.job
@@ -120,9 +147,13 @@ class Worker:
             self._addresses.pop(start.attempt, None)
             if len(sys.modules) != modules:
                 environment.note_imports()
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(Exception):
-                    stream.flush()
+            _flush()
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
 
 
 def main() -> None:

@@ -76,6 +76,35 @@ class Loss(Struct, array_like=True, frozen=True):
     unreachable: bool = False
 
 
+class Suspect(Struct, array_like=True):
+    """A call that was under way when a worker died."""
+
+    digest: int  # Of its record.
+    step: str
+    record: str = ""
+    dispensable: bool = False  # The step has a quarantine.
+    timed_out: bool = False
+    cause: str = ""
+    deaths: int = 0  # At which it was the only one.
+
+
+class Rejects(Struct, array_like=True):
+    """The records that one step of one vertex has put in quarantine."""
+
+    path: str
+    step: str
+    limit: int | None
+    count: int = 0
+    last: str = ""
+    lines: bytes = b""
+
+    def too_many(self) -> str:
+        return (
+            f"more than the limit of {self.limit} record(s) for {self.path} have failed. The last was "
+            f"{self.last}"
+        )
+
+
 class Failure(Struct):
     """Why an attempt, and perhaps its job, ended early."""
 
@@ -88,6 +117,7 @@ class Failure(Struct):
     exception: bytes = b""
     losses: list[Loss] = []
     host: str = ""
+    suspects: list[Suspect] = []
 
 
 class Stats(Struct):
@@ -101,6 +131,8 @@ class Stats(Struct):
     spilled_bytes: int = 0
     counters: dict[str, int | float] = {}
     refinements: dict[str, int] = {}
+    reused: int = 0
+    quarantined: int = 0
 
 
 class Package(Struct, array_like=True, frozen=True):
@@ -121,6 +153,7 @@ class Offer(Struct):
     rack: str = ""
     disk: str = ""  # Names the folder that holds its tables.
     python: str = ""
+    gpus: int = 0
 
 
 class Message(Struct, tag=True, array_like=True):
@@ -228,6 +261,7 @@ class Ended(Message):
     stats: Stats
     failure: Failure | None = None
     tries: int = 0
+    rejects: list[Rejects] = []
 
 
 class Unknown(Message):
@@ -284,6 +318,10 @@ class Start(Message):
     basis: int = 0  # A digest of all that it will read.
     share: Share | None = None
     buckets: int = 1  # That `share` is a span of.
+    suspects: list[Suspect] | None = None  # None until one of its workers has died.
+    gpus: int = 0
+    seat: str = ""  # Names a step that at most `seats` of this daemon's workers may ever run.
+    seats: int = 0
 
 
 class Stop(Message):
@@ -294,6 +332,25 @@ class Shorten(Message):
     """Finish as soon as possible, and say how far into the input split that was."""
 
     attempt: int
+
+
+class Slots(Message):
+    attempt: int
+    step: str
+    count: int
+    due: int  # What it will get once others have given theirs up.
+    seconds: float
+
+
+class Tickets(Message):
+    attempt: int
+    step: str
+    count: int
+    delay: float  # Of the first. The rest follow at the step's rate.
+
+
+class Retire(Message):
+    """A daemon tells a worker to clean up and exit."""
 
 
 class Discard(Message):
@@ -336,6 +393,9 @@ class Finished(Message):
     counters: dict[str, int | float] = {}
     remote_bytes: int = 0
     reached: int | None = None
+    rejects: list[Rejects] = []
+    reused: bool = False
+    recomputed: str = ""  # Why the checkpoint could not be used.
 
 
 class Failed(Message):
@@ -385,6 +445,30 @@ class PipeOpened(Message):
     position: int
     address: str
     place: str = ""
+
+
+class WantSlots(Message):
+    attempt: int
+    step: str
+    limit: int
+    in_flight: int
+    allowed: int
+    wanted: int
+
+
+class WantTickets(Message):
+    attempt: int
+    step: str
+    rate: float
+    count: int
+
+
+class Watched(Message):
+    """A worker tells its daemon that the running attempt's calls have deadlines."""
+
+
+class Furnished(Message):
+    """A worker tells its daemon that it has something to clean up."""
 
 
 class Retiring(Message):

@@ -21,6 +21,7 @@ from adryad.storage.paths import Location
 from adryad.storage.places import Storage, explaining, own_name, parent_and_name
 from adryad.storage.reading import read_pieces
 from adryad.storage.splits import Piece
+from adryad.vertex.calls.policy import Bin
 
 SPLIT_BYTES = 192 << 20
 SPREAD_BYTES = (
@@ -41,14 +42,21 @@ def _sized(items: Sequence[Sequence[Piece]]) -> list[Placing]:
 
 
 def read(
-    planner: Planner, *, location: Location, format: InputFormat, split_size: int | None, with_path: bool
+    planner: Planner,
+    *,
+    location: Location,
+    format: InputFormat,
+    split_size: int | None,
+    with_path: bool,
+    bin: Bin | None,
+    trail: int | None = None,
 ) -> Physical:
     storage = location.storage.fresh()
     files = location.files(storage)
     cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
     # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
     few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
-    count = max(planner.whole_rounds(cost / SPLIT_BYTES), 0 if few else planner.spread)
+    count = max(planner.whole_rounds(cost / SPLIT_BYTES), planner.least_splits if few else planner.splits)
     items = splits.divide(files, split_size or max(1, math.ceil(cost / count)), format.can_split)
     record_bytes, most_pieces = format.survey(storage, largest)
     size = sum(
@@ -56,8 +64,10 @@ def read(
         for file in files
     )
 
-    def reader(name: str, pieces: list[list[Piece]], facts: Facts) -> Operator:
-        made = source(name, read_pieces, facts, pieces, storage=storage, format=format, with_path=with_path)
+    def reader(name: str, pieces: list[list[Piece]], facts: Facts, **more: Any) -> Operator:
+        made = source(
+            name, read_pieces, facts, pieces, storage=storage, format=format, with_path=with_path, **more
+        )
         return replace(made, placings=_sized(pieces))
 
     def sampler(records: int) -> Operator:
@@ -68,12 +78,16 @@ def read(
         return reader(f"read samples of {location}", shares, Facts(len(shares), records, 0))
 
     made = reader(
-        f"{format.name}({location})",
+        title := f"{format.name}({location})",
         items,
         Facts(len(items), size / record_bytes, size, tuple if with_path else format.record_type),
+        title=title,
+        bin=bin,
+        trail=trail,
     )
     can_sample = (
         format.samples_cheaply
+        and not bin
         and size >= WORTH_SAMPLING_BYTES
         and all(format.can_split(own_name(each.path)) for each in files)
     )
@@ -82,7 +96,12 @@ def read(
     lopsided = (
         not split_size and planner.workers > 1 and (too_few_pieces or _is_lopsided(items, planner.workers))
     )
-    return replace(made, sampler=sampler if can_sample else None, lopsided=lopsided, divisible=not split_size)
+    return replace(
+        made,
+        sampler=sampler if can_sample else None,
+        lopsided=lopsided,
+        divisible=not (split_size or planner.repeats),
+    )
 
 
 def read_table(planner: Planner, *, location: Location, types: tuple[type, ...]) -> Physical:

@@ -44,7 +44,7 @@ def aggregate(
         if eager and cut.partitions != planner.accustomed:
             needed = planner.whole_rounds(planner.partitions_to_fit(facts.weight))
             cut = planner.cut_for(facts, most=max(MOST_FOR_COMBINED * planner.workers, needed))
-        if eager:
+        if eager and not planner.repeats:
             program = Program(f"{name}, merged early", aggregation.merge_early, {"folds": folds}, stock=True)
             merge = single(program).as_merge(commutative=are_commutative(folds))
         rows = planner.by_hash(rows, row_key, cut, f"{name} needs equal keys in one partition", merge)

@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from adryad.errors import UsageError
+from adryad.graph.model import Placing
 from adryad.query.facts import Facts
 from adryad.query.operations.positional import repartition
 from adryad.query.physical import ALL, OWN, Branch, Concatenation, Held, Operator, Physical, operator, reading
 from adryad.query.planner import Planner
 from adryad.records.capture import Captured
 from adryad.records.selectors import Selector
+from adryad.vertex.calls.policy import Policy
 from adryad.vertex.operators import applying, batchwise, dealing, positions
 from adryad.vertex.operators.steps import run_steps
 
@@ -24,27 +26,83 @@ class Step(NamedTuple):
         return f"{self.kind}({self.function})"
 
 
-def steps(planner: Planner, source: Physical, *, run: tuple[Step, ...], limit: int | None = None) -> Physical:
+def steps(
+    planner: Planner,
+    source: Physical,
+    *,
+    run: tuple[Step, ...],
+    limit: int | None = None,
+    trail: int | None = None,
+    is_traced_on: bool = False,
+) -> Physical:
     """`limit` holds for each partition."""
-    if isinstance(source, Operator) and source.lopsided and limit is None:
-        # One core reads a file that cannot be split, but all can run functions on its records.
-        source = repartition(
+    source = _spread_out(planner, source) if limit is None else source
+    titles, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
+    name = ".".join(titles if limit is None else (*titles, f"stop after {limit}"))
+    functions, facts = tuple(step.function for step in run), _after(run, source.facts)
+    return operator(
+        name,
+        run_steps,
+        facts,
+        source,
+        kinds=kinds,
+        titles=titles,
+        functions=functions,
+        limit=limit,
+        trail=trail,
+    )
+
+
+def calls(
+    planner: Planner,
+    source: Physical,
+    *,
+    step: Step,
+    policy: Policy,
+    demand: int | None = None,
+    **arguments: Any,
+) -> Physical:
+    """A step that is async or has keywords. With a `demand`, about so many records may be enough."""
+    from adryad.vertex.calls.stepping import call_step
+
+    source = source if demand or policy.overlaps_calls else _spread_out(planner, source)
+    # Partitions that might not be needed wait their turn. So do those that could get no share of the calls.
+    caps = [policy.workers, 1 if demand and policy.overlaps_calls else None]
+    caps.append(policy.concurrency if (policy.concurrency or 0) < planner.workers else None)
+    seats = min(filter(None, caps), default=0)
+    placing = Placing(
+        once=policy.overlaps_calls, gpus=policy.gpus, seat=policy.name * bool(seats), seats=seats
+    )
+    arguments |= {
+        "kind": step.kind,
+        "title": repr(step),
+        "function": step.function,
+        "policy": policy,
+        "demand": demand,
+    }
+    made = operator(repr(step), call_step, _after((step,), source.facts), source, **arguments)
+    facts = made.facts.unsure() if policy.bin else made.facts
+    return replace(made, facts=facts, placings=[placing] * facts.partitions, divisible=not demand)
+
+
+def _spread_out(planner: Planner, source: Physical) -> Physical:
+    """One core reads a file that cannot be split, but all can run functions on its records."""
+    if isinstance(source, Operator) and source.lopsided:
+        return repartition(
             planner, source, partitions=max(planner.spread, planner.partitions_for(source.facts.weight))
         )
-    facts = source.facts
+    return source
+
+
+def _after(run: tuple[Step, ...], facts: Facts) -> Facts:
     for step in run:
         if step.kind == "map_values":
             facts = facts.keeping(Selector(0)).but(record_type=tuple)
         elif not step.only_drops:
             facts = facts.opaque(step.result_type)
-        if step.kind in ("filter", "flat_map"):
-            facts = facts.unsure(larger=step.kind == "flat_map")
-    names, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
-    name = ".".join(names if limit is None else (*names, f"stop after {limit}"))
-    functions = tuple(step.function for step in run)
-    return operator(
-        name, run_steps, facts, source, kinds=kinds, names=names, functions=functions, limit=limit
-    )
+        if step.kind in ("filter", "flat_map", "map_batches"):
+            facts = facts.unsure(larger=step.kind != "filter")
+    return facts
 
 
 def map_batches(planner: Planner, source: Physical, **arguments: Any) -> Physical:

@@ -34,10 +34,10 @@ def source(
 def numbers(planner: Planner, *, span: range, partitions: int | None) -> Physical:
     length = max(0, -((span.start - span.stop) // span.step))  # len() overflows on a huge range.
     by_size = planner.whole_rounds(length / RANGE_PARTITION_RECORDS)
-    count = partitions or max(1, min(length, max(planner.spread, by_size)))
+    count = partitions or max(1, min(length, max(planner.splits, by_size)))
     facts = Facts(count, length, 0, int, order=Order(Selector(), reverse=span.step < 0))
     made = source(repr(span), sources.count_through, facts, even_slices(span, length, count))
-    return replace(made, divisible=not partitions)
+    return replace(made, divisible=not (partitions or planner.repeats))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +56,15 @@ class Packed:
 def from_iterable(planner: Planner, *, packed: Packed, partitions: int | None) -> Physical:
     pieces = packed.pieces
     size = sum(len(encoded) for piece in pieces for _, encoded in piece)
-    count = partitions or min(len(pieces), max(planner.spread, planner.whole_rounds(size / (16 << 20))))
+    count = partitions or min(len(pieces), max(planner.splits, planner.whole_rounds(size / (16 << 20))))
     items = [
         [encoded for piece in each for encoded in piece] for each in even_slices(pieces, len(pieces), count)
     ]
     facts = Facts(count, packed.records, size, packed.record_type)
     return replace(
-        source("from_iterable", sources.unpack, facts, items), needs=packed.classes, divisible=not partitions
+        source("from_iterable", sources.unpack, facts, items),
+        needs=packed.classes,
+        divisible=not (partitions or planner.repeats),
     )
 
 

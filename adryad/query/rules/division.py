@@ -39,6 +39,8 @@ def divides(plan: Operator) -> Divides | None:
     function, arguments = plan.function, plan.arguments
     if plan.items is not None:
         return Divides("item") if plan.divisible else None
+    if plan.divisible:
+        return Divides("anywhere")
     if function is joining.hash_join:
         rules = arguments["rules"]
         # A side can be cut up unless the other must know what has matched it in all the pieces.

@@ -16,6 +16,7 @@ _WAITING = (
     positional.repartition,
     positional.pair_up,
 )
+_RECORDWISE = (steps, recordwise.calls, recordwise.map_batches, recordwise.select, recordwise.concat)
 
 
 def rewrite(current: Node, scope: Scope) -> Node:
@@ -38,6 +39,21 @@ def _limited(current: Node, count: int, scope: Scope, reach: int) -> Node:
             *[_early(node(limit, each, count=needed), scope, reach - 1) for each in current.inputs]
         )
     one_for_one = operation is steps and all(step.kind in ("map", "map_values") for step in current["run"])
+    if (
+        operation is recordwise.calls
+        and current["step"].kind in ("map", "map_values")
+        and not current["policy"].bin
+    ):
+        # Its calls may cost money, so only the records that are wanted reach it.
+        return current.on(_early(node(limit, current.inputs[0], count=count), scope, reach - 1))
     if one_for_one or operation in (recordwise.concat, recordwise.select):
         return current.on(*[_limited(each, count, scope, reach - 1) for each in current.inputs])
-    return current
+    return _sparing(current, count, scope, reach)
+
+
+def _sparing(current: Node, count: int, scope: Scope, reach: int) -> Node:
+    """Where it is not known how many records give that many, calls start few and grow."""
+    if current in scope.shared or not reach or current.operation not in _RECORDWISE:
+        return current
+    spared = current.on(*[_sparing(each, count, scope, reach - 1) for each in current.inputs])
+    return spared.but(demand=max(1, count)) if current.operation is recordwise.calls else spared

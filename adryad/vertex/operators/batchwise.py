@@ -12,7 +12,7 @@ from adryad.vertex.inputs import Inputs
 from adryad.vertex.operators.dealing import pick
 
 
-async def _resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[Records]:
+async def resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[Records]:
     held: Records = []
     async for batch in batches:
         held += batch
@@ -28,7 +28,7 @@ async def map_batches(
     inputs: Inputs, *, function: Callable[[Any], Any], size: int | None, format: str
 ) -> AsyncIterator[Records]:
     pacer = Pacer()
-    async for batch in _resized(inputs.batches(), size) if size else inputs.batches():
+    async for batch in resized(inputs.batches(), size) if size else inputs.batches():
         for results in pacer.batches(returned_records(from_table(function(to_table(batch, format))))):
             yield results
 

@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
+from operator import length_hint
 from typing import Any
 
 from adryad.records.batches import Pacer
 from adryad.records.functions import nested_code
 from adryad.vertex.attempt import current
+from adryad.vertex.calls import trails
 from adryad.vertex.failure import STEP_NAMES
 from adryad.vertex.inputs import Inputs
 
@@ -47,21 +49,31 @@ async def run_steps(
     inputs: Inputs,
     *,
     kinds: tuple[str, ...],
-    names: tuple[str, ...],
+    titles: tuple[str, ...],
     functions: tuple[Callable[[Any], Any], ...],
     limit: int | None,
+    trail: int | None = None,
 ) -> AsyncIterator[Iterable[Any]]:
     """With a `limit`, no function is called again once that many records have come out."""
+    attempt = current()
     flatten = kinds[-1:] == ("flat_map",)
-    loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, names)
+    loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, titles)
     if flatten and (code := getattr(functions[-1], "__code__", None)):
-        current().flattened |= dict.fromkeys(nested_code(code), names[-1])
+        attempt.flattened |= dict.fromkeys(nested_code(code), titles[-1])
+    choose: Callable[[], Iterable[Callable[[Any], Any]]] = functions.__iter__
+    if attempt.open_log or attempt.suspects is not None:
+        from adryad.vertex.calls.watching import Watching
+
+        choose = Watching(kinds, titles, functions).for_next_batch
     pacer = Pacer(limit)
     if limit == 0:
         return
-    async for records in inputs.streams():
-        made = loop(records, *functions)
+    async for records in inputs.streams() if trail is None else inputs.batches():
+        unread = iter(records)
+        made = loop(unread, *choose())
         made = chain.from_iterable(made) if flatten else made
+        if trail and (origins := trails.take(trail, length_hint(unread))):
+            made = trails.following(made, unread, origins, trail)
         for batch in (made,) if limit is None else pacer.batches(made):
             yield batch
         if pacer.left == 0:

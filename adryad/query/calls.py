@@ -1,0 +1,153 @@
+"""The keywords for slow, remote and failing functions."""
+
+import inspect
+import math
+import os
+from dataclasses import dataclass
+from functools import partial
+from numbers import Real
+from types import FunctionType
+from typing import Any, TypedDict
+
+from adryad.errors import UsageError
+from adryad.query.arguments import captured, may_change_records, result_type
+from adryad.query.operations import recordwise
+from adryad.query.plan import Node, node
+from adryad.records.capture import Captured
+from adryad.records.functions import is_async, names_in, variables
+from adryad.settings import whole_number
+from adryad.vertex.calls.policy import Bin, Policy
+
+ExceptionTypes = type[Exception] | tuple[type[Exception], ...]
+
+
+def _number(value: Any, name: str, *, may_be_zero: bool = False) -> float:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not 0 <= float(value) < math.inf
+        or not (value or may_be_zero)
+    ):
+        raise UsageError(
+            f"{name} must be a number {'of at least' if may_be_zero else 'above'} 0, not {value!r}"
+        )
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Try a call up to `n` more times after the exceptions `on`.
+
+    The wait starts at `backoff` seconds and doubles, up to a minute; chance takes up to half off each.
+
+    >>> urls.map(fetch, retries=ad.Retry(5, on=(TimeoutError, ConnectionError), backoff=0.5))
+    """
+
+    n: int
+    on: ExceptionTypes = Exception
+    backoff: float = 0.1
+
+    def __post_init__(self) -> None:
+        whole_number(self.n, "the number of retries", 0)
+        _number(self.backoff, "`backoff`", may_be_zero=True)
+        kinds = tuple(self.on) if isinstance(self.on, (tuple, list, set)) else (self.on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise UsageError(f"`on` takes a class of exceptions or a tuple of them, not {self.on!r}")
+        object.__setattr__(self, "on", kinds)
+
+
+class Quarantine:
+    """Put records that fail in a JSON Lines file, and go on. More than `limit` in a job make it fail.
+
+    Each line has the `record`, `step`, `error` and `source`. The file is written as the job ends; until then
+    the manager holds its lines in memory, compressed.
+
+    >>> ad.read_text("events").map(json.loads, on_error=ad.Quarantine("bad.jsonl", limit=100))
+    """
+
+    def __init__(self, path: str | os.PathLike[str], limit: int | None = None) -> None:
+        if not isinstance(path, (str, os.PathLike)) or "://" in os.fspath(path):
+            raise UsageError(f"`Quarantine` takes the path of a file on this machine, not {path!r}")
+        self.path = os.path.abspath(os.path.expanduser(path))
+        self.limit = None if limit is None else whole_number(limit, "`limit`", 0)
+
+    def __repr__(self) -> str:
+        return f"Quarantine({self.path!r}, limit={self.limit})"
+
+
+class CallOptions(TypedDict, total=False):
+    concurrency: int | None
+    rate: float | None
+    workers: int | None
+    gpus: int | None
+    timeout: float | None
+    retries: int | Retry | None
+    on_error: Quarantine | None
+
+
+def bin_of(on_error: Any) -> Bin | None:
+    if on_error is not None and not isinstance(on_error, Quarantine):
+        raise UsageError(f'`on_error` takes `ad.Quarantine("bad.jsonl")`, not {on_error!r}')
+    return Bin(on_error.path, on_error.limit, os.urandom(8).hex()) if on_error else None
+
+
+def _gives_awaitables(function: Any) -> bool:
+    """Also a lambda that only passes its record on to an async function."""
+    while isinstance(function, partial):
+        function = function.func
+    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
+        names = names_in(function)
+        used = [
+            each
+            for value in variables(function).values()
+            for each in (value, *(inspect.getattr_static(value, name, None) for name in names))
+        ]
+        return any(map(is_async, used)) and not any(name.startswith("run") for name in names)
+    return is_async(function)
+
+
+def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
+    """None for a plain function with no keywords, which can join its neighbours in one loop."""
+    if unknown := options.keys() - CallOptions.__annotations__.keys():
+        raise UsageError(
+            f"`{taker}` has no keyword `{min(unknown)}`; it takes {', '.join(CallOptions.__annotations__)}"
+        )
+    if not callable(function):
+        return None
+    if inspect.isasyncgenfunction(function) and taker not in ("flat_map", "map_batches"):
+        raise UsageError(
+            f"`{taker}` needs one result for each record; give a function that yields to `flat_map`"
+        )
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if not (awaits := _gives_awaitables(function)) and not given:
+        return None
+    retry = given.get("retries", 0)
+    retry = retry if isinstance(retry, Retry) else Retry(retry)
+    bin = bin_of(given.get("on_error"))
+    checked: dict[str, Any] = {
+        name: whole_number(given[name], f"`{name}`", int(name != "gpus"))
+        for name in ("concurrency", "workers", "gpus")
+        if name in given
+    }
+    checked |= {name: _number(given[name], f"`{name}`") for name in ("rate", "timeout") if name in given}
+    return Policy(
+        os.urandom(8).hex(),
+        awaits,
+        retries=retry.n,
+        retry_on=Captured(retry.on, "the exceptions to retry on") if retry.n else None,
+        backoff=retry.backoff,
+        bin=bin,
+        copies_records=bool(retry.n or bin) and may_change_records(function),
+        **checked,
+    )
+
+
+def step_node(source: Node, kind: str, f: Any, options: CallOptions, **arguments: Any) -> Node:
+    policy, function = policy_of(f, kind, options), captured(f, kind, may_await=True)
+    made = result_type(f) if kind == "map" else None
+    step = recordwise.Step(kind, function, made, kind == "filter" and not may_change_records(f))
+    if policy:
+        return node(recordwise.calls, source, step=step, policy=policy, **arguments)
+    if kind == "map_batches":
+        return node(recordwise.map_batches, source, function=function, **arguments)
+    return node(recordwise.steps, source, run=(step,))

@@ -1,0 +1,146 @@
+"""What holds for every call of a step, whether calls overlap or not: its tries, and what becomes of it."""
+
+import copy
+import random
+from collections.abc import Callable
+from typing import Any
+
+from adryad.errors import WorkerDied
+from adryad.records.batches import Records
+from adryad.records.digests import digest_of
+from adryad.records.tabular import from_table, to_table
+from adryad.vertex.attempt import current
+from adryad.vertex.calls import rejects
+from adryad.vertex.calls.flight import Flight
+from adryad.vertex.calls.policy import Policy
+from adryad.vertex.calls.trails import Origin
+from adryad.vertex.operators.batchwise import returned_records
+from adryad.wire.messages import Watched
+
+LONGEST_BACKOFF = 60.0
+MOST_WATCHED = 4096
+_jitter = random.Random()
+
+
+class Call:
+    """One record, or one batch, and the records that it has given."""
+
+    __slots__ = ("digest", "origins", "record", "results", "tries")
+
+    def __init__(self, record: Any, origins: list[Origin | None] | None = None) -> None:
+        self.record, self.origins = record, origins
+        self.results: Records | None = None
+        self.tries = self.digest = 0
+
+
+class Guard:
+    def __init__(
+        self, kind: str, step: str, function: Callable[[Any], Any], policy: Policy, format: str, slots: int
+    ) -> None:
+        attempt = current()
+        self.kind, self.step, self.function, self.policy, self._format = kind, step, function, policy, format
+        self._suspects = {each.digest: each for each in attempt.suspects or () if step.startswith(each.step)}
+        self.log = attempt.call_log(function)
+        self.flight: Flight | None = None
+        if (careful := attempt.suspects is not None) or policy.timeout:
+            self.flight = Flight(attempt.path, step, min(slots, MOST_WATCHED), describes=careful)
+            attempt.cleanup.callback(self.flight.close)
+        if policy.timeout:
+            attempt.report(Watched())
+
+    def begin(self, call: Call) -> None:
+        """It may turn out to be settled already, by a checkpoint, or by having killed an earlier worker."""
+        if self.flight or (self.log and self.log.is_wanted):
+            call.digest = digest_of(call.record)
+        if self.log and call.digest:
+            call.results = self.log.recall(call.digest)
+        suspect = self._suspects.get(call.digest) if call.results is None else None
+        if suspect and suspect.timed_out and suspect.deaths > self._retries_for(TimeoutError()):
+            self.give_up(call, self.timed_out())
+        elif (
+            suspect
+            and suspect.deaths
+            and not suspect.timed_out
+            and self.policy.bin
+            and not self.can_split(call)
+        ):
+            self.give_up(call, WorkerDied(suspect.cause))
+
+    def must_run_alone(self, call: Call) -> bool:
+        return call.digest in self._suspects
+
+    def has_killed(self, call: Call) -> bool:
+        return call.digest in self._suspects and self._suspects[call.digest].deaths > 0
+
+    def argument(self, call: Call) -> Any:
+        call.tries += 1
+        record = copy.deepcopy(call.record) if self.policy.copies_records else call.record
+        if self.kind == "map_values":
+            _, record = record
+        return to_table(record, self._format) if self.kind == "map_batches" else record
+
+    def enter(self, call: Call) -> int:
+        dispensable = bool(self.policy.bin)
+        return (
+            self.flight.enter(call.record, call.digest, self.policy.timeout, dispensable=dispensable)
+            if self.flight
+            else -1
+        )
+
+    def leave(self, slot: int) -> None:
+        if self.flight:
+            self.flight.leave(slot)
+
+    def has_the_worker(self, has: bool) -> None:
+        if self.flight:
+            self.flight.has_the_worker(has)
+
+    def records(self, call: Call, result: Any) -> Records:
+        match self.kind:
+            case "map":
+                return [result]
+            case "filter":
+                return [call.record] if result else []
+            case "map_values":
+                key, _ = call.record
+                return [(key, result)]
+            case "any" | "all":
+                return [True] * (bool(result) == (self.kind == "any"))
+        return list(returned_records(from_table(result) if self.kind == "map_batches" else result))
+
+    def succeed(self, call: Call, results: Records, seconds: float) -> None:
+        call.results = results
+        if self.log:
+            self.log.note(call.digest, results, seconds)
+
+    def timed_out(self) -> TimeoutError:
+        return TimeoutError(f"the call took more than its timeout of {self.policy.timeout:g} s")
+
+    def _retries_for(self, error: Exception) -> int:
+        return self.policy.retries if isinstance(error, self.policy.retry_on) else 0
+
+    def pause_after(self, call: Call, error: Exception) -> float | None:
+        """The seconds until its next try, if it has one."""
+        if call.tries > self._retries_for(error):
+            return None
+        return min(LONGEST_BACKOFF, self.policy.backoff * 2.0 ** min(call.tries - 1, 64)) * _jitter.uniform(
+            0.5, 1
+        )
+
+    def can_split(self, call: Call) -> bool:
+        return self.kind == "map_batches" and len(call.record) > 1 and bool(self.policy.bin)
+
+    def halves(self, call: Call) -> list[Call]:
+        """A batch that fails is halved until the records at fault stand alone."""
+        cuts = slice(len(call.record) // 2), slice(len(call.record) // 2, None)
+        return [Call(call.record[cut], call.origins and call.origins[cut]) for cut in cuts]
+
+    def give_up(self, call: Call, error: Exception) -> None:
+        if not self.policy.bin:
+            error.add_note(f"The record was {call.record!r:.200}")
+            raise error
+        for place, record in enumerate(call.record if self.kind == "map_batches" else [call.record]):
+            rejects.add(
+                self.policy.bin, self.step, record, error, call.origins[place] if call.origins else None
+            )
+        call.results = []

@@ -1,0 +1,81 @@
+"""Calls of a plain function, one after another on the worker's own thread."""
+
+import signal
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from types import FrameType
+
+from adryad.vertex import event_loop
+from adryad.vertex.attempt import current
+from adryad.vertex.calls.guard import Call, Guard
+
+STRETCH_SECONDS = 0.01
+MOST_IN_STRETCH = 256
+
+
+class _Expired(BaseException):
+    """The function's own `except Exception` must not swallow it."""
+
+
+def _expire(number: int, frame: FrameType | None) -> None:
+    raise _Expired
+
+
+def _try(guard: Guard, call: Call) -> None:
+    argument, slot, timeout, began = (
+        guard.argument(call),
+        guard.enter(call),
+        guard.policy.timeout,
+        time.perf_counter(),
+    )
+    try:
+        try:
+            if timeout:
+                signal.signal(signal.SIGALRM, _expire)
+                signal.setitimer(signal.ITIMER_REAL, timeout)
+            results = guard.records(call, guard.function(argument))
+        finally:
+            if timeout:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            guard.leave(slot)
+    except _Expired as expiry:
+        raise guard.timed_out().with_traceback(expiry.__traceback__) from None
+    guard.succeed(call, results, time.perf_counter() - began)
+
+
+def _settle(guard: Guard, call: Call) -> None:
+    guard.begin(call)
+    while call.results is None and not (guard.has_killed(call) and guard.can_split(call)):
+        try:
+            return _try(guard, call)
+        except Exception as error:
+            if (pause := guard.pause_after(call, error)) is not None:
+                time.sleep(pause)
+            elif guard.can_split(call):
+                break
+            else:
+                return guard.give_up(call, error)
+    if call.results is None:
+        for half in (halves := guard.halves(call)):
+            _settle(guard, half)
+        call.results = [record for half in halves for record in half.results or ()]
+
+
+def _stretch(guard: Guard, calls: Iterator[Call], most: int) -> list[Call]:
+    done, until = [], time.monotonic() + STRETCH_SECONDS
+    for call in calls:
+        _settle(guard, call)
+        done.append(call)
+        if len(done) >= most or len(call.results or ()) > MOST_IN_STRETCH or time.monotonic() > until:
+            break
+    return done
+
+
+async def one_by_one(
+    guard: Guard, batches: AsyncIterator[list[Call]], demand: int | None
+) -> AsyncGenerator[list[Call], None]:
+    async for batch in batches:
+        calls = iter(batch)
+        while done := event_loop.call_hidden(_stretch, guard, calls, 1 if demand else MOST_IN_STRETCH):
+            yield done
+            await current().breathe()

@@ -1,0 +1,219 @@
+"""Many calls at once: async functions on the worker's loop, and blocking ones on threads."""
+
+import asyncio
+import inspect
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from typing import Any
+
+from adryad.records.batches import Records, weigh
+from adryad.vertex.attempt import current
+from adryad.vertex.calls.guard import Call, Guard
+from adryad.vertex.calls.permits import Gate, Turnstile
+from adryad.vertex.calls.threads import Threads
+
+CALL_BYTES = 200  # What a call takes, beyond its record and results.
+LATE_SECONDS = 0.05
+LEAST_AHEAD = 4
+
+
+class Overlapping:
+    """Calls go on past a slow one for as long as the results that wait behind it fit in memory."""
+
+    def __init__(self, guard: Guard, demand: int | None) -> None:
+        self._guard, self._demand, self._memory = guard, demand, current().memory // 2
+        self._gate, self._turnstile = Gate(guard.policy, self._launch), Turnstile(guard.policy)
+        self._threads = Threads()
+        self._unstarted: deque[Call] = deque()
+        self._begun: Call | None = None  # The first of those, once the guard has seen it.
+        self._started: deque[Call] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._unfinished = self._finished = self._delivered = 0
+        self._call_bytes = float(CALL_BYTES)
+        self._alone = self._closing = False
+        self._failure: BaseException | None = None
+        self._news = asyncio.Event()
+
+    async def run(self, batches: AsyncIterator[list[Call]]) -> AsyncGenerator[list[Call], None]:
+        more = True
+        self._spawn(self._gate.renew())
+        self._spawn(self._turnstile.renew())
+        try:
+            while more or self._unstarted or self._started:
+                if self._failure:
+                    raise self._failure
+                if done := self._take_done():
+                    yield done
+                    self._delivered += len(done)
+                elif more and not self._unstarted and self._may_start():
+                    self._guard.has_the_worker(False)
+                    batch = await anext(batches, None)
+                    self._guard.has_the_worker(True)
+                    more = batch is not None
+                    self._unstarted += batch or ()
+                else:
+                    self._news.clear()
+                    await self._news.wait()
+                self._launch()
+        finally:
+            self._closing = True
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            self._threads.close()
+
+    def _take_done(self) -> list[Call]:
+        done: list[Call] = []
+        while self._started and self._started[0].results is not None:
+            done.append(self._started.popleft())
+        return done
+
+    def _may_start(self) -> bool:
+        ahead = len(self._started)
+        if self._demand and self._undelivered() >= max(self._demand, LEAST_AHEAD, self._delivered // 2):
+            return False
+        # Calls that wait to be tried again hold no slot. An outage must not use up every record's tries.
+        has_room = (
+            self._unfinished < 2 * max(1, self._gate.allowed) and ahead * self._call_bytes < self._memory
+        )
+        return not self._alone and (has_room or not ahead)
+
+    def _undelivered(self) -> int:
+        return self._finished + self._unfinished - self._delivered
+
+    def _launch(self) -> None:
+        try:
+            while self._unstarted and not (self._closing or self._failure) and self._may_start():
+                if (call := self._unstarted[0]) is not self._begun:
+                    self._guard.begin(call)
+                    self._begun = call
+                if call.results is None:
+                    alone = self._guard.must_run_alone(call)
+                    if (alone and self._unfinished) or not self._gate.try_enter():
+                        return
+                    self._alone = alone
+                    self._unfinished += 1
+                    self._spawn(self._see_through(call))
+                else:
+                    self._count(call)
+                self._started.append(self._unstarted.popleft())
+        except Exception as error:
+            self._fail(error)
+        if not self._unstarted and self._may_start():
+            self._news.set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._news.set()
+
+    def _count(self, call: Call) -> None:
+        self._finished += 1
+        if self._finished < 16 or not self._finished % 16:
+            size = CALL_BYTES + weigh(call.record) + weigh(call.results)
+            self._call_bytes = max(size, 0.9 * self._call_bytes + 0.1 * size)
+        if not self._started or self._started[0].results is not None:
+            self._news.set()
+
+    async def _see_through(self, call: Call) -> None:
+        try:
+            await self._settle(call)
+        except BaseException as error:  # Left alone, a SystemExit would stop the event loop.
+            return self._fail(error)
+        self._unfinished -= 1
+        self._alone = False
+        self._count(call)
+        self._launch()
+
+    async def _settle(self, call: Call) -> None:
+        """It is through the gate already."""
+        guard = self._guard
+        while True:
+            try:
+                try:
+                    if guard.has_killed(call) and guard.can_split(call):
+                        break
+                    return await self._try(call)
+                finally:
+                    self._gate.leave()
+            except Exception as error:
+                if (pause := guard.pause_after(call, error)) is None:
+                    if guard.can_split(call):
+                        break
+                    return guard.give_up(call, error)
+            await asyncio.sleep(pause)
+            await self._gate.enter()
+        for half in (halves := guard.halves(call)):
+            guard.begin(half)
+            if half.results is None:
+                await self._gate.enter()
+                await self._settle(half)
+        call.results = [record for half in halves for record in half.results or ()]
+
+    async def _try(self, call: Call) -> None:
+        guard = self._guard
+        if guard.policy.rate:
+            await self._turnstile.wait()
+        argument, slot, began = guard.argument(call), guard.enter(call), time.perf_counter()
+        try:
+            work = self._call(call, argument)
+            results = await (self._within_time(work) if guard.policy.timeout else work)
+        finally:
+            guard.leave(slot)
+        guard.succeed(call, results, time.perf_counter() - began)
+
+    async def _call(self, call: Call, argument: Any) -> Records:
+        guard = self._guard
+
+        def blocking() -> Any:
+            result = guard.function(argument)
+            return (
+                result
+                if inspect.isawaitable(result) or hasattr(result, "__aiter__")
+                else _Ready(guard.records(call, result))
+            )
+
+        result, error = (
+            (guard.function(argument), None) if guard.policy.is_async else await self._threads.call(blocking)
+        )
+        if error:
+            raise error
+        if type(result) is _Ready:
+            return list(result)
+        if inspect.isawaitable(result):
+            result = await result
+        if hasattr(result, "__aiter__") and guard.kind in ("flat_map", "map_batches"):
+            result = [each async for each in result]
+        return guard.records(call, result)
+
+    async def _within_time(self, work: Coroutine[Any, Any, Records]) -> Records:
+        loop = asyncio.get_running_loop()
+
+        def expire(due: float, forgiving: bool) -> None:
+            if forgiving and loop.time() > due + LATE_SECONDS:
+                # Something held up the loop, so the answer may be waiting to be read.
+                timers.append(loop.call_later(2 * LATE_SECONDS, expire, due, False))
+            else:
+                limit.reschedule(loop.time())
+
+        seconds = self._guard.policy.timeout or 0
+        limit = asyncio.timeout(None)
+        timers = [loop.call_later(seconds, expire, loop.time() + seconds, True)]
+        try:
+            async with limit:
+                try:
+                    return await work
+                finally:
+                    timers[-1].cancel()
+        except TimeoutError:
+            if limit.expired():
+                raise self._guard.timed_out() from None
+            raise
+
+
+class _Ready(list[Any]):
+    """Records that a thread has made."""

@@ -1,0 +1,70 @@
+"""The operator for a step that is async or has keywords. Its results keep the order of its records."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from adryad.records.batches import BATCH_RECORDS, Pacer, Records
+from adryad.vertex.calls import trails
+from adryad.vertex.calls.guard import Call, Guard
+from adryad.vertex.calls.one_by_one import one_by_one
+from adryad.vertex.calls.overlapping import Overlapping
+from adryad.vertex.calls.policy import DEFAULT_IN_FLIGHT, Policy
+from adryad.vertex.event_loop import uses_the_loop
+from adryad.vertex.inputs import Inputs
+from adryad.vertex.memory import holds_records
+from adryad.vertex.operators.batchwise import resized
+
+MOST_HELD_BACK = 128  # Results that wait for company.
+
+
+async def _calls(inputs: Inputs, kind: str, size: int | None, trail: int | None) -> AsyncIterator[list[Call]]:
+    async for batch in resized(inputs.batches(), size) if size else inputs.batches():
+        origins = trails.take(trail, len(batch))
+        if kind == "map_batches":
+            yield [Call(batch, origins)]
+        elif origins:
+            yield [Call(record, [origin]) for record, origin in zip(batch, origins, strict=True)]
+        else:
+            yield list(map(Call, batch))
+
+
+@holds_records
+@uses_the_loop
+async def call_step(
+    inputs: Inputs,
+    *,
+    kind: str,
+    title: str,
+    function: Callable[[Any], Any],
+    policy: Policy,
+    size: int | None = None,
+    format: str = "list",
+    demand: int | None = None,
+    trail: int | None = None,
+    is_traced_on: bool = False,
+) -> AsyncIterator[Records]:
+    """With a `demand`, about that many records may be all that is wanted, so calls start few and grow."""
+    guard = Guard(kind, title, function, policy, format, policy.concurrency or DEFAULT_IN_FLIGHT)
+    calls, pacer = _calls(inputs, kind, size, trail), Pacer()
+    done = (
+        Overlapping(guard, demand).run(calls) if policy.overlaps_calls else one_by_one(guard, calls, demand)
+    )
+    most = 1 if demand else MOST_HELD_BACK if policy.overlaps_calls else BATCH_RECORDS
+    held: Records = []
+    async with aclosing(done):
+        async for finished in done:
+            for call in finished:
+                held += call.results or ()
+                if call.origins and is_traced_on:
+                    trails.leave(
+                        trail, [call.origins[0] if len(call.origins) == 1 else None] * len(call.results or ())
+                    )
+                # Batches are cut by their records and never by time, so that a re-run writes the same bytes.
+                if len(held) >= min(most, pacer.count):
+                    pacer.observe(held)
+                    guard.has_the_worker(False)
+                    yield held
+                    guard.has_the_worker(True)
+                    held = []
+    yield held

@@ -1,0 +1,14 @@
+"""A checkpoint's folder, as a job names it."""
+
+from typing import NamedTuple
+
+MANIFEST = "checkpoint.json"
+VERSION = 1
+
+
+class Checkpoint(NamedTuple):
+    """Labels say which work of an earlier run would be the same work. Fingerprints then say whether it is."""
+
+    folder: str
+    stages: list[str]
+    functions: list[str]  # For each of the job's captures.
