@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
-from adryad.errors import ChannelLost, UsageError
+from adryad.errors import ChannelLost, UsageError, reason
 from adryad.settings import Settings
 from adryad.storage import disks
 from adryad.transports import transport
@@ -24,6 +24,7 @@ class _Attempt:
     held_back: list[m.PipeOpened] = field(default_factory=list)  # Until its worker has it.
     inputs: set[Gathered] = field(default_factory=set)
     pipes: list[str] = field(default_factory=list)
+    lost_scratch: bool = False  # The folder was deleted while it ran.
 
 
 class Daemon:
@@ -55,6 +56,7 @@ class Daemon:
         self._finished: dict[str, m.Claim] = {}  # By each address that it wrote.
         self._pipes: dict[str, m.Part] = {}
         self._listings: dict[int, dict[int, bytes]] = {}  # By job and bundle.
+        self._archives: dict[str, bytes] = {}  # By digest. The manager sends each only once.
         self._tasks: set[asyncio.Task[None]] = set()
         self._closing = False
 
@@ -122,22 +124,49 @@ class Daemon:
         self._listings[load.job] = {}
         folder = ""
         if load.modules:
-            from adryad.vertex import modules
-
             keep = {
                 *load.keep_modules,
                 *(os.path.basename(each.modules) for each in self._workers.code.values()),
             }
-            folder = modules.unpack(f"{self.scratch.path}/modules", load.modules, load.archive, keep)
+            self._mend_scratch()
+            self._archives = {digest: each for digest, each in self._archives.items() if digest in keep}
+            self._archives[load.modules] = load.archive or self._archives.get(load.modules, b"")
+            folder = self._unpack(load.modules)
         self._workers.code[load.job] = m.Load(load.job, load.code, folder)
 
+    def _unpack(self, digest: str) -> str:
+        from adryad.vertex import modules
+
+        parent = f"{self.scratch.path}/modules"
+        return modules.unpack(parent, digest, self._archives[digest], set(self._archives))
+
+    def _mend_scratch(self) -> m.Failure | None:
+        """A cleaner of temporary files may delete it. If it stays gone, returns why attempts fail."""
+        try:
+            if not self.scratch.make_again():
+                return None
+        except OSError as error:
+            return m.Failure(
+                "misplaced",
+                summary=f"the scratch folder {self.scratch.path} was deleted, and cannot be made again "
+                f"({reason(error)}); restart the daemon, or choose another folder with --scratch",
+            )
+        for attempt in self._attempts.values():
+            attempt.lost_scratch = True
+        for digest in self._archives:
+            self._unpack(digest)
+        return None
+
     def _start(self, start: m.Start) -> None:
+        unusable = self._mend_scratch()
         self._attempts[start.attempt] = attempt = _Attempt(start)
         listings = self._listings[start.job]
         for inlet in start.inlets:
             if inlet.shared:
                 inlet.listing = listings[inlet.bundle] = inlet.listing or listings[inlet.bundle]
-        if self.offer.place and start.inlets:
+        if unusable:
+            self._from_worker(m.Failed(start.attempt, unusable))
+        elif self.offer.place and start.inlets:
             attempt.gathering = self._background(self._gather_and_start(attempt))
         else:
             self._workers.start(start)
@@ -179,6 +208,11 @@ class Daemon:
             self._from_worker(m.Failed(message.attempt, m.Failure("stopped")))
 
     def _from_worker(self, message: m.Message) -> None:
+        if isinstance(message, m.Failed) and message.failure.kind != "lost" and not self._closing:
+            if unusable := self._mend_scratch():
+                message.failure = unusable
+            elif self._attempts[message.attempt].lost_scratch:
+                message.failure = m.Failure("stopped")
         match message:
             case m.Finished() | m.Failed():
                 self._attempt_ended(self._attempts.pop(message.attempt), message)

@@ -5,6 +5,7 @@ import contextvars
 import ctypes
 import json
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, closing, suppress
@@ -213,6 +214,14 @@ def test_a_drain_repeats_no_vertex_and_hands_over_persisted_records(start, manag
     assert kept.collect() == list(range(8))
     assert [rig.diary.entries(event) for event in ("kept", "made")] == before
     assert manager_restarts or rig.repeated_attempts() == 0
+
+
+def test_a_daemon_whose_scratch_folder_is_deleted_makes_it_again(start):
+    rig = start("a")
+    result = rig.begin_shuffle()
+    shutil.rmtree(rig.cluster.scratch("a"))
+    rig.diary.open()
+    assert result() == NUMBERS
 
 
 def test_persisted_records_and_a_loop_survive_a_killed_daemon(start):
@@ -425,8 +434,9 @@ class Served:
     def __init__(self, folder, host):
         self.path, self.socket = str(folder / "channel"), bind(Address(host, 0))
         self.place = Address(*self.socket.getsockname())
-        self.held = {self.path: m.Part("file", self.path)}
-        self.holdings, self._server = Holdings(str(folder)), ChannelServer(self.held.get)
+        self.held = {self.path: m.Part("file", self.path, records=1)}
+        self.holdings = Holdings(str(folder))
+        self._server = ChannelServer(self.held.get, self.holdings.relayed)
         self._credentials = credentials_from("a token")
         self.holdings.fetcher = Fetcher(m.Trust(self._credentials, "", PATIENCE))
 
@@ -437,10 +447,10 @@ class Served:
             await writer.finish()
         await self._server.start(self.socket, self._credentials)
 
-    async def fetch(self, place, used):
-        parts = [m.Part("file", self.path, places=(str(place),))]
-        self.holdings.gather(1, parts, 0)
-        return (await self.holdings.localize(parts, self.holdings.reserve(1, parts, 0, used)))[0]
+    async def fetch(self, place, used, relay=""):
+        parts = [m.Part("file", self.path, records=1, places=(str(place),), port=0)]
+        self.holdings.gather(1, parts, relay=relay)
+        return (await self.holdings.localize(parts, self.holdings.reserve(1, parts, used)))[0]
 
     async def aclose(self):
         self.holdings.fetcher.close()
@@ -469,11 +479,36 @@ def test_a_slow_link_gets_compression_and_a_slow_reader_on_the_same_host_does_no
     assert (uvloop.run(main()) < 0.8) == compressed
 
 
+@pytest.mark.parametrize("relay_is", ["alive", "without it", "dead"])
+def test_a_relayed_broadcast_comes_from_its_origin_only_if_the_relay_fails(tmp_path, relay_is):
+    async def main():
+        for name in ("origin", "relay"):
+            (tmp_path / name).mkdir()
+        async with (
+            aclosing(Served(tmp_path / "origin", "127.0.0.1")) as origin,
+            aclosing(Served(tmp_path / "relay", "127.0.0.1")) as relay,
+        ):
+            await origin.start([[1, 2, 3]])
+            await relay.start([])
+            if relay_is != "without it":
+                relay.path = origin.path
+                await relay.fetch(origin.place, set())
+            if relay_is == "alive":
+                origin.held.clear()
+            elif relay_is == "dead":
+                await relay.aclose()
+            part = await origin.fetch(origin.place, set(), str(relay.place))
+            with closing(await transport("file").open(part.copy, part.port)) as reader:
+                return (await reader.read()).decode(), await reader.read()
+
+    assert uvloop.run(main()) == ([1, 2, 3], None)
+
+
 def test_a_copy_that_is_ordered_twice_is_kept_once(tmp_path):
     async def main():
         async with aclosing(Served(tmp_path, "127.0.0.1")) as served:
             await served.start([[1, 2, 3]])
-            part = m.Part("file", served.path, places=(str(served.place),))
+            part = m.Part("file", served.path, records=3, places=(str(served.place),))
             assert await asyncio.gather(*(served.holdings.copy(part, 1) for _ in range(2))) == [True, True]
             await served.holdings.discard(list(served.holdings.held.values()))
 

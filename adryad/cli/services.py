@@ -42,7 +42,7 @@ def manager(options: dict[str, Any]) -> int:
 async def _manage(settings: Settings, say: Callable[[str], None]) -> None:
     sock = bind(Address.parse(settings.listen or LOOPBACK, "--listen"))
     credentials = security.credentials_from(security.ensure_token())
-    server = Server(Journal(settings.state) if settings.state else None, say)
+    server = Server(Journal(settings.state) if settings.state else None, say, settings.patience)
     stopped = asyncio.get_running_loop().create_future()
     for number in (signal.SIGTERM, signal.SIGINT):
         stopped.get_loop().add_signal_handler(number, stopped.cancel)

@@ -47,8 +47,18 @@ def arrived(books: Books, machine: Machine, copied: Copied) -> None:
         product.losses += 1
 
 
+def _may_be_read(books: Books, machine: Machine) -> bool:
+    """Whether an attempt runs that was told to read from this daemon. It may not have got there yet."""
+    held = {bundle for product in machine.products.values() for bundle in product.bundles}
+    return any(
+        attempt.within.began <= (machine.handed_over_at or 0)
+        and any(bundle in held for bundle, _ in attempt.vertex.inputs)
+        for attempt in books.attempts.values()
+    )
+
+
 def drain(books: Books, machine: Machine) -> None:
-    """Dismiss the daemon once it runs nothing, and what is needed of its files is elsewhere too."""
+    """Dismiss the daemon once it runs nothing, and nothing needs its files from there."""
     if machine.busy:
         return
     waiting = False
@@ -57,6 +67,14 @@ def drain(books: Books, machine: Machine) -> None:
             own = product.bundles[0]
             for_script = own.announced and not own.job.submit.keep and own.job not in books.active
             waiting |= (not product.losses and _copy_elsewhere(books, product)) or for_script
-    if not waiting:
+        elif product.holders[-1] is machine and not all(holder.draining for holder in product.holders):
+            # Readers turn to the last holder.
+            product.holders = tuple(sorted(product.holders, key=lambda holder: not holder.draining))
+            machine.handed_over_at = None
+            for bundle in product.bundles:
+                bundle.moved()
+    if waiting or machine.handed_over_at is None:
+        machine.handed_over_at = None if waiting else books.now
+    if not waiting and not _may_be_read(books, machine):
         books.tally["drained"] += 1
         books.order(machine, Dismissed())

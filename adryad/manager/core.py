@@ -32,7 +32,9 @@ from adryad.wire import messages as m
 
 TICK_SECONDS = 0.05
 IDLE_TICK_SECONDS = 0.5
-RETURN_SECONDS = 10.0  # How long a new manager waits for its daemons before it does their work again.
+# A new manager waits for its daemons before it does their work again: until they must have given up on the
+# last one, and then this long for them to connect.
+RETURN_SECONDS = 4.0
 CLIENT_RETURN_SECONDS = 300.0  # A client that is busy in Python may be long in noticing.
 
 
@@ -52,12 +54,14 @@ Event = m.Message | Tick | Left
 
 
 class Manager:
-    def __init__(self, epoch: int = 0, journal: Iterable[Fact] = (), now: float = 0.0) -> None:
+    def __init__(
+        self, epoch: int = 0, journal: Iterable[Fact] = (), now: float = 0.0, patience: float = 0.0
+    ) -> None:
         self.books = books = Books(epoch)
         books.now = now
         self._clients: dict[Peer, Client] = {}
         self._awaited = restoring.restore(books, journal)
-        self._awaited_until = now + (RETURN_SECONDS if books.jobs else 0)
+        self._awaited_until = now + (patience + RETURN_SECONDS if books.jobs else 0)
         self.limits = Limits(now + (LEASE_SECONDS + AFTER_LEASE_SECONDS) * bool(books.jobs))
         books.tally["restored"] += len(books.jobs)
         for client in books.clients.values():

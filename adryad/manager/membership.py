@@ -1,12 +1,12 @@
 """Daemons and clients come, go and come back. Each new connection starts from what they hold."""
 
-from adryad.manager import ending, failures, fitness, progress
+from adryad.manager import ending, failures, fitness, progress, seats
 from adryad.manager.books import Books
 from adryad.manager.facts import Present
 from adryad.manager.job import Client
 from adryad.manager.pool import Machine, Peer
 from adryad.manager.state import Attempt, Try
-from adryad.wire.messages import Capacity, Claim, Hello, Joined, Produced, Release, Stop, Unknown
+from adryad.wire.messages import Capacity, Claim, Hello, Joined, Produced, Release, Start, Stop, Unknown
 
 
 def daemon_joined(books: Books, peer: Peer, joined: Joined) -> None:
@@ -65,6 +65,7 @@ def _adopt(books: Books, machine: Machine, claim: Claim) -> bool:
         progress.won(books, within)
     else:
         books.enter(attempt)
+        seats.take(gang, machine, Start(job.number, claim.attempt, 0, b"", 0, [], [], claim.vertex))
     return True
 
 

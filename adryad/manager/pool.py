@@ -29,6 +29,7 @@ class Machine:
     times_aside: int = 0
     aside_until: float | None = None
     draining: bool = False
+    handed_over_at: float | None = None  # Since then, readers are sent elsewhere for its files.
     slow: bool = False
 
     def __post_init__(self) -> None:

@@ -31,12 +31,15 @@ MOST_WORKERS = 1 << 16  # Of one daemon.
 
 class Server:
     def __init__(
-        self, journal: "Journal | None" = None, say: Callable[[str], None] = lambda text: None
+        self,
+        journal: "Journal | None" = None,
+        say: Callable[[str], None] = lambda text: None,
+        patience: float = 0.0,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._journal, self._say = journal, say
         epoch = int.from_bytes(os.urandom(4)) >> 2
-        self.core = Manager(epoch, journal.take_recovered() if journal else (), self._loop.time())
+        self.core = Manager(epoch, journal.take_recovered() if journal else (), self._loop.time(), patience)
         self.broken: asyncio.Future[None] = self._loop.create_future()
         self._peers: dict[Peer, Deliver] = {}
         self._numbers = itertools.count(1)

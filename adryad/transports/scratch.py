@@ -28,6 +28,18 @@ class LockedFolder:
                     return
                 os.close(self._lock)
 
+    def make_again(self) -> bool:
+        """Says whether it had been deleted. A folder that has taken its name is not trusted."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.lstat(self.path), os.fstat(self._lock)):
+                return False
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        os.mkdir(self.path, 0o700)
+        lost, self._lock = self._lock, os.open(self.path, os.O_RDONLY)
+        os.close(lost)
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        return True
+
     def remove(self) -> None:
         # Under another name, a writer that is still being stopped cannot add a file.
         doomed = self.path.removesuffix(".tmp") + "-old.tmp"

@@ -49,7 +49,7 @@ def nothing_is_left(server: Server) -> None:
             f"{name} of {machine}": getattr(machine, name) for name in ("busy", "products", "incoming")
         }
     for daemon in server.world.daemons.values():
-        names = "held", "prefetched", "code", "attempts", "draining"
+        names = "held", "prefetched", "broadcasts", "code", "attempts", "draining"
         tables |= {f"{name} on {daemon.name}": getattr(daemon, name) for name in names}
     for name, table in tables.items():
         assert not table, f"left over: {name}"

@@ -29,6 +29,8 @@ class Job:
     def receive(self, message: m.Produced | m.Ended) -> None:
         if self.failure:
             return
+        # A real script holds them until this job ends, so that it can be submitted again.
+        self.client.release([number for number in self.plan.unpersists if number in self.client.jobs])
         if isinstance(message, m.Ended):
             self.ended, self.failure = True, message.failure
             if self.plan.action == "keep":
@@ -73,10 +75,12 @@ class Job:
         if self not in self.client.running:
             return
         world, output, self._reading = self.client.world, produced.output, False
-        (part,) = produced.parts
-        ports = world.fetch(self.client.name, part)
-        if not isinstance(ports, m.Loss):
-            self.found[output], self._read[output] = ports[0], produced.digest
+        fetched = [world.fetch(self.client.name, part) for part in produced.parts]
+        losses = [each for each in fetched if isinstance(each, m.Loss)]
+        if not losses:
+            self.found[output] = sum([each[0] for each in fetched if not isinstance(each, m.Loss)], ())
+            self._read[output] = produced.digest
+            world.tally[f"divided output read by {self.plan.action}"] += len(fetched) > 1
             self.client.send(m.Consumed(self.number, output, produced.digest))
             self._give(produced)
         else:
@@ -84,7 +88,7 @@ class Job:
                 self._give(produced)
             if self.outputs[output] is produced:
                 self.outputs[output], self.ended = replace(produced, parts=[]), False
-                lost = m.Failure("lost", summary="the result could not be read", losses=[ports])
+                lost = m.Failure("lost", summary="the result could not be read", losses=losses[:1])
                 self.client.send(m.Unreadable(self.number, output, lost))
         self._advance()
 
@@ -146,7 +150,6 @@ class Client:
         self.jobs[plan.submit.job] = job = Job(self, plan)
         self.running.append(job)
         self.submit(plan.submit)
-        self._release(plan.unpersists)
         if plan.overlaps_next:
             self.world.after(self.world.chance.random(), self._next)
 
@@ -159,12 +162,14 @@ class Client:
             return self.exit()
         assert None not in plan.answer, "a job whose code raises has succeeded"
         if plan.action != "keep":
-            assert oracle.agrees(job.found, plan.answer, plan.random), f"wrong answer: job {job.number}"
+            assert oracle.agrees(job.found, plan.answer, plan.random, plan.is_sorted), (
+                f"wrong answer: job {job.number}"
+            )
         self._outcomes["kept" if plan.action == "keep" else "right answer"] += 1
-        self._release(plan.releases if plan.action == "keep" else [job.number])
+        self.release(plan.releases if plan.action == "keep" else [job.number])
         self.world.after(self.world.chance.random() * 0.2, self._next)
 
-    def _release(self, numbers: list[int]) -> None:
+    def release(self, numbers: list[int]) -> None:
         for number in numbers:
             del self.jobs[number]
             self.send(m.Release(number))
@@ -174,7 +179,7 @@ class Client:
         if self.running and (job := self.running[0]).plan.action != "keep":
             self._outcomes["interrupted"] += 1
             self.running.remove(job)
-            self._release([job.number])
+            self.release([job.number])
             self._next()
 
     def disconnect(self, seconds: float) -> None:
@@ -186,6 +191,6 @@ class Client:
         self._outcomes["client killed"] += killed and bool(self.running)
         self.has_exited, self.running = True, []
         if not killed:
-            self._release(list(self.jobs))
+            self.release(list(self.jobs))
         if self.connection:
             self.connection.close(returns_within=CLOSED_SECONDS)

@@ -1,19 +1,24 @@
 """What a vertex computes from its `Start` message and the records of its inlets.
 
 All vertices of a stage treat a record alike, and randomness only decides which port it goes to. So the
-records of a whole stage are the same in every run, unless outputs of different runs are mixed.
+records of a whole stage are the same in every run, unless outputs of different runs are mixed. Nor does a
+rewrite change them, or their order, unless it loses, repeats or misplaces some.
 """
 
+from itertools import pairwise
 from random import Random
+from typing import Literal
 
 from msgspec import Struct
 
-from adryad.wire.messages import Start
+from adryad.vertex.shares import STEPS
+from adryad.wire.messages import WHOLE_ITEM, Share, Start
 
 Records = tuple[int, ...]
 Ports = tuple[Records, ...]
 
 ALWAYS = 99
+SORT_KEYS = 4
 
 
 class Program(Struct, array_like=True):
@@ -28,34 +33,95 @@ class Program(Struct, array_like=True):
     blank: bool = False  # Which records come first is left to chance, so a limit keeps only their number.
     raises_at: int | None = None
     raises_for: int = ALWAYS  # How many attempts.
+    role: Literal["map", "merge", "combine", "join", "sample", "sort"] = "map"
+    deals: Literal["evenly", "by hot key", "by range"] = "evenly"
+    probe: int = 0  # The inlet of a join whose records look up those of the other.
+    concurrency: int = 0
+    rate: float = 0.0
 
 
 class Raised(Exception):
     pass
 
 
-def compute(program: Program, start: Start, inputs: list[Records], chance: Random) -> list[Ports]:
-    """The records for each port of each outlet."""
+def sort_key(record: int) -> int:
+    return 1 if record % 2 else record // 2 % SORT_KEYS
+
+
+def compute(program: Program, start: Start, inputs: list[Ports], chance: Random) -> list[Ports]:
+    """The records for each port of each outlet, from those of each port of each inlet."""
     index = start.argument[0]
     if index == program.raises_at and start.failures < program.raises_for:
         raise Raised
-    records = [1000 * start.stage + 50 * index + each for each in range(program.makes)]
+    match program.role:
+        case "merge":
+            return inputs
+        case "sample":
+            return [((chance.randrange(1000) if program.random else start.stage,),)]
+        case "sort":
+            written = sorted(sum(inputs[0], ()), key=sort_key)
+        case "join":
+            sides = zip(inputs[program.probe], inputs[1 - program.probe], strict=True)
+            written = [_mixed(each, sum(table)) for probes, table in sides for each in probes]
+        case _:
+            written = _mapped(program, start, inputs)
+    return [_dealt(program, written, outlet.ports, inputs, chance) for outlet in start.outlets]
+
+
+def _mixed(record: int, salt: int) -> int:
+    return (record * 31 + salt) % 1_000_003
+
+
+def _mapped(program: Program, start: Start, inputs: list[Ports]) -> list[int]:
+    index, made = start.argument[0], range(program.makes)
+    if (share := start.share) and share.stop:
+        made = made[program.makes * share.low // WHOLE_ITEM : program.makes * share.stop // WHOLE_ITEM]
+    records = [1000 * start.stage + 50 * index + each for each in made]
     salt = 1
-    for inlet, read in zip(start.inlets, inputs, strict=True):
-        if inlet.reading == "broadcast":
-            salt += sum(read)
-        elif inlet.reading == "spans":
-            records += read[: program.limit][index :: program.width]
-        else:
-            records += read
-    written = [0 if program.blank else (each * 31 + salt) % 1_000_003 for each in records]
-    return [_dealt(written, outlet.ports, chance if program.random else None) for outlet in start.outlets]
+    for inlet, ports in zip(start.inlets, inputs, strict=True):
+        for read in ports:
+            if inlet.reading == "broadcast":
+                salt += 0 if program.deals == "by range" else sum(read)
+            elif inlet.reading == "spans":
+                records += read[: program.limit][index :: program.width]
+            else:
+                records += sorted(read) if program.role == "combine" else read
+    return [0 if program.blank else _mixed(each, salt) for each in records]
 
 
-def _dealt(records: list[int], ports: int, chance: Random | None) -> Ports:
-    if ports == 1:
-        return (tuple(chance.sample(records, len(records)) if chance else records),)
+def stopping_places(program: Program, share: Share) -> list[int]:
+    """Where `adryad.vertex.shares.steps` could stop short: before each step with records but the first."""
+    ends = [
+        min(share.stop, share.low + (share.high - share.low) * step // STEPS) for step in range(STEPS + 1)
+    ]
+    return [
+        low
+        for low, high in pairwise(ends)
+        if program.makes * low // WHOLE_ITEM < program.makes * high // WHOLE_ITEM
+    ][1:]
+
+
+def _ranges(inputs: list[Ports], ports: int) -> list[int]:
+    """The port for each sort key, as the sample in the last inlet has it."""
+    return sorted(Random(inputs[-1][0][0]).choices(range(ports), k=SORT_KEYS))
+
+
+def uniform_ports(program: Program, inputs: list[Ports], ports: int) -> tuple[int, ...]:
+    ranges = _ranges(inputs, ports) if program.deals == "by range" else []
+    return tuple([port for port in ranges if ranges.count(port) == 1])
+
+
+def _dealt(program: Program, records: list[int], ports: int, inputs: list[Ports], chance: Random) -> Ports:
+    if program.random:
+        records = chance.sample(records, len(records))
+    ranges = _ranges(inputs, ports) if program.deals == "by range" else []
     dealt: list[list[int]] = [[] for _ in range(ports)]
     for record in records:
-        dealt[int(chance.random() * ports) if chance else record % ports].append(record)
+        if ranges:
+            port = ranges[sort_key(record)]
+        elif program.deals == "by hot key":
+            port = ports // 2 if record % 4 else record // 4 % ports
+        else:
+            port = int(chance.random() * ports) if program.random else record % ports
+        dealt[port].append(record)
     return tuple(map(tuple, dealt))

@@ -1,16 +1,19 @@
 """A model of `adryad.daemon` and its workers."""
 
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from adryad.graph.layout import FILE
 from adryad.wire import messages as m
-from simulation.computing import Ports, Program, Raised, Records, compute
+from simulation.computing import Ports, Program, Raised, compute, stopping_places, uniform_ports
 from simulation.network import Connection, Server
 
+ASK_SECONDS = 0.5
 _programs = msgspec.msgpack.Decoder(list[Program])
 
 
@@ -29,6 +32,16 @@ class Attempt:
     seconds: float
     announced: dict[tuple[int, int], str] = field(default_factory=dict)  # By bundle and position.
     awaits_pipes: bool = False
+    shortened: bool = False
+    stopped: bool = False
+    admitted: bool = False  # It has had a slot or a ticket.
+    asked_at: float | None = None
+    calls: int = 0
+    calls_until: float = 0.0
+
+    @property
+    def step(self) -> str:
+        return f"{self.start.job}.{self.start.stage}"
 
 
 class Daemon:
@@ -38,6 +51,7 @@ class Daemon:
         self.held: dict[str, Ports | None] = {}  # None for a file that is corrupt or deleted.
         self.code: dict[int, list[Program]] = {}
         self.prefetched: dict[tuple[int, str, int], Ports | m.Loss] = {}  # By job, address and port.
+        self.broadcasts: dict[tuple[int, str], Ports] = {}  # By job and address.
         self.attempts: dict[int, Attempt] = {}
         self.draining = self.broken = self.lacks_packages = False
         self.slowness = 1.0
@@ -115,10 +129,21 @@ class Daemon:
             case m.Release():
                 self.code.pop(message.job, None)
                 self._listings.pop(message.job, None)
+                self.broadcasts = {
+                    key: each for key, each in self.broadcasts.items() if key[0] != message.job
+                }
                 self.prefetched = {
                     key: each for key, each in self.prefetched.items() if key[0] != message.job
                 }
+            case m.Shorten() if attempt := self.attempts.get(message.attempt):
+                attempt.shortened = True
+            case m.Slots() if attempt := self.attempts.get(message.attempt):
+                self._take_slots(attempt, message)
+            case m.Tickets() if attempt := self.attempts.get(message.attempt):
+                self.world.tally["ticket"] += 1
+                self._later(message.delay, setattr, attempt, "admitted", True)
             case m.Stop() if attempt := self.attempts.get(message.attempt):
+                attempt.stopped = True
                 self._later(self.world.chance.random() * 0.1, self.fail, attempt, m.Failure("stopped"))
             case m.PipeOpened() if attempt := self.attempts.get(message.attempt):
                 attempt.announced[message.bundle, message.position] = message.address
@@ -158,12 +183,60 @@ class Daemon:
             listings.append(m.parts_in(inlet.listing or sent[inlet.bundle]))
         program = self.code[start.job][start.stage]
         seconds = program.seconds * (0.7 + 0.6 * self.world.chance.random()) * self.slowness
+        if start.share and start.share.stop:
+            seconds *= (start.share.stop - start.share.low) / m.WHOLE_ITEM
         self.attempts[start.attempt] = attempt = Attempt(start, program, listings, seconds)
+        self._check_room(start)
+        self._ask(attempt)
         for outlet in start.outlets:
             if outlet.transport != FILE:
                 self.world.pipes[address := _address(start, outlet)] = Pipe(self.name)
                 self.send(m.PipeOpened(start.attempt, outlet.bundle, 0, address))
         self._later(seconds * self.world.chance.random(), self._run, attempt)
+
+    def _check_room(self, start: m.Start) -> None:
+        running = [each.start for each in self.attempts.values() if not each.stopped]
+        if start.gpus:
+            self.world.tally["GPU taken"] += 1
+            assert sum(each.gpus for each in running) <= self.offer.gpus, (
+                "more GPUs are in use than there are"
+            )
+        if start.seat:
+            self.world.tally["seat taken"] += 1
+            seated = sum((each.job, each.seat) == (start.job, start.seat) for each in running)
+            assert seated <= start.seats, "more attempts run than there are seats"
+
+    def _ask(self, attempt: Attempt) -> None:
+        number, program = attempt.start.attempt, attempt.program
+        if number not in self.attempts or not (program.concurrency or program.rate):
+            return
+        if program.concurrency:
+            attempt.asked_at = attempt.asked_at or self.world.now
+            self.send(m.WantSlots(number, attempt.step, program.concurrency, attempt.calls, attempt.calls, 2))
+        elif not attempt.admitted:
+            self.send(m.WantTickets(number, attempt.step, program.rate, 1))
+        self._later(ASK_SECONDS, self._ask, attempt)
+
+    def _take_slots(self, attempt: Attempt, slots: m.Slots) -> None:
+        """Calls take no time, and fill all slots until the lease ends. That runs from the question."""
+        world = self.world
+        if attempt.asked_at is None:
+            return
+        attempt.calls, attempt.calls_until = slots.count, attempt.asked_at + slots.seconds
+        attempt.asked_at = None
+        attempt.admitted |= slots.count > 0
+        world.tally["slot taken"] += slots.count
+        in_flight = sum(
+            each.calls
+            for daemon in world.daemons.values()
+            for each in daemon.attempts.values()
+            if each.step == attempt.step and each.calls_until > world.now
+        )
+        # A manager that knows of no job cannot know of the leases that it should wait out.
+        forgotten = world.causes & {"torn journal", "no journal"}
+        assert forgotten or in_flight <= attempt.program.concurrency, (
+            "more calls are in flight than the limit"
+        )
 
     def _run(self, attempt: Attempt) -> None:
         start, attempt.awaits_pipes = attempt.start, False
@@ -171,56 +244,85 @@ class Daemon:
             return
         if self.broken:
             return self.fail(attempt, m.Failure("died", summary="this daemon is broken"))
-        inputs: list[Records] = []
+        inputs: list[Ports] = []
         losses: list[m.Loss] = []
         for inlet, parts in zip(start.inlets, attempt.listings, strict=True):
-            records: Records = ()
+            channels: list[Ports] = []
             for position, part in enumerate(parts):
                 if part.address:
-                    if isinstance(ports := self._read(start.job, part, inlet.port), m.Loss):
+                    if isinstance(ports := self._read(start.job, part, inlet), m.Loss):
                         losses.append(ports)
                     else:
-                        records += ports[inlet.port]
+                        channels.append(ports)
                     continue
                 pipe = self.world.pipes.get(attempt.announced.get((inlet.bundle, position), ""))
                 if pipe and (pipe.broken or not self.world.reach(self.name, pipe.place)):
                     return self.fail(attempt, m.Failure("lost", summary="a pipe could not be read"))
                 if pipe and pipe.ports:
-                    records += pipe.ports[inlet.port]
+                    channels.append(pipe.ports)
                 else:
                     attempt.awaits_pipes = True
-            inputs.append(records)
+            numbers = range(inlet.port, inlet.port + inlet.ports)
+            inputs.append(tuple([sum([each[port] for each in channels], ()) for port in numbers]))
         if losses:
             self.fail(attempt, m.Failure("lost", summary="channels could not be read", losses=losses))
         elif not attempt.awaits_pipes:
             self._later(attempt.seconds / 2, self._finish, attempt, inputs)
 
-    def _read(self, job: int, part: m.Part, port: int) -> Ports | m.Loss:
-        prefetched = self.prefetched.pop((job, part.address, port), None)
+    def _read(self, job: int, part: m.Part, inlet: m.Inlet) -> Ports | m.Loss:
+        prefetched = self.prefetched.pop((job, part.address, inlet.port), None)
         if part.address in self.held:
             return self.held[part.address] or m.Loss(part.address)
-        return prefetched or self.world.fetch(self.name, part)
+        ports = prefetched or self._relayed(job, part, inlet.relay) or self.world.fetch(self.name, part)
+        if inlet.reading == "broadcast" and job in self.code and not isinstance(ports, m.Loss):
+            self.broadcasts[job, part.address] = ports
+        return ports
 
-    def _finish(self, attempt: Attempt, inputs: list[Records]) -> None:
-        start = attempt.start
+    def _relayed(self, job: int, part: m.Part, place: str) -> Ports | None:
+        if not place:
+            return None
+        relay = self.world.reach(self.name, place)
+        ports = (relay.broadcasts.get((job, part.address)) or relay.held.get(part.address)) if relay else None
+        self.world.tally["broadcast relayed" if ports else "relay passed over"] += 1
+        return ports
+
+    def _finish(self, attempt: Attempt, inputs: list[Ports]) -> None:
+        start, program, reached = attempt.start, attempt.program, None
         if start.attempt not in self.attempts:
             return
+        if (program.concurrency or program.rate) and not attempt.admitted:
+            return self._later(ASK_SECONDS / 2, self._finish, attempt, inputs)
+        if attempt.shortened and start.share and (places := stopping_places(program, start.share)):
+            reached = self.world.chance.choice(places)
+            start = replace(start, share=replace(start.share, stop=reached))
         try:
-            results = compute(attempt.program, start, inputs, self.world.chance)
+            results = compute(program, start, inputs, self.world.chance)
         except Raised:
             return self.fail(attempt, m.Failure("raised", summary="user code raised"))
         del self.attempts[start.attempt]
-        finished = m.Finished(start.attempt, [], attempt.seconds)
+        finished = m.Finished(start.attempt, [], attempt.seconds, reached=reached)
+        self._count_rewrites(start, program)
         for outlet, ports in zip(start.outlets, results, strict=True):
             address, records = _address(start, outlet), sum(map(len, ports))
-            size = records * attempt.program.record_bytes
-            finished.parts.append(m.Part(outlet.transport, address, records, size, hash(ports) % (1 << 63)))
+            uniform = uniform_ports(program, inputs, outlet.ports)
+            loads = array("Q", [len(each) * program.record_bytes for each in ports if outlet.weighed])
+            size, digest = records * program.record_bytes, hash((ports, uniform)) % (1 << 63)
+            finished.parts.append(
+                m.Part(
+                    outlet.transport, address, records, size, digest, loads=loads.tobytes(), uniform=uniform
+                )
+            )
             if outlet.transport == FILE:
                 self.held[address], self._finished[address] = ports, _claim(start, finished)
             else:
                 self.world.pipes[address].ports = ports
                 self._wake_pipe_readers()
         self.send(finished)
+
+    def _count_rewrites(self, start: m.Start, program: Program) -> None:
+        if start.share and start.share.piece:
+            emptied = start.inlets[start.share.side].listing == m.listing_of([])
+            self.world.tally[f"piece of a {program.role}{' whose ranges changed' * emptied}"] += 1
 
     def fail(self, attempt: Attempt, failure: m.Failure) -> None:
         start = attempt.start

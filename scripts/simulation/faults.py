@@ -83,7 +83,15 @@ class Faults:
         name, host = f"d{self._daemons}", self.chance.randrange(4)
         workers = self.chance.randint(1, 3)
         offer = m.Offer(
-            name, f"host {host}", workers, 1 << 30, name, f"rack {host % 2}", disk or name, PYTHON
+            name,
+            f"host {host}",
+            workers,
+            1 << 30,
+            name,
+            f"rack {host % 2}",
+            disk or name,
+            PYTHON,
+            1 + host % 2,
         )
         return Daemon(self.server, offer)
 

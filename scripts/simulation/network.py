@@ -8,7 +8,7 @@ from adryad.manager import journal
 from adryad.manager.core import Event, Left, Manager, Tick
 from adryad.wire import messages as m
 from simulation.tracing import shown
-from simulation.world import World
+from simulation.world import PATIENCE, World
 
 SHORTEST_TICK, LONGEST_TICK = 0.2, 30.0
 REPEATED_LATE = (m.Finished, m.Failed, m.PipeOpened, m.Release, m.Drain)
@@ -130,6 +130,6 @@ class Server:
         self._journal = bytearray(b"".join(map(journal.encode, facts)))
         self._synced = len(self._journal)
         # Epochs are random, so a later manager's attempts need not have higher numbers.
-        self.core = Manager(self.world.chance.getrandbits(30), facts, self.world.now)
+        self.core = Manager(self.world.chance.getrandbits(30), facts, self.world.now, PATIENCE)
         self._heard_at = self.world.now
         self._tick_after(SHORTEST_TICK)

@@ -5,7 +5,7 @@ from random import Random
 
 from adryad.graph.layout import Layout
 from adryad.wire.messages import Failure, Inlet, Outlet, Start
-from simulation.computing import ALWAYS, Ports, Program, Raised, Records, compute
+from simulation.computing import ALWAYS, Ports, Program, Raised, Records, compute, sort_key
 
 Answer = list[Records | None]  # For each output; None where user code raises.
 
@@ -34,7 +34,6 @@ EXCUSES: list[tuple[str, list[set[str]]]] = [
     ("Install the same there", [{"unfit"}, ABSENCES | {"drain", "restart", "pause"}]),
     ("adryad cancel", [{"cancel"}]),
     ("no longer has them", [{"cancel"}]),
-    ("no longer has them", [{"unpersist"}, {"disconnect", "restart"}]),
 ]
 
 
@@ -56,7 +55,7 @@ def answer(layout: Layout, programs: list[Program], earlier: Mapping[int, Answer
         for source in link.sources:
             starts[source].outlets.append(Outlet(number, "", link.ports))
         for place, target in enumerate(link.targets):
-            inlet = Inlet(number, place, b"")
+            inlet = Inlet(number, place * link.buckets, b"", ports=link.buckets)
             if link.kind == "broadcast":
                 inlet.port, inlet.reading = 0, "spans" if link.spans else "broadcast"
             starts[target].inlets.append(inlet)
@@ -64,7 +63,10 @@ def answer(layout: Layout, programs: list[Program], earlier: Mapping[int, Answer
         results: list[Ports | None]
         try:
             inputs = [
-                _read(written[each.bundle], each.port, layout.links[each.bundle].enough)
+                tuple(
+                    _read(written[each.bundle], port, layout.links[each.bundle].enough)
+                    for port in range(each.port, each.port + each.ports)
+                )
                 for each in start.inlets
             ]
             results = [*compute(programs[start.stage], start, inputs, chance)]
@@ -87,7 +89,10 @@ def _read(parts: list[Ports | None], port: int, enough: int | None) -> Records:
     return records
 
 
-def agrees(found: list[Records], expected: Answer, random: bool) -> bool:
+def agrees(found: list[Records], expected: Answer, random: bool, is_sorted: bool) -> bool:
+    keys = [sort_key(record) for records in found for record in records]
+    if is_sorted and keys != sorted(keys):
+        return False
     if not random:
         return found == expected
     return sorted(sum(found, ())) == sorted([record for each in expected for record in each or ()])

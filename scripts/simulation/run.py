@@ -37,7 +37,7 @@ def run(seed: int, verbose: bool = False) -> Report:
         world.trace(traceback.format_exc(), sorted(world.causes))
         place = traceback.extract_tb(error.__traceback__)[-1]
         report.bugs[seed] = f"{place.name}: {error!r}"
-    report.tally = server.whole_tally()
+    report.tally = server.whole_tally() + world.tally
     report.faults = Counter(world.causes)
     return report
 
@@ -70,4 +70,5 @@ def _play(server: Server, report: Report) -> None:
     checks.nothing_is_left(server)
     if not world.causes & oracle.LOSSES:
         assert not server.whole_tally()["made again"], "finished work was done again, though nothing was lost"
+        assert not server.whole_tally()["retried after lost"], "an input was gone, though nothing was lost"
     assert not world.events, "the cluster never comes to rest"

@@ -1,6 +1,7 @@
 """What all the processes of one run share: time, chance, and the links between daemons."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from heapq import heappop, heappush
 from random import Random
@@ -24,6 +25,7 @@ class World:
         self.daemons: dict[str, Daemon] = {}  # The live ones, by place.
         self.pipes: dict[str, Pipe] = {}
         self.cuts: list[set[str]] = []  # Pairs of places that cannot reach each other.
+        self.tally: Counter[str] = Counter()  # What daemons and clients have seen take place.
         self.numbers = itertools.count(1)
         self.events: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
 
