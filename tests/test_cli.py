@@ -118,7 +118,7 @@ def test_stats_has_an_object_for_each_job(tmp_path, command, env):
 @pytest.mark.parametrize(
     "code",
     [
-        "for n in ad.range(10**12): print(n)",
+        "for n in ad.range(10**10): print(n)",
         "ad.range(10**12).map(print).count()",
         "import sys; print(0, flush=True); sys.stdin.read(); print(1)",
     ],

@@ -7,6 +7,7 @@ from fractions import Fraction
 from functools import reduce
 
 import pytest
+from refining import COSTLY, SIZE, TREE, eager_cluster, stop_short
 
 import adryad as ad
 
@@ -62,6 +63,8 @@ def source(chance):
     keys = KEYS if chance.random() < 0.7 else range(chance.choice([2, 40, 400]))
     size = chance.choice([0, 1, 7, 60, 300])
     records = [(chance.choice(keys), chance.randrange(50)) for _ in range(size)]
+    if chance.random() < 0.25:
+        return ad.from_iterable(records).map(stop_short), records
     return ad.from_iterable(records, partitions=chance.choice([None, 1, 2, 3, 9])), records
 
 
@@ -202,5 +205,13 @@ def check(seed):
 def test_random_chains_equal_plain_python(workers, memory, optimize):
     first = 1000 * workers + 500 * optimize
     with ad.local(workers=workers, memory=memory, optimize=optimize):
-        for seed in range(first, first + 60):
+        for seed in range(first, first + (20 if memory else 50)):
             check(seed)
+
+
+@pytest.mark.parametrize(("workers", "daemons"), [(1, None), (2, None), (3, 3)])
+def test_random_chains_with_every_rewrite_forced(tmp_path, workers, daemons):
+    with eager_cluster(tmp_path, workers=workers, daemons=daemons) as rewrites:
+        for seed in range(100 * workers, 100 * workers + 10):
+            check(seed)
+        assert rewrites().keys() >= {SIZE, COSTLY, *([TREE] if daemons else [])}

@@ -1,8 +1,9 @@
 """Whether a task, which is several fused programs, can be divided among vertices while the job runs."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from adryad.graph.layout import Division, Link
+from adryad.graph.layout import Division, Link, Task
 from adryad.graph.model import Divides, Member
 from adryad.records.capture import Captured
 
@@ -17,9 +18,7 @@ def division_of(members: Sequence[Member], inlets: Sequence[Link]) -> Division |
     own = [link for link in inlets if link.kind != "broadcast"]
     keyed = [place for place, way in enumerate(ways) if way.by == "key"]
     if sources := sum(way.by == "item" for way in ways):
-        # Where it is cut depends on timing, which a seeded generator's numbers must not.
-        seeded = any(_draws_numbers(tuple(member.program.arguments.values())) for member in members)
-        return Division(by_item=True) if sources == 1 and not (own or keyed or seeded) else None
+        return Division(by_item=True) if sources == 1 and not (own or keyed) else None
     by_key = bool(own) and all(link.fit and link.buckets == own[0].buckets for link in own)
     last = ways[keyed[-1]] if keyed else Divides("anywhere")
     feeds = members[keyed[-1]].feeds if keyed else ()
@@ -40,6 +39,33 @@ def _plain_inlet(members: Sequence[Member], feed: int) -> int | None:
             return None
         feed = members[~feed].feeds[0]
     return feed
+
+
+def keep_repeatable(tasks: Sequence[Task], stages: Sequence[Sequence[Member]], links: Sequence[Link]) -> None:
+    """Rule out shorter splits and merges on the way to a captured random generator.
+
+    They depend on timing, and move records between vertices or within one, so a seed would not repeat.
+    """
+    drawing = {
+        number
+        for number, members in enumerate(stages)
+        if any(_draws_numbers((each.program.function, *each.program.arguments.values())) for each in members)
+    }
+    if not drawing:
+        return
+    inlets: defaultdict[int, list[int]] = defaultdict(list)
+    for number, link in enumerate(links):
+        for target in link.targets:
+            inlets[target].append(number)
+    upstream = [number for number, task in enumerate(tasks) if task.stage in drawing]
+    followed: set[int] = set()
+    for number in upstream:
+        if (division := tasks[number].division) and division.by_item:
+            tasks[number].division = None
+        for inlet in set(inlets.pop(number, ())) - followed:
+            followed.add(inlet)
+            links[inlet].merge = None
+            upstream += links[inlet].sources
 
 
 def _draws_numbers(value: object) -> bool:

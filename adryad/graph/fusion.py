@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adryad.errors import GraphError
-from adryad.graph.division import division_of
+from adryad.graph.division import division_of, keep_repeatable
 from adryad.graph.layout import FILE, Division, Layout, Link, Task
 from adryad.graph.model import Bundle, Member, Placing, Program, Stage, Vertex
 from adryad.graph.transport_names import transport_class
@@ -59,6 +59,7 @@ def fuse(
     unfused = [bundle for number, bundle in enumerate(bundles) if number not in fused]
     links = [_link(bundle, task_of, programs, stages) for bundle in unfused]
     _mark_divisions(tasks, stages, links, unfused, programs)
+    keep_repeatable(tasks, stages, links)
     links += [Link([task_of[vertex]], []) for vertex in outputs]
     names = [
         " | ".join(filter(None, [each.program.name for each in members])) or "relay" for members in stages
@@ -175,7 +176,12 @@ def _link(
     )
     writers = [programs[stage] for stage in dict.fromkeys([stage for stage, _ in bundle.sources])]
     readers = [programs[stage] for stage in dict.fromkeys([stage for stage, _ in bundle.targets])]
-    sized = readers[0].sized if all(each.sized == readers[0].sized for each in readers) else None
+    sized = readers[0].sized
+    if other := next((each for each in readers if each.sized != sized), None):
+        raise GraphError(
+            f"{readers[0].name} and {other.name} read one connection, so they must be sized alike; "
+            "or connect each by itself"
+        )
     merge = writers[0].merge if writers and all(each.merge is writers[0].merge for each in writers) else None
     if sized or merge or any(each.divides and each.counts_channels for each in writers):
         if link.streams:

@@ -18,7 +18,8 @@ class Aggregator(Generic[R_co]):
     """An aggregator of your own. `start()` makes a fresh state; `add` and `merge` return the state.
 
     Values are added, and states merged, in input order; if it is `commutative`, a cluster may merge states
-    in any order, which saves more of its network. Memory holds a state for each key.
+    in any order, which saves more of its network, and any of equal keys such as 1 and 1.0 may name the group.
+    Memory holds a state for each key.
     Aggregators of one call share each record, so `add` must not change it.
 
     >>> longest = ad.Aggregator(start=int, add=lambda n, word: max(n, len(word)), merge=max)

@@ -11,7 +11,7 @@ STEPS = 8
 async def steps(length: int) -> AsyncIterator[range]:
     """Spans of a split that is `length` long. They depend on the share alone, so a re-run writes the same."""
     attempt = current()
-    if not (share := attempt.share):
+    if not (share := attempt.share) or not share.stop:  # Other shares are of buckets.
         yield range(length)
         return
     begun, position = False, share.low

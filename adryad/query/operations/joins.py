@@ -124,7 +124,9 @@ def _ranged_alike(
     planner: Planner, probe: _Side, build: _Side, reverse: bool, name: str
 ) -> tuple[_Side, _Side]:
     """Dealing sorted records by range keeps them sorted."""
-    if probe.source.facts.partitions == build.source.facts.partitions == 1:
+    known = probe.source.facts, build.source.facts
+    # Buckets must match as partitions must: the manager cuts both sides at the same ones.
+    if all(each.partitions == 1 for each in known) and not all(each.buckets for each in known):
         return probe, build
 
     def bounds_of(side: _Side) -> Any:

@@ -44,7 +44,7 @@ def range_partition(
 ) -> Physical:
     why = "sort needs each partition to hold a range of keys" if sorts else "range_partition asks for it"
     if planner.optimize and keep_layout.is_ranged(source.facts, order, partitions, bounds):
-        return source
+        return _with_fixed_count(source) if partitions else source
     cut = Cut(partitions or planner.partitions_for(source.facts.weight, least=planner.spread))
     return planner.by_range(
         source, order, planner.cut_for(source.facts, planner.spread) if sorts else cut, why, bounds
@@ -52,10 +52,17 @@ def range_partition(
 
 
 def hash_partition(planner: Planner, source: Physical, *, key: Selector, partitions: int | None) -> Physical:
-    if not partitions and source.facts.hashed == key:
-        partitions = source.facts.partitions
-    count = partitions or planner.partitions_for(source.facts.weight)
-    return planner.by_hash(source, key, Cut(count), "hash_partition asks for it")
+    known = source.facts
+    count = partitions or (known.partitions if known.hashed == key else planner.partitions_for(known.weight))
+    hashed = planner.by_hash(source, key, Cut(count), "hash_partition asks for it")
+    return _with_fixed_count(hashed) if partitions else hashed
+
+
+def _with_fixed_count(source: Physical) -> Physical:
+    """The records already lie as the user asks, but the manager could yet make more partitions of them."""
+    if not source.facts.buckets:
+        return source
+    return operator("keep partitions whole", dealing.keep_whole, source.facts.but(buckets=0), source)
 
 
 def assume_hash_partitioned(planner: Planner, source: Physical, *, key: Selector) -> Physical:

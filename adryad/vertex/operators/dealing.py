@@ -17,6 +17,12 @@ async def relay(inputs: Inputs) -> AsyncIterator[Records]:
         yield batch
 
 
+async def keep_whole(inputs: Inputs) -> AsyncIterator[Records]:
+    """A relay that the manager may not divide."""
+    async for batch in inputs.batches():
+        yield batch
+
+
 async def deal_by_hash(inputs: Inputs, *, key: Selector, buckets: int = 1) -> AsyncIterator[Routed]:
     """A key's partition is its hash modulo their number. More of the hash picks one of its `buckets`."""
     ports = context().outputs

@@ -255,10 +255,12 @@ FoldSpecs = tuple[tuple[Selector, Callable[..., Fold], tuple[Any, ...]], ...]
 
 
 def are_commutative(specs: FoldSpecs) -> bool:
-    """Whether states may be merged in any order. Without folds, it is the first of equal keys that stays."""
-    return bool(specs) and all(
-        make in (Count, Sum, Mean, CountDistinct, CommutativeCustom) for _, make, _ in specs
-    )
+    """Whether states may be merged in any order.
+
+    Only if the user says so, even for counts: the first of equal keys, such as 1 and 1.0, must name the group.
+    """
+    kinds = {make for _, make, _ in specs}
+    return CommutativeCustom in kinds and kinds <= {Count, Sum, Mean, CountDistinct, CommutativeCustom}
 
 
 def make_folds(specs: FoldSpecs) -> list[tuple[Selector, Fold]]:
