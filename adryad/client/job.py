@@ -128,8 +128,9 @@ class Job:
                 f"{ended.stats.reused:,} of the job's {ended.stats.vertices:,} vertices came from the "
                 "checkpoint"
             )
+        rejects = ended.rejects + (ended.failure.rejects if ended.failure else [])
         try:
-            counts = quarantine.write(self._quarantines, ended.rejects) if self._quarantines else {}
+            counts = quarantine.write(self._quarantines, rejects) if self._quarantines else {}
         except OSError as error:
             self._ended = replace(
                 ended, failure=Failure("hopeless", "writing the quarantine file", str(error))

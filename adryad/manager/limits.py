@@ -42,7 +42,7 @@ class Limits:
             machine, ask.wanted, max(ask.in_flight, ask.allowed, count), now + lease + AFTER_LEASE_SECONDS
         )
         self.holders[ask.step] = others
-        return Slots(ask.attempt, ask.step, count, due, lease)
+        return Slots(ask.attempt, ask.step, count, due, lease, ask.serial)
 
     def tickets(self, ask: WantTickets, now: float) -> Tickets:
         first = max(now, self.next_ticket.get(ask.step, now))

@@ -102,7 +102,9 @@ def _gives_awaitables(function: Any) -> bool:
             for value in variables(function).values()
             for each in (value, *(inspect.getattr_static(value, name, None) for name in names))
         ]
-        return any(map(is_async, used)) and not any(name.startswith("run") for name in names)
+        awaited = {getattr(each, "__name__", "") for each in used if is_async(each)}
+        # Unless it waits for the result itself, with `asyncio.run` or the like.
+        return bool(awaited) and not any(name.startswith("run") for name in set(names) - awaited)
     return is_async(function)
 
 
@@ -122,7 +124,7 @@ def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
     if not (awaits := _gives_awaitables(function)) and not given:
         return None
     retry = given.get("retries", 0)
-    retry = retry if isinstance(retry, Retry) else Retry(retry)
+    retry = retry if isinstance(retry, Retry) else Retry(whole_number(retry, "`retries`", 0))
     bin = bin_of(given.get("on_error"))
     checked: dict[str, Any] = {
         name: whole_number(given[name], f"`{name}`", int(name != "gpus"))

@@ -54,13 +54,14 @@ class CsvFormat(InputFormat):
         return self.text.survey(storage, file)
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
-        return self._read(storage, piece, self._records)
+        return self._read(storage, piece, self._layout, self._records)
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
-        return self._read(storage, piece, partial(self._numbered, reject=reject))
+        layout_of = (self._lenient() if reject else self)._layout
+        return self._read(storage, piece, layout_of, partial(self._numbered, reject=reject))
 
     def lines_before(self, storage: Storage, piece: Piece) -> int:
-        layout = self._layout(storage, piece.file)
+        layout = self._lenient()._layout(storage, piece.file)
         if not piece.start:
             return layout.lines_above
         with storage.reading(piece.file.path) as file:
@@ -68,10 +69,14 @@ class CsvFormat(InputFormat):
         return self.text.lines_before(storage, Piece(piece.file, start, None))
 
     def _read(
-        self, storage: Storage, piece: Piece, batches: Callable[[Storage, Piece, Layout], Iterator[T]]
+        self,
+        storage: Storage,
+        piece: Piece,
+        layout_of: Callable[[Storage, File], Layout],
+        batches: Callable[[Storage, Piece, Layout], Iterator[T]],
     ) -> Iterator[T]:
         try:
-            layout = self._layout(storage, piece.file)
+            layout = layout_of(storage, piece.file)
             if layout.title and not piece.start and not self.quiet:
                 print(
                     f"adryad: {without_secrets(piece.file.path)}: passed over the title {layout.title!r:.60}",
@@ -135,28 +140,46 @@ class CsvFormat(InputFormat):
             raise
 
     def _numbered(self, storage: Storage, piece: Piece, layout: Layout, reject: Reject | None) -> Numbered:
-        """Quotes that do not match stay an error: they leave it unclear where the next row starts."""
-        convert = _Converter(self, layout, piece.file)
-        with self._lines(storage, piece, layout) as lines:
-            reader: Any = layout.rows(lines)
-            # Each row with the line that it starts on, which is known only before it is read.
-            for batch in Pacer().batches(zip(iter(lambda: reader.line_num + 1, 0), reader, strict=False)):
+        convert, text = _Converter(self, layout, piece.file), self.text
+        if text.has_bad_bytes(map(str, layout.names)):
+            raise text.not_text()
+        for batch in Pacer().batches((self._lenient() if reject else self)._rows(storage, piece, layout)):
+            rows = [row for _, row in batch]
+            if not (reject and text.has_bad_bytes(map("".join, rows))):
                 with suppress(ValueError):
-                    if len(records := convert([row for _, row in batch])) == len(batch):
+                    if len(records := convert(rows)) == len(batch):
                         yield records, [line for line, _ in batch]
                         continue
-                records, numbers = [], []
-                for line, row in batch:
-                    try:
-                        records += (found := convert([row]))
-                        numbers += [line] * len(found)
-                    except ValueError as error:
-                        if not reject:
-                            raise ValueError(
-                                f"line {line + self.lines_before(storage, piece)}, {error}"
-                            ) from None
-                        reject(row, error, line)
-                yield records, numbers
+            records, numbers = [], []
+            for line, row in batch:
+                if reject and text.has_bad_bytes(row):
+                    reject(list(map(text.with_bytes_shown, row)), text.not_text(), line)
+                    continue
+                try:
+                    records += (found := convert([row]))
+                    numbers += [line] * len(found)
+                except ValueError as error:
+                    if not reject:
+                        raise ValueError(
+                            f"line {line + self.lines_before(storage, piece)}, {error}"
+                        ) from None
+                    reject(row, error, line)
+            yield records, numbers
+
+    def _rows(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+        """Each with its first line. Bad quotes stay an error: they hide where the next row starts."""
+        with self._lines(storage, piece, layout) as lines:
+            reader: Any = layout.rows(lines)
+            line = 1
+            try:
+                for row in reader:
+                    yield line, row
+                    line = reader.line_num + 1
+            except csv.Error as error:
+                raise bad_quotes(line + self.lines_before(storage, piece), error) from None
+
+    def _lenient(self) -> Self:
+        return replace(self, text=self.text.lenient())
 
 
 def _written_by_us(file: File) -> dict[str, Any] | None:

@@ -3,12 +3,11 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
-from operator import not_
+from itertools import chain
 from typing import Any, BinaryIO
 
 from adryad.errors import DataError, UsageError
@@ -67,20 +66,33 @@ class TextFormat(InputFormat):
             return iter((lines,))
         return self._read_piece(storage, piece)
 
+    def lenient(self) -> "TextFormat":
+        """One that lets bad bytes through, for `has_bad_bytes` to find, where they cannot hide a line's end."""
+        can_go_on = self.errors == "strict" and _SPLITTABLE.fullmatch(self._codec.name)
+        return replace(self, errors="surrogateescape") if can_go_on else self
+
+    def has_bad_bytes(self, texts: Iterable[str]) -> bool:
+        """Of what `lenient` has read."""
+        joined = "".join(texts)
+        return self.errors == "strict" and not joined.isascii() and bool(_UNDECODED.search(joined))
+
+    def with_bytes_shown(self, text: str) -> str:
+        return text.encode(self._codec.name, "surrogateescape").decode(self._codec.name, "backslashreplace")
+
+    def not_text(self) -> UnicodeError:
+        return UnicodeError(f"the line is not {self.encoding} text")
+
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
-        lenient = reject and self.errors == "strict" and _SPLITTABLE.fullmatch(self._codec.name)
         first = 1
-        for lines in (replace(self, errors="surrogateescape") if lenient else self).read(storage, piece):
-            numbers: Sequence[int] = range(first, first := first + len(lines))
-            if reject and lenient and _UNDECODED.search("".join(lines)):
-                good = [not _UNDECODED.search(line) for line in lines]
-                for line, number in compress(zip(lines, numbers, strict=True), map(not_, good)):
-                    shown = line.encode(self._codec.name, "surrogateescape").decode(
-                        self._codec.name, "backslashreplace"
-                    )
-                    reject(shown, UnicodeError(f"the line is not {self.encoding} text"), number)
-                lines, numbers = list(compress(lines, good)), list(compress(numbers, good))
-            yield lines, numbers
+        for lines in (self.lenient() if reject else self).read(storage, piece):
+            numbers, start = range(first, first := first + len(lines)), 0
+            if reject and self.has_bad_bytes(lines):
+                for place, line in enumerate(lines):
+                    if self.has_bad_bytes([line]):
+                        yield lines[start:place], numbers[start:place]  # Their own faults come first.
+                        reject(self.with_bytes_shown(line), self.not_text(), numbers[place])
+                        start = place + 1
+            yield lines[start:] if start else lines, numbers[start:]
 
     def lines_before(self, storage: Storage, piece: Piece) -> int:
         """A worker remembers how far it has counted in each file, so that it reads none twice for this."""

@@ -36,6 +36,7 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
         failure.kind = "misplaced"
     elif isinstance(error, _HOPELESS):
         failure.kind = "hopeless"
+        failure.rejects = [pile.finish() for pile in attempt.piles.values() if pile.is_over_limit]
     elif isinstance(error, errors.ChannelLost):
         failure.kind, failure.losses = "lost", error.losses
     return failure

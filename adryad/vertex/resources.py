@@ -53,8 +53,8 @@ class _PerWorker:
             from adryad.records.fingerprints import Fingerprint
 
             # Each step and each job has a copy of the function. They share a value unless they differ.
+            self._signature = inspect.signature(self._function)  # First, as other threads go by `_identity`.
             self._identity = Fingerprint(self._function).of_value()
-            self._signature = inspect.signature(self._function)
         given: Any = ()
         if self._signature.parameters or arguments or keywords:
             (bound := self._signature.bind(*arguments, **keywords)).apply_defaults()
@@ -97,16 +97,21 @@ async def _get_async(key: Any, function: Callable[[], Any]) -> Any:
 
     async def make(made: _Made) -> Any:
         try:
-            if not inspect.isasyncgenfunction(function):
-                return await function()
-            value = await (manager := asynccontextmanager(function)()).__aenter__()
-            made.manager = manager
+            if inspect.isasyncgenfunction(function):
+                value = await (manager := asynccontextmanager(function)()).__aenter__()
+                made.manager = manager
+            else:
+                value = await function()
+            _made[key] = _made.pop(key, made)  # After all that it has used, for the order of cleaning up.
             return value
         except BaseException:
             _made.pop(key, None)  # The next call tries again.
             raise
 
     if key not in _made:
+        for other in list(_made):  # Each `asyncio.run` in a plain function would leave one more.
+            if isinstance(other[1], asyncio.AbstractEventLoop) and other[1].is_closed():
+                _made.pop(other, None)
         _keep(key, made := _Made())
         made.value = asyncio.create_task(make(made))
     task = _made[key].value

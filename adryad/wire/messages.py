@@ -86,6 +86,7 @@ class Suspect(Struct, array_like=True):
     timed_out: bool = False
     cause: str = ""
     deaths: int = 0  # At which it was the only one.
+    passed: int = 0  # Records that had killed before, and that its step had recognized by then.
 
 
 class Rejects(Struct, array_like=True):
@@ -118,6 +119,7 @@ class Failure(Struct):
     losses: list[Loss] = []
     host: str = ""
     suspects: list[Suspect] = []
+    rejects: list[Rejects] = []  # If they were too many.
 
 
 class Stats(Struct):
@@ -340,6 +342,7 @@ class Slots(Message):
     count: int
     due: int  # What it will get once others have given theirs up.
     seconds: float
+    serial: int = 0  # Of the question.
 
 
 class Tickets(Message):
@@ -454,6 +457,7 @@ class WantSlots(Message):
     in_flight: int
     allowed: int
     wanted: int
+    serial: int = 0
 
 
 class WantTickets(Message):

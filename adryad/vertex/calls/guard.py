@@ -25,12 +25,18 @@ _jitter = random.Random()
 class Call:
     """One record, or one batch, and the records that it has given."""
 
-    __slots__ = ("digest", "origins", "record", "results", "tries")
+    __slots__ = ("digest", "origins", "record", "rejected", "results", "tried", "tries")
 
     def __init__(self, record: Any, origins: list[Origin | None] | None = None) -> None:
         self.record, self.origins = record, origins
         self.results: Records | None = None
         self.tries = self.digest = 0
+        self.tried = record  # What the function was last given, and may have changed.
+        self.rejected = b""  # Its lines for the quarantine file.
+
+    def join(self, halves: "list[Call]") -> None:
+        self.rejected = b"".join(half.rejected for half in halves)
+        self.results = [record for half in halves for record in half.results or ()]
 
 
 class Guard:
@@ -40,6 +46,8 @@ class Guard:
         attempt = current()
         self.kind, self.step, self.function, self.policy, self._format = kind, step, function, policy, format
         self._suspects = {each.digest: each for each in attempt.suspects or () if step.startswith(each.step)}
+        # With calls of several steps under way at a death, it is not known which was the cause.
+        self.takes_turns = len({each.step for each in attempt.suspects or ()}) > 1
         self.log = attempt.call_log(function)
         self.flight: Flight | None = None
         if (careful := attempt.suspects is not None) or policy.timeout:
@@ -55,6 +63,8 @@ class Guard:
         if self.log and call.digest:
             call.results = self.log.recall(call.digest)
         suspect = self._suspects.get(call.digest) if call.results is None else None
+        if suspect and suspect.deaths and self.flight:
+            self.flight.killers_passed += 1
         if suspect and suspect.timed_out and suspect.deaths > self._retries_for(TimeoutError()):
             self.give_up(call, self.timed_out())
         elif (
@@ -74,7 +84,7 @@ class Guard:
 
     def argument(self, call: Call) -> Any:
         call.tries += 1
-        record = copy.deepcopy(call.record) if self.policy.copies_records else call.record
+        record = call.tried = copy.deepcopy(call.record) if self.policy.copies_records else call.record
         if self.kind == "map_values":
             _, record = record
         return to_table(record, self._format) if self.kind == "map_batches" else record
@@ -100,7 +110,7 @@ class Guard:
             case "map":
                 return [result]
             case "filter":
-                return [call.record] if result else []
+                return [call.tried] if result else []
             case "map_values":
                 key, _ = call.record
                 return [(key, result)]
@@ -137,10 +147,14 @@ class Guard:
 
     def give_up(self, call: Call, error: Exception) -> None:
         if not self.policy.bin:
-            error.add_note(f"The record was {call.record!r:.200}")
+            error.add_note(f"The record was {rejects.shown(call.record):.200}")
             raise error
         for place, record in enumerate(call.record if self.kind == "map_batches" else [call.record]):
-            rejects.add(
-                self.policy.bin, self.step, record, error, call.origins[place] if call.origins else None
-            )
+            origin = call.origins[place] if call.origins else None
+            call.rejected += rejects.pile(self.policy.bin, self.step).line_for(record, error, origin)
         call.results = []
+
+    def set_aside(self, call: Call) -> None:
+        """Calls end in any order, and come here in that of their records."""
+        assert self.policy.bin
+        rejects.pile(self.policy.bin, self.step).keep(call.rejected)

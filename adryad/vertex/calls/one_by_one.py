@@ -37,9 +37,10 @@ def _try(guard: Guard, call: Call) -> None:
         finally:
             if timeout:
                 signal.setitimer(signal.ITIMER_REAL, 0)
-            guard.leave(slot)
     except _Expired as expiry:
         raise guard.timed_out().with_traceback(expiry.__traceback__) from None
+    finally:
+        guard.leave(slot)
     guard.succeed(call, results, time.perf_counter() - began)
 
 
@@ -58,7 +59,7 @@ def _settle(guard: Guard, call: Call) -> None:
     if call.results is None:
         for half in (halves := guard.halves(call)):
             _settle(guard, half)
-        call.results = [record for half in halves for record in half.results or ()]
+        call.join(halves)
 
 
 def _stretch(guard: Guard, calls: Iterator[Call], most: int) -> list[Call]:

@@ -31,7 +31,7 @@ class Overlapping:
         self._tasks: set[asyncio.Task[None]] = set()
         self._unfinished = self._finished = self._delivered = 0
         self._call_bytes = float(CALL_BYTES)
-        self._alone = self._closing = False
+        self._alone = self._closing = self._gives_way = False
         self._failure: BaseException | None = None
         self._news = asyncio.Event()
 
@@ -43,10 +43,13 @@ class Overlapping:
             while more or self._unstarted or self._started:
                 if self._failure:
                     raise self._failure
-                if done := self._take_done():
+                may_leave = not (self._guard.takes_turns and self._unfinished)
+                if may_leave and (done := self._take_done()):
+                    self._gives_way = self._guard.takes_turns
                     yield done
+                    self._gives_way = False
                     self._delivered += len(done)
-                elif more and not self._unstarted and self._may_start():
+                elif may_leave and more and not self._unstarted and self._may_start():
                     self._guard.has_the_worker(False)
                     batch = await anext(batches, None)
                     self._guard.has_the_worker(True)
@@ -77,7 +80,7 @@ class Overlapping:
         has_room = (
             self._unfinished < 2 * max(1, self._gate.allowed) and ahead * self._call_bytes < self._memory
         )
-        return not self._alone and (has_room or not ahead)
+        return not (self._alone or self._gives_way) and (has_room or not ahead)
 
     def _undelivered(self) -> int:
         return self._finished + self._unfinished - self._delivered
@@ -140,7 +143,10 @@ class Overlapping:
                     return await self._try(call)
                 finally:
                     self._gate.leave()
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as raised:
+                if self._closing:
+                    raise
+                error = raised if isinstance(raised, Exception) else _was_cancelled(raised)
                 if (pause := guard.pause_after(call, error)) is None:
                     if guard.can_split(call):
                         break
@@ -152,7 +158,7 @@ class Overlapping:
             if half.results is None:
                 await self._gate.enter()
                 await self._settle(half)
-        call.results = [record for half in halves for record in half.results or ()]
+        call.join(halves)
 
     async def _try(self, call: Call) -> None:
         guard = self._guard
@@ -213,6 +219,13 @@ class Overlapping:
             if limit.expired():
                 raise self._guard.timed_out() from None
             raise
+
+
+def _was_cancelled(cause: asyncio.CancelledError) -> Exception:
+    """Something that the function awaited was cancelled. That is this call's failure, like any other."""
+    error = RuntimeError("the function raised CancelledError")
+    error.__cause__ = cause
+    return error
 
 
 class _Ready(list[Any]):

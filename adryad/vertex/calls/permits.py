@@ -59,14 +59,20 @@ class Gate:
 
     async def renew(self) -> None:
         attempt, total = current(), self._policy.concurrency
+        serial = 0
         while total:
+            serial += 1
             self._on_room()
             wanted = total if self._hungry or self._waiting else self._peak + (self._peak + 3) // 4
             self._hungry, self._peak, asked = False, self._in_flight, time.monotonic()
             answer = await attempt.ask(
-                WantSlots(attempt.identity, self._policy.name, total, self._in_flight, self.allowed, wanted)
+                WantSlots(
+                    attempt.identity, self._policy.name, total, self._in_flight, self.allowed, wanted, serial
+                )
             )
-            if isinstance(answer, Slots):
+            if isinstance(answer, Slots) and answer.serial != serial:
+                await asyncio.sleep(USUAL_SECONDS)  # A late answer: the manager has changed its mind since.
+            elif isinstance(answer, Slots):
                 settled = self.allowed == answer.count == answer.due and self._in_flight <= answer.count
                 self.allowed, self._lapses = answer.count, asked + answer.seconds
                 self._admit()

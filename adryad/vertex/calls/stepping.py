@@ -22,7 +22,7 @@ async def _calls(inputs: Inputs, kind: str, size: int | None, trail: int | None)
     async for batch in resized(inputs.batches(), size) if size else inputs.batches():
         origins = trails.take(trail, len(batch))
         if kind == "map_batches":
-            yield [Call(batch, origins)]
+            yield [Call(batch, origins)] if batch else []
         elif origins:
             yield [Call(record, [origin]) for record, origin in zip(batch, origins, strict=True)]
         else:
@@ -56,6 +56,8 @@ async def call_step(
         async for finished in done:
             for call in finished:
                 held += call.results or ()
+                if call.rejected:
+                    guard.set_aside(call)
                 if call.origins and is_traced_on:
                     trails.leave(
                         trail, [call.origins[0] if len(call.origins) == 1 else None] * len(call.results or ())

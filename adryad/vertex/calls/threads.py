@@ -51,10 +51,10 @@ class Threads:
             found = await outcome
         except asyncio.CancelledError:
             # This ends it as soon as it runs Python again. Until then it is a reason to replace the worker.
-            thread.work.put(None)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_Abandoned)
             )
+            thread.work.put(None)  # Only now, since a thread that has ended gives its number to another.
             process.abandoned_threads.append(thread)
             raise
         self._idle.append(thread)
