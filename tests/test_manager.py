@@ -7,7 +7,7 @@ import pytest
 from adryad.graph.layout import Layout, Link, Task
 from adryad.graph.model import Placing
 from adryad.manager import fitness, health, placement
-from adryad.manager.core import Left, Manager, Tick
+from adryad.manager.core import RETURN_SECONDS, Left, Manager, Tick
 from adryad.wire import messages as m
 
 CLIENT, OTHER_CLIENT = 100, 101
@@ -63,11 +63,11 @@ class World:
         self.now += seconds
         return self.send(0, Tick())
 
-    def finish(self, attempt, size=10):
+    def finish(self, attempt, size=10, reached=None, **details):
         outlets = self.running.pop(attempt).outlets
-        parts = [m.Part(each.transport, f"{attempt}-{each.bundle}", 1, size) for each in outlets]
+        parts = [m.Part(each.transport, f"{attempt}-{each.bundle}", 1, size, **details) for each in outlets]
         self.files |= {part.address for part in parts}
-        return self.send(self.daemon_of[attempt], m.Finished(attempt, parts, 1.0))
+        return self.send(self.daemon_of[attempt], m.Finished(attempt, parts, 1.0, reached=reached))
 
     def fail(self, attempt, kind="raised"):
         del self.running[attempt]
@@ -342,6 +342,33 @@ def test_readers_daemons_fetch_before_the_shuffle_is_whole():
     for attempt in (4, 3):
         world.finish(attempt)
     assert {each.inlets[0].port: world.daemon_of[each.attempt] for each in world.running.values()} == promised
+
+
+def test_a_draining_daemon_stays_for_a_reader_that_was_sent_to_it():
+    world = World(1, 1)
+    world.submit(shuffle(2, 1))
+    for attempt, size in [(1, 10), (2, 10**6)]:
+        world.finish(attempt, size)
+    assert (world.daemon_of[1], world.busy()) == (A, [B])
+    world.send(A, m.Drain())
+    (copy,) = world.wait(0.1)
+    world.send(B, m.Copied(copy.part.address, True))
+    assert world.wait(0.1) + world.wait(0.1) == []
+    world.finish_all()
+    assert world.wait(0.1) == [m.Dismissed()]
+
+
+@pytest.mark.parametrize("patience", [1, 60])
+def test_a_new_manager_waits_for_its_daemons_as_long_as_they_may_take_to_miss_the_old(patience):
+    world = World(1)
+    world.submit(stage(1))
+    world.manager = Manager(1, world.manager.take_facts(), world.now, patience)
+    world.running.clear()
+    world.join(B)
+    world.wait(patience + RETURN_SECONDS - 0.1)
+    assert world.busy() == []
+    world.wait(0.2)
+    assert world.busy() == [B]
 
 
 def test_a_shuffles_listing_is_sent_once_to_each_daemon():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from adryad.manager import ending, recovery
+from adryad.manager.refinement import hot_keys, trees
 
 ROOT = Path(__file__).parent.parent
 sys.path.insert(0, str(ROOT / "scripts"))
@@ -21,6 +22,17 @@ BRANCHES = {
     for index in re.findall(r'tally\[(".*?")\]', path.read_text())
     for key in re.findall(r'"(.*?)"', index)
 } | {f"retried after {kind}" for kind in ("raised", "died", "lost", "misplaced", "stopped")}
+BRANCHES -= {"death explained"}  # Simulated workers name no suspects.
+# The manager puts some of these keys together, and only its peers can count the others.
+BRANCHES |= {
+    *(f"added for {why}" for why in ("the size of the input", "a hot key", "costly records")),
+    *(f"merged within a {level}" for level in trees.LEVELS),
+    *(f"piece of a {step}" for step in ("join", "sort", "sort whose ranges changed")),
+    *(f"divided output read by {action}" for action in ("collect", "stream")),
+    *("merged in order", "merged in any order", "backup stopped short"),
+    *("broadcast relayed", "relay passed over"),
+    *("slot taken", "ticket", "seat taken", "GPU taken"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +53,11 @@ def test_each_recovery_branch_ran(report, branch):
 
 def test_a_manager_that_never_rolls_back_is_caught(monkeypatch):
     monkeypatch.setattr(recovery, "_stale_gangs", lambda books, jobs: [])
+    assert any("wrong answer" in bug for seed in SEEDS for bug in run(seed).bugs.values())
+
+
+def test_a_manager_that_cuts_any_bucket_of_a_sort_is_caught(monkeypatch):
+    monkeypatch.setattr(hot_keys, "may_cut", lambda vertex, side, share: True)
     assert any("wrong answer" in bug for seed in SEEDS for bug in run(seed).bugs.values())
 
 

@@ -59,6 +59,8 @@ def release(books: Books, job: Job) -> None:
     job.released = True
     del job.client.jobs[job.number]
     if job.needed_by and not job.is_cut_off:
+        if is_rolling_back(job):  # Perhaps for the sake of its own outputs alone.
+            books.unsettled[job] = None
         for output in job.outputs:
             output.unread = 0
             for product in output.products:

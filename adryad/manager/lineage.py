@@ -3,7 +3,7 @@
 from adryad.manager.books import Books
 from adryad.manager.facts import CutOff, Forgotten
 from adryad.manager.job import Job
-from adryad.manager.state import Product
+from adryad.manager.state import Bundle, Product
 
 # A loop would be remembered without end. Past these, a job's own outputs are where recovery starts.
 MOST_JOBS = 16
@@ -11,14 +11,23 @@ MOST_BYTES = 64 << 20
 
 
 def attach(job: Job) -> None:
+    """Call this again if the outputs that it reads have gained products."""
     earlier = {each.number: each for each in job.needs}
     for each in job.needs:
         each.needed_by[job] = None
     for bundle in job.bundles if job.needs else ():
+        _give_back(bundle)
         for number, output in bundle.link.kept:
             for product in earlier[number].outputs[output].products:
                 bundle.products.append(product)
                 product.bundles.append(bundle)
+
+
+def _give_back(bundle: Bundle) -> None:
+    if bundle.link.kept:
+        for product in bundle.products:
+            product.bundles.remove(bundle)
+        bundle.products.clear()
 
 
 def ancestors(job: Job) -> list[Job]:
@@ -82,10 +91,7 @@ def forget(books: Books, job: Job) -> None:
 def _detach(job: Job) -> list[Job]:
     """Returns the earlier jobs that nothing needs now."""
     for bundle in job.bundles if job.needs else ():
-        if bundle.link.kept:
-            for product in bundle.products:
-                product.bundles.remove(bundle)
-            bundle.products.clear()
+        _give_back(bundle)
     earlier, job.needs = job.needs, []
     for each in earlier:
         del each.needed_by[job]

@@ -51,7 +51,7 @@ def _adopt(books: Books, machine: Machine, claim: Claim) -> bool:
     vertex = job.vertices[claim.vertex]
     gang = vertex.gang
     piped = claim.vertex in job.once_piped
-    if claim.finished and len(claim.finished.parts) != len(vertex.outputs):
+    if claim.finished and not vertex.could_report(claim.finished):
         return False
     if piped or gang.won_on is not None or claim.basis != gang.basis() or len(gang.tries) > 1:
         return False

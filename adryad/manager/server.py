@@ -186,7 +186,7 @@ def _makes_sense(books: Books, sender: Peer, message: Message) -> bool:
             )
         case m.Finished() if attempt := books.attempts.get(message.attempt):
             is_new = not any(part.address in books.products for part in message.parts)
-            return is_new and _fits(message, len(attempt.vertex.outputs))
+            return is_new and _fits(message) and attempt.vertex.could_report(message)
         case m.WantSlots():
             return min(message.limit - 1, message.in_flight, message.allowed, message.wanted) >= 0
         case m.WantTickets():
@@ -212,12 +212,12 @@ def _can_follow(books: Books, submit: m.Submit) -> bool:
 
 def _could_be_true(claim: m.Claim) -> bool:
     """Its vertex may be one that was added at run time, and that this manager has not heard of."""
-    return claim.vertex >= 0 and (not claim.finished or _fits(claim.finished, len(claim.finished.parts)))
+    return claim.vertex >= 0 and (not claim.finished or _fits(claim.finished))
 
 
-def _fits(report: m.Finished, outputs: int) -> bool:
+def _fits(report: m.Finished) -> bool:
     return (
-        len(report.parts) == len({part.address for part in report.parts}) == outputs
+        len(report.parts) == len({part.address for part in report.parts})
         and all(min(part.records, part.size) >= 0 for part in report.parts)
         and 0 <= report.seconds < float("inf")
     )

@@ -207,6 +207,17 @@ class Vertex:
     won: Finished | None = None
     share: Share | None = None
 
+    def could_report(self, report: Finished) -> bool:
+        """Whether the rewrites can trust its numbers."""
+        if report.reached is not None:
+            low, stop = (self.share.low, self.share.stop) if self.share else (0, WHOLE_ITEM)
+            if not (self.task.division and self.task.division.by_item and low < report.reached < stop):
+                return False
+        return len(report.parts) == len(self.outputs) and all(
+            len(part.loads) in (0, 8 * bundle.link.ports)
+            for (bundle, _), part in zip(self.outputs, report.parts, strict=True)
+        )
+
     def input_bytes(self) -> int:
         share, placing = self.share, self.task.placing
         size = placing.size if placing else 0

@@ -50,7 +50,7 @@ class Daemon:
         self.connection: Connection | None = None
         self.held: dict[str, Ports | None] = {}  # None for a file that is corrupt or deleted.
         self.code: dict[int, list[Program]] = {}
-        self.prefetched: dict[tuple[int, str, int], Ports | m.Loss] = {}  # By job, address and port.
+        self.prefetched: dict[tuple[int, str, int], Ports] = {}  # By job, address and port.
         self.broadcasts: dict[tuple[int, str], Ports] = {}  # By job and address.
         self.attempts: dict[int, Attempt] = {}
         self.draining = self.broken = self.lacks_packages = False
@@ -152,8 +152,8 @@ class Daemon:
             case m.Prefetch():
                 for part in m.parts_in(message.listing):
                     for port in message.ports if part.address not in self.held else ():
-                        key = message.job, part.address, port
-                        self.prefetched.setdefault(key, self.world.fetch(self.name, part))
+                        if not isinstance(ports := self.world.fetch(self.name, part), m.Loss):
+                            self.prefetched[message.job, part.address, port] = ports
             case m.Copy():
                 self._later(self.world.chance.random() * 0.2, self._copy, message.part)
             case m.Check():

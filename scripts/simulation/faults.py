@@ -12,6 +12,7 @@ from simulation.network import Server
 from simulation.world import PATIENCE
 
 _WORKER_ENDS: list[Literal["died", "stopped", "misplaced"]] = ["died", "stopped", "misplaced"]
+_AFTER_REWRITES = ["torn journal", "torn journal", "restart", "delete", "crash", "partition"]
 _KILLED = "its worker was killed"
 
 
@@ -20,8 +21,9 @@ class Faults:
         self.server, self.world, self.chance = server, server.world, server.world.chance
         self.clients: list[Client] = []
         self._due: list[tuple[int, str]] = []  # The last comes first.
-        self._awaits_cut_off = False
-        self._messages = self._daemons = self._damages = 0
+        self._awaits_cut_off = self._awaits_pipe = False
+        self._after_rewrites: list[str] = []  # Kinds of fault that wait for one.
+        self._rewrites = self._messages = self._daemons = self._damages = 0
         self._kinds: dict[str, Callable[[Daemon], object]] = {
             "crash": self._crash,
             "new daemon": lambda daemon: self.add_daemon(),
@@ -43,7 +45,9 @@ class Faults:
             "kill client": lambda daemon: self._client().exit(killed=True),
             "cancel": self._cancel,
             "restart": lambda daemon: self._restart(),
-            "torn journal": lambda daemon: self._restart(self.chance.randint(1, 600)),
+            "torn journal": lambda daemon: self._restart(
+                self.chance.randint(1, self.chance.choice([300, 2000]))
+            ),
             "no journal": lambda daemon: self._restart(keep_journal=False),
         }
 
@@ -58,13 +62,24 @@ class Faults:
                 self._due.append((chance.randint(1, messages // 4 + 1 if lasting else messages), kind))
         self._due.sort(reverse=True)
         self._awaits_cut_off = chance.random() < 0.5
+        self._awaits_pipe = chance.random() < 0.3
+        self._after_rewrites = chance.choices(_AFTER_REWRITES, k=chance.choice([0, 0, 1, 2]))
 
     def after_message(self) -> None:
         self._messages += 1
+        rewrites, self._rewrites = self._rewrites, self.server.rewrites
+        if self._after_rewrites and rewrites < self._rewrites and self.chance.random() < 0.5:
+            self.world.after(self.chance.choice([0, 0.01, 0.3, 1]), self._strike, self._after_rewrites.pop())
         if self._awaits_cut_off and self.server.core and self.server.core.books.tally["cut off"]:
             self._awaits_cut_off = False  # Blind chance seldom hits the moment when recovery has no lineage.
             for _ in range(3):
                 self.world.after(self.chance.random() * 0.3, self._strike, "delete")
+        if (
+            self._awaits_pipe
+            and len({pipe.place for pipe in self.world.pipes.values() if not pipe.ports}) > 1
+        ):
+            self._awaits_pipe = False
+            self.world.after(0, self._strike, "cut")
         while self._due and self._due[-1][0] <= self._messages:
             self.world.after(self.chance.choice([0, 0.003, 0.1]), self._strike, self._due.pop()[1])
 

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from adryad.manager import journal
 from adryad.manager.core import Event, Left, Manager, Tick
+from adryad.manager.facts import Divided, Merged
 from adryad.wire import messages as m
 from simulation.tracing import shown
 from simulation.world import PATIENCE, World
@@ -78,6 +79,7 @@ class Server:
         self.connections: dict[int, Connection] = {}
         self._tally: Counter[str] = Counter()  # Of the managers that have stopped.
         self.after_message: Callable[[], None] = lambda: None
+        self.rewrites = 0
         self._journal = bytearray()
         self._synced = 0  # The bytes of the journal that no power cut can take.
         self._heard_at = self._tick_at = 0.0
@@ -87,9 +89,18 @@ class Server:
         assert core
         if world.verbose and peer:
             world.trace(self.connections[peer].process.name, "->", shown(event))
+        if (
+            isinstance(event, m.Finished)
+            and event.reached
+            and (attempt := core.books.attempts.get(event.attempt))
+        ):
+            world.tally["backup stopped short"] += attempt.within is not attempt.vertex.gang.tries[0]
         mail = core.handle(peer, event, world.now)
         for fact in core.take_facts():
             self._journal += journal.encode(fact)
+            self.rewrites += isinstance(fact, (Divided, Merged))
+            if isinstance(fact, Merged) and (job := core.books.jobs.get(fact.job)):
+                world.tally[f"merged in {'any ' * job.bundles[fact.bundle].link.commutative}order"] += 1
         for recipient, message in mail:
             if connection := self.connections.get(recipient):
                 if world.verbose:

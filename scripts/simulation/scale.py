@@ -42,6 +42,7 @@ class Case:
     input_bytes: int
     readers: int
     buckets: int = 1
+    rack_size: int = RACK_SIZE
     trees: bool = False
     shrinks: bool = False
 
@@ -85,7 +86,9 @@ class _Cluster:
 
     def run(self) -> Figures:
         for n in range(self.case.machines):
-            offer = m.Offer(f"daemon{n}", f"host{n}", WORKERS, 0, f"{n}", f"rack{n // RACK_SIZE}", f"disk{n}")
+            offer = m.Offer(
+                f"daemon{n}", f"host{n}", WORKERS, 0, f"{n}", f"rack{n // self.case.rack_size}", f"disk{n}"
+            )
             self.later(0, n + 1, m.Joined(offer))
         for event in (m.Hello("client"), m.Submit(1, self.layout.encode(), b"", keep=True), Tick()):
             self.later(0, 0 if isinstance(event, Tick) else CLIENT, event)
@@ -109,7 +112,7 @@ class _Cluster:
         return Figures(vertices, self.cpu, peak, self.now, self.across_racks, local)
 
     def start(self, machine: int, start: m.Start) -> None:
-        case, rack = self.case, machine // RACK_SIZE
+        case, rack = self.case, machine // self.case.rack_size
         ports = case.readers * case.buckets
         if start.inlets:
             (inlet,) = start.inlets
@@ -120,7 +123,7 @@ class _Cluster:
             placing, inputs, read = self.layout.tasks[start.vertex].placing, 1, case.input_bytes
             holders = [int(disk.removeprefix("disk")) for disk in placing.disks] if placing else []
             self.read_locally[start.vertex] = machine in holders
-            self.across_racks += read * all(each // RACK_SIZE != rack for each in holders)
+            self.across_racks += read * all(each // case.rack_size != rack for each in holders)
         size = int(distinct_bytes(inputs)) if case.shrinks else int(read)
         (outlet,) = start.outlets
         loads = array("Q", [4 * size // ports] * ports).tobytes() if outlet.weighed else b""
@@ -136,7 +139,7 @@ class _Cluster:
         if inlet.bundle not in self.listings:
             by_rack: Counter[int] = Counter()
             for part in (parts := m.parts_in(inlet.listing)):
-                by_rack[int(part.places[0]) // RACK_SIZE] += part.size
+                by_rack[int(part.places[0]) // self.case.rack_size] += part.size
             self.listings[inlet.bundle] = by_rack, sum(self.inputs_behind[part.address] for part in parts)
         return self.listings[inlet.bundle]
 
@@ -146,7 +149,7 @@ def _run(case: Case) -> Figures:
 
 
 def report(share: float, say: Callable[[str], None] = print) -> list[Figures]:
-    """`share` scales the inputs, the readers and the machines together."""
+    """`share` scales the inputs, the readers and the machines together. Racks get both fewer and smaller."""
 
     def scaled(count: int, by: float = 1) -> int:
         return max(1, round(count * share * by))
@@ -164,6 +167,7 @@ def report(share: float, say: Callable[[str], None] = print) -> list[Figures]:
     say("| --- " * 7 + "|")
     results = []
     for case in cases:
+        case.rack_size = max(1, round(RACK_SIZE * math.sqrt(min(share, 1))))
         # A process for each, so that its peak memory is its own. That includes the simulator's.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             results.append(found := pool.submit(_run, case).result())

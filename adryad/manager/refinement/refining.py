@@ -20,6 +20,8 @@ def before_start(books: Books, gang: Gang) -> list[Gang]:
 
 
 def after_stopping_short(books: Books, vertex: Vertex, reached: int) -> list[Gang]:
+    if vertex.gang.waiting_for:  # It was adopted ahead of the client's window, for which the rest must wait.
+        books.unsettled[vertex.gang.job] = None
     free = 1 + sum(machine.free for machine in books.pool.idle)
     return _divide(books, vertex, tails.shares(vertex, reached, free), "added for costly records")
 
@@ -28,6 +30,7 @@ def _divide(books: Books, vertex: Vertex, shares: list[Share], why: str) -> list
     job = vertex.gang.job
     books.facts.append(Divided(job.number, vertex.number, shares, why))
     books.tally[why] += 1
+    books.unsettled |= dict.fromkeys(job.needed_by)
     return [_count_in(gang) for gang in rewrites.divide(job, vertex, shares, why)]
 
 

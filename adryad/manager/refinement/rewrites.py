@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from adryad.graph.layout import Task
+from adryad.manager import lineage
 from adryad.manager.job import Job
 from adryad.manager.refinement.trees import LEVELS
 from adryad.manager.state import Bundle, Gang, Product, Vertex
@@ -35,6 +36,9 @@ def divide(job: Job, vertex: Vertex, shares: list[Share], why: str) -> list[Gang
             bundle.sources.append(copy)
             bundle.add(product)
         added.append(copy.gang)
+    # After a journal was cut short, a later job may be waiting for outputs that are still being divided.
+    for later in job.needed_by:
+        lineage.attach(later)
     return added
 
 

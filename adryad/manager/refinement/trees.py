@@ -31,6 +31,11 @@ def _pays(tree: Tree, level: int) -> bool:
     return written <= MOST_KEPT * read
 
 
+def _has_begun(bundle: Bundle) -> bool:
+    """If its readers have, a merge would make them begin again."""
+    return any(each.gang.tries or each.gang.won_on is not None for each in bundle.targets)
+
+
 def groups(bundle: Bundle, written: Product, pool: Pool) -> list[Group]:
     """The merges that are due, now that this product is written."""
     tree = bundle.tree = bundle.tree or Tree()
@@ -42,8 +47,7 @@ def groups(bundle: Bundle, written: Product, pool: Pool) -> list[Group]:
     if bundle.unwritten:
         return _full_group(bundle, tree, written, pool) if bundle.link.commutative else []
     tree.gathering.clear()
-    # Readers that have begun would have to begin again.
-    begun = any(each.gang.tries or each.gang.won_on is not None for each in bundle.targets)
+    begun = _has_begun(bundle)
     while (level := tree.levels_done) < len(LEVELS):
         tree.levels_done += 1
         wanted = level < _levels(pool) and _pays(tree, level) and not begun
@@ -67,7 +71,7 @@ def _full_group(bundle: Bundle, tree: Tree, written: Product, pool: Pool) -> lis
         return []
     del tree.gathering[home]
     members = [each for each in dict.fromkeys(members) if each.holders and each.bundles[0] is bundle]
-    return [(members, level)] if len(members) > 1 else []
+    return [(members, level)] if len(members) > 1 and not _has_begun(bundle) else []
 
 
 def _last_groups(bundle: Bundle, level: int) -> Iterator[list[Product]]:
