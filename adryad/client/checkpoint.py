@@ -3,9 +3,9 @@
 import fcntl
 import json
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import xxhash
 
 from adryad.errors import UsageError
 from adryad.settings import CHECKPOINT_SCRATCH, Settings
-from adryad.vertex.checkpoint.folder import MANIFEST, VERSION, Checkpoint
+from adryad.vertex.checkpoint.folder import MANIFEST, VERSION, Checkpoint, without_places
 
 _open: dict[str, "CheckpointFolder"] = {}
 
@@ -36,6 +36,7 @@ class CheckpointFolder:
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._manifest = self._read()
+                os.fchmod(self._lock, 0o700)  # It holds records, and pickles that workers will load.
                 self._write()
             except BaseException:
                 os.close(self._lock)
@@ -51,22 +52,38 @@ class CheckpointFolder:
         self.name: str = self._manifest["name"]
 
     def _read(self) -> dict[str, Any]:
-        names = set(os.listdir(self.path))
-        if MANIFEST not in names and names - {f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls"}:
+        manifest: Any = None
+        with suppress(FileNotFoundError, ValueError), open(f"{self.path}/{MANIFEST}", "rb") as file:
+            manifest = json.load(file)
+        match manifest:
+            case {"version": int(version)} if version > VERSION:
+                raise UsageError(
+                    f"{self.path} is a checkpoint of version {version}; upgrade adryad, or choose "
+                    "another folder"
+                )
+            case {
+                "version": 1,
+                "name": str(name),
+                "planned_for": {"workers": int(workers), "memory": int(memory)},
+            } if min(workers, memory) > 0:
+                return {
+                    "version": VERSION,
+                    "name": name,
+                    "planned_for": {"workers": workers, "memory": memory},
+                }
+            case {"version": 1, "name": str(name)}:
+                return {"version": VERSION, "name": name}
+        if set(os.listdir(self.path)) - {
+            MANIFEST,
+            f"{MANIFEST}.new",
+            CHECKPOINT_SCRATCH,
+            "vertices",
+            "calls",
+        }:
             raise UsageError(
                 f"{self.path} holds other files, and is not a checkpoint; choose a new or empty folder"
             )
-        try:
-            with open(f"{self.path}/{MANIFEST}", "rb") as file:
-                manifest: dict[str, Any] = json.load(file)
-            version, _ = manifest["version"], manifest["name"]
-        except (FileNotFoundError, ValueError, KeyError, TypeError):  # Each entry can be checked without it.
-            return {"version": VERSION, "name": os.urandom(8).hex()}
-        if version != VERSION:
-            raise UsageError(
-                f"{self.path} is a checkpoint of version {version}; upgrade adryad, or choose another folder"
-            )
-        return manifest
+        return {"version": VERSION, "name": os.urandom(8).hex()}  # Each entry can be checked without the old.
 
     def _write(self) -> None:
         with open(f"{self.path}/{MANIFEST}.new", "w") as file:
@@ -86,7 +103,7 @@ class CheckpointFolder:
         """Each action computes afresh, so the nth use of a name matches only the nth of an earlier run."""
         labels = []
         for name in names:
-            bare = kind + re.sub(r" at [^:]*:\d+", "", name)
+            bare = kind + without_places(name)
             self._seen[bare] += 1
             labels.append(f"{xxhash.xxh3_64_hexdigest(ascii(bare).encode())}-{self._seen[bare]}")
         return labels

@@ -1,19 +1,30 @@
 """A number for a record, by which another attempt or another run can know it again."""
 
 import pickle
+import sys
 from functools import lru_cache
 from typing import Any
 
 import xxhash
 
 from adryad.records import classes
+from adryad.records.functions import is_user_module
 
 
 @lru_cache(maxsize=256)
-def _of_class(cls: type) -> bytes:
+def _of_class(cls: type) -> bytes | None:
+    """The user's classes count with their code, since a function may call a record's methods."""
     from adryad.records.fingerprints import Fingerprint
 
-    return Fingerprint(cls).of_value()
+    if classes.token_of(cls):
+        return Fingerprint(cls).of_value()
+    if not is_user_module(cls.__module__):
+        return None
+    digest = xxhash.xxh3_128(ascii(cls).encode())
+    for module in filter(is_user_module, (each.__module__ for each in cls.__mro__)):
+        with open(sys.modules[module].__file__ or "", "rb") as file:
+            digest.update(file.read())
+    return digest.digest()
 
 
 class _Hasher(pickle.Pickler):
@@ -28,9 +39,8 @@ class _Hasher(pickle.Pickler):
         self.digest.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
 
     def reducer_override(self, obj: Any) -> Any:
-        return (
-            (bytes, (_of_class(obj),)) if isinstance(obj, type) and classes.token_of(obj) else NotImplemented
-        )
+        of_class = _of_class(obj) if isinstance(obj, type) else None
+        return (bytes, (of_class,)) if of_class else NotImplemented
 
 
 def digest_of(record: Any) -> int:

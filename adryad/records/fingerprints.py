@@ -3,41 +3,60 @@
 Line numbers, the order of sets and which strings are shared all differ between runs, and are left out.
 """
 
+import dataclasses
 import os
 import pickle
 import re
+import sys
+from collections.abc import Set
 from enum import EnumType
 from functools import cached_property
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from pathlib import PurePath
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NewType, ParamSpec, TypeVar, TypeVarTuple
 
+import cloudpickle
 import xxhash
 
 from adryad.records import randomness
 from adryad.records.capture import Captured
-from adryad.records.functions import CACHED_FUNCTION, nested_code, travels_by_name, variables
-
-_PLAIN = frozenset({int, float, bool, bytes, type(None), tuple, list, dict})
-# What Python or a decorator keeps in a class, and is either derived from the rest or changes with its place.
-_DERIVED = re.compile(
-    r"_abc_impl|__(dict|weakref|doc|firstlineno|static_attributes|slotnames|dataclass_\w+|annotat\w+)__"
+from adryad.records.functions import (
+    CACHED_FUNCTION,
+    nested_code,
+    reduce_decorated,
+    travels_by_name,
+    variables,
 )
+
+LONGEST_WORD = 256
+_PLAIN = frozenset({int, float, bool, bytes, type(None), tuple, pickle.PickleBuffer})
+_SORTABLE = frozenset({str, int, bytes})
+_METHODS = (FunctionType, CACHED_FUNCTION, staticmethod, classmethod, property, cached_property)
+# What Python keeps in a class, and is either derived from the rest or changes with its place or its use.
+_DERIVED = re.compile(r"_abc_impl|__(dict|weakref|doc|firstlineno|static_attributes|slotnames|annotat\w+)__")
 
 
 class Fingerprint(pickle.Pickler):
-    def __init__(self, *values: Any) -> None:
+    dispatch_table = cloudpickle.Pickler.dispatch_table
+
+    def __init__(self, *values: Any, only_to_rank: bool = False) -> None:
+        """`only_to_rank` orders a set's members. It stays out of classes and sets, which may lead back."""
         self._digest = xxhash.xxh3_128()
         super().__init__(self, 5)
         self.fast = True
         self.code: list[CodeType] = []
         self.modules: set[str] = set()  # Those that hold what it only names.
-        self.words: set[str] = set()  # Short strings, any of which may name an environment variable.
+        self.words: set[str] = set()  # Short strings, any of which may name a variable or a file.
         self.captures: list[Captured] = []
+        self.is_known = True
+        self._only_to_rank = only_to_rank
         self._seen: dict[int, tuple[int, Any]] = {}
         try:
             self.dump(values)
-        except Exception:  # It holds itself, say. Then it never matches, and is made again.
+        except Exception:  # Then it never matches, and is made again.
+            self.is_known = False
             self._digest.update(os.urandom(16))
+        self._seen.clear()
 
     def write(self, data: Any) -> None:
         self._digest.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
@@ -51,59 +70,103 @@ class Fingerprint(pickle.Pickler):
     def persistent_id(self, obj: Any) -> Any:
         """A stand-in, in a list, for what must not be pickled as it is."""
         kind = type(obj)
-        if kind is str and len(obj) < 64:
+        if kind is str and len(obj) < LONGEST_WORD:
             self.words.add(obj)
-        elif kind in _PLAIN or kind is str:
+        if kind in _PLAIN or kind is str:
             return None
-        elif kind in (set, frozenset):
-            return [kind.__name__, sorted(obj, key=_rank)]
-        elif kind is Captured:
+        if kind is Captured:
             self.captures.append(obj)
             return ["captured"]
-        elif isinstance(obj, ModuleType):
-            self.modules.add(obj.__name__)
-            return [obj.__name__]
-        elif isinstance(obj, (type, FunctionType, CACHED_FUNCTION)):
-            return self._definition(obj)
-        elif hasattr(kind, "as_fingerprinted"):
-            return [kind.__name__, obj.as_fingerprinted()]
-        elif kind in (staticmethod, classmethod, property, cached_property, MappingProxyType):
-            return [
-                dict(obj)
-                if kind is MappingProxyType
-                else [getattr(obj, name, None) for name in ("__func__", "fget", "fset", "func")]
-            ]
-        elif randomness.reduce_global(obj) is not NotImplemented:
+        if hasattr(kind, "as_fingerprinted"):
+            return self._name(obj) if travels_by_name(obj) else [kind.__name__, obj.as_fingerprinted()]
+        is_definition = issubclass(kind, (type, FunctionType, CACHED_FUNCTION))
+        if is_definition and (self._only_to_rank or travels_by_name(obj) or _is_built_in(obj)):
+            return self._name(obj)
+        if is_definition or _may_lead_back(obj):
+            if id(obj) in self._seen:
+                return [self._seen[id(obj)][0]]
+            self._seen[id(obj)] = len(self._seen), obj
+        if kind is list or kind is dict:
+            return None
+        if is_definition:
+            return self._class(obj) if issubclass(kind, type) else self._function(obj)
+        return self._instance(obj, kind)
+
+    def _name(self, obj: Any) -> list[Any]:
+        self.modules.add(module := getattr(obj, "__module__", None) or "")
+        return [module, getattr(obj, "__qualname__", "")]
+
+    def _instance(self, obj: Any, kind: type) -> list[Any] | None:
+        if issubclass(kind, (set, frozenset)):
+            return [kind, self._in_order(obj), getattr(obj, "__dict__", None)]
+        if issubclass(kind, ModuleType):
+            if sys.modules.get(name := obj.__name__) is obj:
+                self.modules.add(name)
+                return [name]
+            return [{name: each for name, each in vars(obj).items() if not name.startswith("__")}]
+        if kind is CodeType:
+            self.code += nested_code(obj)
+            return ["code"]
+        if kind is cached_property:
+            return ["cached", obj.func]
+        if kind in (TypeVar, ParamSpec, TypeVarTuple, NewType):
+            return [obj.__name__, getattr(obj, "__supertype__", None)]
+        if kind is dataclasses.Field:
+            return [getattr(obj, name) for name in obj.__slots__]
+        if kind.__module__ == "dataclasses" and kind.__name__ != "InitVar":  # Its markers and options.
+            return [kind.__name__, getattr(obj, "name", None)]
+        if randomness.reduce_global(obj) is not NotImplemented:
             return ["a module's own generator"]
-        elif kind.__name__.endswith("_descriptor"):
+        if issubclass(kind, PurePath):
+            self.words.add(str(obj))
+        # Pickle only names a native function, without asking about its class or its module.
+        self.modules.add(kind.__module__)
+        if kind.__name__ in ("builtin_function_or_method", "cython_function_or_method"):
+            self._name(obj)
+        elif kind.__module__ == "builtins" and kind.__name__.endswith("_descriptor"):
+            self._name(getattr(obj, "__objclass__", kind))
             return [repr(obj)]
         return None
 
-    def _definition(self, obj: Any) -> list[Any]:
-        module = getattr(obj, "__module__", None) or ""
-        if travels_by_name(obj) or (module == "builtins" and isinstance(obj, type)):
-            self.modules.add(module)
-            return [module, obj.__qualname__]
-        if id(obj) in self._seen:
-            return [self._seen[id(obj)][0]]
-        self._seen[id(obj)] = len(self._seen), obj
-        if isinstance(obj, EnumType):
-            members: Any = obj.__members__
-            methods = {
-                name: each for name, each in vars(obj).items() if isinstance(each, (FunctionType, property))
-            }
-            return [obj.__name__, {name: each.value for name, each in members.items()}, methods]
-        if isinstance(obj, type):
-            return [
-                obj.__name__,
-                obj.__bases__,
-                sorted((name, each) for name, each in vars(obj).items() if not _DERIVED.fullmatch(name)),
-            ]
-        if not isinstance(obj, FunctionType):
-            return [obj.__wrapped__]
-        self.code += (nested := list(nested_code(obj.__code__)))
-        self.words.update(each for code in nested for each in code.co_consts if type(each) is str)
-        return [variables(obj), vars(obj)]
+    def _in_order(self, members: Set[Any]) -> list[Any]:
+        if self._only_to_rank:
+            members = {each for each in members if type(each) in _SORTABLE}
+        return sorted(members, key=_rank)
+
+    def _class(self, cls: Any) -> list[Any]:
+        parts = {name: each for name, each in vars(cls).items() if not _DERIVED.fullmatch(name)}
+        if isinstance(cls, EnumType):
+            members: Any = cls.__members__
+            parts = {name: each for name, each in parts.items() if isinstance(each, _METHODS)}
+            parts |= {name: each.value for name, each in members.items()}
+        # A program may read either. The docstring that a dataclass is given can hold addresses.
+        text = "" if str(cls.__doc__).startswith(f"{cls.__name__}(") else cls.__doc__
+        annotations = getattr(cls, "__annotations__", {})
+        return [cls.__name__, type(cls), cls.__bases__, text, annotations, sorted(parts.items())]
+
+    def _function(self, function: Any) -> list[Any]:
+        if not isinstance(function, FunctionType):
+            return [function.__wrapped__]
+        if (dispatching := reduce_decorated(function)) is not NotImplemented:
+            return [dispatching[2]]
+        self.code += (nested := list(nested_code(function.__code__)))
+        self.words.update(word for code in nested for word in _words_among(code.co_consts))
+        return [function.__name__, function.__annotations__, variables(function), vars(function)]
+
+
+def _is_built_in(obj: Any) -> bool:
+    return isinstance(obj, type) and obj.__module__ == "builtins" and "__module__" not in vars(obj)
+
+
+def _may_lead_back(obj: Any) -> bool:
+    """Whether it can hold itself. Whether two equal values of another kind are one object is chance."""
+    kind: Any = type(obj)
+    return kind.__hash__ is None or kind.__hash__ is object.__hash__ or bool(kind.__dictoffset__)
+
+
+def _words_among(constants: Any) -> list[str]:
+    inner = (_words_among(each) for each in constants if type(each) in (tuple, frozenset))
+    return [each for each in constants if type(each) is str] + [word for words in inner for word in words]
 
 
 def _essence(code: CodeType) -> object:
@@ -129,4 +192,4 @@ def _essence(code: CodeType) -> object:
 
 def _rank(member: Any) -> tuple[str, Any]:
     kind = type(member)
-    return kind.__name__, member if kind in (str, int, bytes) else Fingerprint(member).of_value()
+    return kind.__name__, member if kind in _SORTABLE else Fingerprint(member, only_to_rank=True).of_value()

@@ -11,7 +11,7 @@ from adryad.storage import splits
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import edition
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, is_url, reason, without_secrets
+from adryad.storage.places import Storage, is_url, is_web, links, reason, without_secrets
 from adryad.storage.splits import Piece
 from adryad.vertex import shares
 from adryad.vertex.calls import trails
@@ -20,6 +20,7 @@ from adryad.vertex.calls.trails import Origin
 from adryad.vertex.inputs import Inputs
 
 SMALL_FILE_BYTES = 1 << 14
+_WEB_VALIDATORS = ("ETag", "Last-Modified", "Content-MD5", "Digest")
 
 
 async def read_pieces(
@@ -48,6 +49,9 @@ def _input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> d
     """For a checkpoint: something that changes whenever a file does."""
 
     def stamp(file: File) -> object:
+        if is_web(file.path):  # Here fsspec's `ukey` depends only on the address.
+            info = storage.filesystem(file.path).info(links(file.path)[1])
+            return [info[name] for name in _WEB_VALIDATORS if name in info] or os.urandom(8)
         if is_url(file.path):
             return storage.filesystem(file.path).ukey(file.path)
         # A checkpoint links to adryad's own output, and that counts as a change of its status.

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from types import CodeType, FrameType
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 _BREATH_SECONDS = 0.01
 _ANSWER_SECONDS = 1.0
 
+# What the present call has counted, which a checkpoint counts again in place of making the call.
+tally: "ContextVar[dict[Counter, float] | None]" = ContextVar("tally", default=None)
+
 
 class Counter:
     """A sum over the job. Only the attempt that wins counts, so retries add nothing."""
@@ -38,6 +42,8 @@ class Counter:
                 raise UsageError(f"a counter adds numbers, not {type(amount).__name__}")
             amount = int(amount) if isinstance(amount, Integral) else float(amount)
         self.value += amount
+        if (of_call := tally.get()) is not None:
+            of_call[self] = of_call.get(self, 0) + amount
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ class Attempt:
     drafts: list[str] | None = field(
         default_factory=list
     )  # Output files, unless no checkpoint could keep them.
-    open_log: "Callable[[Any], CallLog] | None" = None  # With a checkpoint.
+    open_log: "Callable[[Any, str], CallLog | None] | None" = None  # With a checkpoint.
     captures: dict[int, Any] = field(default_factory=dict)  # What each function, by its id, was loaded from.
     _questions: "dict[tuple[type, str], asyncio.Future[Message]]" = field(default_factory=dict)
     uniform_ports: tuple[int, ...] = ()
@@ -109,9 +115,9 @@ class Attempt:
     def spilled_bytes(self) -> int:
         return sum(spool.size for spool in self._spools)
 
-    def call_log(self, function: Any) -> "CallLog | None":
+    def call_log(self, function: Any, plain_kind: str = "") -> "CallLog | None":
         captured = self.captures.get(id(function))
-        return self.open_log(captured) if self.open_log and captured else None
+        return self.open_log(captured, plain_kind) if self.open_log and captured else None
 
     async def ask(self, question: WantSlots | WantTickets) -> Message | None:
         """The manager's answer, unless it is slow to come."""

@@ -1,6 +1,7 @@
 """All the code of one job. The script packs it, the manager passes it on unread, and workers open it."""
 
 import io
+import os
 import pickle
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -70,6 +71,7 @@ class JobCode:
         self._packed, self._modules = packed, modules
         self.checkpoint: Checkpoint | None = None  # Known once a stage has been entered.
         self._stage_prints: dict[int, dict[str, str]] = {}
+        self._files_read: dict[Any, Any] = {}
         self.cache: dict[Any, Any] = {}
         self.stages_with_markers: set[int] = set()
 
@@ -95,19 +97,26 @@ class JobCode:
         if environment.apply(self._modules):
             for each in captures:
                 each.return_to()
+            if self.checkpoint:
+                from adryad.vertex.checkpoint import prints
+
+                prints.read_modules_again()
         classes.supply({token: each.define for each in captures for token in each.tokens})
         return stages[stage]
 
     def checkpoint_entry(self, start: Start, attempt: Attempt) -> "Entry":
+        from adryad.vertex.checkpoint import opened
         from adryad.vertex.checkpoint.entries import Entry, stage_prints
 
         assert self.checkpoint
         _, stages, captures = self._opened
+        opened.watch([self.checkpoint.folder, os.path.dirname(attempt.path), self._modules], self._files_read)
         if start.stage not in self._stage_prints:
             self._stage_prints[start.stage] = stage_prints(stages[start.stage])
         entry = Entry(self.checkpoint, start, stages[start.stage], self._stage_prints[start.stage], attempt)
         labels = dict(zip(map(id, captures), self.checkpoint.functions, strict=True))
-        attempt.open_log = lambda captured: entry.call_log(captured, labels[id(captured)])
+        attempt.open_log = lambda captured, kind: entry.call_log(captured, labels[id(captured)], kind)
+        opened.watch_records()
         return entry
 
     def forget_loaded(self) -> None:

@@ -15,7 +15,7 @@ Function = Callable[[Any], Any]
 class Watching:
     def __init__(self, kinds: Sequence[str], titles: Sequence[str], functions: Sequence[Function]) -> None:
         attempt = current()
-        self._logs = [attempt.call_log(function) for function in functions]
+        self._logs = list(map(attempt.call_log, functions, kinds))
         self._bare = list(functions)
         if attempt.suspects is not None:
             for place, title in enumerate(titles):

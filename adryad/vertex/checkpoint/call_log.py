@@ -1,9 +1,11 @@
 """The results of one function's slow calls in one vertex, written as they come and found again by record.
 
 They outlast the vertex, so that a change to a later step in the same loop does not repeat them. A file is
-frames: one that says what the function depended on, and then each call's, led by its record's digest.
+frames: one that says what the function depended on, and then each call's results and what it counted,
+led by its record's digest.
 """
 
+import copy
 import os
 import struct
 import threading
@@ -11,14 +13,14 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
 from typing import Any, BinaryIO
 
-from adryad.errors import CaptureError, ChannelLost
+from adryad.errors import ChannelLost
 from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.digests import digest_of
 from adryad.transports.scratch import append_frame, read_frame
+from adryad.vertex.attempt import Counter, current, tally
 from adryad.vertex.checkpoint import opened, prints
 from adryad.vertex.checkpoint.prints import Prints
 from adryad.wire.frames import HEADER_BYTES, Frame
@@ -38,7 +40,7 @@ class CallLog:
         self._closed = threading.Event()
         self._files_noted: int | None = None
         self._call_seconds, self._cost = 1.0, 0.0
-        self._calls = 0
+        self._calls, self._all_seconds = 0, 0.0
         self.why = ""  # Earlier calls could not be used.
         with suppress(OSError):
             for name in sorted(os.listdir(folder)):
@@ -65,7 +67,12 @@ class CallLog:
     @property
     def is_wanted(self) -> bool:
         """Whether calls are slow enough, beside the cost of logging them."""
-        return bool(self._earlier) or self._call_seconds > max(SLOW_SECONDS, 8 * self._cost)
+        return bool(self._earlier) or self._is_slow()
+
+    def _is_slow(self) -> bool:
+        """Of late, or on the whole: a few very slow calls among quick ones are worth keeping too."""
+        least = max(SLOW_SECONDS, 8 * self._cost)
+        return self._call_seconds > least or self._all_seconds > least * self._calls
 
     def recall(self, digest: int) -> Records | None:
         """Each result is used once, so that equal records still get their own from a random function."""
@@ -75,33 +82,44 @@ class CallLog:
         if not self._earlier[digest]:
             del self._earlier[digest]
         try:
-            results = _results(read_frame(*place))
+            results, counted = _results(read_frame(*place))
         except Exception:  # Such as a class that the script no longer has.
             return None
-        return results
+        for name, amount in counted.items():
+            current().counters.setdefault(name, Counter()).value += amount
+        return list(results)
+
+    def begin_call(self) -> None:
+        """In the task that will make the call and then `note` it."""
+        tally.set({})
 
     def note(self, digest: int, results: Records, seconds: float) -> None:
         self._calls += 1
+        self._all_seconds += seconds
         self._call_seconds += (seconds - self._call_seconds) / min(self._calls, 32)
-        if digest and not self._closed.is_set():
+        counted, counters = tally.get(), current().counters
+        tally.set(None)
+        if digest and self._is_slow() and not self._closed.is_set() and (counted is not None or not counters):
             began = time.perf_counter()
-            try:
-                self._append(digest, results)
-            except (OSError, CaptureError):  # It is only not kept.
-                return
+            named = {
+                name: counted[each] for name, each in list(counters.items()) if counted and each in counted
+            }
+            with suppress(Exception):  # It is only not kept.
+                self._append(digest, [results, named])
             self._cost += (time.perf_counter() - began - self._cost) / 32
 
-    def _append(self, digest: int, results: Records) -> None:
+    def _append(self, digest: int, outcome: Records) -> None:
+        encoded = codec.encode(outcome)
         if not self._file:
             os.makedirs(self._folder, exist_ok=True)
             self._file = open(f"{self._folder}/{time.time_ns()}-{os.urandom(4).hex()}", "xb")  # noqa: SIM115
             threading.Thread(
                 target=self._sync, args=(os.dup(self._file.fileno()),), name="adryad-sync", daemon=True
             ).start()
-        if (files := opened.since(self._files_noted)) or self._files_noted is None:
-            self._files_noted = opened.count()
+        if self._files_noted != (count := opened.count()):
+            files, self._files_noted = opened.since(self._files_noted), count
             append_frame(self._file, Frame(0, [_DIGEST.pack(0), *codec.encode([self._prints, files])]))
-        append_frame(self._file, Frame(1, [_DIGEST.pack(digest), *codec.encode(results)]))
+        append_frame(self._file, Frame(1, [_DIGEST.pack(digest), *encoded]))
         self._file.flush()
 
     def _sync(self, descriptor: int) -> None:
@@ -116,25 +134,51 @@ class CallLog:
         def logged(record: Any) -> Any:
             digest = digest_of(record) if self.is_wanted else 0
             if digest and (results := self.recall(digest)) is not None:
-                return results if kind == "flat_map" else results[0]
+                if kind == "flat_map":
+                    return results
+                if len(results) > 1:
+                    record.clear()
+                    record.update(results[1])
+                return results[0]
+            if digest:
+                self.begin_call()
             began = time.perf_counter()
             result = function(record)
-            if kind == "flat_map":
+            if kind != "flat_map":
+                results = [result if kind in ("map", "map_values") else bool(result)]
+            elif type(result) in (list, tuple):
+                results = list(result) if digest else []
+            else:
                 return self._passing(digest, iter(result), time.perf_counter() - began)
-            self.note(
-                digest,
-                [result if kind in ("map", "map_values") else bool(result)],
-                time.perf_counter() - began,
-            )
+            seconds = time.perf_counter() - began
+            if digest and kind == "filter" and digest_of(record) != digest:
+                # It has changed the record, which goes on. Only to a dict can that be done without it.
+                results.append(record)
+                digest *= type(record) is dict
+            self.note(digest, results, seconds)
             return result
 
         return logged
 
     def _passing(self, digest: int, results: Iterator[Any], seconds: float) -> Iterator[Any]:
-        began = time.perf_counter()
-        first = list(islice(results, MOST_RESULTS))
-        self.note(digest if len(first) < MOST_RESULTS else 0, first, seconds + time.perf_counter() - began)
-        return chain(first, results)
+        """Each goes on as it comes, and a copy is kept, since a later step or the generator may change it."""
+        copies: Records = []
+        counted = tally.get()
+        while len(copies) < MOST_RESULTS:
+            tally.set(counted)
+            began = time.perf_counter()
+            result = next(results, copies)
+            seconds += time.perf_counter() - began
+            if result is copies:
+                return self.note(digest, copies, seconds)
+            tally.set(None)
+            try:
+                copies.append(copy.deepcopy(result) if digest else None)
+            except Exception:
+                digest = 0
+            yield result
+        self.note(0, [], seconds)
+        yield from results
 
     def close(self) -> None:
         self._closed.set()

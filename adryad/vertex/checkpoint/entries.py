@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,22 +16,17 @@ from adryad.graph.layout import FILE
 from adryad.graph.model import Member
 from adryad.records.capture import Captured
 from adryad.records.fingerprints import Fingerprint
+from adryad.records.functions import printable
 from adryad.vertex.attempt import Attempt
+from adryad.vertex.calls.policy import Bin, Policy
 from adryad.vertex.checkpoint import opened, prints
 from adryad.vertex.checkpoint.call_log import CallLog
-from adryad.vertex.checkpoint.folder import MANIFEST, Checkpoint
+from adryad.vertex.checkpoint.folder import MANIFEST, Checkpoint, without_places
 from adryad.vertex.checkpoint.prints import Prints
-from adryad.wire.messages import Finished, Start
+from adryad.wire.messages import Finished, Rejects, Start
 
-_FOR_SHOW = {
-    "title",
-    "titles",
-    "table_name",
-    "join_name",
-    "trail",
-    "is_traced_on",
-    "demand",
-}  # Arguments that change no record.
+# Arguments that change no record.
+_FOR_SHOW = {"title", "titles", "table_name", "join_name", "trail", "is_traced_on", "demand"}
 
 
 class _Kept(msgspec.Struct):
@@ -41,11 +37,19 @@ class _Kept(msgspec.Struct):
     drafts: dict[str, int]
 
 
+def _what_matters(argument: Any) -> object:
+    if isinstance(argument, Bin):
+        return argument.path
+    if isinstance(argument, Policy) and argument.bin:  # These decide which records are given up.
+        return argument.bin.path, argument.timeout, argument.retries, argument.retry_on
+    return argument
+
+
 def stage_prints(members: Sequence[Member]) -> Prints:
     def essence(member: Member) -> object:
         program = member.program
         arguments = {
-            name: value
+            name: _what_matters(value)
             for name, value in program.arguments.items()
             if name not in _FOR_SHOW or not program.stock
         }
@@ -65,6 +69,9 @@ class Entry:
         attempt: Attempt,
     ) -> None:
         self._start, self._attempt, self._root = start, attempt, checkpoint.folder
+        self._members = members
+        self._has_folder = os.path.exists(f"{self._root}/{MANIFEST}")
+        self._uses: Counter[str] = Counter()
         indexes, items = zip(*pickle.loads(start.argument), strict=True)
         self._vertex = prints.digest((indexes[0], start.share))[:16]
         self._folder = f"{checkpoint.folder}/vertices/{checkpoint.stages[start.stage]}/{self._vertex}"
@@ -87,18 +94,26 @@ class Entry:
             not pipes and all(each.transport == FILE for each in start.outlets) and "://" not in self._drafts
         )
         self.why = ""  # It could not be reused.
-        opened.watch(
-            [checkpoint.folder, os.path.dirname(attempt.path), *filter(None, [self._drafts])], set(files)
-        )
 
-    def call_log(self, function: Captured, label: str) -> CallLog:
-        log = CallLog(f"{self._root}/calls/{label}/{self._vertex}", prints.of_capture(function))
+    def call_log(self, function: Captured, label: str, plain_kind: str) -> CallLog | None:
+        """What is logged for a call depends on the step that makes it, so that is part of its name."""
+        uses = {
+            (arguments.get("kind"), arguments.get("format") if arguments.get("kind") == "map_batches" else "")
+            for arguments in (member.program.arguments for member in self._members)
+            if "policy" in arguments and arguments.get("function") == function
+        }
+        if not self._has_folder or not (plain_kind or len(uses) == 1):
+            return None
+        # `map` and `flat_map` log the same with keywords as without, so adding `retries=` loses nothing.
+        use = (plain_kind, "" if plain_kind in ("map", "flat_map") else "plain") if plain_kind else uses.pop()
+        self._uses[folder := f"{self._root}/calls/{label}/{self._vertex}-{prints.digest(use)[:8]}"] += 1
+        log = CallLog(f"{folder}-{self._uses[folder]}", prints.OF_ENGINE | prints.of_capture(function))
         self._attempt.cleanup.callback(log.close)
         self.why = self.why or log.why
         return log
 
     def restore(self) -> Finished | None:
-        if not os.path.exists(f"{self._root}/{MANIFEST}"):
+        if not self._has_folder:
             self._can_keep, self.why = False, f"{self._attempt.host} cannot see {self._root}"
         if not self._can_keep or not os.path.exists(f"{self._folder}/entry"):
             return None
@@ -141,9 +156,22 @@ class Entry:
             parts=parts,
             spilled_bytes=0,
             remote_bytes=0,
+            rejects=list(map(self._as_now_asked, kept.report.rejects)),
             reused=True,
             recomputed="",
         )
+
+    def _as_now_asked(self, rejects: Rejects) -> Rejects:
+        """Since they were set aside, the step may have moved to another line, or been given another limit."""
+        moved = rejects
+        for arguments in (member.program.arguments for member in self._members if member.program.stock):
+            bin = getattr(arguments.get("policy"), "bin", None) or arguments.get("bin")
+            title = printable(arguments.get("title", ""))
+            if bin and (bin.path, without_places(title)) == (rejects.path, without_places(rejects.step)):
+                if title == rejects.step:
+                    return replace(rejects, limit=bin.limit)
+                moved = replace(rejects, step=title, limit=bin.limit)
+        return moved
 
     def keep(self, report: Finished) -> Finished:
         # Readers are then made again whenever this is, as the classes of its records may have changed.
@@ -173,7 +201,7 @@ class Entry:
             kept(part.address, str(place)) if part.records else None
             for place, part in enumerate(report.parts)
         ]
-        files = [(os.fsencode(path), stamp) for path, stamp in opened.so_far().items()]
+        files = [(os.fsencode(path), stamp) for path, stamp in opened.since(None).items()]
         body = msgspec.msgpack.encode(
             _Kept(
                 self._prints,
@@ -194,7 +222,7 @@ def _link_or_copy(source: str, target: str) -> None:
     except FileExistsError:
         raise
     except OSError:  # Another disk.
-        shutil.copyfile(source, target)
+        shutil.copy2(source, target)  # With its time, by which a later job knows an output that it reads.
 
 
 def _checksum(path: str) -> int:

@@ -1,9 +1,15 @@
 """A checkpoint's folder, as a job names it."""
 
+import re
 from typing import NamedTuple
 
 MANIFEST = "checkpoint.json"
 VERSION = 1
+
+
+def without_places(name: str) -> str:
+    """A step's name, as it stays when lines above it move."""
+    return re.sub(r" at [^:]*:\d+", "", name)
 
 
 class Checkpoint(NamedTuple):
