@@ -67,7 +67,7 @@ class TextFormat(InputFormat):
         return self._read_piece(storage, piece)
 
     def lenient(self) -> "TextFormat":
-        """One that lets bad bytes through, for `has_bad_bytes` to find, where they cannot hide a line's end."""
+        """Lets bad bytes through, for `has_bad_bytes` to find, if they cannot hide a line's end."""
         can_go_on = self.errors == "strict" and _SPLITTABLE.fullmatch(self._codec.name)
         return replace(self, errors="surrogateescape") if can_go_on else self
 

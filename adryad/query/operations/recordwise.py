@@ -11,6 +11,7 @@ from adryad.query.physical import ALL, OWN, Branch, Concatenation, Held, Operato
 from adryad.query.planner import Planner
 from adryad.records.capture import Captured
 from adryad.records.selectors import Selector
+from adryad.vertex.calls import trails
 from adryad.vertex.calls.policy import Policy
 from adryad.vertex.operators import applying, batchwise, dealing, positions
 from adryad.vertex.operators.steps import run_steps
@@ -36,7 +37,7 @@ def steps(
     is_traced_on: bool = False,
 ) -> Physical:
     """`limit` holds for each partition."""
-    source = _spread_out(planner, source) if limit is None else source
+    source = _spread_out(planner, source, trail) if limit is None else source
     titles, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
     name = ".".join(titles if limit is None else (*titles, f"stop after {limit}"))
     functions, facts = tuple(step.function for step in run), _after(run, source.facts)
@@ -65,7 +66,9 @@ def calls(
     """A step that is async or has keywords. With a `demand`, about so many records may be enough."""
     from adryad.vertex.calls.stepping import call_step
 
-    source = source if demand or policy.overlaps_calls else _spread_out(planner, source)
+    source = (
+        source if demand or policy.overlaps_calls else _spread_out(planner, source, arguments.get("trail"))
+    )
     # Partitions that might not be needed wait their turn. So do those that could get no share of the calls.
     caps = [policy.workers, 1 if demand and policy.overlaps_calls else None]
     caps.append(policy.concurrency if (policy.concurrency or 0) < planner.workers else None)
@@ -85,13 +88,16 @@ def calls(
     return replace(made, facts=facts, placings=[placing] * facts.partitions, divisible=not demand)
 
 
-def _spread_out(planner: Planner, source: Physical) -> Physical:
+def _spread_out(planner: Planner, source: Physical, trail: int | None) -> Physical:
     """One core reads a file that cannot be split, but all can run functions on its records."""
-    if isinstance(source, Operator) and source.lopsided:
-        return repartition(
-            planner, source, partitions=max(planner.spread, planner.partitions_for(source.facts.weight))
-        )
-    return source
+    if not (isinstance(source, Operator) and source.lopsided):
+        return source
+    partitions = max(planner.spread, planner.partitions_for(source.facts.weight))
+    if not trail:
+        return repartition(planner, source, partitions=partitions)
+    labelled = operator("note lines", trails.attach, source.facts.opaque(tuple), source, depth=trail)
+    spread = repartition(planner, labelled, partitions=partitions)
+    return operator("take lines", trails.detach, spread.facts.opaque(), spread, depth=trail)
 
 
 def _after(run: tuple[Step, ...], facts: Facts) -> Facts:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from adryad.errors import WorkerDied
+from adryad.errors import UsageError, WorkerDied
 from adryad.records.batches import Records
 from adryad.records.digests import digest_of
 from adryad.records.tabular import from_table, to_table
@@ -131,6 +131,8 @@ class Guard:
 
     def pause_after(self, call: Call, error: Exception) -> float | None:
         """The seconds until its next try, if it has one."""
+        if isinstance(error, UsageError):
+            raise error  # The fault is the program's, whatever the record.
         if call.tries > self._retries_for(error):
             return None
         return min(LONGEST_BACKOFF, self.policy.backoff * 2.0 ** min(call.tries - 1, 64)) * _jitter.uniform(

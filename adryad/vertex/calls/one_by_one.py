@@ -3,8 +3,9 @@
 import signal
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from types import FrameType
+from types import CoroutineType, FrameType
 
+from adryad.errors import UsageError
 from adryad.vertex import event_loop
 from adryad.vertex.attempt import current
 from adryad.vertex.calls.guard import Call, Guard
@@ -33,7 +34,10 @@ def _try(guard: Guard, call: Call) -> None:
             if timeout:
                 signal.signal(signal.SIGALRM, _expire)
                 signal.setitimer(signal.ITIMER_REAL, timeout)
-            results = guard.records(call, guard.function(argument))
+            if type(result := guard.function(argument)) is CoroutineType:
+                result.close()
+                raise UsageError(f"{guard.step} returned a coroutine; make it `async def`, and await that")
+            results = guard.records(call, result)
         finally:
             if timeout:
                 signal.setitimer(signal.ITIMER_REAL, 0)

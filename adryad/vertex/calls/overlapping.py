@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any
 
 from adryad.records.batches import Records, weigh
@@ -37,8 +37,8 @@ class Overlapping:
 
     async def run(self, batches: AsyncIterator[list[Call]]) -> AsyncGenerator[list[Call], None]:
         more = True
-        self._spawn(self._gate.renew())
-        self._spawn(self._turnstile.renew())
+        self._spawn(self._keep_up(self._gate.renew))
+        self._spawn(self._keep_up(self._turnstile.renew))
         try:
             while more or self._unstarted or self._started:
                 if self._failure:
@@ -61,6 +61,8 @@ class Overlapping:
                 self._launch()
         finally:
             self._closing = True
+            # Calls that a `take` no longer needs are no reason to replace the worker, and load its models again.
+            self._threads.are_suspect = bool(self._failure)
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -109,6 +111,12 @@ class Overlapping:
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+
+    async def _keep_up(self, renew: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await renew()
+        except Exception as error:  # Calls would otherwise wait for ever.
+            self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error

@@ -9,6 +9,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from adryad.errors import UsageError
 from adryad.vertex import process
 
 
@@ -31,6 +32,7 @@ class _Thread(threading.Thread):
 class Threads:
     def __init__(self) -> None:
         self._idle: list[_Thread] = []
+        self.are_suspect = True  # That a call is cancelled may mean that it is stuck.
 
     async def call(self, function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
         """Its result or its error, since a future cannot carry a `StopIteration`."""
@@ -45,7 +47,12 @@ class Threads:
                 error = raised
             loop.call_soon_threadsafe(lambda: None if outcome.done() else outcome.set_result((result, error)))
 
-        thread = self._idle.pop() if self._idle else _Thread()
+        try:
+            thread = self._idle.pop() if self._idle else _Thread()
+        except RuntimeError:
+            raise UsageError(
+                "the system allows no more threads; lower `concurrency=`, or use an async function"
+            ) from None
         thread.work.put(work)
         try:
             found = await outcome
@@ -55,7 +62,8 @@ class Threads:
                 ctypes.c_ulong(thread.ident or 0), ctypes.py_object(_Abandoned)
             )
             thread.work.put(None)  # Only now, since a thread that has ended gives its number to another.
-            process.abandoned_threads.append(thread)
+            if self.are_suspect:
+                process.abandoned_threads.append(thread)
             raise
         self._idle.append(thread)
         return found

@@ -5,11 +5,13 @@ an origin for each record that it has yielded and the next has not yet taken.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from operator import length_hint
 from typing import Any, NamedTuple
 
+from adryad.records.batches import Records
 from adryad.vertex.attempt import current
+from adryad.vertex.inputs import Inputs
 
 
 class Origin(NamedTuple):
@@ -27,6 +29,22 @@ def take(depth: int | None, count: int) -> list[Origin | None] | None:
 def leave(depth: int | None, origins: Iterable[Origin | None]) -> None:
     if depth is not None:
         current().trails.setdefault(depth, deque()).extend(origins)
+
+
+async def attach(inputs: Inputs, *, depth: int) -> AsyncIterator[Records]:
+    """Origins travel with their records to the vertex that has the step at this depth."""
+    async for batch in inputs.batches():
+        origins = take(depth, len(batch)) or [None] * len(batch)
+        yield [
+            (record, each and each.file, each and each.line and each.line + each.lines_before())
+            for record, each in zip(batch, origins, strict=True)
+        ]
+
+
+async def detach(inputs: Inputs, *, depth: int) -> AsyncIterator[Records]:
+    async for batch in inputs.batches():
+        leave(depth - 1, [file and Origin(file, line, lambda: 0) for _, file, line in batch])
+        yield [record for record, _, _ in batch]
 
 
 def following(
