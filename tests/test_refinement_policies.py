@@ -178,6 +178,22 @@ def test_a_report_that_no_rewrite_could_follow_is_refused(layout, reached, weigh
     )
 
 
+@pytest.mark.parametrize(
+    ("division", "options", "sound"),
+    [
+        (Division(by_key=True, sides=[0]), {"fit": 1}, True),
+        (Division(by_key=True), {}, False),
+        (Division(sides=[1]), {"fit": 1}, False),
+        (Division(by_item=True), {"transport": None}, False),
+        (None, {"merge": Task(MERGE, b""), "transport": "tcp", "streams": True}, False),
+        (None, {"fit": 1, "buckets": 1 << 40}, False),
+    ],
+)
+def test_a_plan_that_no_rewrite_could_follow_is_refused(division, options, sound):
+    submit = m.Submit(7, gathered(1, division, **options), b"")
+    assert server._makes_sense(World().manager.books, CLIENT, submit) == sound
+
+
 def test_no_daemon_passes_a_broadcast_on_more_than_twice():
     readers = list(range(1, 9))
     links = [Link([0], readers, kind="broadcast"), *(Link([n], []) for n in readers)]

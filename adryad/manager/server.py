@@ -14,6 +14,7 @@ from adryad.graph.layout import Layout
 from adryad.manager.books import Books
 from adryad.manager.core import CLIENT_RETURN_SECONDS, Event, Left, Manager, Tick
 from adryad.manager.pool import Peer
+from adryad.manager.refinement.soundness import can_be_refined
 from adryad.wire import messages as m
 from adryad.wire.messages import Hello, Joined, Logged, Message, Notice, Printed, Welcome
 
@@ -205,6 +206,7 @@ def _can_follow(books: Books, submit: m.Submit) -> bool:
     kept = [each for link in layout.links for each in link.kept if each.job in books.jobs]
     return (
         layout.is_sound()
+        and can_be_refined(layout)
         and (submit.window is None or submit.window > 0)
         and all(0 <= each.output < len(books.jobs[each.job].outputs) for each in kept)
     )
