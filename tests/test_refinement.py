@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import json
+import os
 import random
 import time
 from collections import Counter, defaultdict
@@ -198,7 +199,7 @@ class TestShuffles:
     def test_a_sort_spreads_equal_keys_and_stays_stable(self, rewrites, hot, reverse):
         pairs = skewed(3000, hot)
         ordered = ad.from_iterable(pairs, partitions=6).sort(0, reverse)
-        assert ordered.collect() == sorted(pairs, key=first, reverse=reverse)
+        assert ordered.collect() == list(ordered) == sorted(pairs, key=first, reverse=reverse)
         assert rewrites()[HOT_KEY]
 
     @pytest.mark.parametrize("reverse", [False, True])
@@ -226,9 +227,21 @@ class TestShuffles:
         assert rewrites()[SIZE]
 
     def test_each_piece_of_a_hot_key_meets_the_same_random_records(self, rewrites):
-        drawn = ad.range(101).map(lambda n: (n, random.random())).distinct(0)
+        drawn = ad.range(101).map(lambda n: (n, random.random()))
         pairs = ad.from_iterable(skewed(3000), partitions=6).join(drawn, 0, broadcast=False).collect()
         assert len(pairs) == 3000 and len({right for _, right in pairs}) == 101
+        assert rewrites()[HOT_KEY]
+
+    def test_a_piece_whose_worker_dies_counts_once(self, rewrites, tmp_path):
+        def dies_once(pair):
+            if pair[1] == 2999 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os._exit(1)
+            return pair
+
+        ordered = ad.from_iterable(skewed(3000)).map(stop_short).sort(0).map(dies_once)
+        assert ordered.collect() == sorted(skewed(3000), key=first)
+        assert (tmp_path / "died").exists() and rewrites().keys() >= {HOT_KEY, COSTLY}
 
     def test_a_count_that_was_asked_for_is_kept(self, rewrites, tmp_path):
         counts = ad.range(3000, partitions=3).count_by()
@@ -238,6 +251,14 @@ class TestShuffles:
         }.items():
             each.write_jsonl(tmp_path / name)
             assert len(list((tmp_path / name).glob("part-*"))) == 2, name
+
+    @pytest.mark.parametrize("count", [2, 8])
+    def test_a_merge_join_after_a_count_that_was_asked_for(self, rewrites, count):
+        pairs, others = skewed(600), [(n, -n) for n in range(120)]
+        ranged = ad.from_iterable(pairs).sort(0).range_partition(0, count)
+        merged = ranged.join(ad.from_iterable(others).sort(0), 0, how="outer")
+        assert bag(merged.collect()) == bag(joined(pairs, others, "outer"))
+        assert rewrites()[SIZE]
 
 
 class TestOneWorker:
@@ -288,6 +309,15 @@ class TestShorterSplits:
         for records in (dataset.collect, dataset.__iter__, dataset.persist().collect, written):
             assert list(records()) == values
             assert rewrites()[COSTLY]
+
+    def test_writers_with_folders_and_one_schema(self, rewrites, tmp_path):
+        def row(n):
+            return {"folder": n // 400, "value": n if n > 500 else None}
+
+        rows = ad.range(900).map(stop_short).filter(lambda n: n > 200).map(row)
+        rows.write_parquet(tmp_path / "out", partition_by="folder")
+        assert rewrites()[COSTLY]
+        assert ad.read_parquet(tmp_path / "out").collect() == list(map(row, range(201, 900)))
 
     def test_positions_forks_and_folds(self, rewrites):
         dataset, values = ad.range(900).map(stop_short), list(range(900))
@@ -342,10 +372,11 @@ class TestTrees:
         assert rewrites()[TREE]
 
     def test_the_first_of_equal_keys_stands_for_them(self, rewrites):
-        keys = [float(key) if key == part else key for part in range(24) for key in range(part + 1)]
-        dataset = ad.range(24, partitions=24).flat_map(
-            lambda part: [float(key) if key == part else key for key in range(part + 1)]
-        )
+        def keys_in(part):
+            return [*range(part), float(part)]
+
+        keys = [key for part in range(24) for key in keys_in(part)]
+        dataset = ad.range(24, partitions=24).flat_map(keys_in)
         assert bag(dataset.count_by().collect()) == bag(Counter(keys).items())
         assert rewrites()[TREE]
         assert bag(dataset.distinct().collect()) == bag(dict.fromkeys(keys))
@@ -357,6 +388,14 @@ class TestTrees:
         graph = (own_index * 24).merged_by(merge, commutative=commutative) >> concatenate * 2
         assert [sorted(each) if commutative else each for each in records_of(graph)] == [list(range(24))] * 2
         assert rewrites()[TREE]
+
+    def test_only_what_leads_to_a_seeded_generator_goes_unmerged(self, rewrites):
+        chance, dataset = random.Random(1), ad.range(2400, partitions=24)
+        assert dataset.count_by(lambda _: chance.randrange(20)).sum(1) == 2400
+        assert rewrites()[TREE]
+        drawn = dataset.count_by(lambda n: n % 20).map_values(lambda _: chance.random())
+        assert drawn.collect() == drawn.collect()
+        assert not rewrites()[TREE]
 
     def test_merged_by_with_sized_readers(self, rewrites):
         writers = (numbers | ad.distribute(lambda n: n % 50)) * 12
@@ -398,6 +437,11 @@ class TestSizedGraphs:
         writers = ((numbers | ad.distribute()) * 4).merged_by(relay)
         ((_, _, found),) = records_of(ad.encapsulate(writers >> gather.sized(8)))
         assert sorted(found) == list(range(2000))
+        assert not rewrites()
+
+    def test_an_encapsulated_query_reads_all_its_buckets(self, rewrites):
+        query = ad.from_iterable(skewed(600)).map(stop_short).sort(0).count_by(0).to_graph()
+        assert dict(records_of(ad.encapsulate(query))) == Counter(map(first, skewed(600)))
         assert not rewrites()
 
     def test_a_dataset_inside_a_sized_vertex_is_read_whole(self, rewrites):

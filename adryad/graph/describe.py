@@ -28,7 +28,8 @@ def _connections(layout: Layout) -> dict[tuple[int, int], list[str]]:
 def as_text(layout: Layout, workers: int) -> str:
     notices = arrange(layout, workers).notices
     sizes = Counter(task.stage for task in layout.tasks)
-    lines = [[f"stage {stage} x{sizes[stage]}: {_title(name)}"] for stage, name in enumerate(layout.stages)]
+    counts = [f"x{sizes[stage]}" if sizes[stage] else "as needed" for stage in range(len(layout.stages))]
+    lines = [[f"stage {stage} {counts[stage]}: {_title(name)}"] for stage, name in enumerate(layout.stages)]
     for (source, target), labels in _connections(layout).items():
         lines[target] += [f"  <- stage {source}: {label}" for label in labels]
     for stage, text in _refinements(layout):

@@ -126,7 +126,7 @@ def _ranged_alike(
     """Dealing sorted records by range keeps them sorted."""
     known = probe.source.facts, build.source.facts
     # Buckets must match as partitions must: the manager cuts both sides at the same ones.
-    if all(each.partitions == 1 for each in known) and not all(each.buckets for each in known):
+    if all(each.partitions == 1 and not each.buckets for each in known):
         return probe, build
 
     def bounds_of(side: _Side) -> Any:

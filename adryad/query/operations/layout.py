@@ -62,7 +62,7 @@ def _with_fixed_count(source: Physical) -> Physical:
     """The records already lie as the user asks, but the manager could yet make more partitions of them."""
     if not source.facts.buckets:
         return source
-    return operator("keep partitions whole", dealing.keep_whole, source.facts.but(buckets=0), source)
+    return operator("keep partitions whole", dealing.keep_whole, source.facts, source)
 
 
 def assume_hash_partitioned(planner: Planner, source: Physical, *, key: Selector) -> Physical:

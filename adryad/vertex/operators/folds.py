@@ -257,7 +257,7 @@ FoldSpecs = tuple[tuple[Selector, Callable[..., Fold], tuple[Any, ...]], ...]
 def are_commutative(specs: FoldSpecs) -> bool:
     """Whether states may be merged in any order.
 
-    Only if the user says so, even for counts: the first of equal keys, such as 1 and 1.0, must name the group.
+    Only if the user says so, even for counts: the first of equal keys, like 1 and 1.0, names the group.
     """
     kinds = {make for _, make, _ in specs}
     return CommutativeCustom in kinds and kinds <= {Count, Sum, Mean, CountDistinct, CommutativeCustom}
