@@ -140,10 +140,19 @@ def test_async_generators_lambdas_and_searches():
     async def run_check(n):
         return n == 2
 
+    def wait_for(coroutine):
+        return asyncio.run(coroutine)
+
+    def passes_on(n):
+        return run_check(n)
+
     numbers = ad.range(4)
     assert numbers.flat_map(count_to).collect() == [0, 0, 1, 0, 1, 2]
     assert numbers.filter(lambda n: run_check(n + 1)).collect() == [1]
     assert numbers.filter(lambda n: asyncio.run(run_check(n))).collect() == [2]
+    assert numbers.filter(lambda n: wait_for(run_check(n))).collect() == [2]
+    with pytest.raises(ad.JobFailed, match="async def"):
+        numbers.map(passes_on, retries=1).collect()
     assert (numbers.any(run_check), numbers.all(run_check)) == (True, False)
     assert (ad.range(2).any(run_check), ad.range(2, 3).all(run_check)) == (False, True)
 
@@ -200,6 +209,10 @@ def test_mypy_follows_an_async_map(tmp_path, pytestconfig):
 def test_bad_keywords_are_refused_at_once(options, message):
     with pytest.raises(ad.UsageError, match=message):
         ad.range(1).map(str, **options)
+
+
+def test_huge_limits_are_no_limits():
+    assert ad.range(2).map(str, timeout=1e30).map(int, concurrency=10**30).collect() == [0, 1]
 
 
 # Limits
@@ -469,6 +482,14 @@ def test_per_worker_cleans_up_at_the_end_the_latest_first(tmp_path, options):
     """
     assert run_script(tmp_path, script, command=(*LOCAL, *options)).stdout == "1560\n"
     assert (tmp_path / "diary").read_text().split() == ["open", "load", "close", "unload"]
+
+
+def test_calls_that_a_take_cuts_short_do_not_cost_the_worker(server):
+    server.holds = lambda number: number > 1
+    ask = server.ask_blocking
+    made = ad.range(50, partitions=1).flat_map(lambda n: [os.getpid()] * (1 + ask(n)), concurrency=4)
+    with ad.local(workers=1):
+        assert made.take(1) == made.take(1)
 
 
 def test_workers_limits_the_processes_over_several_jobs():

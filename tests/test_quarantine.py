@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import gzip
 import json
 import os
 import resource
@@ -91,6 +92,20 @@ def test_lines_are_known_after_filters_and_flat_maps(tmp_path, bad, split_size, 
     words = lines.filter(is_data).filter(bool).flat_map(str.split)
     assert words.map(int, on_error=ad.Quarantine(bad)).map(abs).collect() == [1, 2, 3, 4, 5] * 2
     assert places(bad) == [("a.txt", 4), ("a.txt", 6), ("b.txt", 4), ("b.txt", 6)]
+
+
+@pytest.mark.parametrize("stripped", [False, True])
+def test_lines_are_known_when_a_compressed_file_is_spread_over_workers(tmp_path, bad, stripped):
+    (path := tmp_path / "in.gz").write_bytes(gzip.compress(b"x\n" + b"1\n" * 100_000 + b"y\n", 0))
+    lines = ad.read_text(path).map(str.strip) if stripped else ad.read_text(path)
+    assert lines.map(int, on_error=ad.Quarantine(bad)).sum() == 100_000
+    assert places(bad) == [("in.gz", 1), ("in.gz", 100_002)]
+
+
+def test_a_misuse_of_adryad_is_not_a_bad_record(bad):
+    with pytest.raises(ad.JobFailed, match="hashable"):
+        ad.range(2).map(lambda n: ad.per_worker(len)([n]), on_error=ad.Quarantine(bad)).count()
+    assert records(bad) == []
 
 
 FILES = {

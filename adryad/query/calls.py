@@ -18,6 +18,8 @@ from adryad.records.functions import is_async, names_in, variables
 from adryad.settings import whole_number
 from adryad.vertex.calls.policy import Bin, Policy
 
+ENDLESS = 10**9  # More than this would overflow timers and messages.
+
 ExceptionTypes = type[Exception] | tuple[type[Exception], ...]
 
 
@@ -104,7 +106,9 @@ def _gives_awaitables(function: Any) -> bool:
         ]
         awaited = {getattr(each, "__name__", "") for each in used if is_async(each)}
         # Unless it waits for the result itself, with `asyncio.run` or the like.
-        return bool(awaited) and not any(name.startswith("run") for name in set(names) - awaited)
+        helpers = [each for each in used if isinstance(each, FunctionType) and not is_async(each)]
+        others = set(names).union(*map(names_in, helpers)) - awaited
+        return bool(awaited) and not any(name.startswith("run") for name in others)
     return is_async(function)
 
 
@@ -132,6 +136,7 @@ def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
         if name in given
     }
     checked |= {name: _number(given[name], f"`{name}`") for name in ("rate", "timeout") if name in given}
+    checked = {name: min(value, ENDLESS) for name, value in checked.items()}
     return Policy(
         os.urandom(8).hex(),
         awaits,

@@ -61,7 +61,7 @@ class Overlapping:
                 self._launch()
         finally:
             self._closing = True
-            # Calls that a `take` no longer needs are no reason to replace the worker, and load its models again.
+            # Calls that a `take` no longer needs are no reason to replace the worker and its models.
             self._threads.are_suspect = bool(self._failure)
             for task in self._tasks:
                 task.cancel()
