@@ -5,8 +5,11 @@ import os
 import shutil
 import stat
 import textwrap
+import threading
 from collections import Counter
 from contextlib import suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import msgspec
@@ -469,6 +472,38 @@ def test_random_steps_stay_consistent_through_damage(job):
         assert "its entry is damaged" in job.said
         assert answers["sorted"] == sorted(answers["plain"])
         assert len(set(answers["plain"])) == 60
+
+
+def test_a_vertex_made_of_logged_calls_rests_on_the_files_that_they_read(job):
+    write_files(job.folder, {"factor.txt": "2"})
+    job.write("""
+        def slow(n):
+            time.sleep(0.004)
+            return called("slow", n * int(open("factor.txt").read()))
+
+        held = ad.range(4, partitions=1).map(slow).map(lambda n: n + 0).persist()
+        show("sum", held.repartition(2).sum())
+    """)
+    job.run()
+    job.edit("n + 0", "n + 1")
+    assert (job.run(), job.calls) == ({"sum": 16}, {})
+    job.edit("2", "3", "factor.txt")
+    assert job.run() == {"sum": 22}
+
+
+def test_a_file_on_the_web_is_read_again_once_it_has_changed(job):
+    write_files(job.folder, {"web/n.txt": "1"})
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=job.folder / "web")
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        job.write(f"show('n', ad.read_text('http://127.0.0.1:{server.server_port}/n.txt').map(int).sum())")
+        assert job.run() == job.run() == {"n": 1}
+        assert job.redone == [0]
+        job.edit("1", "2", "web/n.txt")
+        os.utime(job.folder / "web/n.txt", (1, 1))  # The server tells times only to the second.
+        assert job.run() == {"n": 2}
+        server.shutdown()
 
 
 def test_a_torn_log_keeps_the_calls_before_the_tear(job):

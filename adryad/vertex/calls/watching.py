@@ -1,13 +1,17 @@
 """Plain steps run bare, unless a worker has died in them, or a checkpoint is to keep their slow calls."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from operator import length_hint
 from typing import Any
 
 from adryad.vertex.attempt import current
 from adryad.vertex.calls.flight import Flight
 
-SLOW_BATCH_SECONDS = 0.1
+FIRST_STRETCH = 4
+LONGEST_STRETCH = 256
+SLOW_RECORD_SECONDS = 200e-6
 
 Function = Callable[[Any], Any]
 
@@ -26,13 +30,22 @@ class Watching:
             log.around(function, kind) if log else function
             for log, function, kind in zip(self._logs, self._bare, kinds, strict=True)
         ]
-        self._last_batch = -SLOW_BATCH_SECONDS
+        self._stretch = FIRST_STRETCH
+        self._was_slow = False
 
-    def for_next_batch(self) -> list[Function]:
-        """After a slow batch every function is timed again, in case it is the one that has become slow."""
-        was_slow = time.monotonic() > self._last_batch + SLOW_BATCH_SECONDS
-        self._last_batch = time.monotonic()
-        return [
-            logged if log and (was_slow or log.is_wanted) else bare
-            for log, logged, bare in zip(self._logs, self._logged, self._bare, strict=True)
-        ]
+    def through(self, loop: Callable[..., Iterator[Any]], unread: Iterator[Any]) -> Iterator[Any]:
+        return chain.from_iterable(self._stretches(loop, unread))
+
+    def _stretches(
+        self, loop: Callable[..., Iterator[Any]], unread: Iterator[Any]
+    ) -> Iterator[Iterator[Any]]:
+        """After a slow stretch every function is timed again, in case it is the one that has become slow."""
+        for first in unread:
+            functions = [
+                logged if log and (self._was_slow or log.is_wanted) else bare
+                for log, logged, bare in zip(self._logs, self._logged, self._bare, strict=True)
+            ]
+            count, began = min(self._stretch, 1 + (length_hint(unread) or self._stretch)), time.monotonic()
+            yield loop(chain([first], islice(unread, count - 1)), *functions)
+            self._was_slow = time.monotonic() - began > count * SLOW_RECORD_SECONDS
+            self._stretch = min(2 * self._stretch, LONGEST_STRETCH)

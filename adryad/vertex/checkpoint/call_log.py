@@ -60,6 +60,7 @@ class CallLog:
                     if changed := prints.first_difference(then, self._prints) or opened.first_changed(files):
                         self.why = f"{changed} has changed"
                         return os.remove(path)
+                    opened.inherit(files)
                 offset += HEADER_BYTES + frame.size
         for digest, offset in found:
             self._earlier[digest].append((descriptor, offset))

@@ -81,7 +81,10 @@ class Entry:
             if stamps := getattr(member.program.function, "input_stamps", None):
                 files |= stamps(**member.program.arguments, **own)
             self._drafts = getattr(member.program.arguments.get("to"), "drafts", "") or self._drafts
-        read = [[(part.digest, part.records) for part in inlet.channels()] for inlet in start.inlets]
+        read = [
+            (inlet.reading, [(part.digest, part.records, part.port) for part in inlet.channels()])
+            for inlet in start.inlets
+        ]
         self._prints = of_stage | {
             "an input file": prints.digest(files),
             "its input": prints.digest((read, Fingerprint([each for each in items if each]).of_value())),

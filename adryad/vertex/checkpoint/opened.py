@@ -118,6 +118,11 @@ def watch_records() -> None:
     _sees_records = True
 
 
+def inherit(stamps: Stamps) -> None:
+    """What logged calls read. An attempt that reuses them rests on it too, and never opens it."""
+    _in_attempt.update(stamps)
+
+
 def count() -> int:
     return len(_in_attempt)
 

@@ -60,17 +60,17 @@ async def run_steps(
     loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, titles)
     if flatten and (code := getattr(functions[-1], "__code__", None)):
         attempt.flattened |= dict.fromkeys(nested_code(code), titles[-1])
-    choose: Callable[[], Iterable[Callable[[Any], Any]]] = functions.__iter__
+    watching = None
     if attempt.open_log or attempt.suspects is not None:
         from adryad.vertex.calls.watching import Watching
 
-        choose = Watching(kinds, titles, functions).for_next_batch
+        watching = Watching(kinds, titles, functions)
     pacer = Pacer(limit)
     if limit == 0:
         return
     async for records in inputs.streams() if trail is None else inputs.batches():
         unread = iter(records)
-        made = loop(unread, *choose())
+        made = watching.through(loop, unread) if watching else loop(unread, *functions)
         made = chain.from_iterable(made) if flatten else made
         if trail and (origins := trails.take(trail, length_hint(unread))):
             made = trails.following(made, unread, origins, trail)
