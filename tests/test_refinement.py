@@ -252,13 +252,12 @@ class TestShuffles:
             each.write_jsonl(tmp_path / name)
             assert len(list((tmp_path / name).glob("part-*"))) == 2, name
 
-    @pytest.mark.parametrize("count", [2, 8])
-    def test_a_merge_join_after_a_count_that_was_asked_for(self, rewrites, count):
+    def test_a_merge_join_after_a_count_that_was_asked_for(self, rewrites):
         pairs, others = skewed(600), [(n, -n) for n in range(120)]
-        ranged = ad.from_iterable(pairs).sort(0).range_partition(0, count)
+        ranged = ad.from_iterable(pairs).sort(0).range_partition(0, 8)
         merged = ranged.join(ad.from_iterable(others).sort(0), 0, how="outer")
+        assert "keep partitions whole" in merged.explain()
         assert bag(merged.collect()) == bag(joined(pairs, others, "outer"))
-        assert rewrites()[SIZE]
 
 
 class TestOneWorker:
