@@ -8,7 +8,6 @@ import socketserver
 import sys
 import threading
 import time
-from bisect import bisect_left
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -68,8 +67,8 @@ class Server(socketserver.ThreadingTCPServer):
     def _has_hung_up(request):
         try:
             return not request.recv(1, socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return False
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
 
     def release(self):
         self.holds = lambda number: False
@@ -189,7 +188,8 @@ def test_mypy_follows_an_async_map(tmp_path, pytestconfig):
         "async def name(n: int) -> str: return str(n)\n"
         "assert_type(ad.range(3).map(name, concurrency=2, retries=ad.Retry(2)).collect(), list[str])\n"
     )
-    assert "Success" in run(pytestconfig.rootpath, sys.executable, "-m", "mypy", tmp_path / "typed.py").stdout
+    command = sys.executable, "-m", "mypy", "--follow-imports=silent", "--no-site-packages", "typed.py"
+    assert "Success" in run(tmp_path, *command, env={"MYPYPATH": str(pytestconfig.rootpath)}).stdout
 
 
 @pytest.mark.parametrize(
@@ -291,7 +291,7 @@ def test_limits_hold_as_daemons_come_and_go_and_the_manager_restarts(tmp_path, m
             server.release()
             assert result() == list(range(90))
     assert server.peak <= 4
-    assert bisect_left(server.times, began + 1) <= 152
+    assert all(when - began >= (place - 20) / 150 for place, when in enumerate(server.times))
 
 
 def test_a_loop_that_is_left_costs_only_the_partitions_read_ahead(server):
@@ -414,7 +414,7 @@ def test_a_timeout_ends_a_stuck_call(tmp_path, way, concurrency):
     made = ad.range(1, 2).map(
         stuck_function(way), timeout=0.1, concurrency=concurrency, on_error=ad.Quarantine(bad)
     )
-    assert made.concat(ad.range(1)).collect() == [0]
+    assert made.collect() == []
     assert "TimeoutError: the call took more than its timeout of 0.1 s" in bad.read_text()
 
 

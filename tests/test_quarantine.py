@@ -262,6 +262,24 @@ def test_records_that_kill_their_worker_are_set_aside(bad, options):
     assert "SIGSEGV" in entries(bad)[0]["error"]
 
 
+def test_one_death_is_not_blamed_on_the_record(tmp_path, bad):
+    def die_once(n):
+        if not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return n
+
+    assert ad.range(3, partitions=1).map(die_once, timeout=60, on_error=ad.Quarantine(bad)).count() == 3
+    assert records(bad) == []
+
+
+def test_the_file_cannot_be_in_output_that_an_overwrite_would_remove(tmp_path):
+    ad.range(1).write_text(tmp_path / "out")
+    numbers = ad.range(1).map(str, on_error=ad.Quarantine(tmp_path / "out/bad.jsonl"))
+    with pytest.raises(ad.UsageError, match="beside"):
+        numbers.write_text(tmp_path / "out", overwrite=True)
+
+
 def test_a_killer_is_found_while_another_step_has_calls_under_way(bad):
     async def slow(n):
         await asyncio.sleep(0.001)

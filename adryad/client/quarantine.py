@@ -18,8 +18,12 @@ _held: defaultdict[str, dict[str, list[bytes]]] = defaultdict(dict)  # Compresse
 
 def check(path: str) -> None:
     """Before any work: the file can be written, and is nobody else's."""
+    from adryad.storage.manifest import MANIFEST
+
     if os.path.exists(path) and not os.path.isfile(path):
         raise UsageError(f"cannot write failed records to {path}: it is not a regular file; choose another")
+    if os.path.exists(os.path.join(os.path.dirname(path), MANIFEST)):
+        raise UsageError(f"{path} is inside a job's output, which is replaced whole; choose a file beside it")
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "a+b") as file:

@@ -19,6 +19,7 @@ from adryad.wire.messages import Watched
 
 LONGEST_BACKOFF = 60.0
 MOST_WATCHED = 4096
+DEATHS_AS_PROOF = 2  # At one, the worker may have been killed from outside.
 _jitter = random.Random()
 
 
@@ -69,7 +70,7 @@ class Guard:
             self.give_up(call, self.timed_out())
         elif (
             suspect
-            and suspect.deaths
+            and suspect.deaths >= DEATHS_AS_PROOF
             and not suspect.timed_out
             and self.policy.bin
             and not self.can_split(call)
