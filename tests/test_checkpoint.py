@@ -136,7 +136,7 @@ def test_a_killed_script_resumes_past_all_that_it_had_finished(job, options):
 
     assert answers == {"graph": [0, 1, 2], "first": [f"n{n}" for n in range(20)]}
     assert lines_in(job.folder / "second") == [str(383 + (key - 3) % 20) for key in range(20)]
-    assert not job.calls
+    assert not job.calls, job.said
     assert "came from the checkpoint" in job.said
 
 

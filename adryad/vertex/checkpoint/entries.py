@@ -82,7 +82,7 @@ class Entry:
                 files |= stamps(**member.program.arguments, **own)
             self._drafts = getattr(member.program.arguments.get("to"), "drafts", "") or self._drafts
         read = [
-            (inlet.reading, [(part.digest, part.records, part.port) for part in inlet.channels()])
+            (inlet.reading, [(part.digest, part.records) for part in inlet.channels()])
             for inlet in start.inlets
         ]
         self._prints = of_stage | {
