@@ -360,7 +360,7 @@ def test_every_kind_of_change_is_seen_and_named(job):
     assert job.run(arguments=["2"]) == dict.fromkeys(first, 2)
     for reason in (
         *("its code", "a value that it uses", "a local module", "a package's version", "an input file"),
-        *("an environment variable", "the command line", "opened.txt", "the folder listed", "its steps"),
+        *("an environment variable", "the command line", "opened.txt", "the folder listed", "its plan"),
     ):
         assert f"{reason} has changed" in job.said
 

@@ -26,7 +26,7 @@ class Watching:
                 flight = Flight(attempt.path, title, 1, describes=True)
                 attempt.cleanup.callback(flight.close)
                 self._bare[place] = flight.watching(functions[place])
-        self._logged = [
+        self.logged = [
             log.around(function, kind) if log else function
             for log, function, kind in zip(self._logs, self._bare, kinds, strict=True)
         ]
@@ -43,7 +43,7 @@ class Watching:
         for first in unread:
             functions = [
                 logged if log and (self._was_slow or log.is_wanted) else bare
-                for log, logged, bare in zip(self._logs, self._logged, self._bare, strict=True)
+                for log, logged, bare in zip(self._logs, self.logged, self._bare, strict=True)
             ]
             count, began = min(self._stretch, 1 + (length_hint(unread) or self._stretch)), time.monotonic()
             yield loop(chain([first], islice(unread, count - 1)), *functions)

@@ -103,7 +103,7 @@ def of_programs(arguments: Iterable[Any]) -> Prints:
     found = Fingerprint(list(arguments))
     captures = [of_capture(each) for each in found.captures]
     prints = {name: digest([each.get(name) for each in captures]) for parts in captures for name in parts}
-    return OF_ENGINE | prints | {"its steps": found.of_value().hex()}
+    return OF_ENGINE | prints | {"its plan": found.of_value().hex()}
 
 
 def first_difference(then: Prints, now: Prints) -> str | None:
