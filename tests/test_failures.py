@@ -244,7 +244,7 @@ def test_a_python_that_cannot_start_fails_the_job(monkeypatch):
         assert "exited with status 1" in str(failure_of(ONE))
 
 
-def test_a_vanished_scratch_folder_fails_the_job_and_says_where(tmp_path):
+def test_a_vanished_scratch_folder_is_made_again(tmp_path):
     with ad.local(workers=1, scratch=tmp_path):
         next(tmp_path.iterdir()).rmdir()
-        assert str(tmp_path) in str(failure_of(ONE))
+        assert ad.range(3).collect() == [0, 1, 2]

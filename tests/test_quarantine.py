@@ -298,3 +298,18 @@ def test_deaths_are_excused_only_while_they_lead_somewhere(recognized):
     gang = Gang()
     deaths = [Suspect(n + 1, "map(f)", dispensable=True, passed=n * recognized) for n in range(20)]
     assert all(suspects.note_death(gang, Failure("died", suspects=[each])) for each in deaths) == recognized
+
+
+def test_a_file_inside_the_new_output_is_refused_before_any_work(tmp_path):
+    inverses = ad.range(3).map(lambda n: 1 / n, on_error=ad.Quarantine(tmp_path / "out" / "bad.jsonl"))
+    with pytest.raises(ad.UsageError, match="beside it"):
+        inverses.write_jsonl(tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_batch_that_kills_its_worker_is_named():
+    batches = ad.range(6, partitions=1).map_batches(
+        lambda batch: os._exit(3) if 3 in batch else batch, size=2
+    )
+    with pytest.raises(ad.JobFailed, match=r"(?s)map_batches.*The record was \[2, 3\]"):
+        batches.count()

@@ -10,7 +10,7 @@ from adryad.client.choice import current_cluster
 from adryad.client.cluster import Cluster
 from adryad.errors import UsageError
 from adryad.query import execution
-from adryad.query.plan import Node
+from adryad.query.plan import Node, walk
 from adryad.records.batches import Records
 from adryad.storage.places import is_url, without_secrets
 
@@ -56,11 +56,24 @@ def _checked(actions: Sequence[Any]) -> Sequence[Action[Any]]:
     return actions
 
 
+def _keep_quarantines_out(plans: Sequence[Node], targets: Sequence[str]) -> None:
+    for arguments in [each.arguments for each in walk(plans)] if targets else ():
+        bin: Any = arguments.get("bin") or getattr(arguments.get("policy"), "bin", None)
+        for target in targets if bin else ():
+            if f"{os.path.realpath(bin.path)}/".startswith(f"{os.path.realpath(target)}/"):
+                raise UsageError(
+                    f"{bin.path} is inside the job's output, which appears whole; choose a file beside it"
+                )
+
+
 async def _run(actions: Sequence[Action[Any]], cluster: Cluster) -> tuple[Any, ...]:
     if not actions:
         return ()
     with ExitStack() as stack:
         prepared = [each.prepare(stack) for each in actions]
+        _keep_quarantines_out(
+            [plan for plan, _ in prepared], [each.target for each in actions if each.target]
+        )
         found = await execution.collect([plan for plan, _ in prepared], cluster)
         results = {}
         # Writers commit last, so that an action that fails here leaves no output.

@@ -96,9 +96,11 @@ class ChannelServer:
                 slot = port if part.port is None else part.port
                 channel = await transport(part.transport).open(part.copy or part.address, slot)
                 opening = Frame(await channel.skip(request.skip), [])
-        writer.writelines((opening or Frame(0, [])).sealed())
         ending = damaged_stream()
         try:
+            if writer.is_closing():
+                return
+            writer.writelines((opening or Frame(0, [])).sealed())
             while channel and opening:
                 try:
                     frame = await channel.read()
@@ -107,6 +109,8 @@ class ChannelServer:
                 if not frame:
                     ending = end_of_stream(frames)
                     break
+                if writer.is_closing():  # Writing on would only be logged as a fault.
+                    return
                 frames += 1
                 frame = compression.prepare(frame)
                 writer.writelines(frame.sealed())
@@ -117,7 +121,8 @@ class ChannelServer:
         finally:
             if channel:
                 channel.close()
-        writer.write(ending)
+        if not writer.is_closing():
+            writer.write(ending)
 
     async def close(self) -> None:
         self._server.close()

@@ -114,7 +114,12 @@ def _after(run: tuple[Step, ...], facts: Facts) -> Facts:
 def map_batches(planner: Planner, source: Physical, **arguments: Any) -> Physical:
     name = f"map_batches({arguments['function']})"
     return operator(
-        name, batchwise.map_batches, source.facts.opaque().unsure(larger=True), source, **arguments
+        name,
+        batchwise.map_batches,
+        source.facts.opaque().unsure(larger=True),
+        source,
+        title=name,
+        **arguments,
     )
 
 

@@ -8,6 +8,7 @@ from adryad.errors import UsageError
 from adryad.records.batches import Pacer, Records
 from adryad.records.selectors import Selector
 from adryad.records.tabular import from_table, to_table
+from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.operators.dealing import pick
 
@@ -25,9 +26,13 @@ async def resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[R
 
 
 async def map_batches(
-    inputs: Inputs, *, function: Callable[[Any], Any], size: int | None, format: str
+    inputs: Inputs, *, function: Callable[[Any], Any], size: int | None, format: str, title: str
 ) -> AsyncIterator[Records]:
-    pacer = Pacer()
+    attempt, pacer = current(), Pacer()
+    if attempt.open_log or attempt.suspects is not None:
+        from adryad.vertex.calls.watching import Watching
+
+        (function,) = Watching(["map"], [title], [function]).logged
     async for batch in resized(inputs.batches(), size) if size else inputs.batches():
         for results in pacer.batches(returned_records(from_table(function(to_table(batch, format))))):
             yield results
