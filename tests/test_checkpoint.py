@@ -163,7 +163,10 @@ def test_a_submitted_job_resumes_and_sees_a_change_to_a_packages_data(job):
         assert not job.calls
 
 
-@pytest.mark.parametrize("step", ["map(plain)", "map(awaited, concurrency=1)"])
+@pytest.mark.parametrize(
+    "step",
+    ["map(plain)", "map(awaited, concurrency=1)", "map_batches(lambda batch: [plain(*batch)], size=1)"],
+)
 def test_a_slow_step_loses_no_finished_call_even_with_other_workers(job, step):
     job.write(f"""
         def plain(n):
@@ -172,6 +175,7 @@ def test_a_slow_step_loses_no_finished_call_even_with_other_workers(job, step):
 
         async def awaited(n):
             await asyncio.sleep(0.004)
+            ad.context().counter("calls").add(1)
             return called("slow", stall(n, n == 30) * 2)
 
         show("all", ad.range(40, partitions=1).{step}.collect())

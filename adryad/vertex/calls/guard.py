@@ -84,6 +84,8 @@ class Guard:
         return call.digest in self._suspects and self._suspects[call.digest].deaths > 0
 
     def argument(self, call: Call) -> Any:
+        if self.log and not call.tries:
+            self.log.begin_call()
         call.tries += 1
         record = call.tried = copy.deepcopy(call.record) if self.policy.copies_records else call.record
         if self.kind == "map_values":
