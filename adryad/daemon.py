@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import shutil
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adryad.errors import ChannelLost, UsageError, reason
 from adryad.settings import Settings
@@ -15,6 +17,11 @@ from adryad.transports.scratch import LockedFolder
 from adryad.vertex import process
 from adryad.vertex.supervisor import Supervisor
 from adryad.wire import messages as m
+
+if TYPE_CHECKING:
+    from adryad.vertex.alone import OwnThread
+
+GAUGE_SECONDS = 1.0
 
 
 @dataclass
@@ -40,7 +47,13 @@ class Daemon:
         self.send: Callable[[m.Message], None] = lambda message: None
         self.draining = False
         self._settings = settings
-        self._workers = Supervisor(settings, self.scratch.path, self._from_worker)
+        self._workers: Supervisor | OwnThread
+        if settings.debug:
+            from adryad.vertex import alone
+
+            self._workers = alone.OwnThread(settings, self.scratch.path, self._from_worker)
+        else:
+            self._workers = Supervisor(settings, self.scratch.path, self._from_worker)
         self.holdings = Holdings(self.scratch.path)
         self.offer = m.Offer(
             os.urandom(8).hex(),
@@ -65,6 +78,30 @@ class Daemon:
 
         if trust != self._workers.trust:
             self._workers.trust, self.holdings.fetcher = trust, Fetcher(trust)
+
+    def send_gauges(self) -> None:
+        """Now, and from now on."""
+        import psutil
+
+        if self._closing:
+            return
+        gauges = m.Gauges(scratch_used=sum([part.size for part in self.holdings.held.values()]))
+        with suppress(OSError, psutil.Error):
+            gauges.scratch_free = shutil.disk_usage(self.scratch.path).free
+            gauges.memory_used = sum(
+                psutil.Process(each).memory_info().rss for each in self._workers.process_ids()
+            )
+        self.send(gauges)
+        asyncio.get_running_loop().call_later(GAUGE_SECONDS, self.send_gauges)
+
+    async def _send_stack(self, ask: m.AskStack) -> None:
+        attempt = self._attempts.get(ask.attempt)
+        text = (
+            "It is fetching its input."
+            if attempt and attempt.gathering
+            else await self._workers.stack_of(ask.attempt)
+        )
+        self.send(m.Stack(ask.asker, ask.attempt, text))
 
     def channel(self, address: str) -> m.Part | None:
         return self.holdings.held.get(address) or self._pipes.get(address)
@@ -107,6 +144,8 @@ class Daemon:
                     self.holdings.gather(message.job, m.Inlet(0, port, message.listing).channels())
             case m.Copy():
                 self._background(self._copy(message))
+            case m.AskStack():
+                self._background(self._send_stack(message))
             case m.Check():
                 self._background(self._check(message))
             case m.DropTable():

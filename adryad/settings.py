@@ -37,6 +37,10 @@ class Settings:
     state: str | None = None
     patience: float = 10.0
     checkpoint: str | None = None
+    report: str | None = None
+    profile: bool = False
+    debug: bool = False
+    dashboard: str | None = None  # Its address; empty for the usual one.
     gpus: tuple[str, ...] | None = None  # As given.
 
     @property
@@ -114,6 +118,13 @@ def _gpus(value: Any, name: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _dashboard(value: Any, name: str) -> str | None:
+    """Yes, no, or an address."""
+    with suppress(UsageError):
+        return "" if _flag(value, name) else None
+    return f"127.0.0.1:{value}" if str(value).isdecimal() else str(value)
+
+
 def _word(value: Any, name: str) -> str:
     return str(value).encode(errors="backslashreplace").decode()
 
@@ -128,6 +139,10 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "data": _path,
     "daemons": _count,
     "state": _path,
+    "report": _path,
+    "profile": _flag,
+    "debug": _flag,
+    "dashboard": _dashboard,
     "checkpoint": _path,
     "gpus": _gpus,
     "patience": _seconds,
@@ -144,6 +159,10 @@ def resolve(given: Mapping[str, Any]) -> Settings:
             values[name] = parse(given[name], name)
         elif os.environ.get(variable):
             values[name] = parse(os.environ[variable], variable)
+    if values.get("debug"):
+        if clash := [name for name in ("daemons", "checkpoint") if values.get(name)]:
+            raise UsageError(f"`debug` runs all in one process, afresh; leave out `{clash[0]}`")
+        values["workers"] = 1
     memory = values.get("memory") or int(usable_memory() * MEMORY_SHARE)
     workers = values.get("workers") or max(1, min(usable_cores(), memory // ROOMY_WORKER))
     if memory < LEAST_MEMORY:

@@ -11,9 +11,9 @@ for name in [name for name in os.environ if name.startswith("ADRYAD_")]:
 
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
-    """Tokens and the tables on daemons' disks stay out of the user's own folders."""
+    """Tokens, saved failures and the tables on daemons' disks stay out of the user's own folders."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME"):
+        for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp(name.lower())))
         yield
 

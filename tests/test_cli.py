@@ -63,7 +63,7 @@ def test_a_script_finds_its_neighbours_and_its_stdin(tmp_path):
 def test_exit_status(tmp_path, code, status, said):
     done = run_script(tmp_path, code, status=status)
     assert said in done.stderr
-    assert "/adryad/" not in done.stderr
+    assert "/adryad/" not in done.stderr.replace("/adryad/failures/", "")
     assert done.stdout == ""
 
 

@@ -524,7 +524,7 @@ async def test_a_wrong_port_fails_at_once_and_names_the_vertex(mistake, cure):
     async def wrong(inputs):
         yield mistake(inputs)
 
-    with pytest.raises(ad.JobFailed, match=r"^wrong at test_graphs.py:\d+ failed:") as failure:
+    with pytest.raises(ad.JobFailed, match=r"^wrong at test_graphs.py:\d+ failed on \S+:") as failure:
         await records(name | wrong | relay * 2)
     assert cure in str(failure.value.__cause__)
     assert ", in wrong" in str(failure.value)

@@ -23,6 +23,14 @@ _OPTIONS: dict[str, tuple[str | dict[str, Any], str]] = {
         "DIR",
         "keep finished work here, so that the same command resumes after a kill or a failure",
     ),
+    "report": ("FILE.html", "write a page that shows where the time went, and what to change"),
+    "profile": (_FLAG, "show the hottest lines of your code, in the report if there is one"),
+    "debug": (_FLAG, "run everything in this process, where breakpoint() works, and open pdb on an error"),
+    "dashboard": (_FLAG, "serve the dashboard on this machine while the script runs"),
+    "dashboard-at": (
+        {"metavar": "HOST[:PORT]", "dest": "dashboard"},
+        "where to serve the dashboard, or `off` (default: a free port of 127.0.0.1)",
+    ),
     "stats": ("FILE", "write each job's figures to this JSON file"),
     "quiet": (_FLAG, "say nothing but errors"),
     "no-optimize": (_FLAG | {"const": False, "dest": "optimize"}, "run queries as written"),
@@ -44,19 +52,20 @@ _COMMANDS = {
         "run a script, and its jobs on this machine",
         _STATUSES,
         "script:local",
-        "workers memory scratch data gpus daemons checkpoint stats quiet no-optimize",
+        "workers memory scratch data gpus daemons checkpoint stats report profile dashboard "
+        "dashboard-at debug quiet no-optimize",
     ),
     "submit": (
         "run a script here, and its jobs on a cluster",
         _STATUSES,
         "script:submit",
-        "manager checkpoint stats quiet no-optimize",
+        "manager checkpoint stats report profile quiet no-optimize",
     ),
     "manager": (
         "run a cluster's manager",
         " The first one writes the cluster's token.",
         "services:manager",
-        "listen state patience quiet",
+        "listen state patience dashboard-at quiet",
     ),
     "daemon": (
         "offer this machine's cores to a manager",
@@ -65,6 +74,12 @@ _COMMANDS = {
         "join listen rack workers memory scratch data gpus quiet",
     ),
     "status": ("show a cluster's daemons and jobs", "", "control:status", "manager"),
+    "replay": (
+        "run a failed vertex again here, on its saved input",
+        " Replay only files that you trust: they hold code.",
+        "replay:replay",
+        "",
+    ),
     "cancel": ("stop a job on a cluster", "", "control:cancel", "manager"),
 }
 
@@ -90,7 +105,12 @@ def _parser() -> argparse.ArgumentParser:
             ).required = False
         elif name == "cancel":
             add("job", metavar="JOB", help="its name in `adryad status`, or the start of that")
+        elif name == "replay":
+            add("file", metavar="FILE", help="as named in the job's error")
+            add("--pdb", action="store_true", help="stop in the debugger at the error")
+            add("--profile", action="store_true", help="show where its time goes")
         elif name == "status":
+            add("--stack", metavar="JOB", help="show where that job's longest-running vertices are")
             add("--json", action="store_true", help="print it as JSON")
     return parser
 

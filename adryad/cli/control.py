@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,23 +11,59 @@ import uvloop
 from adryad.client import terminal
 from adryad.client.remote import reach
 from adryad.errors import ClusterError
+from adryad.manager.status import MOST_STACKS
+from adryad.monitor.units import inert
 from adryad.settings import resolve
 from adryad.wire.addresses import LOOPBACK, Address
-from adryad.wire.messages import AskStatus, Cancel, JobStatus, Message, Status
+from adryad.wire.messages import AskStack, AskStatus, Cancel, JobStatus, Message, Stack, Status
+
+STACK_SECONDS = 3
 
 
-async def _ask(options: dict[str, Any], question: Message) -> Status:
+async def _ask(options: dict[str, Any], question: Message, stacks: list[Stack] | None = None) -> Status:
     manager = Address.parse(resolve(options).manager or LOOPBACK, "--manager")
     connection, *_ = await reach(manager, 0)
-    answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-    connection.receive = answer.set_result
+    answers: asyncio.Queue[Any] = asyncio.Queue()
+    connection.receive = answers.put_nowait
+    connection.closed.add_done_callback(answers.put_nowait)
     connection.send(question)
-    await asyncio.wait([answer, connection.closed], return_when=asyncio.FIRST_COMPLETED)
-    await connection.close()
-    if not answer.done():
+    if not isinstance(found := await answers.get(), Status):
         raise ClusterError(f"the manager at {manager} did not answer; try again")
-    found: Status = answer.result()
+    if isinstance(question, AskStack) and stacks is not None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STACK_SECONDS):
+                for _ in range(
+                    min(MOST_STACKS, sum(each.running for each in found.jobs if each.job == question.job))
+                ):
+                    stacks += [answer] if isinstance(answer := await answers.get(), Stack) else []
+    await connection.close()
     return found
+
+
+def _job_named(options: dict[str, Any], name: str) -> JobStatus:
+    given = name.strip().lower()
+    jobs = [
+        each
+        for each in uvloop.run(_ask(options, AskStatus())).jobs
+        if given and _name(each).startswith(given)
+    ]
+    if len(jobs) != 1:
+        raise ClusterError(
+            f"{len(jobs) or 'no'} jobs have a name that starts with {given!r}; `adryad status` lists them"
+        )
+    return jobs[0]
+
+
+def _print_stacks(options: dict[str, Any]) -> int:
+    job = _job_named(options, options["stack"])
+    stacks: list[Stack] = []
+    uvloop.run(_ask(options, AskStack(job.job), stacks))
+    texts = ["\n".join(map(inert, each.text.splitlines())) for each in stacks]
+    print(
+        "\n\n".join(texts)
+        or f"None of its vertices is running{job.waiting_for and f'; it is waiting for {job.waiting_for}'}."
+    )
+    return 0
 
 
 def _name(job: JobStatus) -> str:
@@ -34,14 +71,15 @@ def _name(job: JobStatus) -> str:
 
 
 def _print_table(titles: str, rows: Sequence[Sequence[object]], if_empty: str) -> None:
-    # Steps and racks are named by users, whose text must not steer a terminal.
-    cells = [titles.split(), *([repr(str(cell))[1:-1] for cell in row] for row in rows)]
+    cells = [titles.split(), *([inert(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     print("\n".join(lines) if rows else if_empty)
 
 
 def status(options: dict[str, Any]) -> int:
+    if options["stack"] is not None:
+        return _print_stacks(options)
     found = uvloop.run(_ask(options, AskStatus()))
     if options["json"]:
         jobs = [msgspec.to_builtins(each) | {"job": _name(each)} for each in found.jobs]
@@ -78,7 +116,7 @@ def status(options: dict[str, Any]) -> int:
                 f"{each.seconds:.0f} s",
                 f"{each.finished}/{each.vertices}",
                 each.running,
-                "; ".join(each.steps)[:60],
+                "; ".join(each.steps)[:60] or (each.waiting_for and f"waiting for {each.waiting_for}"),
             )
             for each in found.jobs
         ],
@@ -88,16 +126,7 @@ def status(options: dict[str, Any]) -> int:
 
 
 def cancel(options: dict[str, Any]) -> int:
-    given = options["job"].strip().lower()
-    jobs = [
-        each
-        for each in uvloop.run(_ask(options, AskStatus())).jobs
-        if given and _name(each).startswith(given)
-    ]
-    if len(jobs) != 1:
-        raise ClusterError(
-            f"{len(jobs) or 'no'} jobs have a name that starts with {given!r}; `adryad status` lists them"
-        )
-    uvloop.run(_ask(options, Cancel(jobs[0].job)))
-    terminal.say(f"cancelled {_name(jobs[0])}")
+    job = _job_named(options, options["job"])
+    uvloop.run(_ask(options, Cancel(job.job)))
+    terminal.say(f"cancelled {_name(job)}")
     return 0

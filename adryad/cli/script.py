@@ -12,6 +12,8 @@ from typing import Any
 from adryad.client import choice, terminal
 from adryad.errors import AdryadError, ClusterError
 from adryad.records.functions import is_adryad_file, is_user_file
+from adryad.settings import resolve
+from adryad.vertex import process
 
 CLOSING_SECONDS = 2
 
@@ -27,6 +29,8 @@ def local(options: dict[str, Any]) -> int:
     if not os.path.isfile(script):
         terminal.say(f"there is no script {script}")
         return 2
+    if resolve(options).debug:
+        process.hash_as_workers_do()
     signal.signal(signal.SIGTERM, _terminate)
     terminal.on_broken_stdout = _end_as_a_filter_does
     sys.argv = [script, *arguments]
@@ -37,7 +41,11 @@ def local(options: dict[str, Any]) -> int:
         # Later clusters must find these where they were meant, even if the script changes folder.
         settings = choice.current_cluster().settings
         choice.command_line.update(
-            scratch=settings.scratch, stats=settings.stats, checkpoint=settings.checkpoint
+            scratch=settings.scratch,
+            stats=settings.stats,
+            checkpoint=settings.checkpoint,
+            report=settings.report,
+            dashboard=False,
         )
         status = 1
         _execute(os.path.abspath(script))

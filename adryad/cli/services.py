@@ -35,6 +35,8 @@ def _prepare(options: dict[str, Any]) -> tuple[Settings, Callable[[str], None]]:
 
 
 def manager(options: dict[str, Any]) -> int:
+    if options["dashboard"] is None and not os.environ.get("ADRYAD_DASHBOARD"):
+        options["dashboard"] = True
     uvloop.run(_manage(*_prepare(options)))
     return 0
 
@@ -48,10 +50,17 @@ async def _manage(settings: Settings, say: Callable[[str], None]) -> None:
         stopped.get_loop().add_signal_handler(number, stopped.cancel)
     await server.listen(sock, credentials, settings.patience)
     say(_how_to_join(Address(*sock.getsockname()[:2])))
+    dashboard = None
+    if settings.dashboard is not None:
+        from adryad.monitor.dashboard import Dashboard
+
+        say(f"the dashboard is at {await (dashboard := Dashboard(server)).start(settings.dashboard)}")
     if jobs := sum(not job.released for job in server.core.books.jobs.values()):
         say(f"recovered {jobs} job(s) from {settings.state}")
     await asyncio.wait([stopped, server.broken], return_when=asyncio.FIRST_COMPLETED)
     server.close()
+    if dashboard:
+        await dashboard.close()
     if server.broken.done() and (error := server.broken.exception()):
         if not isinstance(error, OSError):
             raise error
@@ -97,6 +106,7 @@ class _Member:
         loop.add_signal_handler(signal.SIGTERM, self._drain)
         loop.add_signal_handler(signal.SIGINT, self._done.set)
         self._daemon = Daemon(self._settings)
+        self._daemon.send_gauges()
         self._channels = ChannelServer(self._daemon.channel, self._daemon.holdings.relayed)
         tasks = [asyncio.create_task(work) for work in (self._stay_joined(), self._done.wait())]
         try:

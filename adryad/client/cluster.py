@@ -2,11 +2,12 @@
 
 import asyncio
 import concurrent.futures
+import contextvars
 import dataclasses
 import os
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
@@ -25,6 +26,7 @@ from adryad.wire.messages import (
     Hello,
     Logged,
     Message,
+    News,
     Notice,
     Printed,
     Produced,
@@ -36,6 +38,8 @@ from adryad.wire.messages import (
 if TYPE_CHECKING:  # Loaded later, while the workers start.
     from adryad.client.checkpoint import CheckpointFolder
     from adryad.client.job import Job
+    from adryad.client.watching import Watching
+    from adryad.monitor.dashboard import Dashboard
     from adryad.transports.fetching import Fetcher
 
 T = TypeVar("T")
@@ -48,6 +52,11 @@ def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str,
     """An action that was interrupted has nobody left to hear that it failed."""
     if not isinstance(context.get("exception"), JobFailed):
         loop.default_exception_handler(context)
+
+
+def _in_no_context(show: Callable[..., None], *arguments: Any, **named: Any) -> None:
+    """A notebook would put it under the cell that opened the link, and not the one that is running."""
+    contextvars.Context().run(show, *arguments, **named)
 
 
 def _fill_standard_descriptors() -> None:
@@ -63,6 +72,10 @@ class Cluster:
         self._link = link
         self.settings: Settings = (settings := link.settings)
         self.stats: StatsFile | None = stats_file(settings.stats) if settings.stats else None
+        self._watching: Watching | None = None
+        self._dashboard: Dashboard | None = None
+        if settings.report or settings.profile:
+            self._watch()
         self.checkpoint: CheckpointFolder | None = None
         if settings.checkpoint:
             from adryad.client import checkpoint
@@ -83,7 +96,7 @@ class Cluster:
         self._thread = threading.Thread(target=self._loop.run_forever, name="adryad", daemon=True)
         self._thread.start()
         try:
-            self.wait(link.open(self))
+            self.wait(self._open())
         except BaseException:
             self.close()
             raise
@@ -96,6 +109,21 @@ class Cluster:
     @property
     def fetcher(self) -> "Fetcher | None":
         return self._link.fetcher
+
+    async def _open(self) -> None:
+        await self._link.open(self)
+        if self._link.server and self.settings.dashboard is not None:
+            from adryad.monitor.dashboard import Dashboard
+
+            self._dashboard = Dashboard(self._link.server)
+            terminal.say(f"the dashboard is at {await self._dashboard.start(self.settings.dashboard)}")
+
+    def _watch(self) -> "Watching":
+        """A short job never needs this, nor pays for importing it."""
+        from adryad.client.watching import Watching
+
+        self._watching = self._watching or Watching(self.settings, self.say)
+        return self._watching
 
     def _plan_for(self, settings: Settings) -> None:
         self.settings = self.checkpoint.as_first_planned(settings) if self.checkpoint else settings
@@ -125,10 +153,16 @@ class Cluster:
             job.fail(why)
 
     def submit(self, submit: Submit) -> None:
+        settings = self.settings
+        submit.news = (
+            "all" if settings.report or settings.profile else "none" if settings.quiet else "if long"
+        )
         sent, self._modules = self._modules, submit.modules
         self._link.send(replace(submit, archive=b"") if sent == submit.modules else submit)
 
     def _send_now(self, message: Message) -> None:
+        if self._watching and isinstance(message, Release):
+            self._watching.end(message.job)
         self._link.send(message)
 
     def send(self, message: Message) -> None:
@@ -140,9 +174,11 @@ class Cluster:
     def receive(self, message: Message) -> None:
         match message:
             case Printed() | Logged():
-                terminal.relay(message)
+                _in_no_context(terminal.relay, message)
+            case News():
+                _in_no_context(self._watch().add, message, is_awaited=message.job in self.jobs)
             case Notice():
-                self.say(message.text)
+                _in_no_context(self.say, message.text)
             case Produced() | Ended() if job := self.jobs.get(message.job):
                 job.receive(message)
             case Unknown() if job := self.jobs.get(message.job):
@@ -199,6 +235,8 @@ class Cluster:
             asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop)
             self._thread.join()
             self._loop.close()
+            if self._watching:
+                self._watching.close(terminal.say)
             if self.checkpoint:
                 self.checkpoint.give_up()
 
@@ -206,7 +244,10 @@ class Cluster:
         try:
             for task in self._actions:
                 task.cancel()
-            if self._link.size_varies:  # Its manager outlives the script, and is to hold nothing for it.
+            if self._dashboard:
+                await self._dashboard.close()
+            # A manager that outlives the script must hold nothing for it. A report shows what was cut short.
+            if self._link.size_varies or self.settings.report:
                 await asyncio.gather(*self._actions, return_exceptions=True)
                 await asyncio.sleep(0)
                 with suppress(AttributeError):

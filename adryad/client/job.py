@@ -55,6 +55,7 @@ class Job:
         self._began = time.perf_counter()
         self._ended: Ended | None = None
         self._news = asyncio.Event()
+        self._saving, self._how_to_replay = asyncio.Lock(), ""
         self._read: dict[int, int] = {}  # The digest of each output that has been read.
         self._given: dict[int, int] = {}  # The same, for those that have gone, even in part, to user code.
         self._graph: Graph | None = graph  # Keeps alive the earlier jobs whose outputs it reads.
@@ -63,9 +64,17 @@ class Job:
                 "this job reads records that are held by another cluster; build it again in this one"
             )
         plan = graph.plan()
-        submit = Submit(self.number, plan.layout.encode(), b"", window, keep)
+        submit = Submit(
+            self.number, plan.layout.encode(), b"", window, keep, wants_evidence=not cluster.settings.debug
+        )
         label = partial(cluster.checkpoint.for_job, plan.layout.stages) if cluster.checkpoint else None
-        self.classes = job_code.pack(plan.stages, submit, travels=bool(cluster.fetcher), label=label)
+        self.classes = job_code.pack(
+            plan.stages,
+            submit,
+            travels=bool(cluster.fetcher),
+            label=label,
+            samples=bool(cluster.settings.report or cluster.settings.profile),
+        )
         arguments = [
             member.program.arguments for members in plan.stages for member in members if member.program.stock
         ]
@@ -119,7 +128,7 @@ class Job:
                     self.cluster.stats.add(self.stats)
                 except (OSError, ValueError) as error:
                     terminal.say(f"the job's stats were not written: {error}")
-        if self._keep:
+        if self._keep and not message.failure:
             self._submit = self._graph = None
 
     def _sum_up(self, ended: Ended) -> None:
@@ -156,8 +165,15 @@ class Job:
         if self._ended and (stopped := self._ended.failure):
             tries = f" after {self._ended.tries} attempts" if self._ended.tries > 1 else ""
             tries += stopped.host and f"{', the last' * bool(tries)} on {stopped.host}"
-            details = stopped.traceback.rstrip() if "Traceback" in stopped.traceback else stopped.summary
-            gap = "\n" if "\n" in details else " "
+            gap = "\n" if "\n" in (details := stopped.in_brief()) else " "
+            if self._ended.evidence and self._submit:
+                from adryad.client import evidence
+
+                async with self._saving:
+                    self._how_to_replay = self._how_to_replay or await evidence.save(
+                        self._ended.evidence, self._submit, self.cluster.fetcher
+                    )
+                details += f"\n{self._how_to_replay}"
             raise JobFailed(f"{stopped.step} failed{tries}:{gap}{details}") from failure.cause_of(stopped)
         self._news.clear()
         await self._news.wait()

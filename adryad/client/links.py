@@ -28,6 +28,7 @@ class Link(ABC):
     send: Callable[[Message], None]  # What is sent between connections is dropped.
     fetcher: "Fetcher | None" = None  # Only where daemons are other processes, and code has to travel.
     size_varies = False
+    server: Server | None = None  # If the manager is in this process.
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -54,19 +55,20 @@ def own_manager(owner: Owner) -> Server:
 class OwnDaemon(Link):
     """A manager and a daemon on the cluster's own loop."""
 
-    _server: Server | None = None
     _daemon: Daemon | None = None
 
     async def open(self, owner: Owner) -> None:
         self._daemon = daemon = Daemon(self.settings)
-        self._server = own_manager(owner)
-        self.send = self._server.attach(owner.receive)
-        daemon.send = self._server.attach(daemon.receive)
+        self.server = own_manager(owner)
+        self.send = self.server.attach(owner.receive)
+        daemon.send = self.server.attach(daemon.receive)
         daemon.send(daemon.joining())
+        if self.settings.report or self.settings.dashboard is not None:
+            daemon.send_gauges()
         owner.connected()
 
     async def close(self) -> None:
         if self._daemon:
             await self._daemon.close()
-        if self._server:
-            self._server.close()
+        if self.server:
+            self.server.close()

@@ -9,7 +9,6 @@ from contextlib import suppress
 
 from adryad.client.links import Link, Owner, own_manager
 from adryad.errors import ClusterError, UsageError, reason
-from adryad.manager.server import Server
 from adryad.settings import LEAST_MEMORY
 from adryad.transports.fetching import Fetcher
 from adryad.vertex import devices, process
@@ -87,8 +86,6 @@ class RemoteManager(Link):
 class OwnCluster(Link):
     """A manager on the cluster's own loop, and daemons that divide the workers and memory."""
 
-    _server: Server | None = None
-
     async def open(self, owner: Owner) -> None:
         settings, token = self.settings, security.new_token()
         self._daemons: list[tuple[subprocess.Popen[bytes], int]] = []
@@ -116,15 +113,15 @@ class OwnCluster(Link):
                 )
             )
         credentials = security.credentials_from(token)
-        self._server = own_manager(owner)
+        self.server = own_manager(owner)
         # This loop shares the script's GIL, so its silence means nothing.
-        await self._server.listen(sock, credentials, patience=0)
+        await self.server.listen(sock, credentials, patience=0)
         self.fetcher = Fetcher(Trust(credentials, LOOPBACK, 0))
-        while len(self._server.core.books.pool.machines) < settings.daemons:
+        while len(self.server.core.books.pool.machines) < settings.daemons:
             if any(daemon.poll() is not None for daemon, _ in self._daemons):
                 raise UsageError("a daemon could not start, for the reason above")
             await asyncio.sleep(0.005)
-        self.send = self._server.attach(owner.receive)
+        self.send = self.server.attach(owner.receive)
         owner.connected()
         self._watcher = asyncio.create_task(self._watch(owner))
 
@@ -145,7 +142,7 @@ class OwnCluster(Link):
             daemon.kill()
             daemon.wait()
             process.cut(lifeline)
-        if self._server:
-            self._server.close()
+        if self.server:
+            self.server.close()
         if self.fetcher:
             self.fetcher.close()

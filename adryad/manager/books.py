@@ -7,7 +7,7 @@ from adryad.manager.facts import Fact
 from adryad.manager.job import Client, Job
 from adryad.manager.pool import Machine, Peer, Pool
 from adryad.manager.state import Attempt, Product, Try
-from adryad.wire.messages import Discard, DropTable, Message, Notice, Stop
+from adryad.wire.messages import Discard, DropTable, Message, News, Notice, Stop
 
 Mail = list[tuple[Peer, Message]]
 
@@ -25,6 +25,8 @@ class Books:
         self.attempt_numbers = itertools.count((epoch << 32) + 1)  # No two managers share an epoch.
         self.tally: Counter[str] = Counter()  # How often each kind of recovery has taken place.
         self.dropped_tables: deque[DropTable] = deque(maxlen=1000)  # For daemons that were away.
+        self.lost: deque[Machine] = deque(maxlen=20)  # Only to be shown.
+        self.news: list[News] | None = None  # For a dashboard, if there is one.
         self.mail: Mail = []
         self.facts: list[Fact] = []
         self._discards: dict[Machine, list[str]] = {}
@@ -36,7 +38,13 @@ class Books:
     def say_once(self, job: Job, text: str) -> None:
         if text not in job.said:
             job.said.add(text)
+            job.unreported.add_line(self.now - job.began, text)
             self.tell(job, Notice(job.number, text))
+
+    def note(self, attempt: Attempt) -> None:
+        job = attempt.vertex.gang.job
+        if self.news is not None or job.submit.news != "none":
+            job.unreported.attempts[attempt] = None
 
     def order(self, machine: Machine, message: Message) -> None:
         if machine.peer in self.pool.machines:
@@ -74,6 +82,8 @@ class Books:
         self.attempts[attempt.number] = attempt.within.attempts[attempt.vertex] = attempt
         attempt.machine.busy.add(attempt.number)
         self.pool.refresh(attempt.machine)
+        attempt.was_queued = attempt.machine.free < 0
+        self.note(attempt)
         job.running += 1
         attempt.vertex.stage.running += 1
         job.client.running += 1
@@ -82,6 +92,8 @@ class Books:
     def strike_off(self, attempt: Attempt) -> None:
         job = attempt.vertex.gang.job
         del self.attempts[attempt.number]
+        attempt.ended = self.now
+        self.note(attempt)
         job.running -= 1
         attempt.vertex.stage.running -= 1
         job.client.running -= 1

@@ -20,6 +20,7 @@ from adryad.manager import (
     progress,
     recovery,
     restoring,
+    status,
 )
 from adryad.manager.books import Books, Mail
 from adryad.manager.facts import Accepted, Archived, Fact, Present
@@ -27,7 +28,6 @@ from adryad.manager.job import Client, Job
 from adryad.manager.limits import AFTER_LEASE_SECONDS, LEASE_SECONDS, Limits
 from adryad.manager.pool import Machine, Peer
 from adryad.manager.refinement import tails
-from adryad.manager.status import status
 from adryad.wire import messages as m
 
 TICK_SECONDS = 0.05
@@ -109,12 +109,14 @@ class Manager:
             case m.Hello():
                 self._clients = {each: c for each, c in self._clients.items() if c.name != event.client}
                 self._clients[peer] = membership.client_arrived(books, peer, event)
-            case m.Cancel() | m.AskStatus():
+            case m.Cancel() | m.AskStatus() | m.AskStack():
                 if isinstance(event, m.Cancel) and (job := books.jobs.get(event.job)):
                     ending.fail(
                         books, job, m.Failure("hopeless", "the job", "it was stopped by `adryad cancel`")
                     )
-                books.mail.append((peer, status(books)))
+                books.mail.append((peer, status.status(books)))
+                if isinstance(event, m.AskStack):
+                    status.ask_for_stacks(books, event.job, peer)
 
     def _from_daemon(self, machine: Machine, event: Event) -> None:
         books = self.books
@@ -125,6 +127,14 @@ class Manager:
                 dispatch.pass_on_pipe(books, books.attempts[event.attempt], event)
             case m.Printed() | m.Logged() if event.job in books.jobs:
                 books.tell(books.jobs[event.job], event)
+                status.log(books, books.jobs[event.job], event)
+            case m.Advanced() if attempt := books.attempts.get(event.attempt):
+                attempt.advanced, attempt.worker = event, event.worker
+                books.note(attempt)
+            case m.Gauges():
+                machine.gauges = event
+            case m.Stack():
+                status.pass_on_stack(books, event)
             case m.WantSlots() if event.attempt in books.attempts:
                 expected = books.attempts[event.attempt].vertex.stage.running
                 books.order(machine, self.limits.slots(event, machine, expected, books.pool, books.now))
@@ -148,6 +158,7 @@ class Manager:
         books.pool.last_heard = machine
         if attempt := books.attempts.get(outcome.attempt):
             books.strike_off(attempt)
+            attempt.worker = outcome.worker
             if isinstance(outcome, m.Failed):
                 attempt.failure = outcome.failure
             else:
@@ -215,6 +226,8 @@ class Manager:
             recovery.settle(books)
         while self._start_one():
             pass
+        for job in books.active if tick else ():
+            status.publish(books, job)
         for attempt in tails.to_shorten(books) if tick else ():
             books.order(attempt.machine, m.Shorten(attempt.number))
         if tick and len(books.pool.machines) > 1:

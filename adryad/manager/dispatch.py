@@ -19,23 +19,29 @@ def start(books: Books, gang: Gang, machines: list[Machine]) -> None:
         books.enter(attempt := Attempt(next(books.attempt_numbers), vertex, machine, within))
         if vertex.task.placing and vertex.task.placing.apart is not None:
             job.replicas_on[vertex] = machine
-        listings = load(books, job, machine)
-        inlets = [_inlet(vertex, side, machine, listings) for side in range(len(vertex.inputs))]
-        outlets = [
-            Outlet(each.number, each.transport, each.link.ports, bool(product and each.weighs(product)))
-            for each, product in vertex.outputs
-        ]
-        task = vertex.task
-        order = Start(job.number, attempt.number, task.stage, task.argument, gang.failures, inlets, outlets)
-        order.vertex, order.basis, order.share = vertex.number, within.basis, vertex.share
-        if task.division and task.division.by_item:
-            order.share = vertex.share or Share(0, WHOLE_ITEM, WHOLE_ITEM)
-        elif task.division and task.division.by_key:
-            order.buckets = max(bundle.link.buckets for bundle, _ in vertex.inputs)
-        if gang.suspects is not None:
-            order.suspects = list(gang.suspects.values())
+        order = order_for(vertex, attempt.number, machine, load(books, job, machine))
+        order.basis = within.basis
         seats.take(gang, machine, order)
         books.order(machine, order)
+
+
+def order_for(vertex: Vertex, attempt: int, machine: Machine | None, listings: dict[int, bytes]) -> Start:
+    gang, job = vertex.gang, vertex.gang.job
+    inlets = [_inlet(vertex, side, machine, listings) for side in range(len(vertex.inputs))]
+    outlets = [
+        Outlet(each.number, each.transport, each.link.ports, bool(product and each.weighs(product)))
+        for each, product in vertex.outputs
+    ]
+    task = vertex.task
+    order = Start(job.number, attempt, task.stage, task.argument, gang.failures, inlets, outlets)
+    order.vertex, order.share = vertex.number, vertex.share
+    if task.division and task.division.by_item:
+        order.share = vertex.share or Share(0, WHOLE_ITEM, WHOLE_ITEM)
+    elif task.division and task.division.by_key:
+        order.buckets = max(bundle.link.buckets for bundle, _ in vertex.inputs)
+    if gang.suspects is not None:
+        order.suspects = list(gang.suspects.values())
+    return order
 
 
 def load(books: Books, job: Job, machine: Machine) -> dict[int, bytes]:
@@ -53,7 +59,7 @@ def load(books: Books, job: Job, machine: Machine) -> dict[int, bytes]:
     return job.loaded_on[machine]
 
 
-def _inlet(vertex: Vertex, side: int, machine: Machine, sent: dict[int, bytes]) -> Inlet:
+def _inlet(vertex: Vertex, side: int, machine: Machine | None, sent: dict[int, bytes]) -> Inlet:
     (bundle, place), share = vertex.inputs[side], vertex.share
     link, ports = bundle.link, bundle.ports_read(place, share)
     if share and share.side == side:
@@ -71,7 +77,7 @@ def _inlet(vertex: Vertex, side: int, machine: Machine, sent: dict[int, bytes]) 
         inlet.reading = "port by port"
     elif link.kind == "broadcast":
         inlet.reading = "spans" if link.spans else "broadcast"
-        inlet.relay = spreading.relay_for(bundle, machine)
+        inlet.relay = spreading.relay_for(bundle, machine) if machine else ""
     if len(bundle.targets) > 1:
         inlet.shared = True
         if sent.get(bundle.number) is bundle.listing:

@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from adryad.manager import copies, lineage
+from adryad.manager import copies, dispatch, lineage, status
 from adryad.manager.books import Books
 from adryad.manager.facts import Concluded, Released
 from adryad.manager.job import Job
-from adryad.manager.state import Bundle
-from adryad.wire.messages import Ended, Failure, Produced, Release
+from adryad.manager.state import Bundle, Vertex
+from adryad.wire.messages import Ended, Failure, Produced, Release, Start
 
 
 def is_rolling_back(job: Job) -> bool:
@@ -34,6 +34,7 @@ def rest(books: Books, job: Job) -> None:
     if job.is_live:
         first = not job.outcome
         job.outcome = Ended(job.number, job.stats())
+        status.publish(books, job, last=True)
         books.tell(job, replace(job.outcome, rejects=job.rejects()))
         if first:
             books.facts.append(Concluded(job.number, job.outcome))
@@ -42,16 +43,31 @@ def rest(books: Books, job: Job) -> None:
             lineage.bound(books, job)
 
 
-def fail(books: Books, job: Job, failure: Failure, tries: int = 0) -> None:
+def fail(books: Books, job: Job, failure: Failure, tries: int = 0, culprit: Vertex | None = None) -> None:
+    evidence = _keep_evidence(culprit) if culprit and job.submit.wants_evidence and not job.failed else None
     failing = [job]
     for each in failing:
         if not each.failed:
             each.outcome = Ended(each.number, each.stats(), failure, tries)
             books.facts.append(Concluded(each.number, each.outcome))
-            books.tell(each, replace(each.outcome, rejects=each.rejects()))
+            _halt(books, each)
+            status.publish(books, each, last=True)
+            books.tell(
+                each,
+                replace(each.outcome, rejects=each.rejects(), evidence=evidence if each is job else None),
+            )
         # Also if it had failed before: a journal may end between a failure and those that follow from it.
         _halt(books, each)
         failing += [later for later in each.needed_by if later not in failing]
+
+
+def _keep_evidence(vertex: Vertex) -> Start | None:
+    bundles = [bundle for bundle, _ in vertex.inputs]
+    if any(bundle.unwritten for bundle in bundles):
+        return None
+    for bundle in bundles:
+        bundle.is_evidence = True
+    return dispatch.order_for(vertex, 1, None, {})
 
 
 def release(books: Books, job: Job) -> None:
@@ -68,6 +84,8 @@ def release(books: Books, job: Job) -> None:
                     books.drop(product)
     elif not job.needed_by:
         _halt(books, job)
+        if not job.outcome:
+            status.publish(books, job, last=True)
         lineage.forget(books, job)
 
 
@@ -90,7 +108,7 @@ def _clear(books: Books, job: Job) -> None:
     job.spent.clear()
     job.spent_bytes = 0
     for bundle in job.bundles:
-        if bundle.targets and bundle.sources:
+        if bundle.targets and bundle.sources and not bundle.is_evidence:
             bundle.moved()
             for product in bundle.products:
                 if product.holders:

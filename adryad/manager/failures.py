@@ -55,8 +55,8 @@ def restart(books: Books, within: Try) -> None:
 def _retry(books: Books, attempt: Attempt) -> None:
     gang, machine = attempt.vertex.gang, attempt.machine
     assert attempt.failure
-    host = str(machine) if machine.offer.place else ""
-    failure = replace(attempt.failure, step=attempt.failure.step or attempt.vertex.stage.name, host=host)
+    step = attempt.failure.step or attempt.vertex.stage.name
+    failure = replace(attempt.failure, step=step, host=str(machine))
     hopeless = failure.kind == "hopeless"
     if failure.kind == "lost":
         gang.mishaps += not report_losses(books, gang.job, failure, machine)
@@ -92,7 +92,9 @@ def _retry(books: Books, attempt: Attempt) -> None:
         for bundle in stored:
             progress.check_limit(books, bundle)
     else:
-        ending.fail(books, gang.job, failure, gang.failures)
+        ending.fail(
+            books, gang.job, failure, gang.failures, attempt.vertex if failure.kind != "lost" else None
+        )
 
 
 def _fails_where_it_must_run(books: Books, gang: Gang, machine: Machine) -> bool:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from adryad.graph.gangs import arrange
 from adryad.graph.layout import Layout, Link
+from adryad.manager.news import Unreported
 from adryad.manager.pool import Machine, Peer
 from adryad.manager.ready import Ready
 from adryad.manager.state import Bundle, Gang, Product, Stage, Vertex
@@ -73,6 +74,7 @@ class Job:
         self.refinements: Counter[str] = Counter()
         self.seats: dict[str, dict[Machine, tuple[int, dict[int, int]]]] = {}  # With the attempts in them.
         self.rejected: Counter[str] = Counter()  # For each quarantine.
+        self.unreported = Unreported()
         self.said: set[str] = set()
         self.stranded_at: float | None = None
 

@@ -71,6 +71,7 @@ def _adopt(books: Books, machine: Machine, claim: Claim) -> bool:
 
 def daemon_left(books: Books, machine: Machine) -> None:
     """A lost machine is nobody's failure."""
+    books.lost += [machine] * (not machine.draining)
     books.pool.remove(machine)
     books.facts.append(Present(0, machine.offer.identity, False))
     books.tally["daemon left"] += 1

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from adryad.wire.messages import Offer, Package
+from adryad.wire.messages import Gauges, Offer, Package
 
 if TYPE_CHECKING:
     from adryad.manager.state import Product
@@ -25,6 +25,7 @@ class Machine:
     modules: list[str] = field(default_factory=list)  # The archives that it has, oldest first.
     gpus_in_use: dict[int, int] = field(default_factory=dict)  # By attempt.
     has_left: bool = False
+    gauges: Gauges = field(default_factory=Gauges)
     strikes: int = 0
     times_aside: int = 0
     aside_until: float | None = None

@@ -126,7 +126,7 @@ def check_limit(books: Books, bundle: Bundle) -> None:
     if cut != bundle.cut_at:
         books.unsettled[bundle.job] = None
     elif awaited and bundle.unread and (verdict := awaited.vertex.gang.verdict):
-        ending.fail(books, bundle.job, verdict, awaited.vertex.gang.failures)
+        ending.fail(books, bundle.job, verdict, awaited.vertex.gang.failures, awaited.vertex)
 
 
 def unblock(books: Books, gang: Gang) -> None:

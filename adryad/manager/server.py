@@ -50,6 +50,9 @@ class Server:
         self._idle = False
         self._timer = self._loop.call_later(0, self._tick)
 
+    def listen_for_news(self, hear: Callable[[m.News], None]) -> None:
+        self._hear_news, self.core.books.news = hear, []
+
     def attach(self, deliver: Deliver) -> Deliver:
         """Connect a client or daemon on this event loop. Returns the function with which it sends."""
         self._peers[peer := next(self._numbers)] = deliver
@@ -68,6 +71,10 @@ class Server:
             return self.broken.set_exception(error)
         if (facts := self.core.take_facts()) and self._journal:
             self._keep(lambda journal: journal.append(facts))
+        if news := self.core.books.news:
+            self.core.books.news = []
+            for each in news:  # Apart, so that a fault in a view cannot hold up a job.
+                self._loop.call_soon(self._hear_news, each)
         for recipient, reply in mail if not self.broken.done() else ():
             if deliver := self._peers.get(recipient):
                 deliver(reply)

@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 from adryad.graph.layout import FILE, Link, Task
 from adryad.manager.pool import Machine
 from adryad.records.batches import weight_of
-from adryad.wire.messages import WHOLE_ITEM, Failure, Finished, Part, Share, Suspect
+from adryad.wire.messages import WHOLE_ITEM, Advanced, Failure, Finished, Part, Share, Suspect
 
 if TYPE_CHECKING:
     from adryad.manager.job import Job
@@ -31,6 +31,7 @@ class Stage:
     quick: bool = False  # Whether its last attempt took next to no time.
     written: int = 0
     running: int = 0
+    vertices: int = 0  # As of the last news.
     timings: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=31))  # Seconds and bytes.
 
 
@@ -53,7 +54,7 @@ class Product:
 
     @property
     def is_needed(self) -> bool:
-        return any(bundle.unread for bundle in self.bundles)
+        return any(bundle.unread or bundle.is_evidence for bundle in self.bundles)
 
     def load(self, ports: range) -> int:
         """What these ports hold; or, if it was not weighed, something in proportion."""
@@ -98,6 +99,7 @@ class Bundle:
     prefetched: int = 0  # How many products were written when readers' daemons were last told of them.
     spread: dict[Machine, Machine | None] | None = None  # Whom each has a broadcast from.
     feeds_merge: bool = False
+    is_evidence: bool = False  # It is the input of the vertex that failed the job.
     tree: Tree | None = None
     _products: list[Product] = field(default_factory=list)  # Pipes have none.
     _is_tidy: bool = True
@@ -296,6 +298,10 @@ class Attempt:
     finished: Finished | None = None
     failure: Failure | None = None
     shortened: bool = False
+    was_queued: bool = False
+    worker: int = -1
+    advanced: Advanced | None = None
+    ended: float | None = None
 
     @property
     def is_running(self) -> bool:

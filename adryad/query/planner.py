@@ -1,6 +1,7 @@
 """What operations share while a query is planned: how many partitions to use, and how to move records."""
 
 import math
+import sys
 from collections.abc import Container
 from dataclasses import replace
 from itertools import count
@@ -48,6 +49,8 @@ class Planner:
         self._rigid = rigid  # Nodes whose shuffles the manager could not divide.
         self.workers = settings.workers
         self.memory = working_memory(settings.memory_per_worker)
+        # Under `debug`, vertices hash as the script does, which no table may remember or rely on.
+        self.hashes_as_usual = not (settings.debug and sys.flags.hash_randomization)
         self.optimize = settings.optimize
         self.expensive = expensive
         # Enough partitions that a short input with costly, uneven records keeps every core busy.

@@ -137,7 +137,8 @@ class Captured:
         if self._loaded is None:
             modules = len(sys.modules)
             unpickler = pickle.Unpickler(io.BytesIO(self.blob))
-            value = unpickler.load()
+            with classes.keeping_originals(self.tokens):
+                value = unpickler.load()
             self._module_generators = unpickler.load()
             shipped, generators = unpickler.load()
             self._shipped = shipped

@@ -105,7 +105,8 @@ class Selector:
                 error.add_note(_lacking(records, part))
                 raise
         assert not isinstance(part, Captured)
-        return [part(record) for record in records]  # map() would take a StopIteration for the end.
+        unread = iter(records)  # After a failure, this tells which record it was.
+        return [part(record) for record in unread]  # map() would take a StopIteration for the end.
 
 
 @dataclass(frozen=True, repr=False)

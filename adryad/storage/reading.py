@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import accumulate, repeat
 
 from adryad.errors import DataError
-from adryad.records.batches import BATCH_RECORDS, Records
+from adryad.records.batches import BATCH_RECORDS, Records, weigh_batch
 from adryad.storage import splits
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import edition
@@ -14,12 +14,14 @@ from adryad.storage.paths import File
 from adryad.storage.places import Storage, is_url, is_web, links, reason, without_secrets
 from adryad.storage.splits import Piece
 from adryad.vertex import shares
+from adryad.vertex.attempt import current
 from adryad.vertex.calls import trails
 from adryad.vertex.calls.policy import Bin
 from adryad.vertex.calls.trails import Origin
 from adryad.vertex.inputs import Inputs
 
 SMALL_FILE_BYTES = 1 << 14
+LARGE_BATCH_BYTES = 1 << 16  # Few of these are kept for the sake of a failure's message.
 _WEB_VALIDATORS = ("ETag", "Last-Modified", "Content-MD5", "Digest")
 
 
@@ -34,14 +36,31 @@ async def read_pieces(
     bin: Bin | None = None,
     trail: int | None = None,
 ) -> AsyncIterator[Records]:
+    attempt = current()
+    # Only a vertex that has failed keeps track of lines, so that its next failure can name one.
+    origins: list[Origin] | None = [] if attempt.expects_failure and trail is None else None
+
     def read(piece: Piece) -> Iterator[Records]:
-        if bin is None and trail is None:
+        if bin is None and trail is None and origins is None:
             return format.read(storage, piece)
-        return _traced(storage, format, piece, title, bin, trail)
+        return _traced(storage, format, piece, title, bin, leave)
+
+    def leave(found: Iterable[Origin]) -> None:
+        if trail is not None:
+            trails.leave(trail, found)
+        elif origins is not None:
+            origins.extend(found)
 
     ends = list(accumulate(piece.size + splits.OPEN_COST_BYTES for piece in item))
     async for span in shares.steps(ends[-1] if ends else 0):
         for records in _read(read, with_path, splits.within(item, ends, span, format.can_split)):
+            attempt.records_read += len(records)
+            if origins:
+                is_large = weigh_batch(records) > LARGE_BATCH_BYTES
+                while is_large and len(attempt.last_read) > 1:
+                    attempt.last_read.popleft()
+                attempt.last_read.append((records, records.copy(), origins))
+                origins = []
             yield records
 
 
@@ -67,7 +86,12 @@ read_pieces.input_stamps = _input_stamps  # type: ignore[attr-defined]
 
 
 def _traced(
-    storage: Storage, format: InputFormat, piece: Piece, title: str, bin: Bin | None, trail: int | None
+    storage: Storage,
+    format: InputFormat,
+    piece: Piece,
+    title: str,
+    bin: Bin | None,
+    leave: Callable[[Iterable[Origin]], None],
 ) -> Iterator[Records]:
     from adryad.vertex.calls import rejects
 
@@ -78,8 +102,7 @@ def _traced(
         rejects.add(bin, title, record, error, Origin(path, line, before))
 
     for records, lines in format.numbered(storage, piece, reject if bin else None):
-        if trail is not None:
-            trails.leave(trail, map(Origin, repeat(path), lines, repeat(before)))
+        leave(map(Origin, repeat(path), lines, repeat(before)))
         yield records
 
 

@@ -35,28 +35,29 @@ class Stored(NamedTuple):
 async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> AsyncIterator[Records]:
     format, where = TableOutput(), context()
     current().drafts = None
+    data = process.replays_in or process.data
     draft = Draft("", "", "", format.first_schema(()))
 
     def remove_if_unfinished(kind: object, *_: object) -> None:
         """The job's own tidying may have come and gone before this attempt began."""
         if kind and draft.name:
             with suppress(OSError):
-                os.remove(f"{process.data}/{table}/{draft.name}")
+                os.remove(f"{data}/{table}/{draft.name}")
 
     with ExitStack() as tidying, ExitStack() as stack:
         tidying.push(remove_if_unfinished)
         write = _on_own_disk(
-            lambda: Destination(storage, disks.folder_for(process.data, table), format).start(stack, draft)
+            lambda: Destination(storage, disks.folder_for(data, table), format).start(stack, draft)
         )
         async for batch in inputs.batches():
             draft.records += len(batch)
             _on_own_disk(lambda: write(batch))  # noqa: B023
         _on_own_disk(stack.close)
     replica = Replica(
-        disks.name_of(process.data),
+        disks.name_of(data),
         where.host,
         draft.name,
-        os.path.getsize(f"{process.data}/{table}/{draft.name}"),
+        os.path.getsize(f"{data}/{table}/{draft.name}"),
     )
     yield [Stored(where.index, replica, draft.records, draft.schema)]
 

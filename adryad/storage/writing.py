@@ -16,6 +16,7 @@ from adryad.storage import hive
 from adryad.storage.formats import OutputFormat, PartWriter
 from adryad.storage.places import Storage
 from adryad.storage.schemas import as_dicts
+from adryad.vertex import process
 from adryad.vertex.attempt import context, current
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
@@ -43,7 +44,7 @@ class Destination:
     format: OutputFormat
 
     def load(self, vertex: int) -> "Destination":
-        return Destination(self.storage, self.drafts, self.format.load(vertex))
+        return Destination(self.storage, process.replays_in or self.drafts, self.format.load(vertex))
 
     def as_fingerprinted(self) -> object:
         return self.format

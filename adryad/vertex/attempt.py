@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from adryad.errors import UsageError
 from adryad.records.functions import printable
 from adryad.transports.spool import Spool
-from adryad.wire.messages import Message, Share, Slots, Suspect, Tickets, WantSlots, WantTickets
+from adryad.wire.messages import Advanced, Message, Share, Slots, Suspect, Tickets, WantSlots, WantTickets
 
 if TYPE_CHECKING:
     from adryad.vertex.checkpoint.call_log import CallLog
@@ -90,6 +90,12 @@ class Attempt:
     asked_to_stop_short: bool = False
     reached: int | None = None  # In its input split, if it did stop short.
     identity: int = 0
+    records_read: int = 0
+    records_written: int = 0
+    share_done: float = 0.0  # Of its input split.
+    expects_failure: bool = False  # It then keeps track of what a failure's message should say.
+    # The reader's latest batches, each with a copy and its origins. Async steps read ahead.
+    last_read: deque[tuple[list[Any], list[Any], list[Any]]] = field(default_factory=lambda: deque(maxlen=64))
     report: Callable[[Message], None] = print
     suspects: list[Suspect] | None = None
     piles: dict[Any, Any] = field(default_factory=dict)  # Of records for each quarantine.
@@ -135,6 +141,11 @@ class Attempt:
 
     def count_fetched(self, reader: Any) -> None:
         self.remote_bytes += reader.bytes
+
+    def advanced(self) -> Advanced:
+        return Advanced(
+            self.identity, self.records_read or self.records_written, self.share_done, self.spilled_bytes
+        )
 
     def counted(self) -> dict[str, int | float]:
         """The counters, as a message can hold them."""

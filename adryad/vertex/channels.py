@@ -167,8 +167,9 @@ async def read_frames(
         try:
             position = await reader.skip(start)
             while frame := await (event_loop.shown(reader.read()) if place else reader.read()):
-                if place and attempts.running:
-                    attempts.running.remote_bytes += frame.size
+                if attempts.running:
+                    attempts.running.records_read += frame.records
+                    attempts.running.remote_bytes += frame.size * bool(place)
                 yield position, frame
                 position += frame.records
         finally:
@@ -297,6 +298,7 @@ class PipeChannel(Channel):
         entry = self._queue.popleft()
         if isinstance(entry, Frame):
             self._held -= entry.size
+            self.intake.attempt.records_read += entry.records
             self.room.set()
             return entry.decode()
         if self._spool and isinstance(entry, int):

@@ -83,14 +83,14 @@ class Environment:
         global _applied
         if self.decimal_context:  # Each asyncio task has its own.
             importlib.import_module("decimal").setcontext(self.decimal_context.copy())
-        if self is _applied:
+        if self is _applied or process.is_in_script:
             return False
         try:
             os.chdir(self.folder)
         except OSError:
-            if not modules:
+            if not (modules or process.replays_in):
                 raise
-            os.chdir(modules)  # This machine has no such folder.
+            os.chdir(modules or process.replays_in)  # This machine has no such folder.
         os.umask(self.umask)
         sys.argv[:] = self.argv
         if modules:

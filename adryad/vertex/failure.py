@@ -3,12 +3,15 @@
 import os
 import re
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from adryad import errors
 from adryad.records import codec
-from adryad.records.functions import is_adryad_file, printable
+from adryad.records.functions import is_adryad_file, is_user_file, printable
+from adryad.vertex import culprits, process
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.environment import shown_path, why_missing
 from adryad.wire.messages import Failure
@@ -17,6 +20,9 @@ STEP_NAMES = "__adryad_steps__"  # In generated code's globals: the step that ea
 _HOPELESS = (errors.DataError, errors.UsageError)
 _EVENT_LOOP = (f"{os.sep}asyncio{os.sep}", f"{os.sep}contextlib.py", "uvloop")
 _LONGEST_TEXT = 20_000
+_MOST_LINES, _WIDEST = 19, 1000
+
+on_error: Callable[[BaseException, Failure], None] | None = None  # A debugger.
 
 
 def describe(error: BaseException, attempt: Attempt) -> Failure:
@@ -26,12 +32,18 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
         step = _step(error, attempt) or step
     report = traceback.TracebackException.from_exception(error)
     _keep_user_frames(report)
+    record = source = ""
+    with suppress(Exception):  # A record's `__repr__` may do anything.
+        record, source = culprits.find(error, attempt)
+    if record and (notes := getattr(report, "__notes__", None)):
+        vars(report)["__notes__"] = [each for each in notes if not str(each).startswith(culprits.RECORD_NOTE)]
     summary = "".join(report.format_exception_only()).strip()
     trace = "".join(report.format())
     # adryad's own errors hide the system's error that they stand for.
     if hint := why_missing(error.__context__ if type(error) is errors.DataError else error):
         summary, trace = f"{summary}\n{hint}", f"{trace}{hint}\n"
     failure = Failure("raised", printable(step), _bounded(summary), _bounded(trace), _pack(error))
+    failure.brief, failure.record, failure.source = _brief(report, hint), record, source
     if isinstance(error, (errors.ScratchFull, errors.DiskFault)):
         failure.kind = "misplaced"
     elif isinstance(error, _HOPELESS):
@@ -39,7 +51,30 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
         failure.rejects = [pile.finish() for pile in attempt.piles.values() if pile.is_over_limit]
     elif isinstance(error, errors.ChannelLost):
         failure.kind, failure.losses = "lost", error.losses
+    if process.is_in_script and failure.kind == "raised":
+        failure.kind = "hopeless"  # One stop in the debugger is enough.
+    if on_error and failure.kind != "lost":
+        on_error(error, failure)
     return failure
+
+
+def _brief(report: traceback.TracebackException, hint: str | None) -> str:
+    """Without the frames of libraries if it is long, and then without its middle."""
+    if len("".join(report.format()).splitlines()) > _MOST_LINES:
+        _keep_user_frames(report, only=True)
+    trace = "".join(report.format())
+    trace = trace if "Traceback" in trace else "".join(report.format_exception_only())
+    lines = [
+        line if len(line) < _WIDEST else f"{line[:_WIDEST]}..."
+        for line in f"{trace}{hint or ''}".splitlines()
+    ]
+    if len(lines) > _MOST_LINES:
+        # The exception's own line must stay, however many follow it.
+        message = len(f"{''.join(report.format_exception_only())}{hint or ''}".splitlines())
+        lines = [*lines[: len(lines) - message + 6], "[...]"] if message > 6 else lines
+    if len(lines) > _MOST_LINES:
+        lines[4 : 5 - _MOST_LINES] = ["  [...]"]
+    return printable("\n".join(lines))
 
 
 def _bounded(text: str) -> str:
@@ -57,16 +92,23 @@ def _step(error: BaseException, attempt: Attempt) -> str:
     return step
 
 
-def _keep_user_frames(report: traceback.TracebackException) -> None:
+def _keep_user_frames(report: traceback.TracebackException, *, only: bool = False) -> None:
     def is_ours(path: str) -> bool:
-        return is_adryad_file(path) or any(mark in path for mark in _EVENT_LOOP)
+        return (
+            (only and not is_user_file(path))
+            or is_adryad_file(path)
+            or any(mark in path for mark in _EVENT_LOOP)
+        )
 
-    report.stack[:] = [frame for frame in report.stack if not is_ours(frame.filename)]
+    # Library code that only leads from adryad back to adryad is not the user's concern.
+    leading = takewhile(lambda frame: not is_user_file(frame.filename), report.stack)
+    first = max((place for place, frame in enumerate(leading) if is_adryad_file(frame.filename)), default=0)
+    report.stack[:] = [frame for frame in report.stack[first:] if not is_ours(frame.filename)]
     for frame in report.stack:
         frame.filename = shown_path(frame.filename)
     for linked in (report.__cause__, report.__context__, *(report.exceptions or ())):
         if linked:
-            _keep_user_frames(linked)
+            _keep_user_frames(linked, only=only)
 
 
 def _pack(error: BaseException) -> bytes:

@@ -18,6 +18,7 @@ from adryad.wire.messages import Start, Submit
 if TYPE_CHECKING:
     from adryad.vertex.checkpoint.entries import Entry
     from adryad.vertex.checkpoint.folder import Checkpoint
+    from adryad.vertex.sampling import Sampler
 
 
 class _Packer(pickle.Pickler):
@@ -40,6 +41,7 @@ def pack(
     *,
     travels: bool,
     label: "Callable[[list[str]], Checkpoint] | None",
+    samples: bool,
 ) -> set[Captured]:
     """Returns the captures that define classes, which any later job that reads the output needs."""
     file = io.BytesIO()
@@ -47,6 +49,7 @@ def pack(
     packer.dump((Environment.of_this_process(travels), stages))
     packer.dump(list(packer.captures))
     packer.dump(label and label([each.name for each in packer.captures]))
+    packer.dump(samples)
     into.code = file.getvalue()
     if travels:
         from adryad.vertex import modules
@@ -81,7 +84,7 @@ class JobCode:
         environment, stages = unpickler.load()
         self._packed = b""
         captures: list[Captured] = unpickler.load()
-        self.checkpoint = unpickler.load()
+        self.checkpoint, self._samples = unpickler.load(), unpickler.load()
         states = [each.module_state for each in captures]
         last = {place: value for state in states for place, value in state.items()}
         contested = {place for state in states for place, value in state.items() if value != last[place]}
@@ -118,6 +121,14 @@ class JobCode:
         attempt.open_log = lambda captured, kind: entry.call_log(captured, labels[id(captured)], kind)
         opened.watch_records()
         return entry
+
+    def start_sampler(self, attempt: Attempt) -> "Sampler | None":
+        if not (self._samples and process.is_worker):
+            return None
+        from adryad.vertex.sampling import Sampler
+
+        attempt.cleanup.callback((sampler := Sampler()).stop)
+        return sampler
 
     def forget_loaded(self) -> None:
         self.cache.clear()

@@ -8,6 +8,8 @@ import logging
 import pickle
 from collections.abc import Callable, Iterator
 
+from adryad.records.functions import printable
+
 Handlers = dict[str, set[str]]  # For each logger that has some, what they are and where they write.
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -31,7 +33,7 @@ def _reached_from(logger: logging.Logger | None) -> Iterator[logging.Logger]:
 
 
 class _Relay(logging.Handler):
-    def __init__(self, send: Callable[[bytes], None]) -> None:
+    def __init__(self, send: Callable[[bytes, str], None]) -> None:
         super().__init__()
         self._send = send
 
@@ -39,12 +41,15 @@ class _Relay(logging.Handler):
         try:
             self.format(record)  # Fills in `message` and `exc_text`.
             fields = vars(record) | {"msg": record.message, "args": None, "exc_info": None}
-            self._send(pickle.dumps({k: v if type(v) in _PLAIN else str(v) for k, v in fields.items()}))
+            self._send(
+                pickle.dumps({k: v if type(v) in _PLAIN else str(v) for k, v in fields.items()}),
+                printable(f"{record.levelname} {record.name}: {record.message:.500}"),
+            )
         except Exception:
             self.handleError(record)
 
 
-def install(send: Callable[[bytes], None]) -> None:
+def install(send: Callable[[bytes, str], None]) -> None:
     """In a worker: take over the step that gives a record to its handlers."""
     relay = _Relay(send)
 

@@ -1,6 +1,7 @@
 """A worker's memory: what its operators may hold, when garbage is collected, and when it is bloated."""
 
 import gc
+import itertools
 import resource
 import threading
 import time
@@ -61,7 +62,8 @@ class Watcher:
     That keeps the collector out of hot loops, and still bounds the garbage by a share of the live data.
     """
 
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, twice_a_second: Callable[[], None]) -> None:
+        self._twice_a_second = twice_a_second
         self.busy = threading.Event()
         self._budget = budget
         gc.freeze()
@@ -70,8 +72,11 @@ class Watcher:
 
     def _watch(self) -> None:
         after_young = after_full = 0
-        while self.busy.wait():
+        for turn in itertools.count(1):
+            self.busy.wait()
             time.sleep(_WATCH_SECONDS)
+            if not turn % 10:
+                self._twice_a_second()
             now = resident_bytes()
             after_young, after_full = min(after_young or now, now), min(after_full or now, now)
             if now > after_full * (1.25 if now > self._budget else 8) + _SLACK_BYTES:

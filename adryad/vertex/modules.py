@@ -8,6 +8,7 @@ import linecache
 import os
 import shutil
 import sys
+import threading
 import tokenize
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,7 @@ MOST_BYTES = 256 << 20
 SCRIPT = "__script__"  # Only so that tracebacks can show its lines.
 _CODE_SUFFIXES = tuple(all_suffixes())
 _FORGIVING = {"ImportError", "ModuleNotFoundError", "Exception"}
+_parsing = threading.Lock()  # In Python 3.11, two threads in `ast.parse` can raise SystemError.
 
 Files = tuple[tuple[str, str, int, int], ...]  # Each one's name in the archive, path, size and time.
 
@@ -75,7 +77,7 @@ def imported_by(code: CodeType, *, surely: bool = False) -> list[str]:
 def _imports_of(path: str, _edition: object = None) -> tuple[frozenset[str], frozenset[str]]:
     """What a source file may import, and what it surely does as it loads."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb") as file, _parsing:
             tree = ast.parse(file.read())
     except (OSError, SyntaxError, ValueError):
         return frozenset(), frozenset()

@@ -35,6 +35,7 @@ class _Sink:
 
     async def write(self, ports: Sequence[int], frame: Frame) -> None:
         self.records += frame.records * len(ports)
+        current().records_written += frame.records
         self.size += (size := frame.size) * len(ports)
         if self.loads:
             for port in ports:

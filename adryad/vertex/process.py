@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 HASH_SEED = "0"  # Any one value will do, as long as all workers have it.
 # Bytecode travels, and so do hashes of keys.
@@ -27,7 +27,11 @@ _COMMAND = (
     "main; main()"
 )
 
+STACK_SIGNAL = signal.SIGURG  # A worker that is still starting ignores this one.
+
 is_worker = False
+is_in_script = False  # Whether vertices run in the script's own process.
+replays_in = ""  # The folder for all that a replayed vertex writes.
 data = ""  # In a worker: its daemon's folder for tables.
 own_variables: dict[bytes, bytes] = {}  # In a worker: those that its daemon chose for it.
 abandoned_threads: list[threading.Thread] = []
@@ -69,6 +73,7 @@ class Spawned:
     stdout: int
     stderr: int
     lifeline: int
+    stacks: BinaryIO
 
 
 def _python(code: str, *arguments: object) -> list[str]:
@@ -92,6 +97,14 @@ def spawn_command(words: list[str], variables: dict[str, str]) -> tuple[subproce
         os.close(theirs)
 
 
+def hash_as_workers_do() -> None:
+    """Start this command again, if it must, since partitions depend on the seed."""
+    if os.environ.get("PYTHONHASHSEED") != HASH_SEED:
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": HASH_SEED}
+        )
+
+
 def die_with(line: int) -> None:
     """When the lifeline closes, the kernel kills this process and all that it started, GIL or no GIL."""
     os.set_inheritable(line, False)
@@ -106,22 +119,23 @@ def die_with(line: int) -> None:
 def spawn(scratch: str, budget: int, data: str, own: dict[str, str]) -> Spawned:
     (their_commands, commands), (their_lifeline, our_lifeline) = os.pipe(), lifeline()
     (reports, their_reports), (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe(), os.pipe()
+    stacks = open(os.memfd_create("adryad-stacks"), "rb", buffering=0)  # noqa: SIM115
     passed = their_commands, their_reports, their_lifeline
     variables = {name: value for name, value in os.environ.items() if name != "ADRYAD_TOKEN"}
     try:
         process = subprocess.Popen(
-            _python(_WORKER, *passed, scratch, budget, data, ",".join(own)),
+            _python(_WORKER, *passed, scratch, budget, data, ",".join(own), stacks.fileno()),
             stdin=subprocess.DEVNULL,
             stdout=their_stdout,
             stderr=their_stderr,
-            pass_fds=passed,
+            pass_fds=(*passed, stacks.fileno()),
             env=variables | own | {"PYTHONHASHSEED": HASH_SEED},
             start_new_session=True,  # Ctrl-C is for the script, which then stops the workers.
         )
     finally:
         for descriptor in (*passed, their_stdout, their_stderr):
             os.close(descriptor)
-    return Spawned(process, commands, reports, stdout, stderr, our_lifeline)
+    return Spawned(process, commands, reports, stdout, stderr, our_lifeline, stacks)
 
 
 def become_worker() -> tuple[int, int, str, int]:
@@ -136,6 +150,8 @@ def become_worker() -> tuple[int, int, str, int]:
         os.set_inheritable(descriptor, False)
     die_with(line)
     faulthandler.enable()
+    os.set_inheritable(stacks := int(sys.argv[8]), False)
+    faulthandler.register(STACK_SIGNAL, stacks)
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         # Whole lines, so that those of different workers do not mix.

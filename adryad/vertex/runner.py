@@ -9,7 +9,7 @@ from adryad.errors import ChannelLost
 from adryad.graph.model import Member
 from adryad.transports import Reader, transport
 from adryad.vertex import attempt as attempts
-from adryad.vertex import channels, event_loop, failure, memory
+from adryad.vertex import channels, event_loop, failure, memory, process
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.channels import Channel, Intake, PipeChannel, StoredChannel, cut_iterators
 from adryad.vertex.fusion import start_programs
@@ -47,14 +47,20 @@ async def run(
     )
     attempt.share, attempt.buckets = start.share, start.buckets
     attempt.identity, attempt.report, attempt.suspects = start.attempt, report, start.suspects
+    attempt.expects_failure = start.failures > 0 or process.is_in_script
     try:
         async with attempt.cleanup:
             members = code.enter(start.stage)
-            entry = event_loop.call_hidden(code.checkpoint_entry, start, attempt) if code.checkpoint else None
+            entry = (
+                event_loop.call_hidden(code.checkpoint_entry, start, attempt)
+                if code.checkpoint and not process.replays_in
+                else None
+            )
             if entry and (restored := entry.restore()):
                 return restored
             attempt.memory = memory.share_of(budget, members, sum(size for _, size in code.cache.values()))
             attempt.unchecked_handoff = start.stage not in code.stages_with_markers
+            sampler = code.start_sampler(attempt)
             outputs = Outputs()
             inlets = await _connect(start, attempt, outputs, report, find)
             merges = start.inlets and start.inlets[0].reading == "port by port"
@@ -77,6 +83,9 @@ async def run(
             attempt.reached,
             [pile.finish() for pile in attempt.piles.values()],
         )
+        finished.records_read = attempt.records_read
+        if sampler:
+            finished.phases, finished.lines = sampler.phases(), sampler.lines()
         return entry.keep(finished) if entry else finished
     except BaseException as error:
         task = asyncio.current_task()

@@ -24,4 +24,5 @@ async def steps(length: int) -> AsyncIterator[range]:
                 return
             begun = True
             yield span
+            attempt.share_done = step / STEPS
         position = end

@@ -11,11 +11,12 @@ from contextlib import suppress
 from typing import Literal
 
 from adryad.settings import Settings
-from adryad.vertex import devices, process
+from adryad.vertex import devices, process, stacks
 from adryad.vertex.calls import flight
 from adryad.vertex.process import attempt_path
 from adryad.wire import messages
 from adryad.wire.messages import (
+    Advanced,
     Failed,
     Failure,
     Finished,
@@ -113,6 +114,22 @@ class Supervisor:
             with suppress(OSError, RuntimeError):
                 self._spawn()
 
+    def process_ids(self) -> list[int]:
+        return [each.child.process.pid for each in self._workers if not each.leaving]
+
+    async def stack_of(self, attempt: int) -> str:
+        worker = next((each for each in self._workers if attempt == next(iter(each.attempts), None)), None)
+        return (
+            await stacks.read(worker.child)
+            if worker and not worker.leaving
+            else "It is waiting for a worker."
+        )
+
+    def free_number(self) -> int:
+        return min(
+            set(range(len(self._workers) + 1)) - {each.number for each in self._workers if not each.leaving}
+        )
+
     async def stop_workers(self) -> None:
         self._closing = True
         for worker in self._workers:
@@ -139,7 +156,7 @@ class _Worker:
     """One worker process, as its daemon sees it."""
 
     def __init__(self, supervisor: Supervisor, gpus: tuple[str, ...]) -> None:
-        self.gpus = gpus
+        self.gpus, self.number = gpus, supervisor.free_number()
         self.seats: set[str] = set()
         self._is_furnished = self._timed_out = False
         self._watch: asyncio.TimerHandle | None = None
@@ -149,7 +166,7 @@ class _Worker:
         self.trust: Trust | None = None
         self._supervisor = supervisor
         self._loop = asyncio.get_running_loop()
-        self._child = process.spawn(
+        self.child = process.spawn(
             supervisor.scratch,
             supervisor.settings.memory_per_worker,
             supervisor.settings.data,
@@ -166,7 +183,7 @@ class _Worker:
     def _wait_for_exit(self) -> None:
         # It stays a zombie for now, so that its process group's number is not reused before `kill`.
         with suppress(ChildProcessError):
-            os.waitid(os.P_PID, self._child.process.pid, os.WEXITED | os.WNOWAIT)
+            os.waitid(os.P_PID, self.child.process.pid, os.WEXITED | os.WNOWAIT)
         self._loop.call_soon_threadsafe(self._exited.set)
 
     def tell(self, message: Message) -> None:
@@ -216,12 +233,12 @@ class _Worker:
         self._kill_group()
 
     def _kill_group(self) -> None:
-        if self._child.process.returncode is None:
+        if self.child.process.returncode is None:
             with suppress(ProcessLookupError):
-                os.killpg(self._child.process.pid, signal.SIGKILL)
+                os.killpg(self.child.process.pid, signal.SIGKILL)
 
     async def run(self) -> None:
-        child = self._child
+        child = self.child
         readers: dict[int, Callable[[], object]] = {
             child.reports: self._read_reports,
             child.stdout: lambda: self._read_prints("stdout"),
@@ -246,6 +263,7 @@ class _Worker:
         self._fail_attempts(child.process.wait())
         self._commands.abort()
         process.cut(child.lifeline)
+        child.stacks.close()
         for descriptor in readers:
             self._loop.remove_reader(descriptor)
             os.close(descriptor)
@@ -260,10 +278,13 @@ class _Worker:
         return data
 
     def _read_reports(self) -> bool:
-        data = self._read(self._child.reports)
+        data = self._read(self.child.reports)
         for message in self._parser.feed(data):
             if isinstance(message, Retiring):
                 self.leaving = self.sent_away = True
+            elif isinstance(message, Advanced):
+                message.worker = self.number
+                self._supervisor.send(message)
             elif isinstance(message, Furnished):
                 self._is_furnished = True
             elif isinstance(message, Watched):
@@ -279,7 +300,7 @@ class _Worker:
         return bool(data)
 
     def _read_prints(self, stream: Stream, *, unfinished_line: bool = False) -> None:
-        text = self._printed[stream] + self._read(getattr(self._child, stream))
+        text = self._printed[stream] + self._read(getattr(self.child, stream))
         end = len(text) if unfinished_line or len(text) > 16 * _READ_BYTES else text.rfind(b"\n") + 1
         self._printed[stream] = text[end:]
         if end:
@@ -296,6 +317,7 @@ class _Worker:
             for path in self._files_of(outcome.attempt):
                 with suppress(OSError):
                     os.remove(path)
+        outcome.worker = self.number
         self._supervisor.send(outcome)
 
     def _fail_attempts(self, status: int) -> None:

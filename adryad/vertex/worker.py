@@ -5,8 +5,10 @@ import os
 import sys
 import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import BinaryIO
 
 import uvloop
 
@@ -37,51 +39,46 @@ IDLE_SECONDS = 300
 
 
 class Worker:
-    def __init__(self, commands: int, reports: int, scratch: str, budget: int) -> None:
-        self._commands, self._scratch, self._budget = commands, scratch, budget
-        self._reports = open(reports, "wb")  # noqa: SIM115
-        self._report_lock = threading.Lock()
-        self._parser = messages.Parser()
+    """Only with a `watcher` does it have a process to itself."""
+
+    def __init__(
+        self,
+        report: Callable[[Message], None],
+        scratch: str,
+        budget: int,
+        watcher: memory.Watcher | None = None,
+    ) -> None:
+        self._report, self._scratch, self._budget, self._watcher = report, scratch, budget, watcher
         self._jobs: dict[int, JobCode] = {}
         self._queue: deque[tuple[Start, JobCode]] = deque()
         self._running: tuple[Start, asyncio.Task[Message]] | None = None
-        self._job = 0
+        self.job = 0
         self._retiring = False
         self._addresses: defaultdict[int, dict[tuple[int, int], PipeOpened]] = defaultdict(dict)
         self._news = asyncio.Event()
-        self._watcher = memory.Watcher(budget)
 
-    def _report(self, message: Message) -> None:
-        with self._report_lock:  # User threads log.
-            self._reports.write(messages.encode(message))
-            self._reports.flush()
-
-    def _receive(self) -> None:
-        data = os.read(self._commands, 1 << 18)
-        if not data:
-            os._exit(0)
-        for message in self._parser.feed(data):
-            match message:
-                case Load():
-                    self._jobs[message.job] = JobCode(message.code, message.modules)
-                case Release():
-                    self._jobs.pop(message.job, None)
-                case Start():
-                    self._queue.append((message, self._jobs[message.job]))
-                case PipeOpened():
-                    self._addresses[message.attempt][message.bundle, message.position] = message
-                case Trust():
-                    channels.trust = message
-                case Shorten() if (
-                    attempts.running and self._running and self._running[0].attempt == message.attempt
-                ):
-                    attempts.running.asked_to_stop_short = True
-                case Slots() | Tickets() if attempts.running:
-                    attempts.running.answered(message)
-                case Retire():
-                    self._retiring = True
-                case Stop():
-                    self._stop(message.attempt)
+    def receive(self, message: Message) -> None:
+        match message:
+            case Load():
+                self._jobs[message.job] = JobCode(message.code, message.modules)
+            case Release():
+                self._jobs.pop(message.job, None)
+            case Start():
+                self._queue.append((message, self._jobs[message.job]))
+            case PipeOpened():
+                self._addresses[message.attempt][message.bundle, message.position] = message
+            case Trust():
+                channels.trust = message
+            case Shorten() if (
+                attempts.running and self._running and self._running[0].attempt == message.attempt
+            ):
+                attempts.running.asked_to_stop_short = True
+            case Slots() | Tickets() if attempts.running:
+                attempts.running.answered(message)
+            case Retire():
+                self._retiring = True
+            case Stop():
+                self._stop(message.attempt)
         self._news.set()
 
     def _stop(self, attempt: int) -> None:
@@ -98,9 +95,6 @@ class Worker:
         return self._addresses[attempt][bundle, position]
 
     async def serve(self) -> None:
-        log_relay.install(lambda record: self._report(Logged(self._job, record)))
-        resources.on_first = lambda: self._report(Furnished())
-        asyncio.get_running_loop().add_reader(self._commands, self._receive)
         while True:
             while not self._queue:
                 if self._retiring:
@@ -112,18 +106,20 @@ class Worker:
                 except TimeoutError:
                     await resources.clean_up()
             outcome = await self._run(*self._queue.popleft())
-            # An attempt that asked to start again with checks would ask the same of each new worker.
-            stopped = isinstance(outcome, Failed) and outcome.failure.kind == "stopped"
-            stuck = process.abandoned_threads[:] = [
-                each for each in process.abandoned_threads if each.is_alive()
-            ]
-            # What `per_worker` has made, such as a model, may be any size, and would only be made again.
-            retiring = bool(stuck) or (not stopped and not resources.is_in_use() and self._watcher.bloated())
-            if retiring:
+            if retiring := self._is_spoilt(outcome):
                 self._report(Retiring())
             self._report(outcome)
             if retiring:
                 await self._exit()
+
+    def _is_spoilt(self, outcome: Message) -> bool:
+        if not self._watcher:
+            return False
+        # An attempt that asked to start again with checks would ask the same of each new worker.
+        stopped = isinstance(outcome, Failed) and outcome.failure.kind == "stopped"
+        stuck = process.abandoned_threads[:] = [each for each in process.abandoned_threads if each.is_alive()]
+        # What `per_worker` has made, such as a model, may be any size, and would only be made again.
+        return bool(stuck) or (not stopped and not resources.is_in_use() and self._watcher.bloated())
 
     async def _exit(self) -> None:
         await resources.clean_up()
@@ -131,19 +127,21 @@ class Worker:
         os._exit(0)
 
     async def _run(self, start: Start, code: JobCode) -> Message:
-        self._job = start.job
+        self.job = start.job
         modules = len(sys.modules)
         find = partial(self._pipe_address, start.attempt)
         task = asyncio.create_task(runner.run(start, code, self._scratch, self._budget, self._report, find))
         self._running = start, task
-        self._watcher.busy.set()
+        if self._watcher:
+            self._watcher.busy.set()
         try:
             return await task
         except asyncio.CancelledError:  # Stopped before its first step.
             return Failed(start.attempt, Failure("stopped"))
         finally:
             self._running = None
-            self._watcher.busy.clear()
+            if self._watcher:
+                self._watcher.busy.clear()
             self._addresses.pop(start.attempt, None)
             if len(sys.modules) != modules:
                 environment.note_imports()
@@ -156,6 +154,32 @@ def _flush() -> None:
             stream.flush()
 
 
+async def _serve_daemon(commands: int, reports: BinaryIO, scratch: str, budget: int) -> None:
+    parser, lock = messages.Parser(), threading.Lock()
+
+    def report(message: Message) -> None:
+        with lock:  # User threads log.
+            reports.write(messages.encode(message))
+            reports.flush()
+
+    def receive() -> None:
+        if not (data := os.read(commands, 1 << 18)):
+            os._exit(0)
+        for message in parser.feed(data):
+            worker.receive(message)
+
+    def report_progress() -> None:
+        if attempt := attempts.running:
+            report(attempt.advanced())
+
+    worker = Worker(report, scratch, budget, memory.Watcher(budget, report_progress))
+    log_relay.install(lambda record, text: report(Logged(worker.job, record, text)))
+    resources.on_first = lambda: report(Furnished())
+    asyncio.get_running_loop().add_reader(commands, receive)
+    await worker.serve()
+
+
 def main() -> None:
     commands, reports, scratch, budget = process.become_worker()
-    uvloop.run(Worker(commands, reports, scratch, budget).serve())
+    with open(reports, "wb") as file:
+        uvloop.run(_serve_daemon(commands, file, scratch, budget))

@@ -17,7 +17,7 @@ from adryad.wire.security import HANDSHAKE_SECONDS, TOKEN_VARIABLE, tls, token_p
 BEATS = 8  # In the time that a peer may be silent.
 
 
-def bind(address: Address) -> socket.socket:
+def bind(address: Address, option: str = "--listen") -> socket.socket:
     try:
         family, *_, place = socket.getaddrinfo(
             address.host or "0.0.0.0", address.port, type=socket.SOCK_STREAM
@@ -25,7 +25,7 @@ def bind(address: Address) -> socket.socket:
         return socket.create_server(place, family=family, backlog=socket.SOMAXCONN)
     except OSError as error:
         why = (error.strerror or "").partition(" (while")[0]
-        raise UsageError(f"cannot listen on {address}: {why}; choose another address with --listen") from None
+        raise UsageError(f"cannot listen on {address}: {why}; choose another address with {option}") from None
 
 
 def secured(credentials: bytes, *, serving: bool) -> dict[str, Any]:

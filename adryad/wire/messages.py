@@ -120,6 +120,19 @@ class Failure(Struct):
     host: str = ""
     suspects: list[Suspect] = []
     rejects: list[Rejects] = []  # If they were too many.
+    brief: str = ""  # The traceback, cut to fit a screen.
+    record: str = ""
+    source: str = ""  # The record's file and line.
+
+    def in_full(self) -> str:
+        return self._with_record(self.traceback.rstrip() if "Traceback" in self.traceback else self.summary)
+
+    def in_brief(self) -> str:
+        return self._with_record(self.brief or self.summary)
+
+    def _with_record(self, text: str) -> str:
+        record = [f"The record was {self.record}"] * bool(self.record)
+        return "\n".join([text, *record, *[f"It came from {self.source}"] * bool(self.source)])
 
 
 class Stats(Struct):
@@ -197,6 +210,8 @@ class Submit(Message):
     packages: list[Package] = []
     modules: str = ""  # The digest of the archive of local modules.
     archive: bytes = b""  # Left out if the connection's last job had the same.
+    news: Literal["none", "if long", "all"] = "none"
+    wants_evidence: bool = False  # If a vertex fails it, that one's inputs stay until the job is released.
 
 
 class Consumed(Message):
@@ -228,6 +243,20 @@ class DropTable(Message):
 
 class AskStatus(Message):
     pass
+
+
+class AskStack(Message):
+    """For a job's longest-running attempts, and answered with the status first. It is passed on for each."""
+
+    job: int
+    attempt: int = 0
+    asker: int = 0
+
+
+class Stack(Message):
+    asker: int
+    attempt: int
+    text: str
 
 
 class Cancel(Message):
@@ -264,16 +293,76 @@ class Ended(Message):
     failure: Failure | None = None
     tries: int = 0
     rejects: list[Rejects] = []
+    evidence: "Start | None" = None
 
 
 class Unknown(Message):
     job: int
 
 
+class Gauges(Message):
+    """From a daemon, now and then."""
+
+    memory_used: int = 0
+    scratch_used: int = 0
+    scratch_free: int = 0
+
+
 class DaemonStatus(Struct):
     offer: Offer
     state: str
     running: int
+    gauges: Gauges
+
+
+class AttemptNews(Struct, array_like=True, gc=False):
+    """Times are seconds since its job began."""
+
+    number: int
+    vertex: int
+    stage: int
+    daemon: str
+    worker: int  # -1 until a worker has spoken of it.
+    state: Literal["running", "won", "failed", "lost", "stopped"]
+    began: float
+    ended: float
+    records: int = 0
+    share_done: float = 0.0
+    written: int = 0
+    spilled: int = 0
+    error: str = ""
+    phases: dict[str, float] = {}
+    lines: dict[str, float] = {}
+    counters: dict[str, int | float] = {}
+
+
+class Edge(Struct, array_like=True, frozen=True):
+    source: int
+    target: int
+    pattern: str
+    transport: str
+
+
+class Line(Struct, array_like=True):
+    at: float
+    text: str
+
+
+class News(Message):
+    """What has happened in a job since its last news."""
+
+    job: int
+    client: str
+    state: str
+    seconds: float
+    stages: list[tuple[str, int]]  # All of them, each with how many vertices it now has.
+    edges: list[Edge]
+    attempts: list[AttemptNews]
+    lines: list[Line]
+    waiting_for: str = ""
+    error: str = ""
+    stats: Stats | None = None
+    daemons: list[DaemonStatus] = []
 
 
 class JobStatus(Struct):
@@ -285,6 +374,7 @@ class JobStatus(Struct):
     finished: int
     running: int
     steps: list[str]
+    waiting_for: str = ""
 
 
 class Status(Message):
@@ -399,11 +489,24 @@ class Finished(Message):
     rejects: list[Rejects] = []
     reused: bool = False
     recomputed: str = ""  # Why the checkpoint could not be used.
+    records_read: int = 0
+    phases: dict[str, float] = {}  # Seconds, if it was sampled.
+    lines: dict[str, float] = {}
+    worker: int = 0
 
 
 class Failed(Message):
     attempt: int
     failure: Failure
+    worker: int = 0
+
+
+class Advanced(Message):
+    attempt: int
+    records: int
+    share_done: float
+    spilled: int
+    worker: int = 0
 
 
 class Claim(Struct, array_like=True):
@@ -491,6 +594,7 @@ class Printed(Message):
 class Logged(Message):
     job: int
     record: bytes
+    text: str = ""
 
 
 # To the daemon that holds channels.

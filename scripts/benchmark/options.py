@@ -8,7 +8,7 @@ from pathlib import Path
 from catalogue import ENGINES, WORKLOADS, Engine, engine_named
 
 # Other benchmarks in this folder, which share only the virtual environment.
-SUITES = ("channels", "loops", "files", "cluster", "refinement", "calls", "checkpoint")
+SUITES = ("channels", "loops", "files", "cluster", "refinement", "calls", "checkpoint", "monitoring")
 
 
 def split_cache_folder(words: list[str]) -> tuple[Path, list[str]]:

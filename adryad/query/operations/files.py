@@ -131,7 +131,9 @@ def read_table(planner: Planner, *, location: Location, types: tuple[type, ...])
     facts = made.facts.but(bytes=COMPRESSION_RATIO * sum(each.size for each in made.placings or ()))
     layout = notes["layout"]
     facts = facts.but(
-        hashed=_selector(layout["hashed"]) if layout.get("hash") == table.HASH else None,
+        hashed=_selector(layout["hashed"])
+        if layout.get("hash") == table.HASH and planner.hashes_as_usual
+        else None,
         ranges=Ranges(_order(layout["ranges"])) if "ranges" in layout else None,
         order=_order(layout["order"]) if "order" in layout else None,
     )
@@ -170,12 +172,12 @@ def _order(stored: dict[str, Any]) -> Order:
     return Order(_selector(stored["key"]), stored["reverse"], tuple(stored["turned"]))
 
 
-def _stored_layout(facts: Facts) -> dict[str, Any]:
+def _stored_layout(planner: Planner, facts: Facts) -> dict[str, Any]:
     """Functions are code, so only keys made of fields and positions are remembered."""
     from adryad.storage.table import HASH
 
     layout: dict[str, Any] = {}
-    if facts.hashed and not facts.hashed.calls_user_code:
+    if planner.hashes_as_usual and facts.hashed and not facts.hashed.calls_user_code:
         layout = {"hashed": _stored(facts.hashed), "hash": HASH}
     for name, order in {"ranges": facts.ranges and facts.ranges.order, "order": facts.order}.items():
         if order and not order.selector.calls_user_code:
@@ -194,7 +196,7 @@ def write(
 ) -> Physical:
     """Its records are the drafts. It adds to `notes` what the manifest should say of the layout."""
     if to.format.name == "write_table":
-        notes["layout"] = _stored_layout(records.facts)
+        notes["layout"] = _stored_layout(planner, records.facts)
     few = Facts(records.facts.partitions, 0, 0)
     drafts = operator(name, writing.write_parts, few, records, to=to, partition_by=partition_by)
     if not to.format.rewrites:
@@ -217,7 +219,7 @@ def write_replicas(
 ) -> Physical:
     from adryad.storage.replicas import write_replica
 
-    notes["layout"], count = _stored_layout(records.facts), records.facts.partitions
+    notes["layout"], count = _stored_layout(planner, records.facts), records.facts.partitions
     placings = [
         Placing(apart=planner.name_for(table, part) if replicas > 1 else None, once=True)
         for part in range(count)

@@ -14,6 +14,7 @@ from adryad.vertex.calls import rejects
 from adryad.vertex.calls.flight import Flight
 from adryad.vertex.calls.policy import Policy
 from adryad.vertex.calls.trails import Origin
+from adryad.vertex.culprits import RECORD_NOTE
 from adryad.vertex.operators.batchwise import returned_records
 from adryad.wire.messages import Watched
 
@@ -152,7 +153,7 @@ class Guard:
 
     def give_up(self, call: Call, error: Exception) -> None:
         if not self.policy.bin:
-            error.add_note(f"The record was {rejects.shown(call.record):.200}")
+            error.add_note(f"{RECORD_NOTE}{rejects.shown(call.record):.200}")
             raise error
         for place, record in enumerate(call.record if self.kind == "map_batches" else [call.record]):
             origin = call.origins[place] if call.origins else None

@@ -1,7 +1,10 @@
 """What the user has asked for one step's calls."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+from adryad.vertex import process
 
 DEFAULT_IN_FLIGHT = 64  # For each worker.
 
@@ -34,7 +37,13 @@ class Policy:
         return self.is_async or bool(self.concurrency or self.rate)
 
     def load(self, vertex: int) -> "Policy":
-        return replace(self, retry_on=self.retry_on.load(vertex) if self.retry_on else Exception)
+        # Under a debugger, a call takes as long as the user likes.
+        timeout = (
+            self.timeout if process.is_worker or (process.replays_in and "pdb" not in sys.modules) else None
+        )
+        return replace(
+            self, timeout=timeout, retry_on=self.retry_on.load(vertex) if self.retry_on else Exception
+        )
 
     def as_fingerprinted(self) -> object:
         return self.bin and self.bin.path

@@ -16,6 +16,7 @@ from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Pacer, Records, w
 from adryad.records.keys import USE_A_VALUE, canonical
 from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
+from adryad.vertex.culprits import RECORD_NAMES
 from adryad.vertex.operators.folds import ABSENT, Count, FoldSpecs, Reduce, States, make_folds
 
 DICT_ENTRY_BYTES = 64
@@ -171,11 +172,12 @@ def loop(records, states, key_of, value_of, merge):
         states[key] = {value} if earlier is ABSENT else merge(earlier, {value})
     return count
 """
+_KEY_LINE = _REDUCING_LOOP.splitlines().index("        key = {key}") + 1
 
 
 @cache
 def _reducing_loop(key: str, value: str, plain: str) -> Any:
-    scope: dict[str, Any] = {"canonical": canonical, "ABSENT": ABSENT}
+    scope: dict[str, Any] = {"canonical": canonical, "ABSENT": ABSENT, RECORD_NAMES: {_KEY_LINE: "record"}}
     exec(compile(_REDUCING_LOOP.format(key=key, value=value, plain=plain), "<adryad reduce>", "exec"), scope)
     return scope["loop"]
 

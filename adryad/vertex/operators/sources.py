@@ -7,6 +7,7 @@ from itertools import accumulate
 from adryad.records import codec
 from adryad.records.batches import BATCH_RECORDS, Records
 from adryad.vertex import shares
+from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
 
 
@@ -14,7 +15,8 @@ async def count_through(inputs: Inputs, *, item: range) -> AsyncIterator[Records
     async for span in shares.steps(-((item.start - item.stop) // item.step)):  # len() overflows.
         rest = item[span.start : span.stop]
         while rest:
-            yield list(rest[:BATCH_RECORDS])
+            current().records_read += len(batch := list(rest[:BATCH_RECORDS]))
+            yield batch
             rest = rest[BATCH_RECORDS:]
 
 
@@ -29,4 +31,5 @@ async def unpack(inputs: Inputs, *, item: list[tuple[int, bytes]]) -> AsyncItera
                 records = codec.decode(bytearray(item[place][1]))
             batch = records[span.start - ends[place] :][: len(span)]
             span = span[len(batch) :]
+            current().records_read += len(batch)
             yield batch

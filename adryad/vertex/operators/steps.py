@@ -10,6 +10,7 @@ from adryad.records.batches import Pacer
 from adryad.records.functions import nested_code
 from adryad.vertex.attempt import current
 from adryad.vertex.calls import trails
+from adryad.vertex.culprits import RECORD_NAMES
 from adryad.vertex.failure import STEP_NAMES
 from adryad.vertex.inputs import Inputs
 
@@ -17,15 +18,15 @@ MOST_STEPS = 16  # Python nests no more than 20 loops.
 
 # Steps are called from Python code: inside map(), a StopIteration would end the batch quietly.
 _STATEMENTS = {
-    "map": "record = {f}(record)",
-    "filter": "if not {f}(record): continue",
-    "flat_map": "for record in {f}(record):",
-    "map_values": "key, value = record; record = key, {f}(value)",
+    "map": "{record} = {f}({record})",
+    "filter": "if not {f}({record}): continue",
+    "flat_map": "for {record}_part in {f}({record}):",  # A failure can still show the record itself.
+    "map_values": "key, value = {record}; {record} = key, {f}(value)",
     # These leave True for each record that settles the matter.
-    "any": "if not (record := bool({f}(record))): continue",
-    "all": "if not (record := not {f}(record)): continue",
+    "any": "if not ({record} := bool({f}({record}))): continue",
+    "all": "if not ({record} := not {f}({record})): continue",
     # A last flat_map yields each iterator whole, for C code to flatten.
-    "last flat_map": "record = iter({f}(record))",
+    "last flat_map": "{record} = iter({f}({record}))",
 }
 
 
@@ -33,14 +34,15 @@ _STATEMENTS = {
 def _compile(kinds: tuple[str, ...], names: tuple[str, ...]) -> Callable[..., Iterator[Any]]:
     functions = ", ".join(f"f{number}" for number in range(len(kinds)))
     lines = [f"def loop(records, {functions}):", " for record in records:"]
-    step_of_line = {}
-    indent = "  "
+    step_of_line, record_of_line = {}, {}
+    indent, record = "  ", "record"
     for number, kind in enumerate(kinds):
-        lines.append(indent + _STATEMENTS[kind].format(f=f"f{number}"))
-        step_of_line[len(lines)] = names[number]
-        indent += " " * (kind == "flat_map")
-    scope: dict[str, Any] = {STEP_NAMES: step_of_line}
-    exec(compile("\n".join([*lines, f"{indent}yield record"]), "<adryad steps>", "exec"), scope)
+        lines.append(indent + _STATEMENTS[kind].format(f=f"f{number}", record=record))
+        step_of_line[len(lines)], record_of_line[len(lines)] = names[number], record
+        if kind == "flat_map":
+            indent, record = f"{indent} ", f"{record}_part"
+    scope: dict[str, Any] = {STEP_NAMES: step_of_line, RECORD_NAMES: record_of_line}
+    exec(compile("\n".join([*lines, f"{indent}yield {record}"]), "<adryad steps>", "exec"), scope)
     loop: Callable[..., Iterator[Any]] = scope["loop"]
     return loop
 
@@ -56,7 +58,8 @@ async def run_steps(
 ) -> AsyncIterator[Iterable[Any]]:
     """With a `limit`, no function is called again once that many records have come out."""
     attempt = current()
-    flatten = kinds[-1:] == ("flat_map",)
+    # C code flattens faster, but leaves no frame that holds the record.
+    flatten = kinds[-1:] == ("flat_map",) and not attempt.expects_failure
     loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, titles)
     if flatten and (code := getattr(functions[-1], "__code__", None)):
         attempt.flattened |= dict.fromkeys(nested_code(code), titles[-1])

@@ -1,0 +1,162 @@
+"""A failed vertex, saved for `adryad replay`: a zip archive of its order, the job's code, and its inputs."""
+
+import io
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+import zipfile
+from contextlib import closing, suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+import adryad
+from adryad.errors import AdryadError, UsageError
+from adryad.graph.layout import FILE
+from adryad.transports import transport
+from adryad.vertex import modules, process
+from adryad.vertex.channels import read_frames
+from adryad.wire.messages import Load, Start, Submit, listing_of, parts_in
+
+if TYPE_CHECKING:
+    from adryad.transports.fetching import Fetcher
+
+VERSION = 1
+MOST_BYTES = 256 << 20
+MOST_FILES = 10
+ABANDONED_SECONDS = 3600
+
+
+class _Contents(msgspec.Struct):
+    version: int
+    made_by: str
+    start: Start
+    code: bytes
+    modules: str
+    archive: bytes
+
+
+def _made_by() -> str:
+    return f"adryad {adryad.__version__} on Python {process.PYTHON}"
+
+
+def _folder() -> str:
+    return os.path.join(
+        os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "adryad", "failures"
+    )
+
+
+async def save(start: Start, submit: Submit, fetcher: "Fetcher | None") -> str:
+    """Returns how to replay it, or why it cannot be."""
+    if any(not part.address for inlet in start.inlets for part in inlet.channels()):
+        return 'It cannot be replayed, as it read a pipe; use via("file") to keep its input'
+    try:
+        os.makedirs(folder := _folder(), 0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as draft:
+            await _write(f"{draft}/archive", start, submit, fetcher)
+            os.chmod(f"{draft}/archive", 0o600)  # It holds records, and the script's environment.
+            os.rename(
+                f"{draft}/archive",
+                path := f"{folder}/{time.strftime('%Y%m%d-%H%M%S')}-{start.job % 16**6:06x}.failure",
+            )
+        _tidy(folder)
+    except (OSError, AdryadError) as error:
+        return f"It was not saved for replay: {error}"
+    return f"To run it again here: adryad replay --pdb {shlex.quote(path)}"
+
+
+def _tidy(folder: str) -> None:
+    """Other scripts may be saving and tidying here too."""
+    saved = []
+    for entry in list(os.scandir(folder)):
+        with suppress(OSError):
+            if entry.name.endswith(".failure"):
+                saved.append((entry.stat().st_mtime_ns, entry.path))
+            elif entry.name.startswith(".draft-") and entry.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                shutil.rmtree(entry.path)
+    for _, path in sorted(saved)[:-MOST_FILES]:
+        with suppress(OSError):
+            os.remove(path)
+
+
+def _within_limit(size: int) -> int:
+    if size > MOST_BYTES:
+        raise UsageError(f"its code and input are over {MOST_BYTES >> 20} MiB; try `adryad local --debug`")
+    return size
+
+
+async def _write(path: str, start: Start, submit: Submit, fetcher: "Fetcher | None") -> None:
+    own_modules = submit.archive
+    if not submit.modules:
+        with suppress(OSError, AdryadError):  # They are only a fallback.
+            own_modules = modules.pack(())[1]
+    inlets, size = [], _within_limit(len(submit.code) + len(start.argument) + len(own_modules))
+    with zipfile.ZipFile(path, "w") as archive:
+        for number, inlet in enumerate(start.inlets):
+            channels = inlet.channels()
+            with closing(await transport(FILE).create(copy := f"{path}-{number}", len(channels))) as writer:
+                for slot, part in enumerate(channels):
+                    async for _, frame in read_frames(part, part.port or 0, 0, fetcher):
+                        size = _within_limit(size + frame.size)
+                        await writer.write((slot,), frame)
+                await writer.finish()
+            archive.write(copy, f"input-{number}")
+            saved = [
+                replace(part, transport=FILE, places=(), port=slot) for slot, part in enumerate(channels)
+            ]
+            inlets.append(replace(inlet, listing=listing_of(saved), ports=0))
+        contents = _Contents(
+            VERSION, _made_by(), replace(start, inlets=inlets), submit.code, submit.modules, own_modules
+        )
+        archive.writestr("contents", msgspec.msgpack.encode(contents))
+
+
+class _SavedModules:
+    """Comes last, so a local job's modules are imported from where they were if they are still there."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return None if path else PathFinder.find_spec(name, [self._folder])
+
+
+def unpack(path: str, folder: str) -> tuple[Load, Start]:
+    """What a worker in this process needs to run it from this folder."""
+    try:
+        with open(path, "rb") as file:
+            # It may be a pipe, as in `ssh host cat FILE | adryad replay /dev/stdin`.
+            archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read()))
+            found = msgspec.msgpack.decode(packed := archive.read("contents"))
+            if found["version"] != VERSION or found["made_by"] != _made_by():
+                raise UsageError(
+                    f"{path} was saved in format {found['version']} by {found['made_by']}, and this is "
+                    f"{_made_by()}, with format {VERSION}; replay it with that"
+                )
+            contents = msgspec.msgpack.decode(packed, type=_Contents)
+            archive.extractall(folder, [f"input-{number}" for number in range(len(contents.start.inlets))])
+    except UsageError:
+        raise
+    except FileNotFoundError:
+        raise UsageError(f"there is no {path}; only the latest {MOST_FILES} failures are kept") from None
+    except OSError as error:
+        raise UsageError(f"cannot unpack {path}: {error.strerror}") from None
+    except (zipfile.BadZipFile, KeyError, TypeError, msgspec.DecodeError):
+        raise UsageError(f"{path} is not a saved failure; give the file that the job's error names") from None
+    start = contents.start
+    for number, inlet in enumerate(start.inlets):
+        inlet.listing = listing_of(
+            [replace(part, copy=f"{folder}/input-{number}") for part in parts_in(inlet.listing)]
+        )
+    start.outlets, start.suspects = [replace(each, transport=FILE) for each in start.outlets], None
+    code = (
+        modules.unpack(f"{folder}/modules", "saved", contents.archive, {"saved"}) if contents.archive else ""
+    )
+    if code and not contents.modules:
+        sys.meta_path.append(_SavedModules(code))
+    return Load(start.job, contents.code, code if contents.modules else ""), start

@@ -1,0 +1,1 @@
+"""Views of the manager's news: progress, the dashboard and the report."""

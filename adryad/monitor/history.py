@@ -1,0 +1,141 @@
+"""What has happened in each job, put together from the manager's news."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from adryad.wire.messages import AttemptNews, Edge, Line, News, Stats
+
+MOST_JOBS = 200
+MOST_ATTEMPTS = 500_000  # Of jobs that have ended.
+MOST_LINES = 500
+
+
+@dataclass
+class StageHistory:
+    name: str
+    vertices: int = 0
+    won: dict[int, AttemptNews] = field(default_factory=dict)  # By vertex.
+    running: dict[int, AttemptNews] = field(default_factory=dict)  # By attempt.
+    retries: int = 0
+    began: float | None = None
+    ended: float = 0.0
+    counters: Counter[str] = field(default_factory=Counter)
+    _records: int = 0
+    _spilled: int = 0
+
+    def add(self, attempt: AttemptNews) -> None:
+        self.began = attempt.began if self.began is None else min(self.began, attempt.began)
+        if attempt.state == "running":
+            self.running[attempt.number] = attempt
+            return
+        self.running.pop(attempt.number, None)
+        self.ended = max(self.ended, attempt.ended)
+        self.retries += attempt.state in ("failed", "lost") or (
+            attempt.state == "won" and attempt.vertex in self.won
+        )
+        if attempt.state == "won":
+            earlier = self.won.get(attempt.vertex)
+            self._records += attempt.records - (earlier.records if earlier else 0)
+            self._spilled += attempt.spilled - (earlier.spilled if earlier else 0)
+            self.counters.update(attempt.counters)
+            self.counters.subtract(earlier.counters if earlier else {})
+            self.won[attempt.vertex] = attempt
+
+    @property
+    def records(self) -> int:
+        return self._records + sum(each.records for each in self.running.values())
+
+    @property
+    def spilled(self) -> int:
+        return self._spilled + sum(each.spilled for each in self.running.values())
+
+    @property
+    def share_done(self) -> float:
+        done = len(self.won) + sum(
+            each.share_done for each in self.running.values() if each.vertex not in self.won
+        )
+        return min(1, done / max(1, self.vertices))
+
+    def seconds(self, now: float) -> float:
+        return 0 if self.began is None else (now if self.running else self.ended) - self.began
+
+    def seconds_left(self, now: float) -> float | None:
+        done = self.share_done
+        return self.seconds(now) * (1 - done) / done if self.running and done else None
+
+
+@dataclass
+class JobHistory:
+    """Times are seconds since the job began."""
+
+    number: int
+    client: str = ""
+    state: str = "running"
+    now: float = 0.0
+    waiting_for: str = ""
+    progressed_at: float = 0.0
+    stats: Stats = field(default_factory=Stats)
+    error: str = ""
+    stages: list[StageHistory] = field(default_factory=list)
+    edges: dict[Edge, None] = field(default_factory=dict)
+    attempts: dict[int, AttemptNews] = field(default_factory=dict)
+    lines: deque[Line] = field(default_factory=lambda: deque(maxlen=MOST_LINES))
+    version: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.number:014x}"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("running", "waiting")
+
+    @property
+    def counters(self) -> dict[str, int | float]:
+        total: Counter[str] = Counter()
+        for stage in self.stages:
+            total.update(stage.counters)
+        return self.stats.counters or dict(total)
+
+    def add(self, news: News) -> None:
+        self.version += 1
+        self.now = max(self.now, news.seconds)
+        self.client, self.state = news.client.rpartition("#")[0], news.state
+        self.waiting_for, self.error = news.waiting_for, news.error or self.error
+        self.stats = news.stats or self.stats
+        self.stages += [StageHistory(name) for name, _ in news.stages[len(self.stages) :]]
+        for stage, (_, vertices) in zip(self.stages, news.stages, strict=False):
+            stage.vertices = vertices
+        self.edges |= dict.fromkeys(news.edges)
+        self.lines += news.lines
+        for attempt in news.attempts:
+            earlier = self.attempts.get(attempt.number)
+            if attempt.state != "running" or not earlier or earlier.records != attempt.records:
+                self.progressed_at = self.now
+            self.attempts[attempt.number] = attempt
+            self.stages[attempt.stage].add(attempt)
+        if self.has_ended:  # A manager that has died cannot say how its attempts ended.
+            for stage in self.stages:
+                stage.running.clear()
+
+
+class History:
+    def __init__(self) -> None:
+        self.jobs: dict[int, JobHistory] = {}
+
+    def add(self, news: News) -> JobHistory:
+        job = self.jobs[news.job] = self.jobs.get(news.job) or JobHistory(news.job)
+        job.add(news)
+        if job.has_ended:
+            self._forget_oldest(job)
+        return job
+
+    def _forget_oldest(self, latest: JobHistory) -> None:
+        """Short jobs that went well go first."""
+        ended = [each for each in self.jobs.values() if each.has_ended]
+        attempts = sum(len(each.attempts) for each in ended)
+        for job in sorted(ended, key=lambda each: each.state == "failed" or each.now >= 1):
+            if len(self.jobs) <= MOST_JOBS and attempts <= MOST_ATTEMPTS:
+                return
+            if job is not latest:
+                attempts -= len(self.jobs.pop(job.number).attempts)
