@@ -1,14 +1,16 @@
 """The manager's journal on disk."""
 
 import stat
+from pathlib import Path
 
 import pytest
 
 from adryad.errors import UsageError
 from adryad.manager import journal
+from adryad.manager.core import Manager
 from adryad.manager.facts import Accepted, Archived, Forgotten, Present, Read, Released, Won
 from adryad.manager.journal import Journal
-from adryad.wire.messages import Finished, Part, Submit
+from adryad.wire.messages import Finished, Joined, Offer, Part, Start, Submit
 
 HEADER = journal.SIGNATURE + b"%d\n" % journal.VERSION
 
@@ -107,3 +109,17 @@ def test_only_its_owner_can_read_it(tmp_path):
     Journal(str(tmp_path / "state"))
     modes = [stat.S_IMODE((tmp_path / name).stat().st_mode) for name in ("state", "state/journal")]
     assert modes == [0o700, 0o600]
+
+
+def test_a_stored_journal_of_version_1_goes_on_where_it_stopped(tmp_path):
+    """Its job's two writers had finished, and their reader had been divided in two."""
+    stored = opened(tmp_path / "state", (Path(__file__).parent / "fixtures/state-v1/journal").read_bytes())
+    manager = Manager(2, stored.take_recovered())
+    mail = manager.handle(
+        1, Joined(Offer("daemon", "host", 2, 1 << 30, "host:1"), addresses=["first", "second"])
+    )
+    starts = [message for _, message in mail if isinstance(message, Start)]
+    assert [[(part.address, part.port) for part in each.inlets[0].channels()] for each in starts] == [
+        [("first", port), ("second", port)] for port in (0, 1)
+    ]
+    assert manager.books.jobs[7].stats().counters == {"seen": 10}
