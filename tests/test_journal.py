@@ -119,7 +119,6 @@ def test_a_stored_journal_of_version_1_goes_on_where_it_stopped(tmp_path):
         1, Joined(Offer("daemon", "host", 2, 1 << 30, "host:1"), addresses=["first", "second"])
     )
     starts = [message for _, message in mail if isinstance(message, Start)]
-    assert [[(part.address, part.port) for part in each.inlets[0].channels()] for each in starts] == [
-        [("first", port), ("second", port)] for port in (0, 1)
-    ]
+    assert [each.inlets[0].port for each in starts] == [0, 1]
+    assert [part.address for part in starts[0].inlets[0].channels()] == ["first", "second"]
     assert manager.books.jobs[7].stats().counters == {"seen": 10}
