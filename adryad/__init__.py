@@ -13,6 +13,7 @@ _NAMES_BY_MODULE = {
     "client.graphs": "GraphResult run_graph",
     "errors": "AdryadError BadKeyError CaptureError ChannelLost ClusterError DataError EmptyDataset "
     "GraphError InputNotFound JobFailed OutputExists RemoteError ScratchFull UsageError",
+    "expressions.language": "Expression col constant when",
     "graph.language": "Graph merge program",
     "graph.markers": "Batch To",
     "query.actions": "Action run together",

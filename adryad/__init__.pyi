@@ -18,6 +18,10 @@ from adryad.errors import OutputExists as OutputExists
 from adryad.errors import RemoteError as RemoteError
 from adryad.errors import ScratchFull as ScratchFull
 from adryad.errors import UsageError as UsageError
+from adryad.expressions.language import Expression as Expression
+from adryad.expressions.language import col as col
+from adryad.expressions.language import constant as constant
+from adryad.expressions.language import when as when
 from adryad.graph.language import Graph as Graph
 from adryad.graph.language import merge as merge
 from adryad.graph.language import program as program

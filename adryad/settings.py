@@ -40,6 +40,7 @@ class Settings:
     report: str | None = None
     profile: bool = False
     debug: bool = False
+    columnar: bool | None = None  # Whether to run SQL wherever it can; None for where it pays.
     dashboard: str | None = None  # Its address; empty for the usual one.
     gpus: tuple[str, ...] | None = None  # As given.
 
@@ -142,6 +143,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "report": _path,
     "profile": _flag,
     "debug": _flag,
+    "columnar": _flag,
     "dashboard": _dashboard,
     "checkpoint": _path,
     "gpus": _gpus,

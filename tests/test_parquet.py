@@ -53,7 +53,7 @@ def test_only_the_wanted_columns_are_read(tmp_path):
         file.write(b"\xff" * other.total_compressed_size)
     assert ad.read_parquet(path, columns="n").sum("n") == 3
     with pytest.raises(ad.JobFailed, match="not a whole Parquet file"):
-        ad.read_parquet(path).count()
+        ad.read_parquet(path).collect()
     with pytest.raises(ad.JobFailed, match=r"named 'm'; it has \['n', 'other'\]"):
         ad.read_parquet(path, columns="m").count()
 

@@ -34,6 +34,10 @@ _OPTIONS: dict[str, tuple[str | dict[str, Any], str]] = {
     "stats": ("FILE", "write each job's figures to this JSON file"),
     "quiet": (_FLAG, "say nothing but errors"),
     "no-optimize": (_FLAG | {"const": False, "dest": "optimize"}, "run queries as written"),
+    "columnar": (
+        "yes|no",
+        "run expressions on DuckDB always, or never (default: on large inputs, if installed)",
+    ),
     "manager": ("HOST[:PORT]", "the cluster's manager (default: 127.0.0.1:7470)"),
     "join": ("HOST[:PORT]", "the manager to work for (default: 127.0.0.1:7470)"),
     "listen": (
@@ -53,13 +57,13 @@ _COMMANDS = {
         _STATUSES,
         "script:local",
         "workers memory scratch data gpus daemons checkpoint stats report profile dashboard "
-        "dashboard-at debug quiet no-optimize",
+        "dashboard-at debug quiet no-optimize columnar",
     ),
     "submit": (
         "run a script here, and its jobs on a cluster",
         _STATUSES,
         "script:submit",
-        "manager checkpoint stats report profile quiet no-optimize",
+        "manager checkpoint stats report profile quiet no-optimize columnar",
     ),
     "manager": (
         "run a cluster's manager",

@@ -121,6 +121,7 @@ def local(
     stats: str | os.PathLike[str] | None = None,
     quiet: bool | None = None,
     optimize: bool | None = None,
+    columnar: bool | None = None,
 ) -> Block:
     """Run the actions in a `with` or `async with` block on a cluster of this machine that ends with it.
 
@@ -142,6 +143,7 @@ def connect(
     stats: str | os.PathLike[str] | None = None,
     quiet: bool | None = None,
     optimize: bool | None = None,
+    columnar: bool | None = None,
 ) -> Block:
     """Run the actions in a `with` or `async with` block on the cluster whose manager is at `HOST[:PORT]`.
 

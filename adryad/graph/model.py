@@ -130,3 +130,7 @@ def pointwise(sources: Sequence[T], targets: Sequence[U]) -> Iterator[tuple[Sequ
     groups = min(len(sources), len(targets))
     for first in range(groups):
         yield sources[first::groups], targets[first::groups]
+
+
+class Packages(tuple[str, ...]):
+    """Among a program's `needs`: what it will import, so that only daemons which have those run it."""

@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, TypedDict
 
 from adryad.errors import UsageError
+from adryad.expressions.language import Expression, constant, term_of
 from adryad.query.arguments import captured, may_change_records, result_type
 from adryad.query.operations import recordwise
 from adryad.query.plan import Node, node
@@ -150,7 +151,13 @@ def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
 
 
 def step_node(source: Node, kind: str, f: Any, options: CallOptions, **arguments: Any) -> Node:
-    policy, function = policy_of(f, kind, options), captured(f, kind, may_await=True)
+    f = constant(f) if type(f) is tuple and any(isinstance(each, Expression) for each in f) else f
+    policy = policy_of(f, kind, options)
+    if isinstance(f, Expression) and kind != "map_batches" and not policy:
+        return node(
+            recordwise.steps, source, run=(recordwise.Step(kind, term_of(f), None, kind == "filter"),)
+        )
+    function = captured(f, kind, may_await=True)
     made = result_type(f) if kind == "map" else None
     step = recordwise.Step(kind, function, made, kind == "filter" and not may_change_records(f))
     if policy:

@@ -7,6 +7,8 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
 from adryad.errors import CaptureError, UsageError
+from adryad.expressions.language import Expression
+from adryad.expressions.terms import Term
 from adryad.query.arguments import captured, may_change_records, partition_count
 from adryad.query.blocking import Actions
 from adryad.query.calls import CallOptions, step_node
@@ -35,8 +37,8 @@ _JOINS = ("inner", "left", "right", "outer", "semi", "anti")
 class Dataset(Actions[T_co]):
     """A lazy, immutable sequence of records. Operators return new datasets; actions run them.
 
-    A key or value is a function, a field name, a position or a tuple of these; None is the record itself.
-    Unless it says otherwise, an operator holds only a batch of records, or spills what does not fit.
+    A key or value is a function, a field name, a position, an expression or a tuple of these; None is the
+    record itself. Unless it says otherwise, an operator holds one batch, or spills what does not fit.
 
     >>> ad.from_iterable(["to be or", "not to be"]).flat_map(str.split).count_by().sort().take(2)
     [('be', 2), ('not', 1)]
@@ -135,6 +137,9 @@ class Dataset(Actions[T_co]):
                 "`select` takes field names, and new fields as keywords; for a function, use `map`"
             )
         picked = Selector.of((*names, *values.values()))
+        if picked.term:
+            fields = dict(zip((*names, *values), picked.term.args, strict=True))
+            return self.map(Expression(Term("dict", tuple(fields.values()), tuple(fields))))
         return self._then(recordwise.select, names=(*names, *values), values=picked)
 
     # Position
@@ -396,7 +401,9 @@ class Dataset(Actions[T_co]):
         ['bb', 'cc', 'a']
         """
         order = Order.of(key, reverse)
-        if callable(key) and may_change_records(key):  # A sort picks each key more than once.
+        if (
+            callable(key) and not order.selector.term and may_change_records(key)
+        ):  # A sort picks each key more than once.
             pairs = self._then(recordwise.pair_with_key, key=order.selector)
             return pairs.sort(0, reverse).map(itemgetter(1))
         return self._then(layout.sort, order=order)

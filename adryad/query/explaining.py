@@ -7,6 +7,7 @@ from adryad.query.lowering import lower
 from adryad.query.optimizer import optimize
 from adryad.query.physical import Operator, Physical
 from adryad.query.plan import N, Node, walk
+from adryad.query.record_kinds import check
 from adryad.settings import Settings
 
 _READINGS = {"own": "", "all": "all of ", "span": "a span of ", "dealt": "its share of "}
@@ -14,6 +15,7 @@ _READINGS = {"own": "", "all": "all of ", "span": "a span of ", "dealt": "its sh
 
 def explain(written: Node, known: Node, settings: Settings) -> str:
     """`known` is the same plan, reading whatever is persisted by now."""
+    check([written])
     physical = optimize([known], settings)
     sections = {
         "As written:": _listing([written], _as_written),
@@ -55,4 +57,7 @@ def _as_planned(plan: Physical, inputs: list[str]) -> str:
     if isinstance(plan, Operator):
         inputs = [_READINGS[how] + label for how, label in zip(plan.readings, inputs, strict=True)]
         why = plan.why and f", because {plan.why}"
-    return f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.facts}]"
+    line = f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.facts}]"
+    if isinstance(plan, Operator) and "stretch" in plan.arguments:
+        return "\n       ".join([line, *plan.arguments["stretch"].sql().split("\n")])
+    return line

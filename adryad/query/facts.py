@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from adryad.expressions.terms import Term
 from adryad.records.batches import weight_of
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
@@ -66,6 +67,20 @@ class Facts:
         ranges = kept.ranges and new and replace(kept.ranges, order=replace(kept.ranges.order, selector=new))
         return kept.but(hashed=kept.hashed and new, ranges=ranges, order=None)
 
+    def mapped(self, term: Term) -> "Facts":
+        """After a map by an expression, which may keep a key under another name."""
+
+        def order(old: Order | None) -> Order | None:
+            return replace(old, selector=key) if old and (key := _found_in(term, old.selector)) else None
+
+        ranged = order(self.ranges.order) if self.ranges else None
+        return self.but(
+            record_type={"dict": dict, "tuple": tuple}.get(term.op),
+            hashed=self.hashed and _found_in(term, self.hashed),
+            ranges=ranged and self.ranges and replace(self.ranges, order=ranged),
+            order=order(self.order),
+        )
+
     def __str__(self) -> str:
         known = [
             f"{self.partitions} partition{'s' * (self.partitions != 1)}",
@@ -75,3 +90,13 @@ class Facts:
             self.ranges and not self.order and f"in ranges of {self.ranges.order}",
         ]
         return ", ".join(each for each in known if isinstance(each, str))
+
+
+def _found_in(made: Term, key: Selector) -> Selector | None:
+    """What picks the same from the records that the term makes."""
+    if made == key.term:
+        return Selector()
+    if isinstance(key.part, tuple):
+        parts = [_found_in(made, each) for each in key.part]
+        return Selector(tuple(filter(None, parts))) if all(parts) else None
+    return next((Selector(name) for name, part in made.parts.items() if part == key.term), None)

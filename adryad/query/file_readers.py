@@ -16,7 +16,7 @@ from adryad.records import tabular
 from adryad.settings import in_force, parse_size, whole_number
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import Location, PathLike, Paths
-from adryad.storage.schemas import SchemaLike, captured_schema
+from adryad.storage.schemas import Declared, SchemaLike
 from adryad.storage.text import TextFormat
 from adryad.storage.whole_files import WholeFiles
 
@@ -123,7 +123,7 @@ def read_jsonl(
     format = JsonLines(
         TextFormat(encoding, errors),
         _columns(columns, schema),
-        captured_schema(schema),
+        Declared.of(schema),
         _spelling(decimal, date_order),
     )
     return _read(path, format, with_path, **options)
@@ -159,7 +159,7 @@ def read_csv(
         header if isinstance(header, bool) else field_names(header, "`header`, unless it is True or False,"),
         None if skip_rows is None else whole_number(skip_rows, "`skip_rows`", 0),
         _columns(columns, schema),
-        captured_schema(schema),
+        Declared.of(schema),
         _spelling(decimal, date_order),
         in_force().quiet,
     )

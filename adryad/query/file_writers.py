@@ -160,7 +160,7 @@ class Writers:
         **options: Unpack[WriteOptions],
     ) -> Action[None]:
         tabular.library("arrow")
-        from adryad.storage.parquet import ParquetOutput, arrow_type
+        from adryad.storage.parquet_writing import ParquetOutput, arrow_type
 
         if compression not in _PARQUET_CODECS:
             raise UsageError(f"Parquet's compression must be one of {_PARQUET_CODECS}, not {compression!r}")

@@ -97,10 +97,17 @@ class Grouped(Generic[K, V]):
             )
 
 
+def _field_name(key: Selector) -> str | None:
+    """Of a path, its last name."""
+    path = key.term and key.term.path
+    return path[-1] if path and isinstance(path[-1], str) else None
+
+
 def _key_fields(key: Selector) -> str | tuple[str, ...]:
     if not isinstance(key.part, tuple):
-        return key.part if isinstance(key.part, str) else "key"
-    names = [part.part if isinstance(part.part, str) else None for part in key.part]
+        return _field_name(key) or "key"
+    names = list(map(_field_name, key.part))
+    names = [None if names.count(name) > 1 else name for name in names]
     if not any(names):
         return "key"
     return tuple(

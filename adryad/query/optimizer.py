@@ -3,20 +3,24 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from adryad.query.operations.files import read
 from adryad.query.operations.joins import join
 from adryad.query.operations.recordwise import calls, hint
 from adryad.query.physical import Physical
 from adryad.query.plan import Node, Scope, fold, walk
 from adryad.query.planner import Planner
 from adryad.query.rules import (
+    columnar,
     division,
     eager_aggregation,
     early_distinct,
     early_limit,
     filter_ahead,
+    filter_pushdown,
     pipelining,
     top_n,
     tracing,
+    unused_columns,
 )
 from adryad.settings import Settings
 
@@ -31,9 +35,22 @@ def _is_expensive(roots: Sequence[Node]) -> bool:
     return any(each.operation is hint and each["expensive"] for each in walk(roots))
 
 
-def optimize(roots: Sequence[Node], settings: Settings, *, kept: bool = False) -> list[Physical]:
-    """With `kept`, the partitions of the result matter, and not just its records."""
-    expensive = _is_expensive(roots)
+def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
+    """After the rules that must reach a join's sides even if those then run in jobs of their own."""
+    if not settings.optimize:
+        return roots
+    roots = _rewrite(roots, filter_pushdown.rewrite, scope := Scope(roots, False))
+    return unused_columns.rewrite_all(roots) if read in scope.operations else roots
+
+
+def optimize(
+    roots: Sequence[Node], settings: Settings, *, kept: bool = False, held: bool = False
+) -> list[Physical]:
+    """With `kept`, the partitions of the result matter, and not just its records.
+
+    With `held`, only later jobs will read it.
+    """
+    roots, expensive = seen_through(roots, settings), _is_expensive(roots)
     policies = [each["policy"] for each in walk(roots) if each.operation is calls]
     waits = any(each.overlaps_calls for each in policies)
     for rule in REWRITES if settings.optimize else ():
@@ -43,8 +60,13 @@ def optimize(roots: Sequence[Node], settings: Settings, *, kept: bool = False) -
     while True:
         plans = _plan(roots, Planner(settings, expensive, rigid, waits=waits))
         if not (found := division.rigid_shuffles(plans, kept=kept)):
-            return plans
+            break
         rigid |= found
+    if not columnar.applies(plans, settings):
+        return plans
+    from adryad.query.native.provider import provide
+
+    return provide(plans, held=held)
 
 
 def first_to_measure(roots: Sequence[Node], settings: Settings) -> Node | None:

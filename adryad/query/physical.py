@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from adryad.client.job import Job
+from adryad.expressions.kinds import Kind
 from adryad.graph.language import Graph
 from adryad.graph.model import Merge, Placing, Sized
 from adryad.query.facts import Facts
@@ -37,6 +38,7 @@ class Operator(Physical):
     needs: tuple[Any, ...] = ()
     branches: int = 0  # If it yields (branch, records) for `Branch`es to read.
     enough: int | None = None  # The records of its input after which the rest do not matter.
+    stands_for: "Operator | None" = None  # Of a columnar one: the first of those that it replaces.
     lopsided: bool = False  # A source with most of its records in too few partitions.
     why: str = ""  # Why records move to reach it.
     sampler: Callable[[int], "Operator"] | None = None  # A source's cheap way to about this many records.
@@ -57,6 +59,14 @@ class Held(Physical):
     """The outputs of an earlier job."""
 
     job: Job
+    kind: Kind = None  # If they are kept as columns.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class InColumns(Concatenation):
+    """A result that is left as columns, for later jobs to read."""
+
+    kind: Kind
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from adryad.graph.model import Merge, Sized
 from adryad.query.facts import Facts, Ranges
 from adryad.query.physical import Held, Operator, Physical, branches, operator, reading
-from adryad.query.rules import keep_layout
+from adryad.query.rules import columnar, keep_layout
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.settings import Settings
@@ -47,6 +47,7 @@ class Planner:
         self.at: Any = None  # The node being planned.
         self.to_measure: list[Any] = []  # Nodes whose real size a plan should wait for.
         self._rigid = rigid  # Nodes whose shuffles the manager could not divide.
+        self._settings = settings
         self.workers = settings.workers
         self.memory = working_memory(settings.memory_per_worker)
         # Under `debug`, vertices hash as the script does, which no table may remember or rely on.
@@ -62,6 +63,9 @@ class Planner:
         self.splits = max(self.least_splits, self.spread) if self.repeats or not waits else self.workers
         self.accustomed = 0  # How many partitions the held inputs are hashed into.
         self._names: dict[Any, int] = {}
+
+    def may_use_sql(self, source: Physical) -> bool:
+        return columnar.applies([source], self._settings)
 
     def name_for(self, *identity: Any) -> int:
         """A number that is the same for the same things, in this plan and no other."""

@@ -36,7 +36,7 @@ async def run_plans(
     await cluster.staffed()
     settings = cluster.settings
     while True:
-        plans = optimize(roots, settings, kept=keep or window is not None)
+        plans = optimize(roots, settings, kept=keep or window is not None, held=keep)
         job = Job(cluster, lower(plans), window, keep=keep)
         job.refinements = {
             each.name + ": chosen from a real size": 1 for each in walk(plans) if _is_informed_join(each)

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
-from adryad.query.operations import deferred, sources
-from adryad.query.optimizer import first_to_measure
-from adryad.query.physical import Held, Physical
+from adryad.query.operations import deferred, joins, sources
+from adryad.query.optimizer import first_to_measure, seen_through
+from adryad.query.physical import Held, InColumns, Physical
 from adryad.query.plan import Node, node, substitute, walk
+from adryad.query.record_kinds import check
 from adryad.query.running import run_plans
 
 
@@ -45,6 +46,7 @@ def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]
 
 async def settle(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
     """The same plans, reading the records of their loops and persisted datasets, which now are computed."""
+    check(roots)
     settled = {each: found for each in walk(roots) if (found := _held(each, cluster))}
     order = [each for each in walk(roots, settled.__contains__) if each not in settled]
     shared = _read_by_several_jobs(order, roots)
@@ -57,10 +59,12 @@ async def settle(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
         settled[current] = await hold(plan, cluster) if current in shared else plan
     roots = [settled[root] for root in roots]
     await cluster.staffed()
+    if any(each.operation is joins.join for each in walk(roots)):
+        roots = seen_through(roots, cluster.settings)
     if doubtful := first_to_measure(roots, cluster.settings):
         # Planning the join afterwards lets it fuse with its neighbours, whichever method wins.
         return await settle(substitute(roots, {doubtful: deferred.persisted(doubtful)}), cluster)
-    return roots
+    return list(roots)
 
 
 async def _persisted(source: Node, keep: deferred.Keep, cluster: Cluster) -> Node:
@@ -86,6 +90,7 @@ async def hold(root: Node, cluster: Cluster) -> Node:
             facts = facts.but(ranges=replace(facts.ranges, bounds=None))
         facts = facts.but(records=sum(part.records for part in parts), bytes=sum(part.size for part in parts))
         facts = facts.but(may_be_larger=False, may_be_smaller=False)
-        return node(sources.held, records=Held("persisted records", facts, job=job))
+        kind = plans[0].kind if isinstance(plans[0], InColumns) else None
+        return node(sources.held, records=Held("persisted records", facts, job=job, kind=kind))
 
     return await run_plans([root], cluster, finish, keep=True)

@@ -1,6 +1,7 @@
 """Cutting records into batches, by count and by estimated bytes."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from gc import get_referents
 from itertools import islice
@@ -15,6 +16,20 @@ _FLAT = frozenset({str, bytes, int, float, bool, type(None), bytearray, type})
 _PROBES = 6
 RECORD_OVERHEAD_BYTES = 150
 EXPANSION = 4  # Python objects, to the text or pickles that they come from.
+
+
+class Block(ABC):
+    """Many records that pass through channels as one. A batch that has any has nothing else."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def records(self, kind: Any) -> Iterator[Records]: ...
+
+
+def count_of(batch: Records) -> int:
+    return sum(map(len, batch)) if batch and Block in type(batch[0]).__bases__ else len(batch)
 
 
 def weight_of(records: float, stored_bytes: float) -> int:

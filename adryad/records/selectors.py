@@ -1,6 +1,6 @@
-"""Key and value arguments: a function, a field name, a position, or a tuple of these."""
+"""Key and value arguments: a function, a field name, a position, an expression, or a tuple of these."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from numbers import Integral
@@ -8,6 +8,10 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from adryad.errors import UsageError
+from adryad.expressions import terms
+from adryad.expressions.language import Expression, term_of
+from adryad.expressions.python import has_items
+from adryad.expressions.terms import Term
 from adryad.records.batches import Pacer, Records
 from adryad.records.capture import Captured
 from adryad.records.functions import describe, refuse_async
@@ -16,7 +20,7 @@ Key = Callable[[Any], Any] | str | int | tuple[Any, ...] | None
 Part = Callable[[Any], Any] | Captured | str | int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Selector:
     """A key or value argument in its checked form. Equal selectors pick the same from any record."""
 
@@ -30,6 +34,8 @@ class Selector:
             return cls(key)
         if isinstance(key, Integral) and not isinstance(key, bool):
             return cls(int(key))
+        if isinstance(key, Expression):
+            return cls.of_term(term_of(key))
         if callable(key):
             refuse_async(key)
             return cls(Captured(key) if capture else key)
@@ -37,10 +43,48 @@ class Selector:
             f"a key or value must be a function, a field name, a position or a tuple of these, not {key!r}"
         )
 
+    @classmethod
+    def of_term(cls, term: Term) -> "Selector":
+        if term.op == "tuple" and term.args:
+            return cls(tuple(map(cls.of_term, term.args)))
+        return cls(None if term == terms.RECORD else term)
+
+    @property
+    def term(self) -> Term | None:
+        """The same as an expression, unless it calls a function."""
+        if isinstance(self.part, tuple):
+            parts = [each.term for each in self.part]
+            return None if None in parts else Term("tuple", tuple(filter(None, parts)))
+        if self.part is None or isinstance(self.part, (str, int)):
+            return terms.at(() if self.part is None else (self.part,))
+        return self.part if isinstance(self.part, Term) else None
+
+    @property
+    def name(self) -> str | int | None:
+        """Of the one field or position that it picks."""
+        path = self.part.path if isinstance(self.part, Term) else (self.part,)
+        return path[0] if path and len(path) == 1 and isinstance(path[0], (str, int)) else None
+
+    @property
+    def expressions(self) -> list[Term]:
+        """Those of its parts that the user wrote as expressions."""
+        if isinstance(self.part, tuple):
+            return [term for each in self.part for term in each.expressions]
+        return [self.part] if isinstance(self.part, Term) else []
+
+    def _identity(self) -> object:
+        return self.part if self.name is None else self.name
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
     def __repr__(self) -> str:
         if isinstance(self.part, tuple):
             return f"({', '.join(map(repr, self.part))})"
-        if self.part is None or isinstance(self.part, (str, int, Captured)):
+        if self.part is None or isinstance(self.part, (str, int, Captured, Term)):
             return "the record" if self.part is None else repr(self.part)
         return describe(self.part)
 
@@ -64,7 +108,7 @@ class Selector:
 
     def lazily(self, records: Iterable[Any]) -> Iterator[Any]:
         """Pick from each record as it comes."""
-        part = self.part
+        part = self.part.function if isinstance(self.part, Term) else self.part
         if part is None:
             return iter(records)
         if callable(part):
@@ -84,6 +128,8 @@ class Selector:
 
     def after(self, first: "Selector") -> "Selector":
         """Picks from what `first` picks."""
+        if (self.expressions or first.expressions) and self.term and first.term:
+            return Selector.of_term(self.term.after(first.term))
         return self if first.part is None else first if self.part is None else _Chained(self.part, first)
 
     def load(self, vertex: int) -> "Selector":
@@ -105,13 +151,22 @@ class Selector:
                 error.add_note(_lacking(records, part))
                 raise
         assert not isinstance(part, Captured)
+        part = part.function if isinstance(part, Term) else part
         unread = iter(records)  # After a failure, this tells which record it was.
         return [part(record) for record in unread]  # map() would take a StopIteration for the end.
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Chained(Selector):
     first: Selector = field(default_factory=Selector)
+
+    @property
+    def term(self) -> Term | None:
+        own, first = super().term, self.first.term
+        return own and first and own.after(first)
+
+    def _identity(self) -> object:
+        return self.part, self.first
 
     def load(self, vertex: int) -> Selector:
         return _Chained(super().load(vertex).part, self.first.load(vertex))
@@ -132,11 +187,7 @@ def _lacking(records: Records, name: str | int) -> str:
 def _items(records: Records, name: str | int) -> Records:
     if isinstance(name, int):
         return list(map(itemgetter(name), records))
-    keyed = {kind: _has_items(kind) for kind in set(map(type, records))}
+    keyed = {kind: has_items(kind) for kind in set(map(type, records))}
     if len(set(keyed.values())) == 1:
         return list(map(itemgetter(name) if any(keyed.values()) else attrgetter(name), records))
     return [record[name] if keyed[type(record)] else getattr(record, name) for record in records]
-
-
-def _has_items(kind: type) -> bool:
-    return issubclass(kind, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__"))

@@ -1,21 +1,21 @@
 """Reading CSV and TSV files."""
 
 import csv
+import io
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from operator import itemgetter
 from typing import Any, BinaryIO, Self, TypeVar
 
 from adryad.errors import DataError
+from adryad.expressions.kinds import Kind
 from adryad.records.batches import Pacer, Records
-from adryad.records.columns import builder
-from adryad.storage import formulas
-from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, head_of, own_layout
-from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, record_start
+from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, head_of, own_layout
+from adryad.storage.csv_records import Converter, Rows, written_by_us
+from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, ends_inside, record_start
 from adryad.storage.formats import InputFormat, Numbered, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, own_name, without_secrets
@@ -25,9 +25,6 @@ from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, line_start
 
 T = TypeVar("T")
-Rows = list[list[str]]
-_USE_DEFAULT = object()
-_NO_VALUE = frozenset({"n/a", "#n/a", "na", "null", "none", "nan", "\\n", "-"})
 
 
 @dataclass(frozen=True)
@@ -40,12 +37,37 @@ class CsvFormat(InputFormat):
     schema: Any
     spelling: Spelling
     quiet: bool = False
+    only: tuple[str, ...] | None = None  # The fields that the query uses.
 
     name = "read_csv"
 
     def load(self, vertex: int) -> Self:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def _as_planned(self) -> Self:
+        return replace(self, schema=self.schema and self.schema.schema)
+
+    def kind(self, storage: Storage, file: File) -> Kind:
+        if self.schema:
+            schema: Schema = self.schema.schema
+            return (schema if self.only is None else schema.narrowed(self.only)).kind()
+        with suppress(ValueError, csv.Error):
+            if (layout := self._layout(storage, file)).names:
+                return Converter(self, layout, file).kind()
+        return None
+
+    def narrowed(self, names: Sequence[str]) -> Self:
+        return replace(self, only=tuple(names))
+
+    def from_folders(self, storage: Storage, files: Sequence[File]) -> Iterator[dict[str, Any]]:
+        planned, layout = self._as_planned(), None
+        for file in files:
+            found = {}
+            with suppress(ValueError, csv.Error, DataError):
+                layout = layout or planned._layout(storage, file)
+                found = Converter(planned, layout, file).from_folders()
+            yield found
 
     def can_split(self, path: str) -> bool:
         return self.text.can_split(path) and (self.delimiter or ",").isascii()
@@ -55,6 +77,37 @@ class CsvFormat(InputFormat):
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
         return self._read(storage, piece, self._layout, self._records)
+
+    def read_passages(self, storage: Storage, piece: Piece) -> Iterator[tuple[str, Layout, Converter]]:
+        """Runs of whole rows, whose quotes are in order, and what makes records of them."""
+        return self._read(storage, piece, self._layout, self._passages)
+
+    def _passages(
+        self, storage: Storage, piece: Piece, layout: Layout
+    ) -> Iterator[tuple[str, Layout, Converter]]:
+        convert, dialect = (
+            Converter(self, layout, piece.file),
+            Dialect(layout.delimiter.encode(), layout.padded),
+        )
+        held, inside = "", False
+        with self._opened(storage, piece, layout) as (file, start, stop, above):
+            for passage in self.text.passages(file, start, stop, keep_ends=True):
+                if above:
+                    lines = io.StringIO(passage, newline="").readlines()
+                    passage, above = "".join(lines[above:]), max(0, above - len(lines))
+                held += passage
+                state = (
+                    ends_inside(passage.encode(errors="replace"), inside, dialect)
+                    if '"' in passage
+                    else inside
+                )
+                if state is None or (state and len(held) > 4 * LONGEST_CELL):
+                    break
+                if not (inside := state) and held:
+                    yield held, layout, convert
+                    held = ""
+        if held:
+            raise ValueError("its quotes do not close")
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
         layout_of = (self._lenient() if reject else self)._layout
@@ -95,12 +148,20 @@ class CsvFormat(InputFormat):
     @contextmanager
     def _lines(self, storage: Storage, piece: Piece, layout: Layout | None = None) -> Iterator[Iterator[str]]:
         """The piece's lines with their ends: those of its records if there is a layout, else all."""
+        with self._opened(storage, piece, layout) as (file, start, stop, above):
+            yield islice(self.text.lines_with_ends(file, start, stop), above, None)
+
+    @contextmanager
+    def _opened(
+        self, storage: Storage, piece: Piece, layout: Layout | None
+    ) -> Iterator[tuple[BinaryIO, int, int | None, int]]:
+        """The file, where to start and stop in it, and how many lines to pass over."""
         with storage.reading(piece.file.path) as file:
             start, stop, above = 0, None, layout.lines_above if layout else 0
             if layout and (piece.start or piece.stop is not None):
                 (start, stop), above = self._span(file, piece, layout), 0
                 file.seek(start)
-            yield islice(self.text.lines_with_ends(file, start, stop), above, None)
+            yield file, start, stop, above
 
     def _span(self, file: BinaryIO, piece: Piece, layout: Layout) -> tuple[int, int | None]:
         first = self.text.mark_bytes(file)
@@ -117,7 +178,7 @@ class CsvFormat(InputFormat):
         header = self.header or tuple(name for name in fields if name not in file.notes.fields)
         delimiter, skip = self.delimiter, self.skip_rows
         with self._lines(storage, Piece(file, 0, None)) as lines:
-            if written := _written_by_us(file):
+            if written := written_by_us(file):
                 delimiter = delimiter or written["delimiter"]
                 if self.header is True:
                     header = written.get("columns", True)
@@ -128,7 +189,7 @@ class CsvFormat(InputFormat):
             return find_layout(head_of(lines, skip or 0, delimiter), delimiter, header, wanted, skip)
 
     def _records(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[Records]:
-        convert = _Converter(self, layout, piece.file)
+        convert = Converter(self, layout, piece.file)
         try:
             with self._lines(storage, piece, layout) as lines:
                 for rows in Pacer().batches(layout.rows(lines)):
@@ -140,7 +201,7 @@ class CsvFormat(InputFormat):
             raise
 
     def _numbered(self, storage: Storage, piece: Piece, layout: Layout, reject: Reject | None) -> Numbered:
-        convert, text = _Converter(self, layout, piece.file), self.text
+        convert, text = Converter(self, layout, piece.file), self.text
         if text.has_bad_bytes(map(str, layout.names)):
             raise text.not_text()
         for batch in Pacer().batches((self._lenient() if reject else self)._rows(storage, piece, layout)):
@@ -182,11 +243,6 @@ class CsvFormat(InputFormat):
         return replace(self, text=self.text.lenient())
 
 
-def _written_by_us(file: File) -> dict[str, Any] | None:
-    written = file.notes.written_as
-    return written if written and "delimiter" in written else None
-
-
 def _raise_first_fault(reader: Any, convert: Callable[[Rows], Records], layout: Layout) -> None:
     line = layout.lines_above + 1
     try:
@@ -199,121 +255,3 @@ def _raise_first_fault(reader: Any, convert: Callable[[Rows], Records], layout: 
         raise
     except ValueError as error:
         raise ValueError(f"line {line}, {error}") from None
-
-
-class _Converter:
-    """Makes records of one file's rows."""
-
-    def __init__(self, format: CsvFormat, layout: Layout, file: File) -> None:
-        written = _written_by_us(file)
-        self._keeps_blank_rows, self._guarded = bool(written), bool(written and written["guarded"])
-        self._schema: Schema | None = format.schema
-        self._spelling = replace(format.spelling, point_is_usual=bool(written) or layout.delimiter != ";")
-        unguard = self._guarded and layout.lines_above
-        names = [formulas.unguard(n) if unguard and isinstance(n, str) else n for n in layout.names]
-        self._width = len(names)
-        while not written and names and isinstance(names[-1], str) and not names[-1].strip():
-            names.pop()  # Spreadsheets add empty columns.
-        self._named = len(names)
-        folders = {name: "" if value is None else str(value) for name, value in file.notes.fields.items()}
-        folders = {name: text for name, text in folders.items() if name not in names}
-        self._added = list(folders.values())
-        self._places = _match([*names, *folders], format.columns, self._schema, layout.lines_above)
-        self._build = builder(dict, tuple(self._places)) if self._places else _empty_records
-
-    def __call__(self, rows: Rows) -> Records:
-        irregular = self._named < self._width or set(map(len, rows)) != {self._width}
-        if irregular or (self._width and not all(map(str.strip, map(itemgetter(0), rows)))):
-            rows = [
-                self._checked(row) for row in rows if "".join(row).strip() or (row and self._keeps_blank_rows)
-            ]
-        if self._guarded:
-            rows = [list(map(formulas.unguard, row)) if "'" in "".join(row) else row for row in rows]
-        if self._added:
-            rows = [row + self._added for row in rows]
-        if not self._schema and list(self._places.values()) == list(range(self._named + len(self._added))):
-            return self._build(rows)
-        columns = [list(map(itemgetter(place), rows)) for place in self._places.values()]
-        if not self._schema:
-            return self._build(zip(*columns, strict=True))
-        fields = self._schema.fields
-        records = self._build(zip(*map(self._typed, self._places, columns), strict=True))
-        if any(field.has_default for field in fields.values()):
-            records = [{k: v for k, v in each.items() if v is not _USE_DEFAULT} for each in records]
-        return self._schema.records(records)
-
-    def _checked(self, row: list[str]) -> list[str]:
-        if not self._named <= len(row) <= self._width or "".join(row[self._named :]).strip():
-            raise ValueError(
-                f"column {min(len(row), self._named) + 1}: the row has {len(row)} cells where the table has "
-                f"{self._named}. Quote cells that hold the delimiter, or pass `delimiter=` or `skip_rows=`"
-            )
-        return row[: self._named]
-
-    def _typed(self, name: Any, cells: list[str]) -> Records:
-        assert self._schema
-        field = self._schema.fields[name]
-        if self._spelling.is_plain(field.kind) and "_" not in "".join(cells):
-            try:
-                return list(map(field.kind, cells))
-            except ValueError:
-                pass
-        read, values = self._spelling.reader(field.kind), []
-        for cell in cells:
-            try:
-                values.append(read(cell) if cell.strip() else _blank(cell, field))
-            except (ValueError, TypeError, ArithmeticError) as error:
-                if field.optional and cell.strip().lower() in _NO_VALUE:
-                    values.append(None)
-                    continue
-                cure = "; add `| None` to its type" if cell.strip().lower() in _NO_VALUE else ""
-                kind = getattr(field.kind, "__name__", field.kind)
-                raise ValueError(
-                    f"column {self._places[name] + 1} ({name}): {cell!r:.60} as {kind}: {error}{cure}"
-                ) from None
-        return values
-
-
-def _empty_records(rows: Iterable[Any]) -> Records:
-    return [{} for _ in rows]
-
-
-def _blank(cell: str, field: Field) -> Any:
-    if field.kind in (str, Any, object) and (cell or not field.optional):
-        return cell
-    if field.optional or field.has_default:
-        return None if field.optional else _USE_DEFAULT
-    raise ValueError("it is empty; add `| None` to the field's type")
-
-
-def _no_column(name: str, names: list[Any], line: int) -> ValueError:
-    return ValueError(
-        f"line {max(line, 1)}: no column is named {name!r}; the header has {names!r:.300}. "
-        "Use one of those, or find the header with `skip_rows=`, `delimiter=` or `header=`"
-    )
-
-
-def _match(
-    names: list[Any], columns: Sequence[str] | None, schema: Schema | None, line: int
-) -> dict[Any, int]:
-    """The place of each field that is wanted."""
-    wanted = schema.fields if schema else columns
-    if wanted is None:
-        if len(set(names)) < len(names):
-            raise ValueError(f"line {line}: several columns have no name; name them, or pick with `columns=`")
-        return {name: place for place, name in enumerate(names)}
-    places = {}
-    for name in wanted:
-        alike = [place for place, each in enumerate(names) if folded(str(each)) == folded(str(name))]
-        exact = [place for place in alike if names[place] == name]
-        if len(alike) > 1 and not (exact and all(names[place] in wanted for place in alike)):
-            raise ValueError(
-                f"line {line}, columns {alike[0] + 1} and {alike[1] + 1}: both match {name!r}; rename one"
-            )
-        if alike:
-            places[name] = (exact or alike)[0]
-        elif not (schema and schema.fields[name].has_default):
-            raise _no_column(name, names, line)
-    if not places:
-        raise _no_column(next(iter(wanted)), names, line)
-    return places

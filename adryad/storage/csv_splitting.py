@@ -28,7 +28,7 @@ def _closed_cells(delimiter: bytes) -> re.Pattern[bytes]:
     return re.compile(rb'(?:[^"]++|(?<=%b)"|%b"(?!%b))*+' % (other, _OPEN_CELL.pattern, other))
 
 
-def _ends_inside(lines: bytes, inside: bool, dialect: Dialect) -> bool | None:
+def ends_inside(lines: bytes, inside: bool, dialect: Dialect) -> bool | None:
     """Whether these whole lines end inside quotes; None if they cannot have started as `inside` says."""
     if b'"' not in lines:
         return inside
@@ -57,7 +57,7 @@ def _could_start(file: BinaryIO, position: int, inside: bool, dialect: Dialect) 
     state: bool | None = inside
     length = 0
     for lines in _windows(file, position, _WINDOW_BYTES):
-        state = _ends_inside(lines, bool(state), dialect)
+        state = ends_inside(lines, bool(state), dialect)
         # The fewest characters that the open cell has gained: a quote may be doubled, or end the cell.
         length += len(lines) - lines.count(b'"') if lines.isascii() else len(lines) // 4
         if not state or length > LONGEST_CELL:
@@ -74,9 +74,9 @@ def record_start(file: BinaryIO, offset: int, first: int, dialect: Dialect) -> i
     if inside and _could_start(file, position, False, dialect):
         inside = False  # What follows does not tell, so read all that goes before.
         for lines in _windows(file, first, _WINDOW_BYTES, position):
-            inside = bool(_ends_inside(lines, inside, dialect))
+            inside = bool(ends_inside(lines, inside, dialect))
     for line in _windows(file, position, 1) if inside else ():
         position += len(line)
-        if not _ends_inside(line, True, dialect):
+        if not ends_inside(line, True, dialect):
             break
     return position

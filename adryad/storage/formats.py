@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, ClassVar, Protocol, Self
 
+from adryad.expressions.kinds import Kind
+from adryad.expressions.terms import Term
 from adryad.records.batches import Records
 from adryad.storage.paths import File
 from adryad.storage.places import Storage
@@ -24,6 +26,22 @@ class InputFormat(ABC):
     def load(self, vertex: int) -> Self:
         """In a worker: this format, with what it captured ready to use."""
         return self
+
+    def kind(self, storage: Storage, file: File) -> Kind:
+        """The type of this file's records, as far as it is known without reading them."""
+        return None
+
+    def narrowed(self, names: Sequence[str]) -> Self:
+        """It may leave all other fields out of its records."""
+        return self
+
+    def filtered(self, conditions: tuple[Term, ...]) -> Self:
+        """It may leave out records for which any of these is false."""
+        return self
+
+    def from_folders(self, storage: Storage, files: Sequence[File]) -> Iterator[dict[str, Any]]:
+        """For each file, the fields that its folders give to all of its records."""
+        return ({} for _ in files)
 
     def can_split(self, path: str) -> bool:
         return False

@@ -1,7 +1,7 @@
 """JSON Lines."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -11,11 +11,13 @@ from typing import Any, BinaryIO, Self
 import msgspec
 
 from adryad.errors import DataError
+from adryad.expressions.kinds import Kind, Row
 from adryad.records.batches import Records
+from adryad.records.capture import Captured
 from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, without_secrets
-from adryad.storage.schemas import Field, Schema, named_by
+from adryad.storage.schemas import Declared, Field, Schema, named_by
 from adryad.storage.spellings import Spelling, is_structured
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat
@@ -36,6 +38,17 @@ class JsonLines(InputFormat):
 
     def load(self, vertex: int) -> Self:
         return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def kind(self, storage: Storage, file: File) -> Kind:
+        if self.schema:
+            kind: Kind = self.schema.schema.kind()
+            return kind
+        return Row("dict", tuple((name, None) for name in self.columns)) if self.columns else None
+
+    def narrowed(self, names: Sequence[str]) -> Self:
+        if not self.schema or (schema := self.schema.schema.narrowed(names)) is self.schema.schema:
+            return self
+        return replace(self, schema=Declared(schema, Captured(schema, "the schema")))
 
     def can_split(self, path: str) -> bool:
         return self.text.can_split(path)

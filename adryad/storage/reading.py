@@ -51,9 +51,8 @@ async def read_pieces(
         elif origins is not None:
             origins.extend(found)
 
-    ends = list(accumulate(piece.size + splits.OPEN_COST_BYTES for piece in item))
-    async for span in shares.steps(ends[-1] if ends else 0):
-        for records in _read(read, with_path, splits.within(item, ends, span, format.can_split)):
+    async for pieces in own_share(item, format):
+        for records in _read(read, with_path, pieces):
             attempt.records_read += len(records)
             if origins:
                 is_large = weigh_batch(records) > LARGE_BATCH_BYTES
@@ -64,7 +63,22 @@ async def read_pieces(
             yield records
 
 
-def _input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> dict[str, object]:
+async def own_share(item: list[Piece], format: InputFormat) -> AsyncIterator[Iterable[Piece]]:
+    ends = list(accumulate(piece.size + splits.OPEN_COST_BYTES for piece in item))
+    async for span in shares.steps(ends[-1] if ends else 0):
+        yield splits.within(item, ends, span, format.can_split)
+
+
+def batches(storage: Storage, format: InputFormat, pieces: Iterable[Piece]) -> Iterator[Records]:
+    return _read(partial(format.read, storage), False, pieces)
+
+
+def check_edition(file: File) -> None:
+    if (output := file.notes.output) and edition(output[0]) != output[1]:
+        raise DataError(f"{output[0]} was overwritten while this job read it; run the job again")
+
+
+def input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> dict[str, object]:
     """For a checkpoint: something that changes whenever a file does."""
 
     def stamp(file: File) -> object:
@@ -82,7 +96,7 @@ def _input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> d
         return {"": os.urandom(8)}  # Reading it will say what is wrong.
 
 
-read_pieces.input_stamps = _input_stamps  # type: ignore[attr-defined]
+read_pieces.input_stamps = input_stamps  # type: ignore[attr-defined]
 
 
 def _traced(
@@ -122,6 +136,5 @@ def _read(
         except (FileNotFoundError, PermissionError) as error:
             why = error.strerror or reason(error, piece.file.path)
             raise DataError(f"cannot read {without_secrets(piece.file.path)}: {why}") from None
-        if (output := piece.file.notes.output) and edition(output[0]) != output[1]:
-            raise DataError(f"{output[0]} was overwritten while this job read it; run the job again")
+        check_edition(piece.file)
     yield held

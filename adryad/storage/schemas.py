@@ -3,10 +3,11 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adryad.errors import DataError, UsageError
+from adryad.expressions.kinds import Kind, Row, declared
 from adryad.records.batches import Records
 from adryad.records.capture import Captured
 
@@ -25,6 +26,33 @@ class Schema(NamedTuple):
 
     def records(self, rows: list[dict[str, Any]]) -> Records:
         return [self.record_class(**row) for row in rows] if self.record_class else rows
+
+    def kind(self) -> Kind:
+        fields = tuple((name, declared(field.kind)) for name, field in self.fields.items())
+        if not self.record_class:
+            return Row("dict", fields)
+        others = [*dir(self.record_class), *(each.name for each in dataclasses.fields(self.record_class))]
+        others = [name for name in others if name not in self.fields and not name.startswith("__")]
+        return Row("object", (*fields, *((name, None) for name in others))) if self._is_plain else None
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether a record's fields are just what was read."""
+        made: Any = self.record_class
+        if not made:
+            return True
+        hooked = any(hasattr(made, name) for name in ("__post_init__", "__getattr__", "keys"))
+        hooked |= any(isinstance(getattr(made, name, None), property) for name in self.fields)
+        return (
+            not hooked and getattr(getattr(made.__init__, "__code__", None), "co_filename", "") == "<string>"
+        )
+
+    def narrowed(self, names: Sequence[str]) -> "Schema":
+        """One whose records have at least these fields, and may be dicts."""
+        if not set(names) <= self.fields.keys() or not self._is_plain:
+            return self
+        kept = {name: self.fields[name] for name in self.fields if name in (names or list(self.fields)[:1])}
+        return self if any(each.has_default for each in kept.values()) else Schema(kept, None)
 
     def refuse_others(self, names: Iterable[Any]) -> None:
         if others := [name for name in names if name not in self.fields]:
@@ -70,6 +98,31 @@ def schema_of(given: Any) -> Schema:
 
 def captured_schema(given: SchemaLike | None) -> Captured | None:
     return None if given is None else Captured(schema_of(given), "the schema")
+
+
+@dataclasses.dataclass(frozen=True)
+class Declared:
+    """A reader's schema: as the script holds it to plan with, and captured for the workers."""
+
+    schema: Schema | None
+    captured: Captured
+
+    @classmethod
+    def of(cls, given: SchemaLike | None) -> "Declared | None":
+        return None if given is None else cls(schema := schema_of(given), Captured(schema, "the schema"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Declared, (None, self.captured)
+
+    def __hash__(self) -> int:
+        return hash(self.captured)
+
+    def as_fingerprinted(self) -> object:
+        return self.captured
+
+    def load(self, vertex: int) -> Schema:
+        loaded: Schema = self.captured.load(vertex)
+        return loaded
 
 
 def as_dicts(records: Records) -> list[dict[Any, Any]]:

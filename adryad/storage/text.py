@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from adryad.errors import DataError, UsageError
+from adryad.expressions.kinds import STR, Kind
 from adryad.records.batches import Records
 from adryad.storage import archives
 from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
@@ -20,6 +21,7 @@ from adryad.storage.splits import Piece
 from adryad.vertex.attempt import current
 
 CHUNK_BYTES = 1 << 16
+PASSAGE_BYTES = 1 << 21
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LINE_END = re.compile(rb"\r\n?|\n")
 # In these, the bytes of a line end mean nothing else, and a line can be decoded without those before it.
@@ -50,6 +52,9 @@ class TextFormat(InputFormat):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TextFormat, (self.encoding, self.errors)
+
+    def kind(self, storage: Storage, file: File) -> Kind:
+        return STR
 
     def can_split(self, path: str) -> bool:
         streamed = archives.is_compressed(path) or path.startswith(("http:", "https:"))
@@ -117,11 +122,23 @@ class TextFormat(InputFormat):
         return text[:-1].split("\n") if is_plain else None
 
     def _read_piece(self, storage: Storage, piece: Piece) -> Iterator[Records]:
-        with storage.reading(piece.file.path) as file:
-            start = line_start(file, piece.start, piece.stop)
-            if piece.stop is None or start < piece.stop:
-                stop = None if piece.stop is None else line_start(file, piece.stop, None)
-                yield from self._read_range(file, piece.file.path, start, stop)
+        for file, start, stop in _lines_of(storage, piece):
+            yield from self._read_range(file, piece.file.path, start, stop)
+
+    def read_passages(self, storage: Storage, piece: Piece) -> Iterator[str]:
+        for file, start, stop in _lines_of(storage, piece):
+            yield from self.passages(file, start, stop, keep_ends=False)
+
+    def passages(self, file: BinaryIO, start: int, stop: int | None, *, keep_ends: bool) -> Iterator[str]:
+        """Runs of whole lines, from a file that stands at `start`."""
+        unfinished: list[str] = []
+        for text in self._texts(_chunks(file, stop and stop - start, PASSAGE_BYTES), not start, keep_ends):
+            if end := 1 + max(last := text.rfind("\n"), text.rfind("\r", last + 1)):
+                yield "".join([*unfinished, text[:end]])
+                unfinished = []
+            unfinished.append(text[end:])
+        if last_line := "".join(unfinished):
+            yield last_line
 
     def encoder(self) -> Callable[[str], bytes]:
         """For one file's text, in order."""
@@ -149,8 +166,6 @@ class TextFormat(InputFormat):
         return chain.from_iterable(self._lines(chunks, start == 0, keep_ends=True))
 
     def _read_range(self, file: BinaryIO, path: str, start: int, stop: int | None) -> Iterator[Records]:
-        if start or stop:
-            file.seek(start)
         lines = 0
         try:
             for batch in self._lines(_chunks(file, None if stop is None else stop - start), start == 0):
@@ -158,13 +173,13 @@ class TextFormat(InputFormat):
                 yield batch
         except UnicodeError as error:
             if start:  # This also finds an earlier bad line, so that the first is always the one named.
+                file.seek(0)
                 lines += sum(map(len, self._read_range(file, path, 0, start)))
             raise self._bad_bytes(error, path, lines) from None
 
-    def _lines(self, chunks: Iterable[bytes], at_start: bool, keep_ends: bool = False) -> Iterator[Records]:
+    def _texts(self, chunks: Iterable[bytes], at_start: bool, keep_ends: bool) -> Iterator[str]:
         characters = self._codec.incrementaldecoder(self.errors)
         line_ends = io.IncrementalNewlineDecoder(None, translate=not keep_ends)
-        unfinished: list[str] = []
         for chunk in chunks:
             try:
                 text = line_ends.decode(characters.decode(chunk, not chunk), not chunk)
@@ -174,6 +189,11 @@ class TextFormat(InputFormat):
                 raise
             if at_start and text:
                 text, at_start = text.removeprefix("\ufeff"), False
+            yield text
+
+    def _lines(self, chunks: Iterable[bytes], at_start: bool, keep_ends: bool = False) -> Iterator[Records]:
+        unfinished: list[str] = []
+        for text in self._texts(chunks, at_start, keep_ends):
             lines = _split_keeping_ends(text) if keep_ends else text.split("\n")
             if len(lines) > 1:
                 lines[0] = "".join([*unfinished, lines[0]])
@@ -196,6 +216,17 @@ class TextFormat(InputFormat):
         )
 
 
+def _lines_of(storage: Storage, piece: Piece) -> Iterator[tuple[BinaryIO, int, int | None]]:
+    """The file, standing at the piece's first line, and where its lines start and stop; if it has any."""
+    with storage.reading(piece.file.path) as file:
+        start = line_start(file, piece.start, piece.stop)
+        if piece.stop is None or start < piece.stop:
+            stop = None if piece.stop is None else line_start(file, piece.stop, None)
+            if start or stop:
+                file.seek(start)
+            yield file, start, stop
+
+
 def line_start(file: BinaryIO, offset: int, give_up_at: int | None) -> int:
     """The first offset at or after this one where a line starts, or else the end of the file."""
     if not offset:
@@ -213,9 +244,9 @@ def line_start(file: BinaryIO, offset: int, give_up_at: int | None) -> int:
     return position
 
 
-def _chunks(file: BinaryIO, size: int | None) -> Iterator[bytes]:
+def _chunks(file: BinaryIO, size: int | None, most: int = CHUNK_BYTES) -> Iterator[bytes]:
     """Ends with an empty chunk."""
-    while chunk := file.read(CHUNK_BYTES if size is None else min(size, CHUNK_BYTES)):
+    while chunk := file.read(most if size is None else min(size, most)):
         size = size and size - len(chunk)
         yield chunk
     yield b""

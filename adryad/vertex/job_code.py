@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from adryad.graph.model import Member
+from adryad.graph.model import Member, Packages
 from adryad.records import classes
 from adryad.records.capture import Captured
 from adryad.vertex import process
@@ -30,6 +30,8 @@ class _Packer(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is Captured:
             self.captures.append(obj)
+        elif type(obj) is Packages:
+            self.modules.update(obj)
         elif isinstance(obj, type):
             self.modules.add(obj.__module__)
         return NotImplemented

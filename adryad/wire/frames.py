@@ -7,7 +7,7 @@ import xxhash
 
 from adryad.errors import ChannelDamaged, ChannelLost, UsageError
 from adryad.records import codec
-from adryad.records.batches import Records
+from adryad.records.batches import Records, count_of
 from adryad.records.codec import Buffer
 
 # Payload length, payload checksum, records, flags; then a checksum of these, so a length is never trusted.
@@ -48,7 +48,7 @@ class Frame(NamedTuple):
 
 
 def frame_of(records: Records) -> Frame:
-    frame = Frame(len(records), parts := codec.encode(records), False, _checksum(parts))
+    frame = Frame(count_of(records), parts := codec.encode(records), False, _checksum(parts))
     if frame.size > MOST_FRAME_BYTES:
         raise UsageError(
             f"a record takes {frame.size >> 30} GiB, and the limit is {MOST_FRAME_BYTES >> 30}; yield "

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 from adryad.errors import DataError, InputNotFound
+from adryad.expressions.terms import Term, unless_it_fails
 from adryad.graph.model import Placing
 from adryad.query.facts import Facts, Ranges
 from adryad.query.operations.sources import even_slices, source
@@ -17,7 +19,7 @@ from adryad.records.selectors import Selector
 from adryad.storage import archives, disks, splits, writing
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import read_manifest
-from adryad.storage.paths import Location
+from adryad.storage.paths import File, Location
 from adryad.storage.places import Storage, explaining, own_name, parent_and_name
 from adryad.storage.reading import read_pieces
 from adryad.storage.splits import Piece
@@ -41,6 +43,21 @@ def _sized(items: Sequence[Sequence[Piece]]) -> list[Placing]:
     return [Placing(sum(piece.size for piece in pieces)) for pieces in items]
 
 
+def _in_wanted_folders(
+    storage: Storage, format: InputFormat, files: list[File], conditions: Sequence[Term]
+) -> list[File]:
+    """One file is always kept, for the plan to learn from."""
+    needs = [(unless_it_fails(each), {path[:1] for path in each.paths()}) for each in conditions]
+
+    def is_wanted(fields: dict[str, Any]) -> bool:
+        known = {(name,) for name in fields}
+        return all(condition(fields) for condition, used in needs if used <= known)
+
+    if not any(file.notes.fields for file in files):
+        return files
+    return list(compress(files, map(is_wanted, format.from_folders(storage, files)))) or files[:1]
+
+
 def read(
     planner: Planner,
     *,
@@ -50,9 +67,13 @@ def read(
     with_path: bool,
     bin: Bin | None,
     trail: int | None = None,
+    conditions: tuple[Term, ...] = (),
 ) -> Physical:
+    """It may leave out records that fail any of the `conditions`."""
     storage = location.storage.fresh()
-    files = location.files(storage)
+    files = listed = location.files(storage)
+    if conditions:
+        files, format = _in_wanted_folders(storage, format, files, conditions), format.filtered(conditions)
     cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
     # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
     few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
@@ -77,8 +98,9 @@ def read(
         shares = even_slices(windows, len(windows), planner.workers)
         return reader(f"read samples of {location}", shares, Facts(len(shares), records, 0))
 
+    title = f"{format.name}({location})"
     made = reader(
-        title := f"{format.name}({location})",
+        title if len(files) == len(listed) else f"{title}, {len(files)} of {len(listed)} files",
         items,
         Facts(len(items), size / record_bytes, size, tuple if with_path else format.record_type),
         title=title,
@@ -161,7 +183,13 @@ def _read_replicas(name: str, storage: Storage, format: InputFormat, notes: dict
 
 
 def _stored(key: Selector) -> Any:
-    return [_stored(part) for part in key.part] if isinstance(key.part, tuple) else key.part
+    return [_stored(part) for part in key.part] if isinstance(key.part, tuple) else key.name
+
+
+def _can_store(key: Selector) -> bool:
+    if isinstance(key.part, tuple):
+        return all(map(_can_store, key.part))
+    return key.part is None or key.name is not None
 
 
 def _selector(stored: Any) -> Selector:
@@ -177,10 +205,10 @@ def _stored_layout(planner: Planner, facts: Facts) -> dict[str, Any]:
     from adryad.storage.table import HASH
 
     layout: dict[str, Any] = {}
-    if planner.hashes_as_usual and facts.hashed and not facts.hashed.calls_user_code:
+    if planner.hashes_as_usual and facts.hashed and _can_store(facts.hashed):
         layout = {"hashed": _stored(facts.hashed), "hash": HASH}
     for name, order in {"ranges": facts.ranges and facts.ranges.order, "order": facts.order}.items():
-        if order and not order.selector.calls_user_code:
+        if order and _can_store(order.selector):
             layout[name] = {"key": _stored(order.selector), "reverse": order.reverse, "turned": order.turned}
     return layout
 

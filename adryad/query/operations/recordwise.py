@@ -1,9 +1,12 @@
 """Operations that leave records in their partitions."""
 
 from dataclasses import replace
+from itertools import takewhile
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from adryad.errors import UsageError
+from adryad.expressions.terms import Term
 from adryad.graph.model import Placing
 from adryad.query.facts import Facts
 from adryad.query.operations.positional import repartition
@@ -19,9 +22,14 @@ from adryad.vertex.operators.steps import run_steps
 
 class Step(NamedTuple):
     kind: str
-    function: Captured
+    function: Captured | Term
     result_type: type | None = None
     only_drops: bool = False  # Whether the records that pass are as they were.
+    has_moved: bool = False  # Whether the optimizer has taken this filter as far as it goes.
+
+    @property
+    def term(self) -> Term | None:
+        return self.function if isinstance(self.function, Term) else None
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.function})"
@@ -37,11 +45,16 @@ def steps(
     is_traced_on: bool = False,
 ) -> Physical:
     """`limit` holds for each partition."""
-    source = _spread_out(planner, source, trail) if limit is None else source
+    seen = sum(1 for _ in takewhile(attrgetter("term"), run))
+    if 0 < seen < len(run) and limit is None and trail is None and planner.may_use_sql(source):
+        return steps(planner, steps(planner, source, run=run[:seen]), run=run[seen:])
+    # Expressions cost less than spreading their records would, so that is left to the first function.
+    can_wait = seen == len(run) and trail is None
+    source = source if limit is not None or can_wait else _spread_out(planner, source, trail)
     titles, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
     name = ".".join(titles if limit is None else (*titles, f"stop after {limit}"))
     functions, facts = tuple(step.function for step in run), _after(run, source.facts)
-    return operator(
+    made = operator(
         name,
         run_steps,
         facts,
@@ -52,6 +65,7 @@ def steps(
         limit=limit,
         trail=trail,
     )
+    return replace(made, lopsided=limit is None and isinstance(source, Operator) and source.lopsided)
 
 
 def calls(
@@ -104,6 +118,8 @@ def _after(run: tuple[Step, ...], facts: Facts) -> Facts:
     for step in run:
         if step.kind == "map_values":
             facts = facts.keeping(Selector(0)).but(record_type=tuple)
+        elif step.kind == "map" and step.term:
+            facts = facts.mapped(step.term)
         elif not step.only_drops:
             facts = facts.opaque(step.result_type)
         if step.kind in ("filter", "flat_map", "map_batches"):

@@ -36,6 +36,7 @@ _BETWEEN_KEYS = {aggregation.merge, grouping.fold_groups, grouping.map_groups, j
 
 
 def divides(plan: Operator) -> Divides | None:
+    plan = plan.stands_for or plan
     function, arguments = plan.function, plan.arguments
     if plan.items is not None:
         return Divides("item") if plan.divisible else None

@@ -23,13 +23,17 @@ async def keep_whole(inputs: Inputs) -> AsyncIterator[Records]:
         yield batch
 
 
-async def deal_by_hash(inputs: Inputs, *, key: Selector, buckets: int = 1) -> AsyncIterator[Routed]:
+def ports_by_hash(buckets: int) -> list[int]:
     """A key's partition is its hash modulo their number. More of the hash picks one of its `buckets`."""
     ports = context().outputs
     partitions = ports // buckets
-    port_of = [code % partitions * buckets + code // partitions for code in range(ports)]
+    return [code % partitions * buckets + code // partitions for code in range(ports)]
+
+
+async def deal_by_hash(inputs: Inputs, *, key: Selector, buckets: int = 1) -> AsyncIterator[Routed]:
+    port_of = ports_by_hash(buckets)
     async for batch in inputs.batches():
-        dealt = deal(batch, key(batch), ports)
+        dealt = deal(batch, key(batch), len(port_of))
         yield dict(compress(zip(port_of, dealt, strict=True), dealt))
 
 

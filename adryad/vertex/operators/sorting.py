@@ -2,7 +2,7 @@
 
 import random
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable
 from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Any
@@ -89,7 +89,12 @@ async def keep_best(inputs: Inputs, *, order: Order, count: int) -> AsyncIterato
         yield batch
 
 
-async def sample_keys(inputs: Inputs, *, order: Order, size: int, tee: bool) -> AsyncIterator[Records]:
+async def sample_keys(inputs: Inputs, **arguments: Any) -> AsyncIterator[Records]:
+    async for batch in sampled(inputs.batches(), **arguments):
+        yield batch
+
+
+async def sampled(batches: AsyncIterator[Any], order: Order, size: int, tee: bool) -> AsyncIterator[Records]:
     """Yields from `size` to twice that many (key, weight), where a weight is the records that it stands for.
 
     With `tee` they go to branch 1, and the records themselves to branch 0.
@@ -97,7 +102,7 @@ async def sample_keys(inputs: Inputs, *, order: Order, size: int, tee: bool) -> 
     chance = random.Random(context().index)
     keys: Records = []
     stride = skip = 1
-    async for batch in inputs.batches():
+    async for batch in batches:
         while len(keys) + len(batch) // stride > 2 * size:
             keys, stride = chance.sample(keys, len(keys) // 2), stride * 2
         # One record from each stride, at a random place, so that no period in the data can fool it.
@@ -119,12 +124,11 @@ async def choose_bounds(inputs: Inputs, *, count: int) -> AsyncIterator[Records]
         yield [samples[bisect_right(below, below[-1] * part // count)][0] for part in range(1, count)]
 
 
-async def deal_by_range(inputs: Inputs, *, order: Order, bounds: Any) -> AsyncIterator[Routed]:
-    """A key that equals a bound goes with those above it. Without `bounds`, they are the second input.
+async def ranges_of(chosen: list[Inputs], order: Order, bounds: Any) -> Callable[[Records], list[int]]:
+    """Gives each key's place among the ascending ranges. One that equals a bound goes with those above it.
 
     A key that the samples made several bounds gets a port to itself, which can then be read in pieces.
     """
-    data, *chosen = inputs.sides()
     edges = [bound async for bound in chosen[0]] if chosen else orderable(list(bounds))
     ports = context().outputs
     heavy = [
@@ -136,16 +140,26 @@ async def deal_by_range(inputs: Inputs, *, order: Order, bounds: Any) -> AsyncIt
     ]
     above = {port + 1 for port in heavy}
     current().uniform_ports = tuple([ports - 1 - port if order.reverse else port for port in heavy])
-    async for batch in data.batches():
-        keys = order(batch)
-        buckets: list[Records] = [[] for _ in range(ports)]
+
+    def places_of(keys: Records) -> list[int]:
         with comparing(keys, edges):
-            places: Iterable[int] = map(bisect_right, repeat(edges), keys)
-            if heavy:
-                places = [
-                    place - 1 if place in above and not edges[place - 1] < key else place
-                    for place, key in zip(places, keys, strict=True)
-                ]
-            for record, port in zip(batch, places, strict=True):
-                buckets[port].append(record)
+            places = list(map(bisect_right, repeat(edges), keys))
+            if not heavy:
+                return places
+            return [
+                place - 1 if place in above and not edges[place - 1] < key else place
+                for place, key in zip(places, keys, strict=True)
+            ]
+
+    return places_of
+
+
+async def deal_by_range(inputs: Inputs, *, order: Order, bounds: Any) -> AsyncIterator[Routed]:
+    """Without `bounds`, they are the second input."""
+    data, *chosen = inputs.sides()
+    places_of, ports = await ranges_of(chosen, order, bounds), context().outputs
+    async for batch in data.batches():
+        buckets: list[Records] = [[] for _ in range(ports)]
+        for record, port in zip(batch, places_of(order(batch)), strict=True):
+            buckets[port].append(record)
         yield dict(enumerate(reversed(buckets) if order.reverse else buckets))

@@ -6,6 +6,8 @@ from itertools import chain
 from operator import length_hint
 from typing import Any
 
+from adryad.expressions.python import Compiler
+from adryad.expressions.terms import Term
 from adryad.records.batches import Pacer
 from adryad.records.functions import nested_code
 from adryad.vertex.attempt import current
@@ -18,30 +20,37 @@ MOST_STEPS = 16  # Python nests no more than 20 loops.
 
 # Steps are called from Python code: inside map(), a StopIteration would end the batch quietly.
 _STATEMENTS = {
-    "map": "{record} = {f}({record})",
-    "filter": "if not {f}({record}): continue",
-    "flat_map": "for {record}_part in {f}({record}):",  # A failure can still show the record itself.
-    "map_values": "key, value = {record}; {record} = key, {f}(value)",
+    "map": "{record} = {call}",
+    "filter": "if not {call}: continue",
+    "flat_map": "for {record}_part in {call}:",  # A failure can still show the record itself.
+    "map_values": "key, value = {record}; {record} = key, {call}",
     # These leave True for each record that settles the matter.
-    "any": "if not ({record} := bool({f}({record}))): continue",
-    "all": "if not ({record} := not {f}({record})): continue",
+    "any": "if not ({record} := bool({call})): continue",
+    "all": "if not ({record} := not {call}): continue",
     # A last flat_map yields each iterator whole, for C code to flatten.
-    "last flat_map": "{record} = iter({f}({record}))",
+    "last flat_map": "{record} = iter({call})",
 }
 
 
 @lru_cache(maxsize=256)
-def _compile(kinds: tuple[str, ...], names: tuple[str, ...]) -> Callable[..., Iterator[Any]]:
+def _compile(
+    kinds: tuple[str, ...], names: tuple[str, ...], terms: tuple[Term | None, ...]
+) -> Callable[..., Iterator[Any]]:
+    compiler = Compiler()
     functions = ", ".join(f"f{number}" for number in range(len(kinds)))
     lines = [f"def loop(records, {functions}):", " for record in records:"]
     step_of_line, record_of_line = {}, {}
     indent, record = "  ", "record"
     for number, kind in enumerate(kinds):
-        lines.append(indent + _STATEMENTS[kind].format(f=f"f{number}", record=record))
+        given = "value" if kind == "map_values" else record
+        call = f"f{number}({given})" if (term := terms[number]) is None else compiler.code(term, given)
+        if term is not None and kind.endswith("flat_map"):
+            call = f"(() if (items := {call}) is None else items)"
+        lines.append(indent + _STATEMENTS[kind].format(call=call, record=record))
         step_of_line[len(lines)], record_of_line[len(lines)] = names[number], record
         if kind == "flat_map":
             indent, record = f"{indent} ", f"{record}_part"
-    scope: dict[str, Any] = {STEP_NAMES: step_of_line, RECORD_NAMES: record_of_line}
+    scope: dict[str, Any] = compiler.scope | {STEP_NAMES: step_of_line, RECORD_NAMES: record_of_line}
     exec(compile("\n".join([*lines, f"{indent}yield {record}"]), "<adryad steps>", "exec"), scope)
     loop: Callable[..., Iterator[Any]] = scope["loop"]
     return loop
@@ -60,7 +69,8 @@ async def run_steps(
     attempt = current()
     # C code flattens faster, but leaves no frame that holds the record.
     flatten = kinds[-1:] == ("flat_map",) and not attempt.expects_failure
-    loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, titles)
+    terms = tuple(each if isinstance(each, Term) else None for each in functions)
+    loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, titles, terms)
     if flatten and (code := getattr(functions[-1], "__code__", None)):
         attempt.flattened |= dict.fromkeys(nested_code(code), titles[-1])
     watching = None

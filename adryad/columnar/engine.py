@@ -1,0 +1,160 @@
+"""Runs a stretch of operators as one query, and as themselves once SQL cannot give their answer.
+
+A query's rows are held back until it has ended, so Python can always start from the rows that it was given.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from adryad.columnar import scanning
+from adryad.columnar.blocks import Columns, Listed, block_of
+from adryad.columnar.stretch import Stretch
+from adryad.expressions import sql
+from adryad.expressions.kinds import Kind
+from adryad.records.batches import Block, Records
+from adryad.storage import reading
+from adryad.vertex.attempt import context, current
+from adryad.vertex.channels import BatchChannel, cut_iterators
+from adryad.vertex.inputs import Inputs
+from adryad.vertex.operators.spilling import Spill
+
+BLOCK_ROWS = 1 << 17
+LARGEST_CHUNK = 1 << 30
+
+
+@cache
+def _connection() -> duckdb.DuckDBPyConnection:
+    options: dict[str, Any] = {
+        "threads": 1,
+        "temp_directory": "",  # What does not fit goes to Python's operators, which spill to scratch.
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+        "enable_external_file_cache": False,
+        "disabled_optimizers": "join_order,build_side_probe_side",  # The plan has settled these.
+    }
+    connection = duckdb.connect(config=options)
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+@dataclass
+class _Feed:
+    """One input, and the part of it that has been read but not yet answered for."""
+
+    rest: AsyncIterator[Block]
+    kind: Kind
+    held: list[Block]
+    ended: bool = False
+
+    async def fill(self, room: int) -> bool:
+        """False if it meets rows that SQL cannot read."""
+        async for block in self.rest:
+            self.held.append(block)
+            if isinstance(block, Listed):
+                return False
+            if (room := room - block.nbytes) < 0:  # type: ignore[attr-defined]
+                return True
+        self.ended = True
+        return True
+
+    async def records(self) -> AsyncIterator[Records]:
+        self.held.reverse()
+        while block := self.held.pop() if self.held else await anext(self.rest, None):
+            for batch in block.records(self.kind):
+                yield batch
+
+
+async def run_sql(inputs: Inputs, *, stretch: Stretch) -> AsyncIterator[Records]:
+    async for blocks in _run(stretch, [aiter(side) for side in inputs.sides()]):
+        yield blocks
+
+
+async def scan_and_run(inputs: Inputs, *, stretch: Stretch, **source: Any) -> AsyncIterator[Records]:
+    """The stretch's first input is files. `source` is what `read_pieces` takes."""
+    others = [aiter(side) for side in inputs.sides()]
+    if current().expects_failure:  # Python's reader can name the line.
+        records = reading.read_pieces(inputs, **source)
+        rest = [
+            _Feed(each, kind, []).records() for each, kind in zip(others, stretch.inputs[1:], strict=True)
+        ]
+        made = _in_python(stretch, [records, *rest])
+    else:
+        made = _run(stretch, [scanning.blocks(stretch.inputs[0], **source), *others])
+    async for blocks in made:
+        yield blocks
+    for piece in source["item"]:
+        reading.check_edition(piece.file)
+
+
+async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIterator[Records]:
+    feeds = [_Feed(each, kind, []) for each, kind in zip(streams, stretch.inputs, strict=True)]
+    main, room = feeds[0], min(current().memory // 8, LARGEST_CHUNK)
+    why = ""
+    while not (why or main.ended):
+        for feed in feeds[::-1]:
+            if not why and not await feed.fill(room):
+                why = "values that columns cannot hold"
+            elif not feed.ended and (feed is not main or stretch.needs_all):
+                why = why or "more rows than fit"
+        try:
+            results = [] if why or not (main.held or stretch.needs_all) else _query(stretch, feeds, room)
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            why = str(error).partition(":")[0][:60]
+        if not why:
+            main.held = []
+            for block in results:
+                yield [block]
+    if why:
+        context().counter(f"SQL left to Python: {why}").add(1)
+        async for blocks in _in_python(stretch, [feed.records() for feed in feeds]):
+            yield blocks
+
+
+def _query(stretch: Stretch, feeds: Sequence[_Feed], room: int) -> "list[Block] | Spill":
+    connection = _connection()
+    connection.execute(f"SET memory_limit = '{max(current().memory * 3 // 4, 1 << 20)}B'")
+    results: list[Block] = []
+    spill = None
+    with ExitStack() as stack:
+        tables = [" UNION ALL ".join(_selects(feed, stack)) for feed in feeds]
+        for batch in connection.sql(stretch.sql(tables)).to_arrow_reader(BLOCK_ROWS):
+            results += [Columns(pa.Table.from_batches([batch]))] * bool(len(batch))
+            if (room := room - batch.nbytes) < 0:
+                spill = Spill() if spill is None else spill
+                spill.add(results)
+                results = []
+    return results if spill is None else spill
+
+
+def _selects(feed: _Feed, stack: ExitStack) -> Iterator[str]:
+    if not feed.held:
+        leaves = sql.in_columns(feed.kind, sql.column_names()).leaves()
+        nulls = [f"NULL::{sql.type_name(each.kind)} AS {each.sql}" for each in leaves]
+        yield f"SELECT {', '.join(nulls)} LIMIT 0"
+    for kind, group in groupby(feed.held, type):
+        blocks: list[Any] = list(group)
+        if kind is Columns:
+            table = pa.concat_tables([each.table for each in blocks], promote_options="permissive")
+            _connection().register(name := f"arrow{id(blocks[0])}", table)
+            stack.callback(_connection().unregister, name)
+            yield f"SELECT * FROM {name}"
+        else:
+            yield from scanning.selects(blocks)
+
+
+async def _in_python(stretch: Stretch, inputs: list[AsyncIterator[Any]]) -> AsyncIterator[Records]:
+    batches, *others = inputs
+    function: Callable[..., AsyncIterator[Any]]
+    for function, arguments, count in stretch.operators:
+        sides, others = [batches, *others[: count - 1]], others[count - 1 :]
+        batches = function(Inputs(*[[BatchChannel(side)] for side in sides]), **arguments)
+    async for records in cut_iterators(batches):
+        if records:
+            yield [block_of(records, stretch.output)]

@@ -1,0 +1,1 @@
+"""Column expressions: what users write, the terms that it becomes, their types, and their Python and SQL."""

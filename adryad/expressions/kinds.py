@@ -1,0 +1,184 @@
+"""The types of records and of terms, where they are known. None stands for an unknown one.
+
+Any value may also be None.
+"""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
+
+from adryad.errors import UsageError
+from adryad.expressions.python import HELPERS, ORDERINGS, applied
+from adryad.expressions.terms import Term
+
+
+@dataclass(frozen=True)
+class Scalar:
+    type: type
+    scale: int | None = None  # Of Decimals that all have the same number of places.
+
+
+@dataclass(frozen=True)
+class Row:
+    form: Literal["dict", "tuple", "list", "object"]
+    fields: tuple[tuple[Any, "Kind"], ...]
+    optional: bool = False  # Whether the whole of it is ever None.
+
+
+@dataclass(frozen=True)
+class Many:
+    type: type  # A list or a set.
+    of: Scalar
+
+
+Kind = Scalar | Row | Many | None
+
+BOOL, INT, FLOAT, STR, NONE = Scalar(bool), Scalar(int), Scalar(float), Scalar(str), Scalar(type(None))
+DATE, DATETIME = Scalar(datetime.date), Scalar(datetime.datetime)
+_SAMPLES: dict[type, Any] = {
+    **{each: each(1) for each in (bool, int, float, str, Decimal, datetime.timedelta)},
+    bytes: b"1",
+    datetime.date: datetime.date(2000, 1, 1),
+    datetime.datetime: datetime.datetime(2000, 1, 1),
+}
+_TESTS = ("&", "|", "~", "==", "!=", "is_none", "is_in", "unless_it_fails")
+_WHATEVER_THE_SAMPLE = {"as_date": DATE, "as_datetime": DATETIME, "strptime": DATETIME, "extract": STR}
+_NEVER_RAISING = {*_TESTS, *ORDERINGS, "record", "constant", "item", "startswith", "endswith", "contains"}
+
+
+def declared(annotation: Any) -> Kind:
+    return Scalar(annotation) if isinstance(annotation, type) and annotation in _SAMPLES else None
+
+
+def of_value(value: Any) -> Kind:
+    if type(value) is Decimal and isinstance(exponent := value.as_tuple().exponent, int):
+        return Scalar(Decimal, -exponent)
+    if type(value) is list and value and isinstance(first := of_value(value[0]), Scalar):
+        return Many(list, first)
+    return NONE if value is None else declared(type(value))
+
+
+def tuple_of(*kinds: Kind) -> Row:
+    return Row("tuple", tuple(enumerate(kinds)))
+
+
+def _sample(kind: Scalar | Many) -> Any:
+    if isinstance(kind, Many):
+        return kind.type([_sample(kind.of)])
+    return Decimal(1) if kind.scale is None and kind.type is Decimal else _scaled_sample(kind)
+
+
+def _scaled_sample(kind: Scalar) -> Any:
+    return _SAMPLES[kind.type] if kind.scale is None else Decimal((0, (1,), -kind.scale))
+
+
+def _name(kind: Kind) -> str:
+    return kind.form if isinstance(kind, Row) else kind.type.__name__ if kind else "anything"
+
+
+def kind_of(term: Term, record: Kind) -> Kind:
+    """Raises UsageError if the term cannot work on such records."""
+    return record if term.op == "record" else result_of(term, [kind_of(each, record) for each in term.args])
+
+
+def result_of(term: Term, args: list[Kind]) -> Kind:
+    match term.op:
+        case "constant":
+            return of_value(term.value)
+        case "item":
+            return _item(term, args[0])
+        case "dict" | "tuple":
+            return Row("dict" if term.op == "dict" else "tuple", tuple(zip(term.parts, args, strict=True)))
+        case "when" | "fill_none":
+            choices = set(args[-2:]) - {NONE} or {NONE}
+            return choices.pop() if len(choices) == 1 else None
+    if term.op in _TESTS:
+        _check_may_equal(term, args)
+        return BOOL
+    known = [each for each in args if isinstance(each, (Scalar, Many))]
+    if len(known) < len(args) or (NONE in args and term.op not in ("slice", "split")) or args[0] == NONE:
+        return BOOL if term.op in ORDERINGS else None
+    return _tried(term, known)
+
+
+def _tried(term: Term, args: list[Scalar | Many]) -> Kind:
+    """Python itself says what an operation gives, from a sample of each type."""
+    samples = {f"sample{n}": None if each == NONE else _sample(each) for n, each in enumerate(args)}
+    try:
+        result = of_value(eval(applied(term.op, tuple(samples)), HELPERS | samples))
+    except (TypeError, AttributeError):
+        if term.op == "%" and args[0] == STR:  # Only the real format can tell.
+            return STR
+        raise UsageError(
+            f"`{term}` does not work on {' and '.join(map(_name, args))}; convert with `.cast()`, "
+            "or give the reader a `schema=`"
+        ) from None
+    except (ValueError, ArithmeticError, LookupError):
+        result = None
+    if isinstance(result, Scalar) and result.type is Decimal:
+        exact = term.op in ("+", "-", "*", "abs", "negative") and Scalar(Decimal) not in args
+        return result if exact else Scalar(Decimal)
+    return _WHATEVER_THE_SAMPLE.get(term.op) or (args[0] if term.op == "slice" else result)
+
+
+def family(kind: Kind) -> type | None:
+    """Values of different families are never equal."""
+    if not isinstance(kind, Scalar) or kind == NONE:
+        return None
+    return float if kind.type in (bool, int, Decimal) else kind.type
+
+
+def _check_may_equal(term: Term, args: list[Kind]) -> None:
+    if term.op in ("==", "!=", "is_in"):
+        others = args[1:] or list(map(of_value, term.value))
+        families = {family(each) for each in others}
+        if family(args[0]) and families and not families & {None, family(args[0])}:
+            raise UsageError(
+                f"`{term}` compares {_name(args[0])} with {_name(others[0])}, which are never equal; "
+                "convert with `.cast()`, or give the reader a `schema=`"
+            )
+
+
+def _item(term: Term, whole: Kind) -> Kind:
+    name = term.value
+    if isinstance(whole, Row):
+        fields = dict(whole.fields)
+        place = name + len(fields) if isinstance(name, int) and name < 0 and whole.form == "tuple" else name
+        if place in fields:
+            return fields[place]
+        if whole.form == "tuple":
+            raise UsageError(
+                f"`{term}` picks from a tuple of {len(fields)}; give a position first, as in col(0, 'x')"
+            )
+        raise UsageError(f"there is no column {name!r} for `{term}`; {_nearest(name, list(fields))}")
+    if isinstance(name, int) and (isinstance(whole, Many) or whole == STR):
+        return whole.of if isinstance(whole, Many) else STR
+    if (
+        isinstance(whole, Scalar)
+        and whole != NONE
+        and isinstance(name, str)
+        and not hasattr(whole.type, name)
+    ):
+        raise UsageError(
+            f"`{term}` picks a column from a plain {_name(whole)}; `ad.col()` is the record itself"
+        )
+    return None
+
+
+def _nearest(name: Any, names: list[Any]) -> str:
+    from difflib import get_close_matches
+
+    folded = {str(each).casefold(): each for each in names}
+    closest = get_close_matches(str(name).casefold(), folded, 1, 0)
+    return f"the nearest is {folded[closest[0]]!r}, of {names!r:.300}" if closest else "there are none"
+
+
+def cannot_fail(term: Term, record: Kind) -> bool:
+    return all(
+        each.op in _NEVER_RAISING
+        and kind_of(each, record) is not None
+        and (each.op != "item" or isinstance(kind_of(each.args[0], record), Row))
+        and (each.op not in ORDERINGS or all(isinstance(kind_of(arg, record), Scalar) for arg in each.args))
+        for each in term.walk()
+    )

@@ -1,0 +1,245 @@
+"""`ad.col`, and what can be written with it."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from adryad.errors import UsageError
+from adryad.expressions import terms
+from adryad.expressions.terms import Term
+
+_CASTS = (int, float, str, bool, Decimal, datetime.date, datetime.datetime)
+_CONSTANTS = {*_CASTS, bytes, type(None), datetime.time, datetime.timedelta}
+
+
+def _plain(value: Any) -> Any:
+    if type(value).__module__ == "numpy" and not value.ndim and value.dtype.kind in "biufUS":
+        return value.item()
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
+    if type(value) not in _CONSTANTS:
+        raise UsageError(
+            f"an expression's constants are numbers, text, bytes, dates, times and None, not {value!r:.60}; "
+            "for anything else, write a function"
+        )
+    return value
+
+
+def term_of(value: Any) -> Term:
+    if isinstance(value, Expression):
+        return value._term
+    return (
+        Term("tuple", tuple(map(term_of, value))) if type(value) is tuple else terms.constant(_plain(value))
+    )
+
+
+def _made(op: str, *args: Any) -> Expression:
+    return Expression(Term(op, tuple(map(term_of, args))))
+
+
+def _operator(op: str, *, reflected: bool = False) -> Callable[[Expression, Any], Expression]:
+    def apply(self: Expression, other: Any) -> Expression:
+        sides = (other, self) if reflected else (self, other)
+        return Expression(terms.joined(op, map(term_of, sides))) if op in "&|" else _made(op, *sides)
+
+    return apply
+
+
+def _attribute(name: str) -> Any:
+    return property(lambda self: _made(name, self), doc=f"A date's or time's `{name}`.")
+
+
+def _pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, TypeError) as error:
+        raise UsageError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
+class Expression:
+    """A function of a record that adryad can see into. Its operators and methods mean what Python's do.
+
+    None gives None, except that `==`, `!=` and `is_in` treat it as a value, and `<`, `<=`, `>` and `>=` are
+    False. `&`, `|` and `~` stand for `and`, `or` and `not`, and give booleans. It holds no records.
+
+    >>> orders.filter((ad.col("price") > 10) & ad.col("shop").startswith("A"))
+    """
+
+    __array_ufunc__ = None  # So that a NumPy number on the left leaves the operator to this.
+
+    def __init__(self, term: Term) -> None:
+        self._term = term
+
+    def __call__(self, record: Any) -> Any:
+        return self._term(record)
+
+    def __repr__(self) -> str:
+        return repr(self._term)
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError(
+            f"`{self}` is not true or false until it meets a record. For and, or and not, write &, | and ~ "
+            "with brackets round each side, as in (a < x) & (x < b); for `in`, `.is_in`; for `if`, `ad.when`"
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError(f"`{self}` cannot be iterated; use `.contains()` to search it, or `flat_map`")
+
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
+    __and__, __rand__ = _operator("&"), _operator("&", reflected=True)
+    __or__, __ror__ = _operator("|"), _operator("|", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Expression:  # type: ignore[override]
+        return _made("==", self, other)
+
+    def __ne__(self, other: object) -> Expression:  # type: ignore[override]
+        return _made("!=", self, other)
+
+    def __invert__(self) -> Expression:
+        return _made("~", self)
+
+    def __neg__(self) -> Expression:
+        return _made("negative", self)
+
+    def __abs__(self) -> Expression:
+        return _made("abs", self)
+
+    def __round__(self, digits: int | None = None) -> Expression:
+        return _made("round", self, *[digits] * (digits is not None))
+
+    def __getitem__(self, place: str | int | slice) -> Expression:
+        if isinstance(place, slice) and place.step is None:
+            return _made("slice", self, place.start, place.stop)
+        if type(name := place if isinstance(place, slice) else _plain(place)) not in (str, int):
+            raise UsageError(f"an expression picks by name, position or a slice with no step, not {place!r}")
+        return Expression(terms.item(self._term, name))  # type: ignore[arg-type]
+
+    def is_none(self) -> Expression:
+        """Whether the value is None."""
+        return _made("is_none", self)
+
+    def fill_none(self, value: Any) -> Expression:
+        """`value` in place of None."""
+        return _made("fill_none", self, value)
+
+    def is_in(self, values: Iterable[Any]) -> Expression:
+        """Whether the value equals one of these constants."""
+        if isinstance(values, (str, bytes, Expression)) or not isinstance(values, Iterable):
+            raise UsageError("`is_in` takes a list or set of constants; to search text, use `.contains()`")
+        members = sorted({each for each in map(_plain, values) if each == each}, key=repr)
+        return Expression(Term("is_in", (self._term,), tuple(members)))
+
+    def cast(self, to: type) -> Expression:
+        """As `int(value)` and the like. A `date` or `datetime` is made from ISO text, or from the other."""
+        if to not in _CASTS:
+            raise UsageError(f"`cast` takes one of {', '.join(each.__name__ for each in _CASTS)}, not {to!r}")
+        return _made(f"as_{to.__name__}", self)
+
+    def len(self) -> Expression:
+        """The number of characters or items."""
+        return _made("len", self)
+
+    def contains(self, part: Any) -> Expression:
+        """`part in value`."""
+        return _made("contains", self, part)
+
+    def lower(self) -> Expression:
+        return _made("lower", self)
+
+    def upper(self) -> Expression:
+        return _made("upper", self)
+
+    def strip(self, characters: Any = None) -> Expression:
+        return _made("strip", self, *[characters] * (characters is not None))
+
+    def lstrip(self, characters: Any = None) -> Expression:
+        return _made("lstrip", self, *[characters] * (characters is not None))
+
+    def rstrip(self, characters: Any = None) -> Expression:
+        return _made("rstrip", self, *[characters] * (characters is not None))
+
+    def startswith(self, prefix: Any) -> Expression:
+        return _made("startswith", self, prefix)
+
+    def endswith(self, suffix: Any) -> Expression:
+        return _made("endswith", self, suffix)
+
+    def replace(self, old: Any, new: Any) -> Expression:
+        return _made("replace", self, old, new)
+
+    def find(self, part: Any) -> Expression:
+        return _made("find", self, part)
+
+    def split(self, separator: Any = None, maxsplit: int = -1) -> Expression:
+        return _made("split", self, separator, *[maxsplit] * (maxsplit != -1))
+
+    def matches(self, pattern: str) -> Expression:
+        """Whether `re.search` finds the pattern."""
+        _pattern(pattern)
+        return _made("matches", self, pattern)
+
+    def extract(self, pattern: str, group: int | str = 1) -> Expression:
+        """That group of what `re.search` finds, or None."""
+        compiled = _pattern(pattern)
+        if group not in (*range(compiled.groups + 1), *compiled.groupindex):
+            raise UsageError(
+                f"{pattern!r} has no group {group!r}; add brackets, or pass group=0 for all of it"
+            )
+        return _made("extract", self, pattern, group)
+
+    year: Expression = _attribute("year")
+    month: Expression = _attribute("month")
+    day: Expression = _attribute("day")
+    hour: Expression = _attribute("hour")
+    minute: Expression = _attribute("minute")
+    second: Expression = _attribute("second")
+
+    def weekday(self) -> Expression:
+        """0 for Monday."""
+        return _made("weekday", self)
+
+    def strftime(self, format: str) -> Expression:
+        return _made("strftime", self, format)
+
+    def strptime(self, format: str) -> Expression:
+        """The `datetime` that the text spells in this format."""
+        return _made("strptime", self, format)
+
+
+def col(*path: str | int) -> Expression:
+    """A field of each record, a path into it, or with no arguments the record itself. It holds no records.
+
+    >>> orders.join(shops, "shop").filter(ad.col(1, "city") == "Oslo").sum(ad.col(0, "price") * 2)
+    """
+    found = Expression(terms.RECORD)
+    for name in path:
+        found = found[name]
+    return found
+
+
+def constant(value: Any) -> Expression:
+    """The same value for each record, where text or a number would name a field. It holds only that value.
+
+    >>> orders.select("price", currency=ad.constant("EUR"))
+    """
+    return Expression(term_of(value))
+
+
+def when(condition: Any, then: Any, otherwise: Any = None) -> Expression:
+    """`then if condition else otherwise`. Each is an expression or a constant. It holds no records.
+
+    >>> orders.count_by(ad.when(ad.col("price") > 100, "dear", "cheap"))
+    """
+    return _made("when", condition, then, otherwise)

@@ -1,0 +1,149 @@
+"""The type of each node's records, where it is known, and the check of expressions against it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from adryad.errors import UsageError
+from adryad.expressions.kinds import INT, STR, Kind, Many, Row, kind_of, tuple_of
+from adryad.expressions.terms import Term
+from adryad.query.operations import deferred, files, joins, keyed, layout, positional, recordwise, sources
+from adryad.query.plan import Node, walk
+from adryad.records.ordering import Order
+from adryad.records.selectors import Selector
+from adryad.vertex.operators import folds
+
+# These give records of their input, and look at nothing but their key, if they have one.
+PASSING = {
+    keyed.distinct,
+    layout.assume_hash_partitioned,
+    layout.assume_ordered,
+    layout.best,
+    layout.hash_partition,
+    layout.range_partition,
+    layout.sort,
+    positional.limit,
+    positional.repartition,
+    positional.reverse,
+    positional.sample,
+    positional.skip,
+    recordwise.concat,
+    recordwise.hint,
+    recordwise.sample_afresh,
+}
+
+
+def selectors_of(current: Node) -> Iterator[tuple[int, Selector]]:
+    """Its keys and values, each with the input that it picks from."""
+    for name, given in current.arguments.items():
+        if isinstance(given, (Selector, Order)):
+            yield int(name == "other_key"), given.selector if isinstance(given, Order) else given
+    for value, fold, arguments in current.arguments.get("folds", ()):
+        if fold is not folds.Count:
+            yield 0, value
+        yield from ((0, each.selector.after(value)) for each in arguments if isinstance(each, Order))
+
+
+def _expressions(current: Node) -> list[tuple[int, Term]]:
+    found = [(side, term) for side, selector in selectors_of(current) for term in selector.expressions]
+    steps = current.arguments.get("run", ())
+    return found + [(0, each.term) for each in steps if each.term and each.kind != "map_values"]
+
+
+def check(roots: Sequence[Node]) -> None:
+    """Raises UsageError for an expression that cannot work. The plan must be as it was written."""
+    known = Kinds()
+    for current in walk(roots):
+        for side, term in _expressions(current):
+            kind_of(term, known.of(current.inputs[side]))
+
+
+class Kinds:
+    """Worked out only when asked for, since a source's takes a look at its files."""
+
+    def __init__(self) -> None:
+        self._known: dict[Node, Kind] = {}
+
+    def of(self, root: Node) -> Kind:
+        for each in walk([root], lambda current: current in self._known or not _rule_for(current)):
+            if each not in self._known:
+                rule = _rule_for(each)
+                self._known[each] = rule and rule(each, *[self._known[source] for source in each.inputs])
+        return self._known[root]
+
+
+def _rule_for(current: Node) -> Callable[..., Kind] | None:
+    if current.operation in PASSING or current.operation is deferred.persist:
+        return lambda _, *inputs: inputs[0] if len(set(inputs)) == 1 else None
+    if current.operation is recordwise.steps and not all(x.term or x.only_drops for x in current["run"]):
+        return None
+    is_query = "database" in current.arguments
+    return (lambda _: current["format"].kind()) if is_query else _RULES.get(current.operation)
+
+
+def _read(current: Node) -> Kind:
+    storage = current["location"].storage.fresh()
+    largest = max(current["location"].files(storage), key=lambda file: file.size)
+    kind: Kind = current["format"].kind(storage, largest)
+    return tuple_of(STR, kind) if current["with_path"] else kind
+
+
+def _steps(current: Node, kind: Kind) -> Kind:
+    for step in current["run"]:
+        if step.kind == "map":
+            kind = kind_of(step.term, kind)
+        elif step.kind == "flat_map":
+            kind = items.of if isinstance(items := kind_of(step.term, kind), Many) else None
+        elif step.kind != "filter":
+            kind = None
+    return kind
+
+
+def _picked(selector: Selector, kind: Kind) -> Kind:
+    try:
+        return kind_of(selector.term, kind) if selector.term else None
+    except UsageError:  # A plain field name that is wrong is for the job to report, with the record.
+        return None
+
+
+def _aggregate(current: Node, kind: Kind) -> Kind:
+    def result(value: Selector, fold: Any, arguments: tuple[Any, ...]) -> Kind:
+        if fold in (folds.Count, folds.CountDistinct):
+            return INT
+        keeps = fold is folds.Extreme or arguments in ((folds.keep_first,), (folds.keep_last,))
+        return _picked(value, kind) if keeps else None
+
+    shape, key = current["shape"], _picked(current["key"], kind)
+    results = [result(*each) for each in current["folds"]]
+    if not shape.names:
+        return tuple_of(key, *results)
+    if isinstance(shape.key_fields, str):
+        fields = [(shape.key_fields, key)]
+    else:
+        fields = [
+            (name, key.fields[n][1] if isinstance(key, Row) else None)
+            for n, name in enumerate(shape.key_fields)
+        ]
+    return Row("dict", (*fields, *zip(shape.names, results, strict=True)))
+
+
+def _join(current: Node, left: Kind, right: Kind) -> Kind:
+    how = current["how"]
+    if how in ("semi", "anti", "group"):
+        return tuple_of(left, None) if how == "group" else left
+    lacking = how in ("right", "outer"), how in ("left", "outer")
+    sides = zip((left, right), lacking, strict=True)
+    return tuple_of(*[replace(x, optional=True) if may and isinstance(x, Row) else x for x, may in sides])
+
+
+_RULES: dict[Callable[..., Any], Callable[..., Kind]] = {
+    files.read: _read,
+    sources.held: lambda current: current["records"].kind,
+    sources.numbers: lambda _: INT,
+    recordwise.steps: _steps,
+    keyed.aggregate: _aggregate,
+    joins.join: _join,
+    positional.number: lambda _, kind: tuple_of(INT, kind),
+    positional.pair_up: lambda _, left, right: tuple_of(left, right),
+    joins.cross: lambda _, left, right: tuple_of(left, right),
+}
