@@ -19,6 +19,7 @@ _NAMES_BY_MODULE = {
     "query.actions": "Action run together",
     "query.aggregators": "Aggregator Collect Count CountDistinct First Last Max Mean Min Sum Top",
     "query.calls": "Quarantine Retry",
+    "query.database_reader": "read_sql",
     "query.dataset": "Dataset",
     "query.grouped": "Grouped",
     "query.loops": "iterate",

@@ -43,6 +43,7 @@ from adryad.query.aggregators import Sum as Sum
 from adryad.query.aggregators import Top as Top
 from adryad.query.calls import Quarantine as Quarantine
 from adryad.query.calls import Retry as Retry
+from adryad.query.database_reader import read_sql as read_sql
 from adryad.query.dataset import Dataset as Dataset
 from adryad.query.file_readers import read_csv as read_csv
 from adryad.query.file_readers import read_files as read_files

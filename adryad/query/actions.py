@@ -26,9 +26,12 @@ Preparation = Callable[[ExitStack], tuple[Node, Callable[[Records], A]]]
 class Action(Generic[T_co]):
     """What `ds.later.<action>(...)` returns. Await it, or give it to `ad.run` or `ad.together`."""
 
-    def __init__(self, prepare: Preparation[T_co], target: str | None = None) -> None:
+    def __init__(
+        self, prepare: Preparation[T_co], target: str | None = None, table: str | None = None
+    ) -> None:
         self.prepare = prepare
         self.target = target  # The folder that it writes.
+        self.table = table  # Or the database's table; then what makes its result is async.
 
     def __bool__(self) -> bool:
         raise UsageError("this action has not run; await it, or call it without `.later`")
@@ -53,6 +56,9 @@ def _checked(actions: Sequence[Any]) -> Sequence[Action[Any]]:
     for outer, inner in pairwise(targets):
         if inner.startswith(outer):
             raise UsageError(f"two actions would write in {outer}; give each a folder of its own")
+    for table, other in pairwise(sorted(each.table for each in actions if each.table)):
+        if table == other:
+            raise UsageError(f"two actions would write the table {table}; `concat` their datasets instead")
     return actions
 
 
@@ -76,9 +82,12 @@ async def _run(actions: Sequence[Action[Any]], cluster: Cluster) -> tuple[Any, .
         )
         found = await execution.collect([plan for plan, _ in prepared], cluster)
         results = {}
-        # Writers commit last, so that an action that fails here leaves no output.
-        for place in sorted(range(len(actions)), key=lambda place: actions[place].target is not None):
-            results[place] = prepared[place][1](found[place])
+        # Writers commit last, so that an action that fails here leaves no output. A database is likelier
+        # to refuse than a folder, so tables go first.
+        turns = [(each.target is not None, each.table is not None) for each in actions]
+        for place in sorted(range(len(actions)), key=turns.__getitem__):
+            result = prepared[place][1](found[place])
+            results[place] = await result if actions[place].table else result
         return tuple(results[place] for place in range(len(actions)))
 
 

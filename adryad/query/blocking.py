@@ -15,6 +15,7 @@ from adryad.query.plan import Node
 from adryad.records.ordering import SortKey
 from adryad.records.selectors import Key
 from adryad.settings import in_force
+from adryad.storage.databases.address import TableName
 from adryad.storage.paths import PathLike
 from adryad.storage.schemas import SchemaLike
 
@@ -271,6 +272,24 @@ class Actions(Generic[T_co]):
         >>> visits.hash_partition("user", 16).write_table("visits")
         """
         run(self.later.write_table(path, replicas=replicas, **options))
+
+    def write_sql(
+        self,
+        url: Any,
+        table: TableName,
+        *,
+        schema: SchemaLike | None = None,
+        append: bool = False,
+        overwrite: bool = False,
+    ) -> None:
+        """Write each record's fields as a row of a database's table, all in one transaction.
+
+        A table that exists is an error, without `append` or `overwrite`. A new one gets its columns from
+        `schema`, or else from the records.
+
+        >>> totals.write_sql("sqlite:///shop.db", "totals", overwrite=True)
+        """
+        run(self.later.write_sql(url, table, schema=schema, append=append, overwrite=overwrite))
 
     def explain(self) -> str:
         """The plan as written and as it will run, with the reason for each shuffle. Nothing is computed.

@@ -1,6 +1,7 @@
 """A query's plan as text: as it was written, as it will run, and the stages that this makes."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from adryad.query.lowering import lower
@@ -41,6 +42,8 @@ def _as_written(current: Node, inputs: list[str]) -> str:
         text = repr(shown["step"])
     elif "location" in shown:
         text = f"{getattr(current.arguments.get('format'), 'name', 'read_table')}({shown['location']})"
+    elif "database" in shown:
+        text = repr(shown["format"])
     elif "span" in shown:
         text = repr(shown["span"])
     elif "name" in shown:
@@ -60,4 +63,13 @@ def _as_planned(plan: Physical, inputs: list[str]) -> str:
     line = f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.facts}]"
     if isinstance(plan, Operator) and "stretch" in plan.arguments:
         return "\n       ".join([line, *plan.arguments["stretch"].sql().split("\n")])
+    if isinstance(plan, Operator) and plan.items and "database" in plan.arguments:
+        # Partitions differ only in their values, so each text is shown once, with the first of those.
+        statements: dict[str, Any] = {}
+        for text, values in chain.from_iterable(plan.items):
+            statements.setdefault(text, values)
+        shown = [f"{text}{f'  -- {values!r:.200}' if values else ''}" for text, values in statements.items()]
+        return "\n       ".join(
+            [line, *(each.replace(" \n", " ").replace("\n", "\n       ") for each in shown)]
+        )
     return line

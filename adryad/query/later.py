@@ -7,7 +7,7 @@ from operator import not_
 from typing import Any, Generic, TypeVar, overload
 
 from adryad.errors import EmptyDataset
-from adryad.query import aggregators
+from adryad.query import aggregators, database_writer
 from adryad.query.actions import Action, action
 from adryad.query.aggregators import Aggregator, specs_of
 from adryad.query.arguments import captured
@@ -20,6 +20,8 @@ from adryad.records.batches import Records
 from adryad.records.ordering import Order, SortKey
 from adryad.records.selectors import Key, Selector
 from adryad.settings import whole_number
+from adryad.storage.databases.address import TableName
+from adryad.storage.schemas import SchemaLike
 from adryad.vertex.operators import folds
 from adryad.vertex.operators.folds import FoldSpecs
 
@@ -124,6 +126,17 @@ class Later(Writers, Generic[T_co]):
 
     def to_arrow(self) -> Action[Any]:
         return self._table("arrow")
+
+    def write_sql(
+        self,
+        url: Any,
+        table: TableName,
+        *,
+        schema: SchemaLike | None = None,
+        append: bool = False,
+        overwrite: bool = False,
+    ) -> Action[None]:
+        return database_writer.write_sql(self._plan, url, table, schema, append, overwrite)
 
 
 def _show(records: Records) -> None:

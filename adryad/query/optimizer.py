@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from adryad.query.operations import databases
 from adryad.query.operations.files import read
 from adryad.query.operations.joins import join
 from adryad.query.operations.recordwise import calls, hint
@@ -11,6 +12,7 @@ from adryad.query.plan import Node, Scope, fold, walk
 from adryad.query.planner import Planner
 from adryad.query.rules import (
     columnar,
+    database_pushdown,
     division,
     eager_aggregation,
     early_distinct,
@@ -40,7 +42,9 @@ def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
     if not settings.optimize:
         return roots
     roots = _rewrite(roots, filter_pushdown.rewrite, scope := Scope(roots, False))
-    return unused_columns.rewrite_all(roots) if read in scope.operations else roots
+    if databases.read in scope.operations:
+        roots = _rewrite(roots, database_pushdown.rewrite, Scope(roots, False))
+    return unused_columns.rewrite_all(roots) if scope.operations & {read, databases.read} else roots
 
 
 def optimize(

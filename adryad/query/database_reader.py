@@ -1,0 +1,42 @@
+"""The function that starts a dataset from an SQL database."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from adryad.errors import UsageError
+from adryad.query.arguments import partition_count
+from adryad.query.dataset import Dataset
+from adryad.query.operations import databases
+from adryad.query.plan import node
+from adryad.storage.databases.address import Database, TableName, checked_name
+
+
+def read_sql(
+    url: Any,
+    table: TableName,
+    *,
+    partition_by: str | None = None,
+    partitions: int | None = None,
+    params: Mapping[str, Any] | None = None,
+) -> Dataset[dict[str, Any]]:
+    """A dict for each row of a table, or of a query, whose `:name`s are bound to `params`.
+
+    Rows come in the order of `partition_by`, None first, and then of the primary key. Workers read ranges of
+    the first of these, a batch at a time. Each action reads afresh.
+
+    >>> ad.read_sql("sqlite:///shop.db", "orders").filter(ad.col("price") > 100).count_by("shop")
+    """
+    database = Database(url)
+    from adryad.storage.databases.selection import Selection
+
+    if partition_by is not None and not isinstance(partition_by, str):
+        raise UsageError(f"`partition_by` takes one column's name, not {partition_by!r}")
+    if params is not None and not (isinstance(params, Mapping) and all(type(x) is str for x in params)):
+        raise UsageError("`params` must be a dict, with a value for each :name in the query")
+    selection = Selection(
+        database, checked_name(table, "read_sql"), deepcopy({**(params or {})}), partition_by
+    )
+    return Dataset(
+        node(databases.read, database=database, format=selection, partitions=partition_count(partitions))
+    )

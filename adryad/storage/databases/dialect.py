@@ -1,0 +1,141 @@
+"""What differs between databases. This base does only what is safe on all of them."""
+
+import datetime
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from adryad.records.batches import Records
+from adryad.storage.databases.address import TableName
+from adryad.storage.databases.values import Column, Found, Instant, Json
+
+Sql = Any  # One of SQLAlchemy's expressions.
+
+
+class _AsGiven(sa.types.UserDefinedType[Any]):
+    """The driver gets the value itself, with no cast, so that the database takes it for the column's type."""
+
+    cache_ok = True
+
+
+def bound(value: Any) -> Sql:
+    return sa.bindparam("value", value, _AsGiven(), unique=True)
+
+
+def quoted(name: str) -> str:
+    return sa.quoted_name(name, True)
+
+
+def located(connection: Any, name: TableName) -> tuple[str | None, str]:
+    """The schema and the table. A dot divides them only after a schema's name."""
+    if isinstance(name, tuple):
+        return quoted(name[0]), quoted(name[1])
+    (schema, _, rest), inspector = name.partition("."), sa.inspect(connection)
+    if rest and not inspector.has_table(quoted(name)) and schema in inspector.get_schema_names():
+        return quoted(schema), quoted(rest)
+    return None, quoted(name)
+
+
+def description(connection: Any, source: Sql) -> Sequence[Any]:
+    nothing: Sql = sa.select(sa.literal_column("*")).select_from(source).where(sa.false())
+    with connection.execute(nothing) as result:
+        return list(result.cursor.description)
+
+
+class Dialect:
+    """Its objects travel to workers, and hold nothing."""
+
+    undoes_definitions = False  # Whether a rollback takes back CREATE and DROP.
+    keeps_inner_order = False  # Whether a subquery's ORDER BY holds for a plain SELECT from it.
+    has_nan = False
+    column_types: ClassVar[Mapping[type, Any]] = {
+        bool: sa.Boolean(),
+        int: sa.BigInteger(),
+        float: sa.Double(),
+        str: sa.UnicodeText(),
+        bytes: sa.LargeBinary(),
+        UUID: sa.Uuid(),
+        Json: sa.JSON(none_as_null=True),
+        datetime.date: sa.Date(),
+        datetime.time: sa.Time(),
+        datetime.datetime: sa.DateTime(),
+        datetime.timedelta: sa.Interval(),
+        Instant: sa.DateTime(timezone=True),
+    }
+
+    def table_columns(self, connection: Any, table: Sql) -> list[tuple[str, Column]]:
+        return [(each[0], Column()) for each in description(connection, table)]
+
+    def query_columns(self, connection: Any, query: Sql) -> list[tuple[str, Column]]:
+        return self.table_columns(connection, query.columns().subquery("given"))
+
+    def row_address(self, connection: Any, table: Sql) -> tuple[str, bool] | None:
+        """A hidden column that tells a table's rows apart, and whether reading in its order is free."""
+        return None
+
+    def reader(self, column: Column) -> Callable[[Any], Any] | None:
+        """What turns the driver's value into the record's, if they differ."""
+        return None
+
+    def stored(self, value: Any) -> Any:
+        """The driver's value for a record's."""
+        return value
+
+    def compares(self, column: Column) -> bool:
+        """Whether the database compares values of this type as Python does, NaN and None aside."""
+        return False
+
+    def is_stray(self, value: Sql, column: Column) -> Sql:
+        """For a column that is not sure of its type: whether a value is of another."""
+        return sa.true()
+
+    def by_code_point(self, text: Sql) -> Sql:
+        return text
+
+    def position(self, text: Sql, part: Sql) -> Sql:
+        """From 1, or 0 if it is not there."""
+        return sa.func.instr(text, part)
+
+    def sum_in_parts(self, value: Sql, kind: type | None) -> list[tuple[Sql, Any]]:
+        """Sums that cannot overflow, each with the factor by which it counts."""
+        return [(sa.func.sum(value), 1)]
+
+    def column_type(self, kind: type, found: Found) -> Any:
+        if kind is Decimal or (kind is int and found.bits > 63):
+            return sa.Numeric(38, found.places)
+        return self.column_types[kind]
+
+    def check_name(self, name: str) -> None:
+        """Raises UsageError for one that the database would change."""
+
+    def begin(self, connection: Any) -> None:
+        """Start the transaction that writes."""
+
+    def written(self, values: Records, found: Found) -> Records:
+        """A field's values, ready to pack. Raises ValueError for one that the database cannot hold."""
+        return values
+
+    def packed(self, rows: Iterable[tuple[Any, ...]]) -> bytes:
+        return pickle.dumps(list(rows))
+
+    def insert(self, connection: Any, table: Sql, names: Sequence[str], packs: Iterable[bytes]) -> None:
+        for pack in packs:
+            rows = [dict(zip(names, row, strict=True)) for row in pickle.loads(pack)]
+            connection.execute(table.insert(), rows)
+
+
+def insertion_target(connection: Any, table: Sql, names: Sequence[str]) -> str:
+    preparer = connection.dialect.identifier_preparer
+    return f"{preparer.format_table(table)} ({', '.join(map(preparer.quote_identifier, names))})"
+
+
+def dialect_of(connection: Any) -> Dialect:
+    from adryad.storage.databases.postgresql import PostgreSql
+    from adryad.storage.databases.sqlite import Sqlite
+
+    tested = {("sqlite", "pysqlite"): Sqlite, ("postgresql", "psycopg"): PostgreSql}
+    return tested.get((connection.dialect.name, connection.dialect.driver), Dialect)()

@@ -1,0 +1,100 @@
+"""A table or a query, as the database describes it at the start of an action."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from adryad.errors import InputNotFound, UsageError
+from adryad.storage.databases.address import Database, TableName
+from adryad.storage.databases.dialect import Sql, dialect_of, located, quoted
+
+_QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
+_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")
+
+
+class Statement(NamedTuple):
+    """As the driver takes it."""
+
+    text: str
+    values: Any
+
+
+def _nearest(name: str, names: list[str]) -> str:
+    closest = get_close_matches(name, names, 1, 0)
+    return f"the nearest is {closest[0]!r}" if closest else "there are none"
+
+
+class Relation:
+    def __init__(self, database: Database, given: TableName, params: Mapping[str, Any]) -> None:
+        self.database = database
+        self.query: Sql = None
+        self.primary_key: list[str] = []
+        self.address: tuple[str, bool] | None = None
+        self._is_pure: dict[str, bool] = {}
+        with database.connected("read") as connection:
+            self.dialect, self._compiler = dialect_of(connection), connection.dialect
+            inspector = sa.inspect(connection)
+            is_query = isinstance(given, str) and _QUERY.match(given)
+            if is_query and (len(given) > 63 or not inspector.has_table(quoted(str(given)))):
+                self.query = self._text(str(given), params)
+                found = self.dialect.query_columns(connection, self.query)
+            else:
+                schema, name = located(connection, given)
+                if not inspector.has_table(name, schema):
+                    others = [*inspector.get_table_names(schema), *inspector.get_view_names(schema)]
+                    raise InputNotFound(
+                        f"there is no table {name!r:.80} in {database}; {_nearest(name, others)}. "
+                        "A query starts with SELECT or WITH"
+                    )
+                if params:
+                    raise UsageError(f"`params` are for a query, and {name!r} is a table; use `filter`")
+                found = self.dialect.table_columns(connection, table := sa.table(name, schema=schema))
+                self.primary_key = inspector.get_pk_constraint(name, schema)["constrained_columns"]
+                self.address = None if self.primary_key else self.dialect.row_address(connection, table)
+        if twice := [name for name, count in Counter(name for name, _ in found).items() if count > 1]:
+            raise UsageError(f"the query has two columns named {twice[0]!r}; rename one with AS")
+        self.columns = dict(found)
+        self.is_stored = bool(self.primary_key or self.address)  # Not a view, nor a query.
+        columns: list[Sql] = [sa.column(quoted(each)) for each in [*self.columns, *(self.address or ())[:1]]]
+        if self.query is None:
+            self.source: Sql = sa.table(name, *columns, schema=schema)
+        else:
+            self.source = self.query.columns(*columns).subquery("given")
+
+    def _text(self, query: str, params: Mapping[str, Any]) -> Sql:
+        if unused := params.keys() - set(_PARAMETER.findall(query)):
+            raise UsageError(f"`params` has {min(unused)!r}, but the query has no :{min(unused)}")
+        # Any other colon is the query's own, as in ' :-)'. The line end closes a comment.
+        query = _PARAMETER.sub(lambda found: found[0] if found[1] in params else f"\\{found[0]}", query)
+        query = re.sub(r";[\s;]*(--[^\n']*\s*)*$", "", query.strip())
+        values = {name: self.dialect.stored(value) for name, value in params.items()}
+        return sa.text(query + "\n" * ("--" in query)).bindparams(**values)
+
+    def check_has(self, name: str, taker: str) -> None:
+        if name not in self.columns:
+            raise UsageError(f"there is no column {name!r} for {taker}; {_nearest(name, [*self.columns])}")
+
+    def statement(self, select: Sql) -> Statement:
+        compiled = select.compile(dialect=self._compiler).construct_expanded_state()
+        is_positional = self._compiler.positional
+        return Statement(
+            compiled.statement, compiled.positional_parameters if is_positional else compiled.parameters
+        )
+
+    def fetch(self, select: Sql) -> list[Any]:
+        with self.database.connected("read") as connection:
+            return list(connection.exec_driver_sql(*self.statement(select)))
+
+    def is_pure(self, name: str) -> bool:
+        """Whether all of a column's values are of its type. In SQLite, only a look at them can tell."""
+        if (column := self.columns[name]).is_sure:
+            return True
+        if name not in self._is_pure:
+            value = self.source.c[name]
+            strays = sa.select(value).where(self.dialect.is_stray(value, column))
+            self._is_pure[name] = not self.fetch(strays.limit(1))
+        return self._is_pure[name]

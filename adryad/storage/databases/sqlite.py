@@ -1,0 +1,178 @@
+"""SQLite, where any column can hold any value, and most types are only a way of writing text."""
+
+import datetime
+import json
+import pickle
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any, ClassVar
+from uuid import UUID
+
+import sqlalchemy as sa
+
+from adryad.records.batches import Records
+from adryad.storage.databases.dialect import Dialect, Sql, bound, insertion_target
+from adryad.storage.databases.values import FLOAT_DIGITS, Column, Found, Instant, Json, as_json
+
+_MICROSECOND = datetime.timedelta(microseconds=1)
+# A name with TEXT in it stops SQLite from turning text into a float where it looks like one.
+_NAMES: dict[type, str] = {
+    bool: "BOOLEAN",
+    int: "BIGINT",
+    float: "DOUBLE",
+    str: "TEXT",
+    bytes: "BLOB",
+    Decimal: "DECIMAL_TEXT",
+    UUID: "UUID_TEXT",
+    Json: "JSON",
+    datetime.date: "DATE",
+    datetime.time: "TIME",
+    datetime.datetime: "DATETIME",
+    datetime.timedelta: "MICROSECONDS",
+}
+_TYPES = {name: kind for kind, name in _NAMES.items() if kind is not bytes}
+_TYPES |= {"BOOL": bool, "TIMESTAMP": datetime.datetime}
+_AFFINITIES = {"INT": int, "CHAR|CLOB|TEXT": str, "REAL|FLOA|DOUB": float}
+_WRITERS: dict[type, Callable[[Any], Any]] = {
+    Decimal: str,
+    UUID: str,
+    dict: as_json,
+    list: as_json,
+    datetime.date: datetime.date.isoformat,
+    datetime.time: lambda time: time.isoformat("microseconds"),
+    datetime.datetime: lambda time: time.isoformat(" ", "microseconds"),
+    datetime.timedelta: lambda span: span // _MICROSECOND,
+}
+_READERS: dict[type | None, Callable[[Any], Any]] = {
+    bool: {0: False, 1: True}.__getitem__,
+    UUID: UUID,
+    Json: json.loads,
+    datetime.date: datetime.date.fromisoformat,
+    datetime.time: datetime.time.fromisoformat,
+    datetime.datetime: datetime.datetime.fromisoformat,
+    datetime.timedelta: lambda count: count * _MICROSECOND,
+}
+
+
+class _Named(sa.types.UserDefinedType[Any]):
+    cache_ok = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def get_col_spec(self, **_: Any) -> str:
+        return self.name
+
+
+def _column(declared: str) -> Column:
+    name = re.split(r"[\s(]", declared := declared.upper())[0]
+    if name in ("DECIMAL", "NUMERIC"):
+        places = re.search(r",\s*(\d+)", declared)
+        return Column(Decimal, FLOAT_DIGITS, int(places[1]) if places else None, is_sure=False)
+    by_affinity = (kind for words, kind in _AFFINITIES.items() if re.search(words, declared))
+    return Column(_TYPES.get(name) or next(by_affinity, None), is_sure=False)
+
+
+def _decimal(places: int | None, value: Any) -> Decimal:
+    """With the column's places, unless it has more: nothing is rounded."""
+    number = Decimal(str(value))
+    return padded if places and (padded := Decimal(f"{number:.{places}f}")) == number else number
+
+
+def _leaving_strays(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def tried(value: Any) -> Any:
+        try:
+            return None if value is None else read(value)
+        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+            return value
+
+    return tried
+
+
+class Sqlite(Dialect):
+    undoes_definitions = keeps_inner_order = True
+    column_types: ClassVar[Mapping[type, Any]] = {
+        kind: _Named(name) for kind, name in (_NAMES | {Instant: "DATETIME"}).items()
+    }
+
+    def _declared(self, connection: Any, name: str, schema: str | None) -> list[tuple[str, Column]]:
+        listing = "SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1"
+        found = [(row[0], _column(row[1])) for row in connection.exec_driver_sql(listing, (name, schema))]
+        if connection.exec_driver_sql("PRAGMA encoding").scalar() == "UTF-8":
+            return found
+        # The bytes of UTF-16 do not sort as their characters do.
+        return [(name, Column() if column.type is str else column) for name, column in found]
+
+    def table_columns(self, connection: Any, table: Sql) -> list[tuple[str, Column]]:
+        return self._declared(connection, str(table.name), table.schema and str(table.schema))
+
+    def query_columns(self, connection: Any, query: Sql) -> list[tuple[str, Column]]:
+        """Only a view tells the declared types, and it can have no parameters."""
+        blank = query.bindparams(*[sa.bindparam(name, None, sa.String()) for name in query.compile().params])
+        text = blank.compile(connection, compile_kwargs={"literal_binds": True})
+        connection.exec_driver_sql(f"CREATE TEMP VIEW adryad_query AS {text}")
+        found = self._declared(connection, "adryad_query", "temp")
+        names = {name for name, _ in found}
+        # SQLite numbers the later ones of columns with the same name.
+        firsts = [re.sub(r":\d+$", "", name) for name, _ in found]
+        return [(x if x in names else name, kind) for x, (name, kind) in zip(firsts, found, strict=True)]
+
+    def row_address(self, connection: Any, table: Sql) -> tuple[str, bool] | None:
+        views = sa.inspect(connection).get_view_names(table.schema)
+        return None if table.name.lower() in map(str.lower, views) else ("_rowid_", True)
+
+    def reader(self, column: Column) -> Callable[[Any], Any] | None:
+        read = partial(_decimal, column.places) if column.type is Decimal else _READERS.get(column.type)
+        return read and _leaving_strays(read)
+
+    def stored(self, value: Any) -> Any:
+        return write(value) if (write := _WRITERS.get(type(value))) else value
+
+    def compares(self, column: Column) -> bool:
+        return column.type in (bool, int, float, str, datetime.date, datetime.datetime)
+
+    def is_stray(self, value: Sql, column: Column) -> Sql:
+        storage = {float: "real", int: "integer", bool: "integer"}.get(column.type or str, "text")
+        fits = [sa.func.typeof(value) == bound(storage)]
+        if column.type is bool:
+            fits.append(value.between(bound(0), bound(1)))
+        elif column.type in (datetime.date, datetime.datetime):
+            # Text sorts as time does only if it is all spelled alike.
+            normal, start = sa.func.date, value
+            if column.type is datetime.datetime:
+                normal, start = sa.func.datetime, sa.func.substr(value, 1, 19)
+                fits.append(sa.func.substr(value, 20).bool_op("GLOB")(bound("." + "[0-9]" * 6)))
+            fits += [normal(start, "+0 days").is_(start), value >= bound("0001-")]
+        return sa.and_(value.is_not(None), sa.not_(sa.and_(*fits)))
+
+    def by_code_point(self, text: Sql) -> Sql:
+        return sa.collate(text, "BINARY")
+
+    def sum_in_parts(self, value: Sql, kind: type | None) -> list[tuple[Sql, Any]]:
+        if kind is not int:
+            return super().sum_in_parts(value, kind)
+        low, high = value.op("&")(bound(2**32 - 1)), value.op(">>")(bound(32))
+        return [(sa.func.sum(low), 1), (sa.func.sum(high), 2**32)]
+
+    def column_type(self, kind: type, found: Found) -> Any:
+        return self.column_types[kind]
+
+    def begin(self, connection: Any) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver would begin only at the first INSERT.
+
+    def written(self, values: Records, found: Found) -> Records:
+        if found.bits > 63:
+            raise ValueError("SQLite's integers have 64 bits; make larger ones Decimals")
+        if float in found.types and any(each != each for each in values):
+            raise ValueError("SQLite would turn NaN into NULL; make it None first")
+        if str in found.types:
+            "".join([each for each in values if type(each) is str]).encode()
+        return values if found.types <= {bool, int, float, str, bytes} else list(map(self.stored, values))
+
+    def insert(self, connection: Any, table: Sql, names: Sequence[str], packs: Iterable[bytes]) -> None:
+        target = insertion_target(connection, table, names)
+        statement = f"INSERT INTO {target} VALUES ({', '.join('?' * len(names))})"
+        for pack in packs:
+            connection.connection.cursor().executemany(statement, pickle.loads(pack))

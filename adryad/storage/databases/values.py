@@ -1,0 +1,155 @@
+"""The types of columns, and which values each can hold exactly."""
+
+import builtins
+import datetime
+import json
+import typing
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from adryad.errors import DataError, UsageError
+from adryad.records.batches import Records
+
+FLOAT_DIGITS = 15
+_NONE = type(None)
+
+
+class Instant:
+    """Stands for the type of datetimes that have a time zone."""
+
+
+class Json:
+    """Stands for the type of lists and dicts."""
+
+
+_TYPES: dict[Any, type] = {
+    **{each: each for each in (bool, int, float, str, bytes, Decimal, UUID)},
+    **{each: each for each in (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)},
+    dict: Json,
+    list: Json,
+}
+_SUPPORTED = "bool, int, float, Decimal, str, bytes, UUID, date, time, datetime, timedelta, list and dict"
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a database says of a column. A `type` of None is one that adryad knows nothing of."""
+
+    type: builtins.type | None = None
+    digits: int | None = None
+    places: int | None = None
+    is_sure: bool = True  # Whether the database itself keeps other types out.
+
+
+@dataclass(frozen=True)
+class Found:
+    """What some records hold in a field."""
+
+    types: frozenset[type] = frozenset()
+    bits: int = 0  # Of the widest integer, without its sign.
+    digits: int = 0
+    places: int = 0
+
+    def __or__(self, other: "Found") -> "Found":
+        sizes = max(self.bits, other.bits), max(self.digits, other.digits), max(self.places, other.places)
+        return Found(self.types | other.types, *sizes)
+
+
+def name_of(kind: type) -> str:
+    names: dict[type, str] = {Instant: "datetime with a time zone", Json: "list or dict"}
+    return names.get(kind, kind.__name__)
+
+
+def declared(name: str, annotation: Any) -> type:
+    if (kind := _TYPES.get(typing.get_origin(annotation) or annotation)) is None:
+        raise UsageError(f"no column can hold {name!r} as {annotation!r}; the types are {_SUPPORTED}")
+    return kind
+
+
+def _plain(name: str, value: Any) -> Any:
+    library = type(value).__module__.partition(".")[0]
+    if library == "numpy" and value.ndim == 0 and value.dtype.kind in "biufSU":
+        value = value.item()
+    elif library == "pandas" and getattr(value, "nanosecond", None) == 0:
+        value = value.to_pydatetime()
+    if value is not None and type(value) not in _TYPES:
+        raise DataError(
+            f"the field {name!r} holds {value!r:.60}, and no column holds a {type(value).__name__}; "
+            f"convert it to one of {_SUPPORTED}"
+        )
+    return value
+
+
+def surveyed(name: str, values: Records) -> tuple[Records, Found]:
+    """The values as Python's own types, and what they are."""
+    if not (present := set(map(type, values)) - {_NONE}) <= _TYPES.keys():
+        return surveyed(name, [_plain(name, each) for each in values])
+
+    def those(kind: type) -> Records:
+        return [each for each in values if type(each) is kind] if kind in present else []
+
+    types = {_TYPES[each] for each in present - {datetime.datetime}}
+    types |= {Instant if each.utcoffset() is not None else type(each) for each in those(datetime.datetime)}
+    if any(each.tzinfo for each in those(datetime.time)):
+        raise DataError(f"the field {name!r} holds a time of day with a zone; make it a datetime, or text")
+    found = Found(frozenset(types))
+    if whole := those(int):
+        bits = max(max(whole), ~min(whole)).bit_length()
+        found = replace(found, bits=bits, digits=bits * 3 // 10 + 1)
+    if exact := [each.as_tuple() for each in those(Decimal) if each.is_finite()]:
+        places = max(map(_places, exact))
+        found |= Found(digits=max(len(each.digits) for each in exact), places=places)
+    return values, found
+
+
+def _places(number: Any) -> int:
+    """Those after the point, without the zeros at the end."""
+    significant = len(bytes(number.digits).rstrip(b"\0"))
+    return int(significant and significant - len(number.digits) - number.exponent)
+
+
+def type_for(name: str, found: Found) -> type:
+    """Of a new column."""
+    others = found.types - {int}
+    if len(others) > 1 or (int in found.types and not others <= {float, Decimal}):
+        raise DataError(f"the field {name!r} holds {_listed(found.types)}; convert them to one type")
+    return next(iter(others or found.types), str)
+
+
+def _listed(types: Iterable[type]) -> str:
+    return " and ".join(sorted(map(name_of, types)))
+
+
+def check_fits(name: str, found: Found, column: Column) -> None:
+    """Databases would convert or round in silence."""
+    if (kind := column.type) is None:
+        return
+    # Text is how one gives a value of these types as it is.
+    also: set[type] = {int} if kind in (float, Decimal) else {str} if kind in (UUID, Json) else set()
+    if not column.is_sure and kind is datetime.datetime:
+        also = {Instant}
+    if strays := found.types - {kind} - also:
+        problem = f"holds {_listed(strays)}, but its column is of {name_of(kind)}"
+    elif kind is float and found.bits > 53:
+        problem = "holds an integer that its column of floats would round"
+    elif kind is Decimal and column.places is not None and found.places > column.places:
+        problem = (
+            f"holds a number with {found.places} places, which its column would round to {column.places}"
+        )
+    elif kind is Decimal and not column.is_sure and column.digits and found.digits > column.digits:
+        problem = f"holds a number of {found.digits} digits, of which its column would keep {column.digits}"
+    else:
+        return
+    raise DataError(f"the field {name!r} {problem}; convert the values first")
+
+
+def as_json(value: Any) -> str:
+    try:
+        if json.loads(text := json.dumps(value, allow_nan=False)) == value:
+            return text
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"JSON would not give {value!r:.60} back as it is")

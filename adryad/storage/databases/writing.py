@@ -1,0 +1,194 @@
+"""Writing a table. Workers check and pack the rows, and the script loads them in one transaction.
+
+No attempt touches the database, so retries and backups can add nothing, and failures leave nothing.
+"""
+
+import datetime
+import os
+import pickle
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+from typing import IO, Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+import xxhash
+
+from adryad.errors import DataError, OutputExists, UsageError
+from adryad.records.batches import Records
+from adryad.records.tabular import dict_columns
+from adryad.storage.databases import values
+from adryad.storage.databases.address import Database, TableName
+from adryad.storage.databases.dialect import Dialect, Sql, dialect_of, located, quoted
+from adryad.storage.databases.sqlite import Sqlite
+from adryad.storage.databases.values import Column, Found, Instant
+from adryad.storage.schemas import Schema, field_of, named_by
+from adryad.vertex.inputs import Inputs
+
+Fields = dict[str, Found]
+
+
+class Pack(NamedTuple):
+    fields: Fields
+    rows: bytes
+
+
+async def pack_rows(
+    inputs: Inputs, *, dialect: Dialect, names: tuple[str, ...] | None
+) -> AsyncIterator[Records]:
+    schema = Schema(dict.fromkeys(names, field_of(object)), None) if names else None
+    async for batch in inputs.batches():
+        # A record that lacks a field gets the column's default, whichever records are beside it.
+        rows = named_by(schema, batch)
+        is_even = set(map(len, rows)) == {len(set().union(*rows))}
+        runs = [rows] if is_even else [list(run) for _, run in groupby(rows, dict.keys)]
+        yield [_pack(dialect, run) for run in runs]
+
+
+def _pack(dialect: Dialect, rows: Records) -> Pack:
+    fields, columns = {}, []
+    for name, given in dict_columns(rows).items():
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise DataError(f"a column cannot be named {name!r}; rename the field with `select`")
+        plain, fields[name] = values.surveyed(name, given)
+        try:
+            columns.append(dialect.written(plain, fields[name]))
+        except ValueError as error:
+            raise DataError(f"the field {name!r} cannot be written: {error}") from None
+    if not fields:
+        raise DataError("a record has no fields, so it makes no row; filter such records out")
+    return Pack(fields, dialect.packed(zip(*columns, strict=True)))
+
+
+def _mark(*names: str) -> str:
+    return "adryad" + "".join(f"_{xxhash.xxh3_64_hexdigest(each.encode())}" for each in names)
+
+
+class Spool:
+    """Packs in a file. All are fetched before the transaction starts, since making a lost one again could
+    mean reading the very table that it locks."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._count = file, 0
+        self.fields: Fields = {}
+        self.is_abandoned = False
+
+    def add(self, packs: Sequence[Pack]) -> None:
+        for pack in packs:
+            self.fields |= {name: self.fields.get(name, Found()) | x for name, x in pack.fields.items()}
+            pickle.dump((tuple(pack.fields), pack.rows), self._file)
+        self._count += len(packs)
+
+    def __iter__(self) -> Iterator[tuple[tuple[str, ...], bytes]]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            yield pickle.load(self._file)
+            if self.is_abandoned:
+                raise CancelledError
+
+
+@dataclass(frozen=True)
+class Target:
+    database: Database
+    name: TableName
+    if_exists: Literal["fail", "append", "overwrite"]
+    declared: Mapping[str, type] | None
+    # A checkpoint and its run, which a new table's one constraint is named after. With that, the same
+    # command can resume past a table that it has written already.
+    maker: tuple[str, str] | None = None
+
+    def _connected(self) -> Any:
+        return self.database.connected(f"write {self.name!r} in", writes=True)
+
+    def _find(self, connection: Any) -> tuple[Sql, bool]:
+        """The table, and whether it exists."""
+        schema, name = located(connection, self.name)
+        dialect_of(connection).check_name(name)
+        exists = sa.inspect(connection).has_table(name, schema)
+        if exists and self.if_exists == "fail" and not self._is_from_earlier_run(connection, schema, name):
+            raise OutputExists(
+                f"the table {self.name!r} exists in {self.database}; pass append=True or overwrite=True"
+            )
+        return sa.table(name, schema=schema), exists
+
+    def _is_from_earlier_run(self, connection: Any, schema: str | None, name: str) -> bool:
+        if not (self.maker and dialect_of(connection).undoes_definitions):
+            return False
+        marks = [each["name"] or "" for each in sa.inspect(connection).get_check_constraints(name, schema)]
+        return any(each.startswith(_mark(self.maker[0])) and each != _mark(*self.maker) for each in marks)
+
+    def check(self) -> Dialect:
+        """Before any work is done. It changes nothing."""
+        if (file := self.database.file) and not os.path.exists(file):
+            if not os.path.isdir(os.path.dirname(file)):
+                raise UsageError(f"there is no folder for the SQLite file {file}; make it first")
+            return Sqlite()
+        with self._connected() as connection:
+            self._find(connection)
+            return dialect_of(connection)
+
+    def _new_types(self, fields: Fields) -> dict[str, type]:
+        if not (self.declared or fields):
+            raise DataError(f"there are no records to tell the columns of {self.name!r}; give `schema=`")
+        types = dict(self.declared or {name: values.type_for(name, each) for name, each in fields.items()})
+        for name, found in fields.items():
+            if types[name] is datetime.datetime and found.types == {Instant}:
+                types[name] = Instant
+            values.check_fits(name, found, Column(types[name]))
+        return types
+
+    def _defined(self, table: Sql, dialect: Dialect, fields: Fields) -> Sql:
+        columns: list[Sql] = []
+        for name, kind in self._new_types(fields).items():
+            dialect.check_name(name)
+            columns.append(sa.Column(quoted(name), dialect.column_type(kind, fields.get(name, Found()))))
+        if self.maker and dialect.undoes_definitions:
+            columns.append(sa.CheckConstraint("1 = 1", _mark(*self.maker)))
+        return sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema)
+
+    def _existing(self, connection: Any, table: Sql, dialect: Dialect, fields: Fields) -> Sql:
+        columns = dict(dialect.table_columns(connection, table))
+        for name, found in fields.items():
+            if name not in columns:
+                raise DataError(
+                    f"the table {self.name!r} has no column {name!r}, only {[*columns]!r:.300}; "
+                    "drop or rename the field with `select`"
+                )
+            values.check_fits(name, found, columns[name])
+        if type(dialect) is not Dialect:
+            return table
+        return sa.Table(table.name, sa.MetaData(), schema=table.schema, autoload_with=connection)
+
+    def load(self, spool: Spool) -> None:
+        file, fields = self.database.file, spool.fields
+        is_new_file = file and not os.path.exists(file)
+        try:
+            with self._connected() as connection:
+                (dialect := dialect_of(connection)).begin(connection)
+                table, exists = self._find(connection)
+                if exists and self.if_exists != "append" and dialect.undoes_definitions:
+                    sa.Table(table.name, sa.MetaData(), schema=table.schema).drop(connection)
+                    exists = False
+                if not exists:
+                    (table := self._defined(table, dialect, fields)).create(connection)
+                else:
+                    table = self._existing(connection, table, dialect, fields)
+                    if self.if_exists == "overwrite":
+                        connection.execute(table.delete())
+                try:
+                    for names, run in groupby(spool, itemgetter(0)):
+                        dialect.insert(connection, table, names, map(itemgetter(1), run))
+                    connection.commit()
+                except BaseException:
+                    if not (exists or dialect.undoes_definitions):
+                        connection.rollback()
+                        table.drop(connection, checkfirst=True)
+                        connection.commit()
+                    raise
+        finally:
+            with suppress(OSError):
+                if file and is_new_file and not os.path.getsize(file):
+                    os.remove(file)
