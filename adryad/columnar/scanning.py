@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from adryad.columnar.blocks import TYPES, block_of, in_order
+from adryad.columnar.blocks import TYPES, Columns, block_of, in_order
 from adryad.errors import DataError
 from adryad.expressions import sql
 from adryad.expressions.kinds import Kind, Row, Scalar
@@ -93,31 +93,69 @@ def _parquet(storage: Storage, format: Any, piece: Piece, kind: Row) -> Iterator
     from adryad.storage.parquet import opened
 
     with opened(storage, piece.file.path) as parquet:
-        stored, metadata = parquet.schema_arrow.names, parquet.metadata
-        numbers, is_alike = format.row_groups(parquet, piece), format.kind_in(parquet, piece.file) == kind
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+        numbers, stored = format.row_groups(parquet, piece), schema.names
+        folders = _from_folders(piece, stored, kind)
+        wanted = [name for name, _ in kind.fields if name in stored]
+        is_alike = folders is not None and _is_like(format.kind_in(parquet, piece.file), kind, folders)
+        is_alike = is_alike and all(stored.count(name) == 1 for name in wanted)
         ends = list(accumulate(metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)))
-        select = (
-            _select(piece, stored, kind) if is_alike and metadata.num_rows >= LEAST_ROWS_TO_SCAN else None
+        can_scan = is_alike and metadata.num_rows >= LEAST_ROWS_TO_SCAN
+        # DuckDB reads the widest decimals as floats.
+        can_scan = can_scan and all(
+            getattr(schema.field(x).type, "precision", 0) <= sql.DIGITS for x in wanted
         )
+        select = _select(piece, stored, kind) if can_scan else None
         for number in numbers:
             group = metadata.row_group(number)
             if select:
                 rows = range(ends[number] - group.num_rows, ends[number])
                 size = len(kind.fields) * (CELL_BYTES * len(rows) + group.total_byte_size // len(stored))
                 yield RowGroup(select, rows, size, format.read(storage, piece, [number]))
-            elif is_alike:
-                for batch in parquet.iter_batches(
-                    1 << 16, [number], [name for name, _ in kind.fields if name in stored], use_threads=False
-                ):
-                    yield in_order([_column(batch, piece, *each) for each in kind.fields])  # type: ignore[arg-type]
+            elif is_alike and folders is not None:
+                for batch in parquet.iter_batches(1 << 16, [number], wanted, use_threads=False):
+                    yield _block(batch, folders, kind)
             else:
                 yield from (block_of(each, kind) for each in format.read(storage, piece, [number]))
 
 
-def _column(batch: Any, piece: Piece, name: str, kind: Scalar) -> Any:
-    if name not in batch.schema.names:
-        return pa.repeat(pa.scalar(piece.file.notes.fields[name], TYPES[kind.type]), len(batch))
-    return batch[name].cast(TYPES.get(kind.type) or pa.decimal128(sql.DIGITS, kind.scale))
+def _from_folders(piece: Piece, stored: list[str], kind: Row) -> dict[str, Any] | None:
+    """The fields that the file's folders give, as Arrow scalars. None unless columns can hold them."""
+    found = {}
+    for name, each in kind.fields:
+        if name in piece.file.notes.fields and name not in stored:
+            block = block_of([piece.file.notes.fields[name]], each)
+            if not isinstance(block, Columns):
+                return None
+            found[name] = block.table.column(0)[0]
+    return found
+
+
+def _is_like(own: Row, kind: Row, folders: dict[str, Any]) -> bool:
+    """A folder's None has no type of its own, and fits any."""
+    planned = dict(kind.fields)
+    return (
+        tuple((name, planned[name] if name in folders else each) for name, each in own.fields) == kind.fields
+    )
+
+
+def _block(batch: Any, folders: dict[str, Any], kind: Row) -> Block:
+    try:
+        return in_order(
+            [
+                pa.repeat(folders[name], len(batch)) if name in folders else batch[name].cast(_type_for(each))
+                for name, each in kind.fields
+            ]
+        )
+    except pa.ArrowException:  # Such as an unsigned integer past 63 bits.
+        given = {name: value.as_py() for name, value in folders.items()}
+        rows = [given | row for row in batch.to_pylist()]
+        return block_of([{name: row[name] for name, _ in kind.fields} for row in rows], kind)
+
+
+def _type_for(kind: Kind) -> Any:
+    assert isinstance(kind, Scalar)
+    return TYPES.get(kind.type) or pa.decimal128(sql.DIGITS, kind.scale)
 
 
 def _cast_to(kind: Kind) -> str:

@@ -348,9 +348,11 @@ class Dataset(Actions[T_co]):
             raise UsageError(f"`broadcast` must be True, False or None, not {broadcast!r}")
         ours = Selector.of(key)
         theirs = ours if other_key is _SAME_KEY else Selector.of(other_key)
-        return self._then(
+        joined = self._then(
             joins.join, other, key=ours, other_key=theirs, how=how, match_none=match_none, broadcast=broadcast
         )
+        # No filter moves past a function, so later ones see what such a key has changed.
+        return joined.map(_unchanged) if _may_change_records((key, other_key)) else joined
 
     def cross(self, other: Dataset[U]) -> Dataset[tuple[T_co, U]]:
         """(left, right) for every two records.
@@ -401,9 +403,7 @@ class Dataset(Actions[T_co]):
         ['bb', 'cc', 'a']
         """
         order = Order.of(key, reverse)
-        if (
-            callable(key) and not order.selector.term and may_change_records(key)
-        ):  # A sort picks each key more than once.
+        if callable(key) and _may_change_records(key):  # A sort picks each key more than once.
             pairs = self._then(recordwise.pair_with_key, key=order.selector)
             return pairs.sort(0, reverse).map(itemgetter(1))
         return self._then(layout.sort, order=order)
@@ -540,6 +540,16 @@ class Dataset(Actions[T_co]):
 
         def __getitem__(self, place):
             raise UsageError("a dataset is lazy, so it has no index; use `take`, `skip`, `limit` or `select`")
+
+
+def _unchanged(record: U) -> U:
+    return record
+
+
+def _may_change_records(key: Key) -> bool:
+    if isinstance(key, tuple):
+        return any(map(_may_change_records, key))
+    return callable(key) and not isinstance(key, Expression) and may_change_records(key)
 
 
 def plan_of(dataset: Any) -> Node:

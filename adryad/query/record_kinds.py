@@ -1,17 +1,22 @@
 """The type of each node's records, where it is known, and the check of expressions against it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from adryad.errors import UsageError
-from adryad.expressions.kinds import INT, STR, Kind, Many, Row, kind_of, tuple_of
+from adryad.errors import DataError, UsageError
+from adryad.expressions.kinds import INT, NONE, STR, Kind, Many, Row, kind_of, tuple_of
 from adryad.expressions.terms import Term
 from adryad.query.operations import deferred, files, joins, keyed, layout, positional, recordwise, sources
 from adryad.query.plan import Node, walk
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.vertex.operators import folds
+
+ALL_FILES = math.inf
 
 # These give records of their input, and look at nothing but their key, if they have one.
 PASSING = {
@@ -52,22 +57,32 @@ def _expressions(current: Node) -> list[tuple[int, Term]]:
 
 def check(roots: Sequence[Node]) -> None:
     """Raises UsageError for an expression that cannot work. The plan must be as it was written."""
-    known = Kinds()
+    known, thorough = Kinds(), Kinds(ALL_FILES)
     for current in walk(roots):
         for side, term in _expressions(current):
-            kind_of(term, known.of(current.inputs[side]))
+            try:
+                kind_of(term, known.of(current.inputs[side]))
+            except UsageError:  # Other files may have the column, or another type for it.
+                known = thorough
+            if known is thorough:
+                kind_of(term, known.of(current.inputs[side]))
 
 
 class Kinds:
-    """Worked out only when asked for, since a source's takes a look at its files."""
+    """Worked out only when asked for, since a source's takes a look at its files.
 
-    def __init__(self) -> None:
+    The largest file speaks for a source. With `most_files` all must agree, and there must be no more.
+    """
+
+    def __init__(self, most_files: float | None = None) -> None:
         self._known: dict[Node, Kind] = {}
+        self._most_files = most_files
 
     def of(self, root: Node) -> Kind:
         for each in walk([root], lambda current: current in self._known or not _rule_for(current)):
             if each not in self._known:
                 rule = _rule_for(each)
+                rule = partial(_read, most_files=self._most_files) if rule is _read else rule
                 self._known[each] = rule and rule(each, *[self._known[source] for source in each.inputs])
         return self._known[root]
 
@@ -81,11 +96,29 @@ def _rule_for(current: Node) -> Callable[..., Kind] | None:
     return (lambda _: current["format"].kind()) if is_query else _RULES.get(current.operation)
 
 
-def _read(current: Node) -> Kind:
-    storage = current["location"].storage.fresh()
-    largest = max(current["location"].files(storage), key=lambda file: file.size)
-    kind: Kind = current["format"].kind(storage, largest)
+def _read(current: Node, most_files: float | None = None) -> Kind:
+    storage, format = current["location"].storage.fresh(), current["format"]
+    listed = current["location"].files(storage)
+    if most_files is None or not format.kind_varies:
+        listed = [max(listed, key=lambda file: file.size)]
+    kind: Kind = None
+    for file in listed if len(listed) <= (most_files or 1) else ():
+        with suppress(DataError, OSError):  # For the job to report, if it comes to read this file.
+            found = format.kind(storage, file)
+            if kind and found and (found := _common(kind, found)) is None:
+                kind = None
+                break
+            kind = found or kind
     return tuple_of(STR, kind) if current["with_path"] else kind
+
+
+def _common(one: Kind, other: Kind) -> Kind:
+    """The kind of records that are of either."""
+    if isinstance(one, Row) and isinstance(other, Row) and one != other:
+        ours, theirs = dict(one.fields), dict(other.fields)
+        if ours.keys() == theirs.keys():
+            return replace(one, fields=tuple((name, _common(ours[name], theirs[name])) for name in ours))
+    return one if other in (one, NONE) else other if one == NONE else None
 
 
 def _steps(current: Node, kind: Kind) -> Kind:

@@ -3,7 +3,7 @@
 import csv
 import io
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self, TypeVar
 from adryad.errors import DataError
 from adryad.expressions.kinds import Kind
 from adryad.records.batches import Pacer, Records
-from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, head_of, own_layout
+from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, head_of, own_layout
 from adryad.storage.csv_records import Converter, Rows, written_by_us
 from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, ends_inside, record_start
 from adryad.storage.formats import InputFormat, Numbered, Reject
@@ -48,6 +48,10 @@ class CsvFormat(InputFormat):
     def _as_planned(self) -> Self:
         return replace(self, schema=self.schema and self.schema.schema)
 
+    @property
+    def kind_varies(self) -> bool:
+        return not self.schema
+
     def kind(self, storage: Storage, file: File) -> Kind:
         if self.schema:
             schema: Schema = self.schema.schema
@@ -60,14 +64,20 @@ class CsvFormat(InputFormat):
     def narrowed(self, names: Sequence[str]) -> Self:
         return replace(self, only=tuple(names))
 
-    def from_folders(self, storage: Storage, files: Sequence[File]) -> Iterator[dict[str, Any]]:
-        planned, layout = self._as_planned(), None
-        for file in files:
-            found = {}
-            with suppress(ValueError, csv.Error, DataError):
-                layout = layout or planned._layout(storage, file)
-                found = Converter(planned, layout, file).from_folders()
-            yield found
+    def from_folders(self, file: File) -> dict[str, Any]:
+        schema = self.schema and self.schema.schema.of_fields(file.notes.fields)
+        if self.schema and not schema:
+            return {}
+        format = replace(self, schema=schema, columns=None, only=None)
+        given = self.header if isinstance(self.header, tuple) else ()
+        found = Converter(format, Layout(",", given, 0), file).from_folders()
+        return {name: value for name, value in found.items() if name in (self.columns or (name,))}
+
+    def may_store(self, storage: Storage, file: File, names: Collection[str]) -> bool:
+        with suppress(csv.Error):
+            stored = self._as_planned()._layout(storage, file).names
+            return not {folded(str(name)) for name in stored}.isdisjoint(map(folded, names))
+        return True
 
     def can_split(self, path: str) -> bool:
         return self.text.can_split(path) and (self.delimiter or ",").isascii()

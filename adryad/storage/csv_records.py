@@ -73,7 +73,7 @@ class Converter:
         if not self._schema:
             return cells
         typed = {name: self._typed(name, [cell])[0] for name, cell in cells.items()}
-        return {name: value for name, value in typed.items() if value is not _USE_DEFAULT and self.kind()}
+        return {name: value for name, value in typed.items() if value is not _USE_DEFAULT}
 
     def plain_columns(self) -> dict[str, tuple[int, Field]] | None:
         """Each field's place and type, if usual cells need no more than parsing."""

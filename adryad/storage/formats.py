@@ -1,7 +1,7 @@
 """What a file format must say of itself to be read, or written."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, ClassVar, Protocol, Self
 
@@ -23,6 +23,11 @@ class InputFormat(ABC):
     record_type: ClassVar[type | None] = None
     samples_cheaply: ClassVar[bool] = False  # Whether small pieces at any offsets are quick to read.
 
+    @property
+    def kind_varies(self) -> bool:
+        """Whether two files may differ in their `kind`."""
+        return False
+
     def load(self, vertex: int) -> Self:
         """In a worker: this format, with what it captured ready to use."""
         return self
@@ -39,9 +44,13 @@ class InputFormat(ABC):
         """It may leave out records for which any of these is false."""
         return self
 
-    def from_folders(self, storage: Storage, files: Sequence[File]) -> Iterator[dict[str, Any]]:
-        """For each file, the fields that its folders give to all of its records."""
-        return ({} for _ in files)
+    def from_folders(self, file: File) -> dict[str, Any]:
+        """The fields that a file's folders give to all of its records, unless it stores them itself."""
+        return {}
+
+    def may_store(self, storage: Storage, file: File, names: Collection[str]) -> bool:
+        """Whether the file may have values of its own for any of these fields."""
+        return True
 
     def can_split(self, path: str) -> bool:
         return False

@@ -50,6 +50,15 @@ class JsonLines(InputFormat):
             return self
         return replace(self, schema=Declared(schema, Captured(schema, "the schema")))
 
+    def from_folders(self, file: File) -> dict[str, Any]:
+        fields = {
+            name: value for name, value in file.notes.fields.items() if name in (self.columns or (name,))
+        }
+        if not self.schema:
+            return fields
+        schema = self.schema.schema.of_fields(fields)
+        return _typed(fields, schema, self.spelling) if schema else {}
+
     def can_split(self, path: str) -> bool:
         return self.text.can_split(path)
 

@@ -1,8 +1,8 @@
 """Reading Parquet. A piece of a file is the row groups whose middles are in its share of rows."""
 
 import datetime
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import accumulate, repeat
@@ -12,14 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from adryad.errors import DataError
-from adryad.expressions.kinds import Kind, Row, Scalar, of_value
+from adryad.expressions.kinds import BOOL, DATE, FLOAT, INT, Kind, Row, Scalar, of_value
 from adryad.expressions.terms import Term, comparison
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records
 from adryad.records.columns import builder
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, without_secrets
-from adryad.storage.row_groups import may_hold
+from adryad.storage.row_groups import that_may_match
 from adryad.storage.splits import Piece
 
 _is = pa.types
@@ -53,6 +53,7 @@ class ParquetFormat(InputFormat):
 
     name = "read_parquet"
     record_type = dict
+    kind_varies = True
 
     def kind(self, storage: Storage, file: File) -> Kind:
         with opened(storage, file.path) as parquet:
@@ -69,14 +70,12 @@ class ParquetFormat(InputFormat):
     def filtered(self, conditions: tuple[Term, ...]) -> Self:
         return replace(self, conditions=conditions)
 
-    def from_folders(self, storage: Storage, files: Sequence[File]) -> Iterator[dict[str, Any]]:
-        stored = None
-        for file in files:
-            if stored is None:
-                with suppress(DataError), opened(storage, file.path) as parquet:
-                    stored = parquet.schema_arrow.names
-            fields = file.notes.fields.items()
-            yield {k: v for k, v in fields if k not in (stored or ()) and k in (self.columns or (k,))}
+    def from_folders(self, file: File) -> dict[str, Any]:
+        return {name: value for name, value in file.notes.fields.items() if name in (self.columns or (name,))}
+
+    def may_store(self, storage: Storage, file: File, names: Collection[str]) -> bool:
+        with opened(storage, file.path) as parquet:
+            return any(name in names for name in parquet.schema_arrow.names)
 
     def can_split(self, path: str) -> bool:
         return True
@@ -90,13 +89,17 @@ class ParquetFormat(InputFormat):
         names = self.columns or (*stored, *(name for name in file.notes.fields if name not in stored))
         if self.only is None or not set(self.only) <= set(names):
             return names
-        return tuple(name for name in names if name in self.only) or names[:1]
+        if self.only:
+            return tuple(name for name in names if name in self.only)
+        # Only the number of rows matters, which a column of numbers tells soonest.
+        narrow = {x.name for x in parquet.schema_arrow if _kind_of(x.type) in (BOOL, INT, FLOAT, DATE)}
+        return (*(name for name in names if name in narrow), *names)[:1]
 
     def row_groups(self, parquet: Any, piece: Piece) -> list[int]:
         """Those of the piece that may have a record which meets the conditions."""
         tests = list(filter(None, map(comparison, self.conditions)))
         numbers = _row_groups(parquet.metadata, piece)
-        return [number for number in numbers if not tests or may_hold(parquet, number, tests)]
+        return that_may_match(parquet, numbers, tests) if tests else numbers
 
     def read(self, storage: Storage, piece: Piece, groups: list[int] | None = None) -> Iterator[Records]:
         with opened(storage, piece.file.path) as parquet:

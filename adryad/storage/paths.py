@@ -41,6 +41,7 @@ class Notes(NamedTuple):
     fields: dict[str, Any]  # From Hive-style names.
     written_as: dict[str, Any] | None  # The format's own notes, if adryad wrote the file.
     output: tuple[str, int | None] | None = None  # Such a file's folder on a disk, and its `edition`.
+    omitted: tuple[str, ...] = ()  # The `fields` that adryad left out of the file as it wrote it.
 
 
 class File(msgspec.Struct, frozen=True, gc=False):
@@ -264,7 +265,7 @@ class _Listing:
             return Notes(fields, None)
         typed = hive.fields_of(_between(output, folder), manifest.get("partition_types", {}))
         listed = None if is_url(output) else (output, edition(output))
-        return Notes(fields | typed, manifest.get("written_as"), listed)
+        return Notes(fields | typed, manifest.get("written_as"), listed, tuple(typed))
 
     def _file(self, root: str, path: str, size: int) -> File | None:
         """None for a part that a write to an object store has not committed, or has replaced."""

@@ -6,19 +6,23 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-# Times may be rounded in the statistics.
-_EXACT = (int, float, str, Decimal, datetime.date)
+_COMPARABLE = (bool, int, float, str, Decimal, datetime.date, datetime.datetime)
 
 
-def may_hold(parquet: Any, number: int, tests: Sequence[tuple[str, str, Any]]) -> bool:
-    """Whether any row may meet all the tests, each of which is a column, an operator and a constant."""
-    group = parquet.metadata.row_group(number)
-    for column in map(group.column, range(group.num_columns)):
-        for name, op, value in tests:
-            if name == column.path_in_schema and name in parquet.schema_arrow.names and column.statistics:
-                with suppress(TypeError, ValueError, ArithmeticError):
-                    if not _may_meet(column.statistics, op, value):
-                        return False
+def that_may_match(parquet: Any, numbers: list[int], tests: Sequence[tuple[str, str, Any]]) -> list[int]:
+    """The row groups where a row may meet all the tests. Each is a column, an operator and a constant."""
+    names, paths = parquet.schema_arrow.names, [column.path for column in parquet.schema]
+    for name, op, value in tests:
+        if name in names and paths.count(name) == 1:  # A struct `a` with a field `b` also has the path "a.b".
+            place = paths.index(name)
+            numbers = [n for n in numbers if _may_hold(parquet.metadata.row_group(n), place, op, value)]
+    return numbers
+
+
+def _may_hold(group: Any, place: int, op: str, value: Any) -> bool:
+    with suppress(TypeError, ValueError, ArithmeticError):
+        known = group.column(place).statistics
+        return not known or _may_meet(known, op, value)
     return True
 
 
@@ -30,9 +34,12 @@ def _may_meet(known: Any, op: str, value: Any) -> bool:
         return any(_may_meet(known, "<=", each) and _may_meet(known, ">=", each) for each in members)
     if value is None and op != "!=":
         return False
-    if op == "!=" or not known.has_min_max or type(low := known.min) not in _EXACT:
+    if known.has_null_count and not known.num_values and known.null_count:
+        return op == "!=" and value is not None
+    if op == "!=" or not known.has_min_max or type(low := known.min) not in _COMPARABLE:
         return True
     high = known.max
-    if low != low or high != high:
+    # Times in one zone compare by the clock, which the statistics' UTC does not follow.
+    if low != low or high != high or getattr(low, "tzinfo", None):
         return True
     return bool({"<": low < value, "<=": low <= value, ">": high > value, ">=": high >= value}[op])

@@ -1,9 +1,10 @@
 """`schema=`: a dataclass or a dict of types, which names a file's fields and says what they hold."""
 
 import dataclasses
+import inspect
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adryad.errors import DataError, UsageError
@@ -41,8 +42,12 @@ class Schema(NamedTuple):
         made: Any = self.record_class
         if not made:
             return True
+        # A frozen dataclass has a `__setattr__` of its own, which its `__init__` goes round.
+        access = ("__getattribute__",) + ("__setattr__",) * (not made.__dataclass_params__.frozen)
         hooked = any(hasattr(made, name) for name in ("__post_init__", "__getattr__", "keys"))
-        hooked |= any(isinstance(getattr(made, name, None), property) for name in self.fields)
+        hooked |= any(inspect.isfunction(getattr(made, name)) for name in access)
+        held = (inspect.getattr_static(made, name, None) for name in self.fields)
+        hooked |= any(inspect.isdatadescriptor(x) and not inspect.ismemberdescriptor(x) for x in held)
         return (
             not hooked and getattr(getattr(made.__init__, "__code__", None), "co_filename", "") == "<string>"
         )
@@ -53,6 +58,11 @@ class Schema(NamedTuple):
             return self
         kept = {name: self.fields[name] for name in self.fields if name in (names or list(self.fields)[:1])}
         return self if any(each.has_default for each in kept.values()) else Schema(kept, None)
+
+    def of_fields(self, names: Collection[str]) -> "Schema | None":
+        """One for dicts of those of these fields that it has. None unless they reach its records as read."""
+        kept = {name: field for name, field in self.fields.items() if name in names}
+        return Schema(kept, None) if kept and self._is_plain else None
 
     def refuse_others(self, names: Iterable[Any]) -> None:
         if others := [name for name in names if name not in self.fields]:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -20,7 +22,7 @@ from adryad.storage import archives, disks, splits, writing
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import File, Location
-from adryad.storage.places import Storage, explaining, own_name, parent_and_name
+from adryad.storage.places import Storage, explaining, is_url, own_name, parent_and_name
 from adryad.storage.reading import read_pieces
 from adryad.storage.splits import Piece
 from adryad.vertex.calls.policy import Bin
@@ -32,6 +34,7 @@ SPREAD_BYTES = (
 WORTH_SAMPLING_BYTES = 1 << 20
 RECORDS_PER_WINDOW = 8
 COMPRESSION_RATIO = 4
+HEADERS_AT_ONCE = 16
 
 
 def _is_lopsided(items: Sequence[Sequence[Piece]], workers: int) -> bool:
@@ -49,13 +52,32 @@ def _in_wanted_folders(
     """One file is always kept, for the plan to learn from."""
     needs = [(unless_it_fails(each), {path[:1] for path in each.paths()}) for each in conditions]
 
-    def is_wanted(fields: dict[str, Any]) -> bool:
-        known = {(name,) for name in fields}
-        return all(condition(fields) for condition, used in needs if used <= known)
+    def ruling_out(file: File) -> set[str]:
+        """The fields of its folders by which a condition fails, if any does."""
+        with suppress(ValueError):  # A name that does not fit the schema is for the job to report.
+            fields = format.from_folders(file)
+            for condition, used in needs:
+                if used <= {(name,) for name in fields} and not condition(fields):
+                    return {str(name) for (name,) in used}
+        return set()
+
+    def has_its_own(file: File, names: set[str]) -> bool:
+        try:
+            return format.may_store(storage, file, names)
+        except ValueError:  # A damaged file has no values to set against its folder's.
+            return False
+        except OSError:  # Reading it will say what is wrong.
+            return True
+
+    def is_wanted(file: File) -> bool:
+        names = ruling_out(file)
+        return not names or (not names <= set(file.notes.omitted) and has_its_own(file, names))
 
     if not any(file.notes.fields for file in files):
         return files
-    return list(compress(files, map(is_wanted, format.from_folders(storage, files)))) or files[:1]
+    with ThreadPoolExecutor(HEADERS_AT_ONCE) as pool:
+        wanted = (pool.map if is_url(files[0].path) else map)(is_wanted, files)
+        return list(compress(files, wanted)) or files[:1]
 
 
 def read(

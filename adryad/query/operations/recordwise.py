@@ -140,8 +140,14 @@ def map_batches(planner: Planner, source: Physical, **arguments: Any) -> Physica
 
 
 def select(planner: Planner, source: Physical, *, names: tuple[str, ...], values: Selector) -> Physical:
-    name, facts = f"select({', '.join(names)})", source.facts.opaque(dict)
-    return operator(name, batchwise.select, facts, source, names=names, values=values)
+    assert isinstance(values.part, tuple)
+    # Fields are picked in order, so those ahead of the first function are as they were.
+    picked = zip(names, takewhile(bool, (each.term for each in values.part)), strict=False)
+    kept = {name: term for name, term in picked if term and names.count(name) == 1}
+    facts = source.facts.mapped(Term("dict", tuple(kept.values()), tuple(kept)))
+    return operator(
+        f"select({', '.join(names)})", batchwise.select, facts, source, names=names, values=values
+    )
 
 
 def pair_with_key(planner: Planner, source: Physical, *, key: Selector) -> Physical:

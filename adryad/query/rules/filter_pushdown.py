@@ -4,29 +4,38 @@ Where it might raise for a record that it would never have met, it stays, and a 
 records pass.
 """
 
+from decimal import Decimal
+
+from adryad.errors import UsageError
 from adryad.expressions import kinds, terms
+from adryad.expressions.python import ORDERINGS
 from adryad.expressions.terms import Term, TooLarge
-from adryad.query.operations import files, joins, layout
+from adryad.query.operations import files, joins, layout, recordwise
 from adryad.query.operations.recordwise import Step, steps
 from adryad.query.plan import Node, Scope, node
 from adryad.query.record_kinds import Kinds
 
 FURTHEST = 32  # How many nodes back it looks.
+MOST_FILES = 64  # To open, to be sure of a source's types.
 _SIDES = {"inner": (0, 1), "left": (0,), "group": (0,), "right": (1,)}
+_TRANSPARENT = (layout.sort, layout.hash_partition, recordwise.concat, recordwise.hint)
+# Types whose values may refuse to be ordered: a NaN, and times with and without a zone.
+_TOUCHY = (kinds.Scalar(Decimal), kinds.DATETIME)
+
+Moved = tuple[Node, bool]  # A plan that drops some of what fails a condition, and whether it drops all.
 
 
 def rewrite(current: Node, scope: Scope) -> Node:
     step = _lone_step(current)
     if not step or not step.term or step.kind != "filter" or step.has_moved:
         return current
-    (source,), staying, known = current.inputs, [], Kinds()
+    (source,), staying, mover = current.inputs, [], _Mover(scope)
     for condition in step.term.conditions:
-        found = _below(source, terms.unless_it_fails(condition), scope, FURTHEST)
-        if found and found[1] and kinds.cannot_fail(condition, known.of(current.inputs[0])):
-            found = _below(source, condition, scope, FURTHEST) or found
-        else:
-            staying.append(condition)
-        source = found[0] if found else source
+        try:
+            source, is_done = mover.below(source, condition, FURTHEST) or (source, False)
+        except TooLarge:
+            is_done = False
+        staying += [] if is_done else [condition]
     return _filtered(source, *staying) if staying else source
 
 
@@ -40,36 +49,52 @@ def _filtered(source: Node, *conditions: Term) -> Node:
     return node(steps, source, run=(Step("filter", term, only_drops=True, has_moved=True),))
 
 
-def _below(current: Node, condition: Term, scope: Scope, reach: int) -> tuple[Node, bool] | None:
-    """A plan that drops some of what fails the condition, and whether it drops all. None if none gains."""
-    if current in scope.shared or not reach:
-        return None
-    if current.operation is files.read:
-        if current["with_path"] or current["bin"]:
+class _Mover:
+    def __init__(self, scope: Scope) -> None:
+        self._shared, self._kinds = scope.shared, Kinds(MOST_FILES)
+
+    def below(self, current: Node, condition: Term, reach: int) -> Moved | None:
+        """None if nothing gains."""
+        if current in self._shared or not reach:
             return None
-        return current.but(conditions=(*current.arguments.get("conditions", ()), condition)), False
-    if current.operation is joins.join:
-        return _below_join(current, condition, scope, reach - 1)
-    step = _lone_step(current)
-    if step and step.term and step.kind == "map":
-        try:
+        if current.operation is files.read:
+            if current["with_path"] or current["bin"]:
+                return None
+            return current.but(conditions=(*current.arguments.get("conditions", ()), condition)), False
+        if current.operation in (joins.join, joins.cross):
+            return self._below_join(current, condition, reach - 1)
+        step = _lone_step(current)
+        if step and step.term and step.kind == "map":
             condition = condition.after(step.term)
-        except TooLarge:
+        elif not (step and step.term and step.kind == "filter") and current.operation not in _TRANSPARENT:
             return None
-    elif not (step and step.term and step.kind == "filter") and current.operation is not layout.sort:
-        return None
-    found = _below(current.inputs[0], condition, scope, reach - 1)
-    return found and (current.on(found[0]), found[1])
+        found = [self.below(each, condition, reach - 1) for each in current.inputs]
+        inputs, done = zip(
+            *[x or (y, False) for x, y in zip(found, current.inputs, strict=True)], strict=True
+        )
+        return (current.on(*inputs), all(done)) if any(found) else None
 
+    def _below_join(self, join: Node, condition: Term, reach: int) -> Moved | None:
+        side, how = 0, join.arguments.get("how", "inner")
+        if how not in ("semi", "anti"):
+            used = {path[:1] for path in condition.paths()}
+            if not (sides := [each for each in _SIDES.get(how, ()) if used == {(each,)}]):
+                return None
+            side, condition = sides[0], condition.after(Term("tuple", (terms.RECORD, terms.RECORD)))
+        inputs = list(join.inputs)
+        plan, is_done = self.below(inputs[side], condition, reach) or (inputs[side], False)
+        is_exact = is_done or self._cannot_fail(condition, inputs[side])
+        inputs[side] = (
+            plan if is_done else _filtered(plan, condition if is_exact else terms.unless_it_fails(condition))
+        )
+        return join.on(*inputs), is_exact
 
-def _below_join(join: Node, condition: Term, scope: Scope, reach: int) -> tuple[Node, bool] | None:
-    side = 0
-    if join["how"] not in ("semi", "anti"):
-        used = {path[:1] for path in condition.paths()}
-        if not (sides := [each for each in _SIDES.get(join["how"], ()) if used == {(each,)}]):
-            return None
-        side, condition = sides[0], condition.after(Term("tuple", (terms.RECORD, terms.RECORD)))
-    inputs = list(join.inputs)
-    plan, is_done = _below(inputs[side], condition, scope, reach) or (inputs[side], False)
-    inputs[side] = plan if is_done else _filtered(plan, condition)
-    return join.on(*inputs), True
+    def _cannot_fail(self, condition: Term, source: Node) -> bool:
+        try:
+            kind = self._kinds.of(source)
+            ordered = [arg for each in condition.walk() if each.op in ORDERINGS for arg in each.args]
+            return kinds.cannot_fail(condition, kind) and not any(
+                kinds.kind_of(each, kind) in _TOUCHY for each in ordered
+            )
+        except UsageError:
+            return False

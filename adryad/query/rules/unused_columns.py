@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from adryad.expressions.terms import Path, Term
-from adryad.query.operations import joins, keyed
+from adryad.query.operations import joins, keyed, positional
 from adryad.query.operations.recordwise import Step, steps
 from adryad.query.plan import Node, fold, walk
 from adryad.query.record_kinds import PASSING, selectors_of
@@ -42,6 +42,10 @@ def _narrowed(current: Node, used: set[Path]) -> tuple[Node, list[set[Path]]]:
             [set(used), set()] if current["how"] in ("semi", "anti") else [_within(used, 0), _within(used, 1)]
         )
         needs[1] |= WHOLE if current["how"] == "group" else set()
+    elif operation in (joins.cross, positional.pair_up):
+        needs = [_within(used, 0), _within(used, 1)]
+    elif operation is positional.number:
+        needs = [_within(used, 1)]
     elif operation in PASSING or operation in _FOLDING:
         needs = [set(used if operation in PASSING else ()) for _ in current.inputs]
     for side, selector in selectors_of(current):
