@@ -15,12 +15,14 @@ QUIET_SECONDS = 0.1
 
 
 @contextmanager
-def running_cluster(folder: Path, daemons: Mapping[str, Mapping[str, str]]) -> Iterator[Cluster]:
+def running_cluster(
+    folder: Path, daemons: Mapping[str, Mapping[str, str]], *, state: bool = False
+) -> Iterator[Cluster]:
     """`daemons` gives each one's own variables. They share the memory that local mode would use."""
     from adryad.settings import resolve
 
     with Cluster(folder) as cluster:
-        cluster.start_manager(state=False)
+        cluster.start_manager(state=state)
         for name, variables in daemons.items():
             cluster.start_daemon(name, 1, "--memory", resolve({}).memory // len(daemons), **variables)
         cluster.wait_until_joined(*daemons)

@@ -5,7 +5,16 @@ import sys
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PACKAGES = ("pyspark", "dask[bag,distributed]", "duckdb", "numpy", "psutil", "pyarrow")
+PACKAGES = (
+    "pyspark",
+    "dask[bag,distributed]",
+    "duckdb",
+    "numpy",
+    "psutil",
+    "pyarrow",
+    "scipy",
+    "tpchgen-cli>=4",
+)
 
 
 def prepare(cache: Path, *, with_adryad: bool) -> Path:

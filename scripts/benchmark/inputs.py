@@ -23,12 +23,16 @@ def prepare(cache: Path, workload: str, scale: float, seed: int) -> Path:
 
 def warm(data: Path, workload: str) -> None:
     """Read the inputs into the page cache, so that no engine pays for the disk on behalf of the rest."""
-    buffer = bytearray(1 << 20)
     for name in WORKLOADS[workload]:
         for path in (data / name).iterdir():
-            with path.open("rb", buffering=0) as file:
-                while file.readinto(buffer):
-                    pass
+            warm_file(path)
+
+
+def warm_file(path: Path) -> None:
+    buffer = bytearray(1 << 20)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
 
 
 def _generate(folder: Path, scale: float, seed: int) -> None:

@@ -8,7 +8,22 @@ from pathlib import Path
 from catalogue import ENGINES, WORKLOADS, Engine, engine_named
 
 # Other benchmarks in this folder, which share only the virtual environment.
-SUITES = ("channels", "loops", "files", "cluster", "refinement", "calls", "checkpoint", "monitoring")
+SUITES = (
+    "channels",
+    "loops",
+    "files",
+    "cluster",
+    "refinement",
+    "calls",
+    "checkpoint",
+    "monitoring",
+    "expressions",
+    "kmeans",
+    "operators",
+    "formats",
+    "interfaces",
+    "soak",
+)
 
 
 def split_cache_folder(words: list[str]) -> tuple[Path, list[str]]:

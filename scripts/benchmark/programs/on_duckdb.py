@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import duckdb
-from common import SIMILAR_COLOUR, VISIT_GAP_S, top_counts
+from common import SIMILAR_COLOUR, TPCH, TPCH_TABLES, VISIT_GAP_S, rounded, top_counts
 
 WORKLOAD, DATA, OUT = sys.argv[1:]
 
@@ -73,5 +73,11 @@ def visits() -> object:
     """)
 
 
+def tpch(query: str) -> object:
+    for name in (each for each in TPCH_TABLES if each in query):
+        duckdb.execute(f"create view {name} as from {literal(f'{DATA}/tpch/{name}.parquet')}")
+    return rounded(duckdb.execute(query).fetchall())
+
+
 if __name__ == "__main__":
-    print(globals()[WORKLOAD]())
+    print(tpch(TPCH[WORKLOAD]) if WORKLOAD in TPCH else globals()[WORKLOAD]())

@@ -4,7 +4,7 @@ import sys
 from datetime import date
 from decimal import Decimal
 
-from common import SIMILAR_COLOUR, top_counts
+from common import SIMILAR_COLOUR, price_band, rounded, top_counts
 
 import adryad as ad
 from adryad import col
@@ -58,14 +58,14 @@ def tpch1() -> object:
         )
         .sort(("l_returnflag", "l_linestatus"))
     )
-    return [tuple(row.values()) for row in rows.collect()]
+    return rounded(row.values() for row in rows.collect())
 
 
 def tpch3() -> object:
     day = date(1995, 3, 15)
     customers = table("customer").filter(col("c_mktsegment") == "BUILDING")
     orders = table("orders").filter(col("o_orderdate") < day).join(customers, "o_custkey", "c_custkey")
-    return (
+    best = (
         table("lineitem")
         .filter(col("l_shipdate") > day)
         .join(orders.map(col(0)), "l_orderkey", "o_orderkey")
@@ -74,16 +74,32 @@ def tpch3() -> object:
         .sort((ad.desc(1), col(0, 1)))
         .take(10)
     )
+    return rounded((*key, revenue) for key, revenue in best)
 
 
 def tpch6() -> object:
     shipped, discount = col("l_shipdate"), col("l_discount")
-    return (
+    revenue = (
         table("lineitem")
         .filter((shipped >= date(1994, 1, 1)) & (shipped < date(1995, 1, 1)))
         .filter((discount >= Decimal("0.05")) & (discount <= Decimal("0.07")) & (col("l_quantity") < 24))
         .sum(col("l_extendedprice") * discount)
     )
+    return rounded([[revenue]])
+
+
+def mixed() -> object:
+    lines = table("lineitem").filter((col("l_shipdate").year == 1994) & (col("l_quantity") < 24))
+    priced = lines.map((col("l_shipmode"), col("l_extendedprice") * (1 - col("l_discount"))))
+    return priced.map(lambda pair: price_band(*pair)).count_by().sort().collect()
+
+
+def mixed_in_python() -> object:
+    names = ["l_shipdate", "l_quantity", "l_shipmode", "l_extendedprice", "l_discount"]
+    lines = ad.read_parquet(f"{DATA}/tpch/lineitem.parquet", columns=names)
+    lines = lines.filter(lambda row: row["l_shipdate"].year == 1994 and row["l_quantity"] < 24)
+    priced = lines.map(lambda row: (row["l_shipmode"], row["l_extendedprice"] * (1 - row["l_discount"])))
+    return priced.map(lambda pair: price_band(*pair)).count_by().sort().collect()
 
 
 if __name__ == "__main__":

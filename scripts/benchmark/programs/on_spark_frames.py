@@ -1,22 +1,13 @@
-"""PySpark's DataFrames, for three workloads that it can run with no Python function."""
+"""PySpark's DataFrames, for the workloads that it can run with no Python function."""
 
-import os
 import sys
 
-from common import SIMILAR_COLOUR, top_counts
-from pyspark.sql import DataFrame, SparkSession, functions
+import spark_session
+from common import SIMILAR_COLOUR, TPCH, TPCH_TABLES, rounded, top_counts
+from pyspark.sql import DataFrame, functions
 
 WORKLOAD, DATA, _ = sys.argv[1:]
-SETTINGS = {
-    "spark.driver.bindAddress": "127.0.0.1",
-    "spark.driver.host": "127.0.0.1",
-    "spark.driver.memory": "6g",
-    "spark.sql.shuffle.partitions": "4",
-    "spark.ui.enabled": "false",
-}
-
-os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-spark = SparkSession.builder.master("local[*]").config(map=SETTINGS).getOrCreate()
+spark = spark_session.start()
 
 
 def most_common(frame: DataFrame) -> object:
@@ -45,5 +36,11 @@ def skyserver() -> object:
     )
 
 
+def tpch(query: str) -> object:
+    for name in (each for each in TPCH_TABLES if each in query):
+        spark.read.parquet(f"{DATA}/tpch/{name}.parquet").createTempView(name)
+    return rounded(spark.sql(query).collect())
+
+
 if __name__ == "__main__":
-    print(globals()[WORKLOAD]())
+    print(tpch(TPCH[WORKLOAD]) if WORKLOAD in TPCH else globals()[WORKLOAD]())
