@@ -184,6 +184,13 @@ def test_parquet_types(tmp_path, scan, rows):
         scan(source, in_sql=columns is not UNTYPED, falls_back=columns[0] in TOO_LARGE)
 
 
+@pytest.mark.parametrize("kind", [pa.float32(), pa.float64()])
+def test_a_nan_that_the_statistics_leave_out(tmp_path, columnar, kind):
+    pq.write_table(pa.table({"x": pa.array([1.0, float("nan")] * 2100, kind)}), tmp_path / "a.parquet")
+    for test in (col("x") != 1.0, col("x") == 1.0, col("x") < 2.0, ~(col("x") < 2.0), col("x") > 0.0):
+        assert ad.read_parquet(tmp_path).filter(test).count() == 2100, test
+
+
 @pytest.mark.parametrize("rows", SIZES)
 def test_odd_names_of_files_and_columns(tmp_path, scan, rows):
     names = [['a"b', "select", "é ?", "a.b"], ["a", "A"], ["file_row_number", "filename"], ["", "c0"]]

@@ -184,4 +184,6 @@ def _select(piece: Piece, stored: list[str], kind: Row) -> str | None:
         f"{cell}{_cast_to(each)} AS c{place}"
         for place, (cell, (_, each)) in enumerate(zip(cells, kind.fields, strict=True))
     )
-    return f"SELECT {columns} FROM read_parquet({file}, file_row_number = true, hive_partitioning = false)"
+    # Statistics leave NaNs out, so DuckDB would otherwise skip rows that hold them, or take them for others.
+    options = "file_row_number = true, hive_partitioning = false, can_have_nan = true"
+    return f"SELECT {columns} FROM read_parquet({file}, {options})"
