@@ -45,6 +45,16 @@ def damage(path, is_hit):
     return path
 
 
+@contextlib.contextmanager
+def provider(folder, columnar):
+    """A cluster on which no retry or fall-back to Python may hide a fault, but for integers past 63 bits."""
+    with ad.local(workers=1, columnar=columnar, stats=folder / "stats.json"):
+        yield
+    for job in json.loads((folder / "stats.json").read_text()):
+        assert job["attempts"] - job["backups"] <= job["vertices"]
+        assert job["counters"].keys() <= {"SQL left to Python: values that columns cannot hold"}
+
+
 def same(found, expected):
     return Counter(map(repr, found)) == Counter(map(repr, expected))
 
@@ -81,7 +91,7 @@ def test_random_filters_above_joins(tmp_path, columnar):
         for keys in (values[:-1], values[2:])
     ]
     paths = [saved(tmp_path / f"{n}.parquet", rows, row_group_size=2) for n, rows in enumerate(tables)]
-    with ad.local(workers=1, columnar=columnar):
+    with provider(tmp_path, columnar):
         for how in HOWS * 3:
             sides = {"semi": [()], "anti": [()], "group": [(0,)]}.get(how, [(0,), (1,)])
             query, expected = joined(*map(ad.read_parquet, paths), how), joined_plainly(*tables, how)
@@ -159,7 +169,7 @@ def test_statistics_rule_out_no_row_that_matches(tmp_path, columnar):
     ).append_column("n", pa.array(range(24)))
     path = saved(tmp_path / "a.parquet", table, row_group_size=2, store_decimal_as_integer=columnar)
     comparisons = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
-    with ad.local(workers=1, columnar=columnar):
+    with provider(tmp_path, columnar):
         for name in COLUMNS:
             values = table[name].to_pylist()
             tests = [compare(col(name), rng.choice(values)) for compare in comparisons]
