@@ -107,7 +107,8 @@ def random_condition(chance, depth=2):
         a, b = random_condition(chance, depth - 1), random_condition(chance, depth - 1)
         return chance.choice([a & b, a | b, ~a])
     name = chance.choice(list(POOLS))
-    numbers = [7, 0.5, 0.1, 2.0**53, 2**63, Decimal("0.1"), math.nan] if name in ("n", "x") else []
+    numbers = [7, 0.5, 0.1, 2.0**53, 2**63, math.nan] if name in ("n", "x") else []
+    numbers += [Decimal("0.1")] * (name == "n")
     pool = POOLS[name] + ([7, 0.1] if name == "price" else numbers)
     compare = chance.choice([operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge])
     choices = [compare(col(name), each) for each in (*chance.choices(pool, k=4), col(f"{name}2"))]
@@ -204,8 +205,8 @@ def test_sqlite_keeps_values_of_other_types(sqlite):
     execute(
         sqlite,
         "CREATE TABLE t (n INT, day DATE, price DECIMAL(8,2), at DATETIME)",
-        "INSERT INTO t VALUES (1, '2020-01-02', 0.1, '2020-01-02T01:00'), ('x', 'soon', 0.2, '2020-01-02 03:00'),"
-        "(2.5, NULL, 1, NULL), (NULL, NULL, 0.125, NULL)",
+        "INSERT INTO t VALUES (1, '2020-01-02', 0.1, '2020-01-02T01:00'),"
+        "('x', 'soon', 0.2, '2020-01-02 03:00'), (2.5, NULL, 1, NULL), (NULL, NULL, 0.125, NULL)",
     )
     table = ad.read_sql(sqlite, "t")
     assert table.map(col("day")).take(2) == [date(2020, 1, 2), "soon"]
@@ -220,6 +221,17 @@ def test_sqlite_keeps_values_of_other_types(sqlite):
     ]
     with pytest.raises(ad.JobFailed, match="TypeError"):
         table.filter(col("n") < 2).count()
+
+
+def test_partitions_of_an_sqlite_union_of_numbers_and_text_hold_each_row_once(sqlite):
+    ad.range(20).select(n=col(), s=col().cast(str)).write_sql(sqlite, "t")
+    assert ad.read_sql(sqlite, "T", partitions=2).count() == 20
+    for query in (
+        "SELECT n AS k FROM t UNION ALL SELECT s FROM t",
+        "SELECT s AS k FROM t UNION ALL SELECT n FROM t",
+    ):
+        rows = ad.read_sql(sqlite, query, partition_by="k", partitions=5)
+        assert rows.map(col("k")).collect() == [*range(20), *sorted(map(str, range(20)))]
 
 
 def test_partitions_lose_nothing_and_keep_one_order(url):
@@ -246,9 +258,9 @@ def test_a_large_table_is_divided_by_its_primary_key(url):
 
 def test_queries_take_parameters_and_keep_their_order(url):
     ad.range(9).map(lambda n: {"n": n, "day": date(2020, 1, 1 + n)}).write_sql(url, "t")
-    query = "select n, day, ' :x 5%' AS s from t where day > :day order by n desc; -- latest first"
+    query = "select n, day, ' :day:x 5%' AS s from t where day > :day order by n desc; -- latest first"
     rows = ad.read_sql(url, query, params={"day": date(2020, 1, 6)})
-    assert rows.collect() == [{"n": n, "day": date(2020, 1, 1 + n), "s": " :x 5%"} for n in (8, 7, 6)]
+    assert rows.collect() == [{"n": n, "day": date(2020, 1, 1 + n), "s": " :day:x 5%"} for n in (8, 7, 6)]
     assert rows.filter(col("n") < 8).map(col("n")).take(1) == [7]
     assert ad.read_sql(url, "SELECT n FROM t -- all", partition_by="n", partitions=20).sum("n") == 36
     with pytest.raises(ad.UsageError, match="two columns named 'n'"):
@@ -288,6 +300,7 @@ def test_postgres_has_schemas_and_its_own_types(postgres):
     assert ad.read_sql(postgres, ("public", "t")).select("n", "x").collect() == [{"n": 2**80, "x": -math.inf}]
     with pytest.raises(ad.JobFailed, match="InvalidOperation"):
         ad.read_sql(postgres, "t").filter(col("d") < 1).count()
+    assert ad.read_sql(postgres, "SELECT :n::int AS n", params={"n": "3"}).collect() == [{"n": 3}]
     execute(
         postgres,
         "CREATE TYPE mood AS ENUM ('sad', 'happy')",
@@ -397,6 +410,7 @@ def test_mistakes_are_named_and_make_no_file(sqlite, tmp_path):
         (ad.read_sql(sqlite, "orders").filter(col("prise") > 1).count, "nearest is 'price'"),
         (ad.read_sql(sqlite, "orders", partition_by="prise").count, "nearest is 'price'"),
         (ad.read_sql(sqlite, "SELECT 1", partitions=2).collect, "partition_by"),
+        (ad.read_sql(sqlite, "SELECT :x").count, "params="),
         (ad.read_sql("nothing://", "t").count, "install its driver"),
         (lambda: ad.read_sql("sqlite://", "t"), "in memory"),
         (lambda: ad.read_sql("shop.db", "t"), "sqlite:///shop.db"),

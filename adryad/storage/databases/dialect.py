@@ -23,7 +23,7 @@ class _AsGiven(sa.types.UserDefinedType[Any]):
 
 
 def bound(value: Any) -> Sql:
-    return sa.bindparam("value", value, _AsGiven(), unique=True)
+    return sa.bindparam("bound", value, _AsGiven(), unique=True)
 
 
 def quoted(name: str) -> str:
@@ -73,6 +73,9 @@ class Dialect:
     def query_columns(self, connection: Any, query: Sql) -> list[tuple[str, Column]]:
         return self.table_columns(connection, query.columns().subquery("given"))
 
+    def primary_key(self, connection: Any, table: Sql) -> list[str]:
+        return list(sa.inspect(connection).get_pk_constraint(table.name, table.schema)["constrained_columns"])
+
     def row_address(self, connection: Any, table: Sql) -> tuple[str, bool] | None:
         """A hidden column that tells a table's rows apart, and whether reading in its order is free."""
         return None
@@ -92,6 +95,10 @@ class Dialect:
     def is_stray(self, value: Sql, column: Column) -> Sql:
         """For a column that is not sure of its type: whether a value is of another."""
         return sa.true()
+
+    def computed(self, value: Sql) -> Sql:
+        """A column of a view or query, such that all its values compare by one rule."""
+        return value
 
     def by_code_point(self, text: Sql) -> Sql:
         return text

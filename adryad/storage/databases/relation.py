@@ -13,7 +13,12 @@ from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Sql, dialect_of, located, quoted
 
 _QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
-_PARAMETER = re.compile(r"(?<![:\w\\]):(\w+)(?![:\w])")
+# Quoted text, comments, parameters and other colons.
+_PIECES = re.compile(
+    r"""(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/"""
+    r"|(?<![:\w]):([^\W\d]\w*)|:",
+    re.DOTALL,
+)
 
 
 class Statement(NamedTuple):
@@ -53,7 +58,7 @@ class Relation:
                 if params:
                     raise UsageError(f"`params` are for a query, and {name!r} is a table; use `filter`")
                 found = self.dialect.table_columns(connection, table := sa.table(name, schema=schema))
-                self.primary_key = inspector.get_pk_constraint(name, schema)["constrained_columns"]
+                self.primary_key = self.dialect.primary_key(connection, table)
                 self.address = None if self.primary_key else self.dialect.row_address(connection, table)
         if twice := [name for name, count in Counter(name for name, _ in found).items() if count > 1]:
             raise UsageError(f"the query has two columns named {twice[0]!r}; rename one with AS")
@@ -66,13 +71,21 @@ class Relation:
             self.source = self.query.columns(*columns).subquery("given")
 
     def _text(self, query: str, params: Mapping[str, Any]) -> Sql:
-        if unused := params.keys() - set(_PARAMETER.findall(query)):
+        named = {found[1] for found in _PIECES.finditer(query) if found[1]}
+        if unused := params.keys() - named:
             raise UsageError(f"`params` has {min(unused)!r}, but the query has no :{min(unused)}")
-        # Any other colon is the query's own, as in ' :-)'. The line end closes a comment.
-        query = _PARAMETER.sub(lambda found: found[0] if found[1] in params else f"\\{found[0]}", query)
+        if missing := named - params.keys():
+            raise UsageError(f"the query has :{min(missing)}; give its value in `params=`")
+        # SQLAlchemy would take other colons for parameters too, as in ' :-)'.
+        query = _PIECES.sub(lambda found: found[0] if found[1] else found[0].replace(":", "\\:"), query)
         query = re.sub(r";[\s;]*(--[^\n']*\s*)*$", "", query.strip())
         values = {name: self.dialect.stored(value) for name, value in params.items()}
-        return sa.text(query + "\n" * ("--" in query)).bindparams(**values)
+        return sa.text(query + "\n" * ("--" in query)).bindparams(**values)  # A line end closes a comment.
+
+    def compared(self, name: str) -> Sql:
+        """A column, for comparing and sorting."""
+        is_plain = self.is_stored or (self.columns[name].type is int and self.is_pure(name))
+        return self.source.c[name] if is_plain else self.dialect.computed(self.source.c[name])
 
     def check_has(self, name: str, taker: str) -> None:
         if name not in self.columns:

@@ -97,7 +97,9 @@ class Selection:
         relation = self.described
         if self.summary:
             return self.summary.reader
-        wanted = relation.columns if self.names is None or not self.can_wrap else self.names
+        wanted = relation.columns.keys() if self.names is None else set(self.names)
+        if not self.can_wrap or not wanted <= relation.columns.keys():  # A failure then shows a whole record.
+            wanted = relation.columns.keys()
         return Dicts(relation.dialect, tuple(each for each in relation.columns.items() if each[0] in wanted))
 
     def bounds(self, partitions: int) -> list[Any]:
@@ -105,8 +107,9 @@ class Selection:
         relation, rows = self.described, self.rows
         if partitions < 2 or not rows:
             return []
-        key = relation.source.c[self.key]
-        if [self.key] == self._unique_order and relation.columns.get(self.key or "", Column(int)).type is int:
+        assert self.key is not None
+        key = relation.compared(self.key)
+        if [self.key] == self._unique_order and relation.columns.get(self.key, Column(int)).type is int:
             ends = [self._filtered(end(key)).scalar_subquery() for end in (sa.func.min, sa.func.max)]
             ((low, high),) = relation.fetch(sa.select(*ends))
             if type(low) is type(high) is int and high - low < 2 * rows:  # Dense enough to need no sort.
@@ -122,7 +125,7 @@ class Selection:
         relation = self.described
         ranges: list[list[list[Sql]]] = [[[]]]
         if self.key is not None and (partitions > 1 or (self.partition_by and not self.summary)):
-            key = relation.source.c[self.key]
+            key = relation.compared(self.key)
             edges = [None, *self.bounds(partitions), None]
             ranges = [
                 [[key.is_not(None) if low is None else key >= bound(low)]] for low, _ in pairwise(edges)
@@ -142,5 +145,5 @@ class Selection:
             return relation.query
         columns = [relation.source.c[name] for name, _ in reader.columns] or [sa.literal_column("1")]
         order = dict.fromkeys([self.key, *self._unique_order] if self.key else [])
-        select = self._filtered(*columns).where(*within).order_by(*[relation.source.c[x] for x in order])
+        select = self._filtered(*columns).where(*within).order_by(*map(relation.compared, order))
         return select if self.limit is None else select.limit(self.limit)

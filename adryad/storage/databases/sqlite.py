@@ -119,6 +119,10 @@ class Sqlite(Dialect):
         firsts = [re.sub(r":\d+$", "", name) for name, _ in found]
         return [(x if x in names else name, kind) for x, (name, kind) in zip(firsts, found, strict=True)]
 
+    def primary_key(self, connection: Any, table: Sql) -> list[str]:
+        listing = "SELECT name FROM pragma_table_info(?, ?) WHERE pk ORDER BY pk"
+        return list(connection.exec_driver_sql(listing, (table.name, table.schema)).scalars())
+
     def row_address(self, connection: Any, table: Sql) -> tuple[str, bool] | None:
         views = sa.inspect(connection).get_view_names(table.schema)
         return None if table.name.lower() in map(str.lower, views) else ("_rowid_", True)
@@ -146,6 +150,10 @@ class Sqlite(Dialect):
                 fits.append(sa.func.substr(value, 20).bool_op("GLOB")(bound("." + "[0-9]" * 6)))
             fits += [normal(start, "+0 days").is_(start), value >= bound("0001-")]
         return sa.and_(value.is_not(None), sa.not_(sa.and_(*fits)))
+
+    def computed(self, value: Sql) -> Sql:
+        """Each arm of a UNION would convert constants to its own column's type. A plus sign stops that."""
+        return self.by_code_point(sa.UnaryExpression(value, operator=sa.sql.operators.custom_op("+")))
 
     def by_code_point(self, text: Sql) -> Sql:
         return sa.collate(text, "BINARY")

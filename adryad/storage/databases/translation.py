@@ -58,7 +58,7 @@ class Translator:
         is_harmless = only_matched and column.type in (int, float, str) and relation.is_stored
         if not self._dialect.compares(column) or not (is_harmless or relation.is_pure(name)):
             raise Untranslatable
-        return Value(relation.source.c[name], column)
+        return Value(relation.compared(name), column)
 
     def comparable(self, value: Value) -> Sql:
         return self._dialect.by_code_point(value.sql) if value.column.type is str else value.sql
@@ -80,6 +80,8 @@ class Translator:
         """In a type for which the database rounds neither side."""
         exact = Decimal(given)
         if not exact.is_finite() or abs(exact.adjusted()) > 300:
+            raise Untranslatable
+        if kind is float and type(given) is Decimal:  # Ordering this and NaN raises.
             raise Untranslatable
         if kind is int and given == int(given) and abs(int(given)) < 2**63:
             return int(given)
