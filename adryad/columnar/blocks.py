@@ -5,14 +5,13 @@ import pickle
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
 from adryad.expressions.kinds import BOOL, Kind, Many, Row, Scalar
-from adryad.expressions.sql import DIGITS
+from adryad.expressions.sql import DIGITS, has_more_than_a_column_holds
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Block, Records, cut
 from adryad.records.columns import builder
 from adryad.vertex.inputs import Inputs
@@ -124,9 +123,9 @@ def _arrays(values: Records, kind: Kind) -> Iterator[Any]:
 
 def _type_of(values: Iterable[Any], kind: Scalar) -> Any:
     there = [each for each in values if each is not None]
-    _require(
-        set(map(type, there)) <= {kind.type} and not any(map(getattr, there, repeat("tzinfo"), repeat(None)))
-    )
+    _require(set(map(type, there)) <= {kind.type})
+    if kind.type in (Decimal, datetime.datetime):
+        _require(not any(map(has_more_than_a_column_holds, there)))
     if kind.type is not Decimal:
         return TYPES[kind.type]
     _require({each.as_tuple().exponent for each in there} <= {-(kind.scale or 0)})

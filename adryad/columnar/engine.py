@@ -25,7 +25,9 @@ from adryad.vertex.channels import BatchChannel, cut_iterators
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.operators.spilling import Spill
 
+FETCH_ROWS = 1 << 13
 BLOCK_ROWS = 1 << 17
+BLOCK_BYTES = 8 << 20
 LARGEST_CHUNK = 1 << 30
 
 
@@ -106,7 +108,7 @@ async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIt
         try:
             results = [] if why or not (main.held or stretch.needs_all) else _query(stretch, feeds, room)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            why = str(error).partition(":")[0][:60]
+            why = sql.FOR_PYTHON if sql.FOR_PYTHON in str(error) else str(error).partition(":")[0][:60]
         if not why:
             main.held = []
             for block in results:
@@ -124,19 +126,33 @@ def _query(stretch: Stretch, feeds: Sequence[_Feed], room: int) -> "list[Block] 
     spill = None
     with ExitStack() as stack:
         tables = [" UNION ALL ".join(_selects(feed, stack)) for feed in feeds]
-        for batch in connection.sql(stretch.sql(tables)).to_arrow_reader(BLOCK_ROWS):
-            results += [Columns(pa.Table.from_batches([batch]))] * bool(len(batch))
-            if (room := room - batch.nbytes) < 0:
+        for block in _gathered(connection.sql(stretch.sql(tables)).to_arrow_reader(FETCH_ROWS)):
+            results.append(block)
+            if (room := room - block.nbytes) < 0:
                 spill = Spill() if spill is None else spill
                 spill.add(results)
                 results = []
     return results if spill is None else spill
 
 
+def _gathered(batches: Iterator[Any]) -> Iterator[Columns]:
+    """Blocks of many rows, unless these are wide."""
+    held: list[Any] = []
+    rows = size = 0
+    for batch in batches:
+        held.append(batch)
+        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+        if rows >= BLOCK_ROWS or size >= BLOCK_BYTES:
+            yield Columns(pa.Table.from_batches(held))
+            held, rows, size = [], 0, 0
+    if rows:
+        yield Columns(pa.Table.from_batches(held))
+
+
 def _selects(feed: _Feed, stack: ExitStack) -> Iterator[str]:
     if not feed.held:
         leaves = sql.in_columns(feed.kind, sql.column_names()).leaves()
-        nulls = [f"NULL::{sql.type_name(each.kind)} AS {each.sql}" for each in leaves]
+        nulls = [f"NULL::{sql.type_name(each.kind)} AS c{place}" for place, each in enumerate(leaves)]
         yield f"SELECT {', '.join(nulls)} LIMIT 0"
     for kind, group in groupby(feed.held, type):
         blocks: list[Any] = list(group)

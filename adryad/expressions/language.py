@@ -6,7 +6,7 @@ import datetime
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from adryad.errors import UsageError
 from adryad.expressions import terms
@@ -80,6 +80,12 @@ class Expression:
     def __repr__(self) -> str:
         return repr(self._term)
 
+    if not TYPE_CHECKING:  # Type checkers would take any name for valid.
+
+        def __getattr__(self, name):
+            """Where it is called as any function is, messages name it by its `__qualname__`."""
+            return repr(self) if name == "__qualname__" else object.__getattribute__(self, name)
+
     def __bool__(self) -> NoReturn:
         raise UsageError(
             f"`{self}` is not true or false until it meets a record. For and, or and not, write &, | and ~ "
@@ -88,6 +94,9 @@ class Expression:
 
     def __iter__(self) -> NoReturn:
         raise UsageError(f"`{self}` cannot be iterated; use `.contains()` to search it, or `flat_map`")
+
+    def __contains__(self, part: object) -> NoReturn:
+        raise UsageError(f"`in` can give only True or False; use `.contains()` to search `{self}`")
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)

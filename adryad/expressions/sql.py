@@ -16,7 +16,8 @@ from adryad.expressions import kinds
 from adryad.expressions.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Many, Row, Scalar
 from adryad.expressions.terms import MIRRORED, Term
 
-FAIL = "error('for Python')"
+FOR_PYTHON = "a value that SQL treats differently"
+FAIL = f"error('{FOR_PYTHON}')"
 LONGEST = 1 << 17
 DIGITS = 28  # Up to here, Python's Decimals are exact.
 MOST_PLACES = 10
@@ -45,6 +46,12 @@ class Value:
     sql: str = "true"
     parts: dict[Any, "Value"] = field(default_factory=dict)
     superset: str = ""  # Of a list: a quicker one that also has empty texts.
+    unsigned: str = ""  # Of a Decimal: a quicker one that gives 0 also for -0.
+
+    @property
+    def equal(self) -> "Value":
+        """Will do where it is only compared or added up."""
+        return Value(self.kind, self.unsigned) if self.unsigned else self
 
     def leaves(self) -> Iterator["Value"]:
         """One for each column that holds it."""
@@ -97,9 +104,15 @@ def literal(value: Any) -> str:
         quoted = "'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
         return f"({quoted})" if "\0" in value else quoted
     name = type_name(kind)
-    if kind in (INT, STR) or getattr(value, "tzinfo", None):
+    if kind in (INT, STR) or has_more_than_a_column_holds(value):
         raise Inexact
     return f"'{value:f}'::{_narrow(kind)}" if type(value) is Decimal else f"'{value}'::{name}"
+
+
+def has_more_than_a_column_holds(value: Any) -> bool:
+    if type(value) is Decimal:
+        return value.is_zero() and value.is_signed()
+    return type(value) is datetime.datetime and bool(value.tzinfo or value.fold)
 
 
 def _narrow(kind: Any) -> str:
@@ -107,26 +120,28 @@ def _narrow(kind: Any) -> str:
     return f"DECIMAL(18, {kind.scale or 0})"
 
 
-def _only_if(condition: str, result: str) -> str:
-    return f"CASE WHEN NOT ({condition}) THEN {FAIL} ELSE {result} END"
+def only_if(condition: str, result: str) -> str:
+    return f"(CASE WHEN NOT ({condition}) THEN {FAIL} ELSE {result} END)"
 
 
 def _shaped(pattern: str, to: str) -> str:
-    return _only_if(f"regexp_full_match({{0}}, '{pattern}')", f"{{0}}::{to}")
+    return only_if(f"regexp_full_match({{0}}, '{pattern}')", f"{{0}}::{to}")
 
 
 _SIGNS_DIFFER = "{0} % {1} <> 0 AND ({0} < 0) <> ({1} < 0)"
 _ALL_SPACES = " || ".join(f"chr({code})" for code in _SPACES)
 _TRIMS = {"strip": "trim", "lstrip": "ltrim", "rstrip": "rtrim"}
+_CONDITIONS = ("&", "|", "is_in", "unless_it_fails", *MIRRORED)
 _TIMES = ("date", "datetime")
-_ITEM = _only_if("len({0}) >= {needed}", "{0}[{index}]")
+_ITEM = only_if("len({0}) >= {needed}", "({0})[{index}]")
 
 # By the operator, then the type of each argument.
 _TEMPLATES = {
-    **{f"{op} {each} {each}": f"({{0}} {op} {{1}})" for op in "+-*" for each in ("int", "float")},
-    "/ float float": _only_if("{1} <> 0", "{0} / {1}"),
-    "// int int": _only_if("{1} <> 0", f"{{0}} // {{1}} - ({_SIGNS_DIFFER})::BIGINT"),
-    "% int int": _only_if("{1} <> 0", f"{{0}} % {{1}} + ({_SIGNS_DIFFER})::BIGINT * {{1}}"),
+    **{f"{op} int int": f"(({{0}})::BIGINT {op} {{1}})" for op in "+-*"},  # A literal has only 32 bits.
+    **{f"{op} float float": f"({{0}} {op} {{1}})" for op in "+-*"},
+    "/ float float": only_if("{1} <> 0", "{0} / {1}"),
+    "// int int": only_if("{1} <> 0", f"{{0}} // {{1}} - ({_SIGNS_DIFFER})::BIGINT"),
+    "% int int": only_if("{1} <> 0", f"{{0}} % {{1}} + ({_SIGNS_DIFFER})::BIGINT * {{1}}"),
     **{f"abs {each}": "abs({0})" for each in ("int", "float", "Decimal")},
     **{f"negative {each}": "(-{0})" for each in ("int", "float", "Decimal")},
     "+ str str": "({0} || {1})",
@@ -136,10 +151,10 @@ _TEMPLATES = {
     "startswith str str": "starts_with({0}, {1})",
     "endswith str str": "ends_with({0}, {1})",
     "find str str": "(strpos({0}, {1}) - 1)",
-    "replace str str str": _only_if("{1} <> ''", "replace({0}, {1}, {2})"),
-    "split str str": _only_if("{1} <> ''", "CASE WHEN {1} IS NOT NULL THEN string_split({0}, {1}) END"),
+    "replace str str str": only_if("{1} <> ''", "replace({0}, {1}, {2})"),
+    "split str str": only_if("{1} <> ''", "CASE WHEN {1} IS NOT NULL THEN string_split({0}, {1}) END"),
     # Outside ASCII, DuckDB changes the case of some letters in its own way.
-    **{f"{op} str": _only_if("strlen({0}) = length({0})", f"{op}({{0}})") for op in ("lower", "upper")},
+    **{f"{op} str": only_if("strlen({0}) = length({0})", f"{op}({{0}})") for op in ("lower", "upper")},
     **{f"{op} str": f"{name}({{0}}, {_ALL_SPACES})" for op, name in _TRIMS.items()},
     **{f"{op} str str": f"{name}({{0}}, {{1}})" for op, name in _TRIMS.items()},
     **{f"{op} {each}": f"{op}({{0}})" for op in ("year", "month", "day") for each in _TIMES},
@@ -164,7 +179,11 @@ def value_of(term: Term | None, record: Value) -> Value:
         raise Inexact
     if term.op == "record":
         return record
-    args = [value_of(each, record) for each in term.args]
+    if term.op in _CONDITIONS:
+        return _unless_too_long(Value(BOOL, f"coalesce({condition_of(term, record)}, false)"))
+    tests = term.op in ("~", "when")
+    args = [Value(BOOL, condition_of(each, record)) for each in term.args[:tests]]
+    args += [value_of(each, record) for each in term.args[tests:]]
     try:
         kind = kinds.result_of(term, [each.kind for each in args])
     except UsageError:
@@ -183,12 +202,33 @@ def value_of(term: Term | None, record: Value) -> Value:
         return Value(kind, f"list_filter({pieces}, lambda piece: piece <> '')", superset=pieces)
     if kind != NONE:
         type_name(kind)
-    if len(sql := _scalar(term, args, kind, record)) > LONGEST:
+    if term.op in ("+", "-", "*") and isinstance(kind, Scalar) and kind.type is Decimal:
+        return _unless_too_long(_decimal(term.op, args, kind))
+    return _unless_too_long(Value(kind, _scalar(term, args, kind)))
+
+
+def _unless_too_long(value: Value) -> Value:
+    """Guards repeat their operands, so nested ones grow fast."""
+    if len(value.sql) > LONGEST:
         raise Inexact
-    return Value(kind, sql)
+    return value
 
 
-def _scalar(term: Term, args: list[Value], kind: Kind, record: Value) -> str:
+def _decimal(op: str, args: list[Value], kind: Kind) -> Value:
+    def computed(sides: list[Value]) -> str:
+        left, right = (f"({each.sql})::{_narrow(each.kind)}" for each in sides)
+        return f"({left} {op} {right})::{_narrow(kind)}"
+
+    if any(each.kind == BOOL for each in args):
+        raise Inexact
+    left, right = (each.equal for each in args)
+    sql, unsigned = computed(args), computed([left, right])
+    if op == "*":
+        sql = only_if(f"{unsigned} <> 0 OR ({left.sql} >= 0 AND {right.sql} >= 0)", sql)
+    return Value(kind, sql, unsigned=unsigned)
+
+
+def _scalar(term: Term, args: list[Value], kind: Kind) -> str:
     op, texts = term.op, [each.sql for each in args]
     match op:
         case "constant":
@@ -196,9 +236,9 @@ def _scalar(term: Term, args: list[Value], kind: Kind, record: Value) -> str:
         case "is_none":
             return f"(NOT coalesce({texts[0]}, false))" if args[0].parts else f"({texts[0]} IS NULL)"
         case "~":
-            return f"(NOT coalesce({condition_of(term.args[0], record)}, false))"
+            return f"(NOT coalesce({texts[0]}, false))"
         case "when":
-            return f"CASE WHEN {condition_of(term.args[0], record)} THEN {texts[1]} ELSE {texts[2]} END"
+            return f"CASE WHEN {texts[0]} THEN {texts[1]} ELSE {texts[2]} END"
         case "fill_none":
             return f"coalesce({texts[0]}, {texts[1]})"
         case "item" if isinstance(term.value, int) and abs(term.value) < 1 << 31:
@@ -206,24 +246,19 @@ def _scalar(term: Term, args: list[Value], kind: Kind, record: Value) -> str:
             return _ITEM.format(texts[0], needed=abs(index), index=index)
         case "slice":
             return _slice(texts[0], *term.args[1:])
-    if op in ("&", "|", "is_in", "unless_it_fails", *MIRRORED):
-        return f"coalesce({condition_of(term, record)}, false)"
     names = [getattr(getattr(each.kind, "type", None), "__name__", "") for each in args]
-    if op in ("+", "-", "*") and "Decimal" in names and set(names) <= {"Decimal", "int"}:
-        left, right = (f"({each.sql})::{_narrow(each.kind)}" for each in args)
-        return f"({left} {op} {right})::{_narrow(kind)}"
     if op in ("+", "-", "*", "/") and kind == FLOAT and set(names) <= {"float", "int"}:
         texts, names = list(map(_as_float, args)), ["float", "float"]
     if not (template := _TEMPLATES.get(" ".join([op, *names]))):
         raise Inexact
-    return f"({sql})" if (sql := template.format(*texts)).startswith("CASE") else sql
+    return template.format(*texts)
 
 
 def _as_float(number: Value) -> str:
     """Python compares and divides integers exactly, however large."""
     if number.kind == FLOAT:
         return number.sql
-    return f"({_only_if(f'abs({number.sql}) <= {1 << 53}', f'({number.sql})::DOUBLE')})"
+    return only_if(f"abs({number.sql}) <= {1 << 53}", f"({number.sql})::DOUBLE")
 
 
 def _slice(whole: str, start: Term, stop: Term) -> str:
@@ -246,13 +281,15 @@ def condition_of(term: Term, record: Value) -> str:
     if term.op == "unless_it_fails":
         return condition_of(term.args[0], record)
     if term.op in MIRRORED:
-        left, right = (value_of(each, record) for each in term.args)
+        left, right = (value_of(each, record).equal for each in term.args)
         nullable = not any(each.op == "constant" and each.value is not None for each in term.args)
         return _compared(term.op, left, right, nullable)
     if term.op == "is_in":
         value = value_of(term.args[0], record)
         members = [each for each in term.value if each is not None]
-        if not isinstance(value.kind, Scalar) or any(type(each) is not value.kind.type for each in members):
+        if not (term.value and isinstance(value.kind, Scalar)):
+            raise Inexact
+        if any(type(each) is not value.kind.type for each in members):
             raise Inexact
         listed = f"{value.sql} IN ({', '.join(map(literal, members))})" if members else "false"
         return f"({listed} OR {value.sql} IS NULL)" if None in term.value else f"({listed})"

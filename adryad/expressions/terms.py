@@ -98,7 +98,10 @@ class Term:
         return self.args if self.op == "&" else (self,)
 
     def __repr__(self) -> str:
-        shown = [f"({each})" if each.op in INFIX else repr(each) for each in self.args]
+        bare = list(map(repr, self.args))
+        shown = [
+            f"({text})" if each.op in INFIX else text for each, text in zip(self.args, bare, strict=True)
+        ]
         if (path := self.path) is not None:
             return f"col({', '.join(map(repr, path))})"
         if self.op in INFIX:
@@ -111,12 +114,12 @@ class Term:
             case "~" | "negative":
                 return f"{'~' if self.op == '~' else '-'}{shown[0]}"
             case "dict":
-                return "{" + ", ".join(f"{name!r}: {each}" for name, each in self.parts.items()) + "}"
+                return "{" + ", ".join(map("{!r}: {}".format, self.value, bare)) + "}"
             case "is_in":
                 return f"{shown[0]}.is_in({reprlib.repr(self.value)})"
             case "tuple" | "when" | "abs" | "round" | "unless_it_fails":
-                return f"{self.op.removeprefix('tuple')}({', '.join(map(repr, self.args))})"
-        return f"{shown[0]}.{self.op}({', '.join(map(repr, self.args[1:]))})"
+                return f"{self.op.removeprefix('tuple')}({', '.join(bare)})"
+        return f"{shown[0]}.{self.op}({', '.join(bare[1:])})"
 
 
 RECORD = Term("record")

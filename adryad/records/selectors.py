@@ -1,6 +1,7 @@
 """Key and value arguments: a function, a field name, a position, an expression, or a tuple of these."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from numbers import Integral
@@ -11,7 +12,7 @@ from adryad.errors import UsageError
 from adryad.expressions import terms
 from adryad.expressions.language import Expression, term_of
 from adryad.expressions.python import has_items
-from adryad.expressions.terms import Term
+from adryad.expressions.terms import Term, TooLarge
 from adryad.records.batches import Pacer, Records
 from adryad.records.capture import Captured
 from adryad.records.functions import describe, refuse_async
@@ -51,10 +52,12 @@ class Selector:
 
     @property
     def term(self) -> Term | None:
-        """The same as an expression, unless it calls a function."""
+        """The same as an expression, unless it calls a function or would be too large."""
         if isinstance(self.part, tuple):
             parts = [each.term for each in self.part]
-            return None if None in parts else Term("tuple", tuple(filter(None, parts)))
+            with suppress(TooLarge):
+                return None if None in parts else Term("tuple", tuple(filter(None, parts)))
+            return None
         if self.part is None or isinstance(self.part, (str, int)):
             return terms.at(() if self.part is None else (self.part,))
         return self.part if isinstance(self.part, Term) else None
@@ -129,7 +132,8 @@ class Selector:
     def after(self, first: "Selector") -> "Selector":
         """Picks from what `first` picks."""
         if (self.expressions or first.expressions) and self.term and first.term:
-            return Selector.of_term(self.term.after(first.term))
+            with suppress(TooLarge):
+                return Selector.of_term(self.term.after(first.term))
         return self if first.part is None else first if self.part is None else _Chained(self.part, first)
 
     def load(self, vertex: int) -> "Selector":
@@ -163,7 +167,9 @@ class _Chained(Selector):
     @property
     def term(self) -> Term | None:
         own, first = super().term, self.first.term
-        return own and first and own.after(first)
+        with suppress(TooLarge):
+            return own and first and own.after(first)
+        return None
 
     def _identity(self) -> object:
         return self.part, self.first

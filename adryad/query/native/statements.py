@@ -12,6 +12,7 @@ from adryad.expressions.sql import (
     column_names,
     condition_of,
     in_columns,
+    only_if,
     row,
     tuple_of,
     type_name,
@@ -109,7 +110,16 @@ def _sum(value: Value) -> Value:
     if family(value.kind) is not float:
         raise Inexact
     value = Value(INT, f"({value.sql})::BIGINT") if value.kind == BOOL else value
-    return Value(value.kind, _of_all("sum", value))
+    total = _of_all("sum", value)
+    # DuckDB's 128-bit sum would be rounded twice on its way to a float.
+    return Value(value.kind, f"({total})::BIGINT" if value.kind == INT else total)
+
+
+def _unless_nan(value: Value) -> Value:
+    """Between the halves of an aggregation, a NaN needs a wrapper that only Python's operators make."""
+    if value.parts:
+        return replace(value, parts={name: _unless_nan(each) for name, each in value.parts.items()})
+    return Value(FLOAT, only_if(f"NOT isnan({value.sql})", value.sql)) if value.kind == FLOAT else value
 
 
 def _each_leaf(value: Value, template: str) -> Value:
@@ -129,7 +139,7 @@ def _folded(fold: Any, arguments: tuple[Any, ...], given: Value, *, of_states: b
             else tuple_of(_sum(given), Value(INT, "count(*)"))
         )
     if fold is folds.Extreme:
-        return Value(given.kind, _of_all(arguments[0].__name__, given))
+        return _unless_nan(Value(given.kind, _of_all(arguments[0].__name__, given)))
     if fold is folds.Reduce and arguments in ((folds.keep_first,), (folds.keep_last,)):
         return _each_leaf(
             given, f"arg_{'min' if arguments[0] is folds.keep_first else 'max'}_null({{}}, place)"
@@ -160,10 +170,13 @@ def _grouped(query: Query, result: Value, key: Value | None, specs: FoldSpecs) -
 
 def _states(query: Query, key: Selector | None, specs: FoldSpecs) -> tuple[Value, list[Value]]:
     """The key and the values get columns first, so that each is written and computed once."""
-    picks = {n: value for n, (value, fold, _) in enumerate(specs) if fold is not folds.Count}
-    picks |= {-1: key} if key else {}
+    picks = {-1: value_of(key.term, query.record)} if key else {}
+    for n, (selector, fold, _) in enumerate(specs):
+        if fold is not folds.Count:
+            value = value_of(selector.term, query.record)
+            picks[n] = value.equal if fold is folds.Sum else value
     if picks:
-        query.select(row("dict", {n: value_of(each.term, query.record) for n, each in picks.items()}))
+        query.select(row("dict", picks))
     parts = query.record.parts
     return parts[-1] if key else query.record, [
         _folded(fold, arguments, parts.get(n, query.record), of_states=False)
@@ -173,7 +186,7 @@ def _states(query: Query, key: Selector | None, specs: FoldSpecs) -> tuple[Value
 
 def _combine(query: Query, *, key: Selector, folds: FoldSpecs, eager: bool) -> None:
     by, states = _states(query, key, folds)
-    _grouped(query, tuple_of(by, *states) if folds else by, by, folds)
+    _grouped(query, tuple_of(_unless_nan(by), *states) if folds else _unless_nan(by), by, folds)
 
 
 def _fold_partition(query: Query, *, folds: FoldSpecs) -> None:
