@@ -27,6 +27,9 @@ from adryad.graph.language import merge as merge
 from adryad.graph.language import program as program
 from adryad.graph.markers import Batch as Batch
 from adryad.graph.markers import To as To
+from adryad.launch.dask_workers import on_dask as on_dask
+from adryad.launch.slurm import on_slurm as on_slurm
+from adryad.map_reduce import mapreduce as mapreduce
 from adryad.query.actions import Action as Action
 from adryad.query.actions import run as run
 from adryad.query.actions import together as together

@@ -36,6 +36,7 @@ class Settings:
     rack: str | None = None
     state: str | None = None
     patience: float = 10.0
+    give_up: float | None = None
     checkpoint: str | None = None
     report: str | None = None
     profile: bool = False
@@ -148,6 +149,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "checkpoint": _path,
     "gpus": _gpus,
     "patience": _seconds,
+    "give_up": _seconds,
     **dict.fromkeys(("manager", "join", "listen", "rack"), _word),
 }
 
@@ -192,14 +194,26 @@ def usable_cores(root: Path = Path("/")) -> int:
         quota = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
         if len(quota) == 2:
             cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return cores
+    return min([cores, *_from_slurm("CPUS_PER_TASK"), *_from_slurm("CPUS_ON_NODE")])
 
 
 def usable_memory(root: Path = Path("/")) -> int:
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for folder in _cgroups(root, "memory"):
         limits += _numbers(folder, "memory.max", "memory.limit_in_bytes")
+    limits += [size << 20 for size in _from_slurm("MEM_PER_NODE")]
+    limits += [size * usable_cores(root) << 20 for size in _from_slurm("MEM_PER_CPU")]
     return min(limits)
+
+
+def _from_slurm(name: str) -> list[int]:
+    """Not every Slurm enforces its allocations through cgroups."""
+    text = os.environ.get(f"SLURM_{name}", "")
+    return [int(text)] if text.isdecimal() and int(text) else []
+
+
+def state_folder() -> str:
+    return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "adryad")
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -47,6 +48,7 @@ _OPTIONS: dict[str, tuple[str | dict[str, Any], str]] = {
     ),
     "rack": ("NAME", "daemons in one rack are taken to be near each other"),
     "state": ("DIR", "keep a journal here, so that jobs outlive a restart of the manager"),
+    "give-up": ("SECONDS", "end after so long without a manager (default: wait for ever)"),
     "patience": ("SECONDS", "how long a daemon may be silent before it counts as lost (default: 10)"),
 }
 _STATUSES = " The exit status is the script's: 1 for a failed job, 130 for Ctrl-C."
@@ -75,7 +77,7 @@ _COMMANDS = {
         "offer this machine's cores to a manager",
         " SIGTERM lets it finish its work and hand over its files; SIGINT ends it at once.",
         "services:daemon",
-        "join listen rack workers memory scratch data gpus quiet",
+        "join listen rack workers memory scratch data gpus give-up quiet",
     ),
     "status": ("show a cluster's daemons and jobs", "", "control:status", "manager"),
     "replay": (
@@ -86,6 +88,49 @@ _COMMANDS = {
     ),
     "cancel": ("stop a job on a cluster", "", "control:cancel", "manager"),
 }
+_LAUNCH_OPTIONS = {
+    "manager": ("HOST[:PORT]", "a running manager for the daemons to join (default: start one here)"),
+    "listen": ("HOST[:PORT]", "where the manager that starts here listens (default: a free port)"),
+    "daemons": ({"metavar": "N", "type": int}, "how many jobs to keep running (default: 1)"),
+    "cores": ({"metavar": "N", "type": int}, "for each daemon (default: Slurm's)"),
+    "memory": ("SIZE", "for each daemon, such as 64GiB (default: Slurm's)"),
+    "time": ("MINUTES", "each job's limit, also as 2:30:00; it is drained and replaced before that"),
+    "partition": ("NAME", "Slurm's partition"),
+    "sbatch": ("WORDS", "more options for sbatch, as in --sbatch='--account=lab --gpus=1'"),
+}
+_FOR_A_SCRIPT = "manager listen checkpoint stats report profile quiet no-optimize columnar"
+_SCHEDULERS = {
+    "slurm": ("submit daemons as Slurm jobs", f"daemons cores memory time partition sbatch {_FOR_A_SCRIPT}"),
+    "dask": ("start a daemon beside each worker of a Dask cluster", _FOR_A_SCRIPT),
+}
+
+
+def _add_options(add: Callable[..., Any], names: str, known: Mapping[str, Any]) -> None:
+    for option in names.split():
+        form, text = known[option]
+        add(f"--{option}", help=text, **({"metavar": form} if isinstance(form, str) else form))
+
+
+def _add_script(add: Callable[..., Any], **more: Any) -> None:
+    add("script", metavar="job.py", help="the script to run, once, as __main__", **more)
+    add(
+        "arguments", metavar="args", nargs=argparse.REMAINDER, help="passed on to the script"
+    ).required = False
+
+
+def _add_launch(commands: Any) -> None:
+    launch = commands.add_parser("launch", help="start daemons on Slurm or Dask")
+    schedulers = launch.add_subparsers(required=True)
+    for name, (summary, options) in _SCHEDULERS.items():
+        description = (
+            f"{summary[0].upper()}{summary[1:]}, until the script ends or, without one, until Ctrl-C."
+        )
+        parser = schedulers.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        parser.set_defaults(function=f"launching:{name}")
+        _add_options(parser.add_argument, options, _OPTIONS | _LAUNCH_OPTIONS)
+        if name == "dask":
+            parser.add_argument("address", metavar="ADDRESS", help="its scheduler's, such as tcp://head:8786")
+        _add_script(parser.add_argument, nargs="?")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -93,20 +138,14 @@ def _parser() -> argparse.ArgumentParser:
         prog="adryad", description="Run Python jobs on every core, or on a cluster."
     )
     parser.add_argument("--version", action="version", version=f"adryad {adryad.__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, (summary, more, _, options) in _COMMANDS.items():
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, (summary, more, function, options) in _COMMANDS.items():
         description = f"{summary.capitalize()}.{more} Each option is also ADRYAD_<NAME> in the environment."
-        add = commands.add_parser(
-            name, help=summary, description=description, allow_abbrev=False
-        ).add_argument
-        for option in options.split():
-            form, text = _OPTIONS[option]
-            add(f"--{option}", help=text, **({"metavar": form} if isinstance(form, str) else form))
+        command = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        command.set_defaults(function=function)
+        _add_options(add := command.add_argument, options, _OPTIONS)
         if name in ("local", "submit"):
-            add("script", metavar="job.py", help="the script to run, once, as __main__")
-            add(
-                "arguments", metavar="args", nargs=argparse.REMAINDER, help="passed on to the script"
-            ).required = False
+            _add_script(add)
         elif name == "cancel":
             add("job", metavar="JOB", help="its name in `adryad status`, or the start of that")
         elif name == "replay":
@@ -116,20 +155,21 @@ def _parser() -> argparse.ArgumentParser:
         elif name == "status":
             add("--stack", metavar="JOB", help="show where that job's longest-running vertices are")
             add("--json", action="store_true", help="print it as JSON")
+    _add_launch(commands)
     return parser
 
 
 def main() -> None:
     parser = _parser()
     options = vars(parser.parse_args())
-    if not (command := options.pop("command")):
+    if not (function := options.pop("function", None)):
         parser.error("name a command, as in `adryad local job.py`")
     if "script" in options:
         start = len(sys.argv) - len(options["arguments"])
         if sys.argv[start - 2 : start] == [options["script"], "--"]:  # argparse swallows this one.
             options["arguments"].insert(0, "--")
     try:
-        sys.exit(resolve_name(f"adryad.cli.{_COMMANDS[command][2]}")(options))
+        sys.exit(resolve_name(f"adryad.cli.{function}")(options))
     except AdryadError as error:
         parser.exit(2 if isinstance(error, UsageError) else 1, f"adryad: {error}\n")
     except KeyboardInterrupt:

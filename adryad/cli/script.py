@@ -19,7 +19,7 @@ CLOSING_SECONDS = 2
 
 
 def submit(options: dict[str, Any]) -> int:
-    choice.submitted = True
+    choice.usual_link = choice.remote_link
     return local(options)
 
 

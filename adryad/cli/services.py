@@ -1,10 +1,12 @@
 """`adryad manager` and `adryad daemon`: the long-lived processes of a cluster."""
 
 import asyncio
+import math
 import os
 import resource
 import signal
 import socket
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -162,6 +164,7 @@ class _Member:
 
     async def _reach(self) -> tuple[Connection, Welcome, bytes]:
         pause, said = RETRY_SECONDS[0], ""
+        deadline = time.monotonic() + (self._settings.give_up or math.inf)
         while True:
             why = security.missing_token()
             if token := security.find_token():
@@ -171,6 +174,8 @@ class _Member:
                     ), credentials
                 except OSError as error:
                     why = reason(error)
+            if time.monotonic() > deadline:
+                raise ClusterError(f"gave up on the manager at {self._manager}: {why}")
             if why != said:
                 self._say(f"waiting for the manager at {self._manager}: {(said := why)}")
             await asyncio.sleep(pause)

@@ -4,19 +4,21 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
 from adryad import settings
 from adryad.client.cluster import Cluster
-from adryad.client.links import OwnDaemon
+from adryad.client.links import Link, OwnDaemon
 from adryad.errors import UsageError
+from adryad.settings import Settings
 from adryad.vertex import process
 
+Linking = Callable[[Settings], Link]
+
 command_line: dict[str, Any] = {}  # The command's options, which every cluster starts from.
-submitted = False  # Whether the command is `adryad submit`.
 
 _of_this_task: ContextVar[tuple[Cluster, ...]] = ContextVar("adryad_clusters", default=())
 _of_blocks: list[Cluster] = []
@@ -24,12 +26,29 @@ _implicit: list[Cluster] = []
 _lock = threading.Lock()
 
 
+def local_link(chosen: Settings) -> Link:
+    if not chosen.daemons:
+        return OwnDaemon(chosen)
+    from adryad.client.remote import OwnCluster
+
+    return OwnCluster(replace(chosen, workers=max(chosen.workers, chosen.daemons)))
+
+
+def remote_link(chosen: Settings) -> Link:
+    from adryad.client.remote import RemoteManager
+
+    return RemoteManager(replace(chosen, manager=chosen.manager or "127.0.0.1"))
+
+
+usual_link: Linking = local_link  # For actions outside any block. The command may choose another.
+
+
 def chosen_cluster() -> Cluster | None:
     candidates = (*reversed(_of_this_task.get()), *_of_blocks, *_implicit)
     return next((cluster for cluster in candidates if cluster.is_open), None)
 
 
-def _start(options: dict[str, Any], connects: bool) -> Cluster:
+def _start(options: dict[str, Any], link: Linking) -> Cluster:
     if process.is_worker:
         raise UsageError(
             "a job cannot start another from inside a worker. Run the inner action first and use its "
@@ -37,19 +56,13 @@ def _start(options: dict[str, Any], connects: bool) -> Cluster:
             'move that under `if __name__ == "__main__":`'
         )
     chosen = settings.resolve(command_line | {k: v for k, v in options.items() if v is not None})
-    if not (connects or chosen.daemons):
-        return Cluster(OwnDaemon(chosen))
-    from adryad.client.remote import OwnCluster, RemoteManager
-
-    if connects:
-        return Cluster(RemoteManager(replace(chosen, manager=chosen.manager or "127.0.0.1")))
-    return Cluster(OwnCluster(replace(chosen, workers=max(chosen.workers, chosen.daemons or 0))))
+    return Cluster(link(chosen))
 
 
 def current_cluster() -> Cluster:
     with _lock:
         if not (cluster := chosen_cluster()):
-            _implicit.append(cluster := _start({}, submitted))
+            _implicit.append(cluster := _start({}, usual_link))
         return cluster
 
 
@@ -73,14 +86,14 @@ os.register_at_fork(after_in_child=_new_lock)
 
 
 class Block:
-    """What `ad.local` and `ad.connect` return."""
+    """What `ad.local`, `ad.connect`, `ad.on_slurm` and `ad.on_dask` return."""
 
-    def __init__(self, options: dict[str, Any], *, connects: bool) -> None:
-        self._options, self._connects = options, connects
+    def __init__(self, options: dict[str, Any], link: Linking) -> None:
+        self._options, self.link = options, link
         self._clusters: list[Cluster] = []
 
     def __enter__(self) -> "Block":
-        return self._enter(_start(self._options, self._connects))
+        return self._enter(_start(self._options, self.link))
 
     def _enter(self, cluster: Cluster) -> "Block":
         self._clusters.append(cluster)
@@ -99,7 +112,7 @@ class Block:
         self._leave().close()
 
     async def __aenter__(self) -> "Block":
-        return self._enter(await asyncio.to_thread(_start, self._options, self._connects))
+        return self._enter(await asyncio.to_thread(_start, self._options, self.link))
 
     async def __aexit__(self, *error: object) -> None:
         await asyncio.to_thread(self._leave().close)
@@ -131,7 +144,7 @@ def local(
     ...     ad.range(10).sum()
     45
     """
-    return Block(dict(locals()), connects=False)
+    return Block(dict(locals()), local_link)
 
 
 def connect(
@@ -153,4 +166,4 @@ def connect(
     ...     ad.range(10).sum()
     45
     """
-    return Block(dict(locals()), connects=True)
+    return Block(dict(locals()), remote_link)

@@ -87,7 +87,8 @@ class Cluster:
         script = os.path.basename(sys.argv[0] if sys.argv else "") or "python"
         self._name = f"{script!a} on {os.uname().nodename}#{os.urandom(8).hex()}".replace("'", "")
         self._modules = ""  # The digest of the archive that this connection sent last.
-        self._staffed = asyncio.Event()
+        self.has_workers = asyncio.Event()
+        self._given_up, self._why_given_up = asyncio.Event(), ""
         self._owner = os.getpid()
         self._closed = False
         self._actions: set[asyncio.Task[Any]] = set()
@@ -105,6 +106,10 @@ class Cluster:
     def is_open(self) -> bool:
         """A forked child has a copy of this object, but none of its threads."""
         return not self._closed and self._owner == os.getpid()
+
+    @property
+    def manager(self) -> str | None:
+        return self._link.settings.manager
 
     @property
     def fetcher(self) -> "Fetcher | None":
@@ -137,18 +142,30 @@ class Cluster:
 
     async def staffed(self) -> None:
         """Plans depend on the number of workers, so they wait for the first."""
-        if self._link.size_varies and not self._staffed.is_set():
-            notice = self._loop.call_later(NOTICE_SECONDS, self.say, f"{NO_DAEMON} {self.settings.manager}`")
+        if self._link.size_varies and not self.has_workers.is_set():
+            notice = self._loop.call_later(NOTICE_SECONDS, self.say, f"{NO_DAEMON} {self.manager}`")
+            ends = [asyncio.create_task(each) for each in (self.has_workers.wait(), self.until_given_up())]
             try:
-                await self._staffed.wait()
+                await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             finally:
                 notice.cancel()
+                for each in ends:
+                    each.cancel()
+            if not self.has_workers.is_set() and self._why_given_up:
+                raise JobFailed(self._why_given_up)
+
+    async def until_given_up(self) -> str:
+        await self._given_up.wait()
+        return self._why_given_up
 
     def say(self, text: str) -> None:
         if not self.settings.quiet:
             terminal.say(text)
 
     def give_up(self, why: str) -> None:
+        self._why_given_up = why
+        self._given_up.set()
+        self._given_up.clear()
         for job in list(self.jobs.values()):
             job.fail(why)
 
@@ -186,9 +203,10 @@ class Cluster:
             case Capacity() if self._link.size_varies and message.workers:
                 memory = message.workers * message.memory_per_worker
                 self._plan_for(dataclasses.replace(self.settings, workers=message.workers, memory=memory))
-                self._staffed.set()
+                self._why_given_up = ""
+                self.has_workers.set()
             case Capacity():
-                self._staffed.clear()
+                self.has_workers.clear()
 
     def _begin(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         if not self.is_open:

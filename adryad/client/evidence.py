@@ -18,6 +18,7 @@ from msgspec.structs import replace
 import adryad
 from adryad.errors import AdryadError, UsageError
 from adryad.graph.layout import FILE
+from adryad.settings import state_folder
 from adryad.transports import transport
 from adryad.vertex import modules, process
 from adryad.vertex.channels import read_frames
@@ -46,9 +47,7 @@ def _made_by() -> str:
 
 
 def _folder() -> str:
-    return os.path.join(
-        os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "adryad", "failures"
-    )
+    return os.path.join(state_folder(), "failures")
 
 
 async def save(start: Start, submit: Submit, fetcher: "Fetcher | None") -> str:

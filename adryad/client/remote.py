@@ -22,11 +22,13 @@ RETURN_SECONDS = 300.0
 RETRY_SECONDS = 0.2
 
 
-async def reach(manager: Address, seconds: float) -> tuple[Connection, Welcome, bytes]:
+async def reach(
+    manager: Address, seconds: float, given: str | None = None
+) -> tuple[Connection, Welcome, bytes]:
     deadline = time.monotonic() + seconds
     while True:
         why = security.missing_token()
-        if token := security.find_token():
+        if token := given or security.find_token():
             credentials = security.credentials_from(token)
             try:
                 return *await dial(manager, credentials), credentials
@@ -42,6 +44,7 @@ async def reach(manager: Address, seconds: float) -> tuple[Connection, Welcome, 
 
 class RemoteManager(Link):
     size_varies = True
+    token: str | None = None  # If it is not the user's own.
     _connection: Connection | None = None
     _keeper: "asyncio.Task[None] | None" = None
 
@@ -51,7 +54,7 @@ class RemoteManager(Link):
         self._keeper = asyncio.create_task(self._keep_connected(owner))
 
     async def _connect(self, owner: Owner, seconds: float) -> None:
-        connection, welcome, credentials = await reach(self._manager, seconds)
+        connection, welcome, credentials = await reach(self._manager, seconds, self.token)
         earlier, self._connection = self._connection, connection
         # The manager takes a closed socket for the script's end, so a silent one stays until it is replaced.
         connection.lingers = True

@@ -81,18 +81,26 @@ def _python(code: str, *arguments: object) -> list[str]:
     return [sys.executable, *flags, "-c", _BOOT + code, *map(str, arguments), _HOME]
 
 
-def spawn_command(words: list[str], variables: dict[str, str]) -> tuple[subprocess.Popen[bytes], int]:
+def command(words: list[str]) -> list[str]:
+    """What runs this very `adryad` with these words."""
+    return _python("from adryad.cli import main; main()", *words)
+
+
+def spawn_command(
+    words: list[str], variables: dict[str, str], stderr: Any = None
+) -> tuple[subprocess.Popen[bytes], int]:
     """Run `adryad` with these words, for no longer than this process lives. Also returns its lifeline."""
     theirs, ours = lifeline()
     try:
         quiet = subprocess.DEVNULL
-        command = _python(_COMMAND, *words, theirs)
         options: dict[str, Any] = {
             "pass_fds": [theirs],
             "env": os.environ | variables,
             "start_new_session": True,
         }
-        return subprocess.Popen(command, stdin=quiet, stdout=quiet, **options), ours
+        return subprocess.Popen(
+            _python(_COMMAND, *words, theirs), stdin=quiet, stdout=quiet, stderr=stderr, **options
+        ), ours
     finally:
         os.close(theirs)
 

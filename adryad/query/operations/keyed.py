@@ -70,7 +70,11 @@ def _whole_groups(
     planner: Planner, source: Physical, name: str, key: Selector, value: Selector, order: Order | None
 ) -> tuple[Physical, dict[str, Any]]:
     """The rows, with each group in one partition, and how to read them."""
-    in_place = planner.is_grouped(source, key)
+    known = source.facts
+    is_sorted = not key.looks_random and all(
+        each and each.selector == key for each in (known.order, known.ranges and known.ranges.order)
+    )
+    in_place = is_sorted or planner.is_grouped(source, key)
     if order:
         source, key = planner.as_pairs(source, key, _RECORD), _FIRST
     elif not in_place and (key.calls_user_code or value != _RECORD):
@@ -79,7 +83,7 @@ def _whole_groups(
     if not in_place:
         cut = planner.cut_for(source.facts, least=2 * planner.workers)
         source = planner.by_hash(source, key, cut, f"{name} needs each group in one partition")
-    return source, {"key": key, "value": value, "order": order}
+    return source, {"key": key, "value": value, "order": order, "is_sorted": is_sorted}
 
 
 def map_groups(

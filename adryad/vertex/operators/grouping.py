@@ -60,11 +60,34 @@ async def _grouped(
             yield groups
 
 
+async def _runs(batches: AsyncIterator[Records], key: Selector, value: Selector) -> AsyncIterator[Groups]:
+    """For records that are sorted by the key: the groups in that order, each as soon as it is whole."""
+    last: Groups = {}
+    weight = 0
+    async for batch in batches:
+        table: defaultdict[Any, Any] = defaultdict(list)
+        for group, item in zip(map(table.__getitem__, canonical(key(batch))), value(batch), strict=True):
+            group.append(item)
+        for each, held in last.items():
+            more = table.pop(each, [])
+            if (weight := weight + weigh_batch(more)) > current().memory and isinstance(held, list):
+                last[each] = Spill()
+                more[:0] = held
+            (last[each].add if isinstance(last[each], Spill) else held.extend)(more)
+        if table:
+            yield last
+            last = dict([table.popitem()])
+            weight = sum(map(weigh_batch, last.values()))
+            yield table
+    yield last
+
+
 async def _groups(
-    inputs: Inputs, key: Selector, value: Selector, order: Order | None
+    inputs: Inputs, key: Selector, value: Selector, order: Order | None, is_sorted: bool
 ) -> AsyncIterator[Iterable[tuple[Any, Group]]]:
     """With an `order`, each row is a key and a whole record, from which `value` picks after the sort."""
-    async for table in _grouped(inputs.batches(), key, _SECOND if order else value, 0):
+    rows = inputs.batches(), key, _SECOND if order else value
+    async for table in _runs(*rows) if is_sorted else _grouped(*rows, 0):
         keys = list(table)
         groups: Iterable[Any] = map(table.pop, keys)  # Each is freed while it is still in the cache.
         if order and keys and isinstance(table[keys[0]], Spill):
@@ -90,9 +113,10 @@ async def map_groups(
     order: Order | None,
     function: Callable[..., Any],
     flat: bool,
+    is_sorted: bool,
 ) -> AsyncIterator[Records]:
     pacer = Pacer()
-    async for groups in _groups(inputs, key, value, order):
+    async for groups in _groups(inputs, key, value, order, is_sorted):
         if flat:
             results = (record for each, values in groups for record in function(each, values))
         else:
@@ -103,7 +127,14 @@ async def map_groups(
 
 @holds_records
 async def fold_groups(
-    inputs: Inputs, *, key: Selector, value: Selector, order: Order | None, folds: FoldSpecs, shape: Shape
+    inputs: Inputs,
+    *,
+    key: Selector,
+    value: Selector,
+    order: Order | None,
+    is_sorted: bool,
+    folds: FoldSpecs,
+    shape: Shape,
 ) -> AsyncIterator[Records]:
     """For ordered groups, which cannot be folded until they are whole."""
     made = make_folds(folds)
@@ -116,6 +147,6 @@ async def fold_groups(
             yield from shape([each], [fold.finish([s]) for (_, fold), s in zip(made, states, strict=True)])
 
     pacer = Pacer()
-    async for groups in _groups(inputs, key, value, order):
+    async for groups in _groups(inputs, key, value, order, is_sorted):
         for batch in pacer.batches(results(groups)):
             yield batch

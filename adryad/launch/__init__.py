@@ -1,0 +1,1 @@
+"""Starting daemons on a scheduler that people already have."""

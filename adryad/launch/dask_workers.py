@@ -1,0 +1,92 @@
+"""A daemon beside each worker of a Dask cluster."""
+
+import os
+import socket
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from adryad.client.choice import Block
+from adryad.errors import ClusterError, UsageError
+from adryad.launch.link import Launcher, block
+
+CONNECT_SECONDS = 10
+
+
+def on_dask(client: Any, **options: Any) -> Block:
+    """Run the actions in a `with` or `async with` block on the machines of a Dask client, cluster or address.
+
+    Each worker, now or later, gets a daemon with its threads and a share of its memory limit. The block
+    starts once the first has joined. The keywords are `ad.connect`'s, and `listen`: without `manager`, one
+    runs on this machine, and holds the jobs' plans in memory.
+
+    >>> with ad.on_dask(distributed.Client("tcp://scheduler:8786")):
+    ...     ad.read_text("s3://bucket/logs").count()
+    """
+    address = getattr(getattr(client, "scheduler", None), "address", None) or getattr(
+        client, "scheduler_address", client
+    )
+    if not isinstance(address, str):
+        raise UsageError(
+            f"`on_dask` takes an open client, a cluster or a scheduler's address, not {client!r}"
+        )
+    return block(lambda: _Dask(address, getattr(client, "security", None)), options)
+
+
+class _Dask(Launcher):
+    def __init__(self, address: str, security: Any) -> None:
+        self._address, self._security = address, security
+        self._name = f"adryad-{os.urandom(4).hex()}"
+        self._client: Any = None
+
+    def own_host(self) -> str:
+        """The address from which this machine reaches the scheduler."""
+        parts = urlsplit(self._address if "://" in self._address else f"tcp://{self._address}")
+        if parts.scheme == "inproc":
+            return "127.0.0.1"
+        try:
+            with socket.create_connection((parts.hostname, parts.port or 8786), CONNECT_SECONDS) as probe:
+                return str(probe.getsockname()[0])
+        except (OSError, ValueError) as error:
+            raise ClusterError(f"cannot reach Dask's scheduler at {self._address}: {error}") from None
+
+    def start(self, words: list[str], token: str) -> None:
+        try:
+            from distributed import Client
+
+            from adryad.launch.dask_plugin import Daemon
+        except ImportError:
+            raise UsageError("this needs Dask's `distributed`: install adryad's extra [dask]") from None
+        try:
+            # One of its own, since the user's may be asynchronous, or be closed first.
+            self._client = Client(
+                self._address, security=self._security, set_as_default=False, timeout=CONNECT_SECONDS
+            )
+            self._client.register_plugin(Daemon(words, token), name=self._name)
+        except Exception as error:
+            raise ClusterError(
+                f"Dask could not start the daemons ({type(error).__name__}: {error}). "
+                "Its scheduler and workers need the same adryad as this machine"
+            ) from None
+
+    def look(self) -> str:
+        from adryad.launch.dask_plugin import failure
+
+        try:
+            failures = self._client.run(failure, self._name, on_error="ignore")
+        except Exception as error:
+            raise ClusterError(f"Dask's scheduler at {self._address} has gone ({error})") from None
+        if failures and all(failures.values()):
+            raise ClusterError(
+                "no daemon is left to run. Beside the worker {}, {}".format(*min(failures.items()))
+            )
+        return "" if failures else "waiting for the Dask cluster to get a worker"
+
+    def stop(self) -> None:
+        if self._client:
+            from adryad.launch.dask_plugin import interrupt
+
+            with suppress(Exception):  # The daemons then end by themselves, for want of a manager.
+                self._client.run(interrupt, self._name, on_error="ignore")
+                self._client.unregister_worker_plugin(self._name)
+            self._client.close()

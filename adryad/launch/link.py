@@ -1,0 +1,124 @@
+"""A cluster whose daemons some scheduler runs, for as long as the script wants them."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from adryad.client.choice import Block
+from adryad.client.links import Owner
+from adryad.client.remote import RemoteManager
+from adryad.errors import ClusterError, UsageError
+from adryad.settings import Settings
+from adryad.vertex import process
+from adryad.wire import security
+from adryad.wire.addresses import LOOPBACK, Address, is_everywhere
+from adryad.wire.connection import bind
+
+GIVE_UP_SECONDS = 60  # A daemon whose manager has gone ends by itself, since its script may have been killed.
+LOOK_SECONDS = 0.2, 10.0  # At first, and at most: a scheduler serves many people.
+_OPTIONS = ("manager", "listen", "report", "profile", "checkpoint", "stats", "quiet", "optimize", "columnar")
+
+
+class Launcher(ABC):
+    """Its methods block, and are called one at a time. They raise ClusterError in the scheduler's words."""
+
+    @abstractmethod
+    def own_host(self) -> str:
+        """Where to listen so that the scheduler's machines can reach this one."""
+
+    @abstractmethod
+    def start(self, words: list[str], token: str) -> None:
+        """Have daemons run `adryad` with these words."""
+
+    @abstractmethod
+    def look(self) -> str:
+        """Tend the daemons, and say what they wait for, if anything. Raises if none can run."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Leave nothing behind, however far `start` got."""
+
+
+class Launched(RemoteManager):
+    def __init__(self, settings: Settings, launcher: Launcher) -> None:
+        super().__init__(settings)
+        self._launcher = launcher
+        self._thread = ThreadPoolExecutor(1, "adryad-launch")
+        self._own_manager = ExitStack()
+        self._tending: asyncio.Task[None] | None = None
+
+    async def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, method, *arguments)
+
+    async def open(self, owner: Owner) -> None:
+        join = self.settings.manager or await self._start_manager()
+        await super().open(owner)
+        words = ["daemon", f"--join={join}", f"--give-up={GIVE_UP_SECONDS}"]
+        await self._call(self._launcher.start, words, self.token or security.find_token())
+        staffed, self._tending = (
+            asyncio.create_task(owner.has_workers.wait()),
+            asyncio.create_task(self._tend(owner)),
+        )
+        try:
+            await asyncio.wait([staffed, self._tending], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            staffed.cancel()
+        if self._tending.done():
+            self._tending.result()
+
+    async def _start_manager(self) -> str:
+        """In a process of its own, so that a busy script does not hold it up. Returns where to join it."""
+        given = self.settings.listen or await self._call(self._launcher.own_host)
+        with bind(Address.parse(given, "`listen`", 0)) as probe:
+            address = Address(*probe.getsockname()[:2])
+        self.token = os.environ.get(security.TOKEN_VARIABLE) or security.new_token()
+        words = ["manager", f"--listen={address}", "--quiet", "--dashboard-at=off"]
+        self._own_manager.callback(_end, *process.spawn_command(words, {security.TOKEN_VARIABLE: self.token}))
+        hosts = (LOOPBACK, socket.gethostname()) if is_everywhere(address.host) else (address.host,) * 2
+        self.settings = replace(self.settings, manager=str(address._replace(host=hosts[0])))
+        return str(address._replace(host=hosts[1]))
+
+    async def _tend(self, owner: Owner) -> None:
+        pause, said, has_worked = LOOK_SECONDS[0], "", False
+        while True:
+            await asyncio.sleep(pause)
+            pause, has_worked = min(pause * 1.2, LOOK_SECONDS[1]), has_worked or owner.has_workers.is_set()
+            try:
+                news = await self._call(self._launcher.look)
+            except ClusterError as error:
+                if not has_worked:
+                    raise
+                if not owner.has_workers.is_set():
+                    owner.give_up(str(error))
+                continue
+            if news and news != said and not owner.has_workers.is_set():
+                owner.say(said := news)
+
+    async def close(self) -> None:
+        if self._tending:
+            self._tending.cancel()
+            await asyncio.gather(self._tending, return_exceptions=True)
+        await super().close()
+        with self._own_manager:
+            self._thread.shutdown(cancel_futures=True)
+            self._launcher.stop()  # Not on the thread: none can be given work while Python exits.
+
+
+def _end(manager: "subprocess.Popen[bytes]", lifeline: int) -> None:
+    manager.send_signal(signal.SIGKILL)
+    manager.wait()
+    process.cut(lifeline)
+
+
+def block(make: Callable[[], Launcher], options: dict[str, Any]) -> Block:
+    if unknown := options.keys() - _OPTIONS:
+        raise UsageError(f"there is no keyword `{min(unknown)}`; the others are {', '.join(_OPTIONS)}")
+    return Block(options, lambda settings: Launched(settings, make()))
