@@ -91,6 +91,7 @@ _COMMANDS = {
 _LAUNCH_OPTIONS = {
     "manager": ("HOST[:PORT]", "a running manager for the daemons to join (default: start one here)"),
     "listen": ("HOST[:PORT]", "where the manager that starts here listens (default: a free port)"),
+    "give-up": ("SECONDS", "a daemon ends after so long without its manager (default: 60)"),
     "daemons": ({"metavar": "N", "type": int}, "how many jobs to keep running (default: 1)"),
     "cores": ({"metavar": "N", "type": int}, "for each daemon (default: Slurm's)"),
     "memory": ("SIZE", "for each daemon, such as 64GiB (default: Slurm's)"),
@@ -98,7 +99,7 @@ _LAUNCH_OPTIONS = {
     "partition": ("NAME", "Slurm's partition"),
     "sbatch": ("WORDS", "more options for sbatch, as in --sbatch='--account=lab --gpus=1'"),
 }
-_FOR_A_SCRIPT = "manager listen checkpoint stats report profile quiet no-optimize columnar"
+_FOR_A_SCRIPT = "manager listen give-up checkpoint stats report profile quiet no-optimize columnar"
 _SCHEDULERS = {
     "slurm": ("submit daemons as Slurm jobs", f"daemons cores memory time partition sbatch {_FOR_A_SCRIPT}"),
     "dask": ("start a daemon beside each worker of a Dask cluster", _FOR_A_SCRIPT),

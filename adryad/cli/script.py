@@ -52,7 +52,7 @@ def local(options: dict[str, Any]) -> int:
         if sys.stdout and not getattr(sys.stdout, "closed", True):
             sys.stdout.flush()
     except KeyboardInterrupt:
-        _close_clusters()
+        _close_clusters(130)
         terminal.say("interrupted")
         return 130
     except AdryadError as error:
@@ -89,9 +89,9 @@ def _end_as_a_filter_does() -> None:
     os._exit(128 + signal.SIGPIPE)
 
 
-def _close_clusters() -> None:
-    """A cluster may be stuck relaying prints that nobody reads. The alarm then ends the process."""
-    handler = signal.signal(signal.SIGALRM, signal.SIG_DFL)
+def _close_clusters(status: int) -> None:
+    """A cluster may be stuck on a scheduler, or on prints that nobody reads. Janitors then clean up."""
+    handler = signal.signal(signal.SIGALRM, lambda *_: os._exit(status))
     signal.alarm(CLOSING_SECONDS)
     choice.close_all()
     signal.alarm(0)
@@ -99,7 +99,7 @@ def _close_clusters() -> None:
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
-    _close_clusters()
+    _close_clusters(128 + number)
     signal.signal(number, signal.SIG_DFL)
     raise SystemExit(128 + number)
 

@@ -15,6 +15,7 @@ import uvloop
 from adryad.client import terminal
 from adryad.daemon import Daemon
 from adryad.errors import ClusterError, reason
+from adryad.launch.logs import DRAINING, WAITING
 from adryad.manager.journal import Journal
 from adryad.manager.server import Server
 from adryad.settings import Settings, resolve
@@ -128,7 +129,7 @@ class _Member:
         if self._daemon.draining or (apart and self._daemon.is_empty):
             return self._done.set()
         self._say(
-            "draining: finishing what runs here, and handing over its files. Send the signal again to end now"
+            f"{DRAINING}, and handing over its files. Send the signal again to end now"
         )
         self._daemon.draining = True
         self._daemon.send(Drain())
@@ -177,7 +178,7 @@ class _Member:
             if time.monotonic() > deadline:
                 raise ClusterError(f"gave up on the manager at {self._manager}: {why}")
             if why != said:
-                self._say(f"waiting for the manager at {self._manager}: {(said := why)}")
+                self._say(f"{WAITING} at {self._manager}: {(said := why)}")
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, RETRY_SECONDS[1])
 

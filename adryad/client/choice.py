@@ -48,7 +48,7 @@ def chosen_cluster() -> Cluster | None:
     return next((cluster for cluster in candidates if cluster.is_open), None)
 
 
-def _start(options: dict[str, Any], link: Linking) -> Cluster:
+def _make(options: dict[str, Any], link: Linking) -> Cluster:
     if process.is_worker:
         raise UsageError(
             "a job cannot start another from inside a worker. Run the inner action first and use its "
@@ -62,7 +62,7 @@ def _start(options: dict[str, Any], link: Linking) -> Cluster:
 def current_cluster() -> Cluster:
     with _lock:
         if not (cluster := chosen_cluster()):
-            _implicit.append(cluster := _start({}, usual_link))
+            _implicit.append(cluster := _make({}, usual_link).open())
         return cluster
 
 
@@ -93,7 +93,7 @@ class Block:
         self._clusters: list[Cluster] = []
 
     def __enter__(self) -> "Block":
-        return self._enter(_start(self._options, self.link))
+        return self._enter(_make(self._options, self.link).open())
 
     def _enter(self, cluster: Cluster) -> "Block":
         self._clusters.append(cluster)
@@ -112,7 +112,7 @@ class Block:
         self._leave().close()
 
     async def __aenter__(self) -> "Block":
-        return self._enter(await asyncio.to_thread(_start, self._options, self.link))
+        return self._enter(await _make(self._options, self.link).open_async())
 
     async def __aexit__(self, *error: object) -> None:
         await asyncio.to_thread(self._leave().close)

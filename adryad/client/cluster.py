@@ -96,11 +96,23 @@ class Cluster:
         self._loop.set_exception_handler(_report_unless_abandoned)
         self._thread = threading.Thread(target=self._loop.run_forever, name="adryad", daemon=True)
         self._thread.start()
+
+    def open(self) -> "Cluster":
         try:
             self.wait(self._open())
         except BaseException:
             self.close()
             raise
+        return self
+
+    async def open_async(self) -> "Cluster":
+        """A scheduler may take hours, so the wait must be one that can be cancelled."""
+        try:
+            await self.call(self._open())
+        except BaseException:
+            await asyncio.to_thread(self.close)
+            raise
+        return self
 
     @property
     def is_open(self) -> bool:

@@ -1,15 +1,15 @@
-"""What runs inside Dask's workers. A daemon dies with its worker, and drains if that is retired."""
+"""What runs inside Dask. A daemon dies with its worker, and drains if that is retired."""
 
 import asyncio
-import os
 import signal
 import subprocess
 import tempfile
 from contextlib import suppress
 from typing import Any
 
-from distributed import WorkerPlugin
+from distributed import SchedulerPlugin, WorkerPlugin
 
+from adryad.launch import logs
 from adryad.settings import MEMORY_SHARE
 from adryad.vertex import process
 from adryad.wire.security import TOKEN_VARIABLE
@@ -37,13 +37,23 @@ class Daemon(WorkerPlugin):  # type: ignore[misc]
         self.log.close()
 
 
-def failure(name: str, dask_worker: Any) -> str:
+class Janitor(SchedulerPlugin):  # type: ignore[misc]
+    """Takes the daemons' plugin away, and itself, once their script has gone, even if that was killed."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name, self._client = name, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self.name)
+            if self.name in scheduler.worker_plugins:
+                self._removal = asyncio.create_task(scheduler.unregister_worker_plugin(None, self.name))
+
+
+def condition(name: str, dask_worker: Any) -> tuple[int | None, str]:
+    """The daemon's exit status, if it has ended, and its last words."""
     daemon = dask_worker.plugins[name]
-    if daemon.process.poll() is None:
-        return ""
-    end = os.fstat(log := daemon.log.fileno()).st_size
-    said = os.pread(log, 2000, max(0, end - 2000)).decode(errors="replace")
-    return f"the daemon ended with status {daemon.process.returncode}:\n{said}"
+    return daemon.process.poll(), logs.tail(daemon.log)
 
 
 def interrupt(name: str, dask_worker: Any) -> None:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from adryad.client.choice import Block
 from adryad.errors import ClusterError, UsageError
+from adryad.launch import logs
 from adryad.launch.link import Launcher, block
 
 CONNECT_SECONDS = 10
@@ -17,8 +18,8 @@ def on_dask(client: Any, **options: Any) -> Block:
     """Run the actions in a `with` or `async with` block on the machines of a Dask client, cluster or address.
 
     Each worker, now or later, gets a daemon with its threads and a share of its memory limit. The block
-    starts once the first has joined. The keywords are `ad.connect`'s, and `listen`: without `manager`, one
-    runs on this machine, and holds the jobs' plans in memory.
+    starts once the first has joined. The keywords are `ad.connect`'s, `give_up` and `listen`: without
+    `manager`, one runs on this machine for as long as the block.
 
     >>> with ad.on_dask(distributed.Client("tcp://scheduler:8786")):
     ...     ad.read_text("s3://bucket/logs").count()
@@ -38,6 +39,7 @@ class _Dask(Launcher):
         self._address, self._security = address, security
         self._name = f"adryad-{os.urandom(4).hex()}"
         self._client: Any = None
+        self._lost: set[str] = set()  # The workers whose daemons are known to have ended.
 
     def own_host(self) -> str:
         """The address from which this machine reaches the scheduler."""
@@ -54,7 +56,7 @@ class _Dask(Launcher):
         try:
             from distributed import Client
 
-            from adryad.launch.dask_plugin import Daemon
+            from adryad.launch.dask_plugin import Daemon, Janitor
         except ImportError:
             raise UsageError("this needs Dask's `distributed`: install adryad's extra [dask]") from None
         try:
@@ -62,6 +64,10 @@ class _Dask(Launcher):
             self._client = Client(
                 self._address, security=self._security, set_as_default=False, timeout=CONNECT_SECONDS
             )
+        except Exception as error:
+            raise ClusterError(f"cannot reach Dask's scheduler at {self._address}: {error}") from None
+        try:
+            self._client.register_plugin(Janitor(self._name, self._client.id), name=self._name)
             self._client.register_plugin(Daemon(words, token), name=self._name)
         except Exception as error:
             raise ClusterError(
@@ -70,17 +76,26 @@ class _Dask(Launcher):
             ) from None
 
     def look(self) -> str:
-        from adryad.launch.dask_plugin import failure
+        from adryad.launch.dask_plugin import condition
 
         try:
-            failures = self._client.run(failure, self._name, on_error="ignore")
+            found = self._client.run(condition, self._name, on_error="ignore")
         except Exception as error:
             raise ClusterError(f"Dask's scheduler at {self._address} has gone ({error})") from None
-        if failures and all(failures.values()):
-            raise ClusterError(
-                "no daemon is left to run. Beside the worker {}, {}".format(*min(failures.items()))
-            )
-        return "" if failures else "waiting for the Dask cluster to get a worker"
+        failures = {
+            worker: f"beside the worker {worker}, the daemon ended with status {status}:\n{said}"
+            for worker, (status, said) in found.items()
+            if status  # It ends with 0 when its worker is retired.
+        }
+        if found and all(status is not None for status, _ in found.values()) and failures:
+            raise ClusterError(f"no daemon is left to run: {min(failures.values())}")
+        for worker in failures.keys() - self._lost:
+            self.say(failures[worker])
+        self._lost = set(failures)
+        for worker, (_, said) in sorted(found.items()):
+            if apart := logs.why_apart(said):
+                return f"the daemon beside the worker {worker} is {apart}"
+        return "" if found else "waiting for the Dask cluster to get a worker"
 
     def stop(self) -> None:
         if self._client:

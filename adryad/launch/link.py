@@ -5,10 +5,11 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,13 +23,18 @@ from adryad.wire import security
 from adryad.wire.addresses import LOOPBACK, Address, is_everywhere
 from adryad.wire.connection import bind
 
-GIVE_UP_SECONDS = 60  # A daemon whose manager has gone ends by itself, since its script may have been killed.
+GIVE_UP_SECONDS = 60  # A daemon whose manager has gone ends by itself, since its script's machine may have.
+START_SECONDS = 60  # Python starts slowly from a shared filesystem.
 LOOK_SECONDS = 0.2, 10.0  # At first, and at most: a scheduler serves many people.
-_OPTIONS = ("manager", "listen", "report", "profile", "checkpoint", "stats", "quiet", "optimize", "columnar")
+_OPTIONS = ("manager", "listen", "give_up", "report", "profile", "checkpoint", "stats", "quiet", "optimize", "columnar")
 
 
 class Launcher(ABC):
     """Its methods block, and are called one at a time. They raise ClusterError in the scheduler's words."""
+
+    has_worked = False  # Until a daemon has joined, more of them would only fail in the same way.
+    is_stopping = False  # Set from another thread, to cut a long `start` short.
+    say: Callable[[str], None]  # For the loss of a daemon that was not the last.
 
     @abstractmethod
     def own_host(self) -> str:
@@ -50,6 +56,8 @@ class Launcher(ABC):
 class Launched(RemoteManager):
     def __init__(self, settings: Settings, launcher: Launcher) -> None:
         super().__init__(settings)
+        if settings.manager and settings.listen:
+            raise UsageError("`listen` is for a manager that starts here; leave out either it or `manager`")
         self._launcher = launcher
         self._thread = ThreadPoolExecutor(1, "adryad-launch")
         self._own_manager = ExitStack()
@@ -59,9 +67,12 @@ class Launched(RemoteManager):
         return await asyncio.get_running_loop().run_in_executor(self._thread, method, *arguments)
 
     async def open(self, owner: Owner) -> None:
-        join = self.settings.manager or await self._start_manager()
-        await super().open(owner)
-        words = ["daemon", f"--join={join}", f"--give-up={GIVE_UP_SECONDS}"]
+        if join := self.settings.manager:
+            await super().open(owner)
+        else:
+            join = await self._start_manager(owner)
+        self._launcher.say = owner.say
+        words = ["daemon", f"--join={join}", f"--give-up={self.settings.give_up or GIVE_UP_SECONDS}"]
         await self._call(self._launcher.start, words, self.token or security.find_token())
         staffed, self._tending = (
             asyncio.create_task(owner.has_workers.wait()),
@@ -73,36 +84,46 @@ class Launched(RemoteManager):
             staffed.cancel()
         if self._tending.done():
             self._tending.result()
+        self._launcher.has_worked = True
 
-    async def _start_manager(self) -> str:
+    async def _start_manager(self, owner: Owner) -> str:
         """In a process of its own, so that a busy script does not hold it up. Returns where to join it."""
         given = self.settings.listen or await self._call(self._launcher.own_host)
         with bind(Address.parse(given, "`listen`", 0)) as probe:
             address = Address(*probe.getsockname()[:2])
         self.token = os.environ.get(security.TOKEN_VARIABLE) or security.new_token()
         words = ["manager", f"--listen={address}", "--quiet", "--dashboard-at=off"]
-        self._own_manager.callback(_end, *process.spawn_command(words, {security.TOKEN_VARIABLE: self.token}))
+        manager, lifeline = process.spawn_command(words, {security.TOKEN_VARIABLE: self.token})
+        self._own_manager.callback(_end, manager, lifeline)
         hosts = (LOOPBACK, socket.gethostname()) if is_everywhere(address.host) else (address.host,) * 2
         self.settings = replace(self.settings, manager=str(address._replace(host=hosts[0])))
-        return str(address._replace(host=hosts[1]))
+        deadline = time.monotonic() + START_SECONDS
+        while manager.poll() is None and time.monotonic() < deadline:
+            with suppress(ClusterError):
+                await super().open(owner)
+                return str(address._replace(host=hosts[1]))
+        raise ClusterError(f"the manager did not start on {address}; choose another address with `listen`")
 
     async def _tend(self, owner: Owner) -> None:
-        pause, said, has_worked = LOOK_SECONDS[0], "", False
+        pause, said = LOOK_SECONDS[0], ""
         while True:
             await asyncio.sleep(pause)
-            pause, has_worked = min(pause * 1.2, LOOK_SECONDS[1]), has_worked or owner.has_workers.is_set()
+            pause = min(pause * 1.2, LOOK_SECONDS[1])
             try:
                 news = await self._call(self._launcher.look)
             except ClusterError as error:
-                if not has_worked:
+                if not (self._launcher.has_worked or owner.has_workers.is_set()):
                     raise
                 if not owner.has_workers.is_set():
                     owner.give_up(str(error))
+                elif said != str(error):  # The manager has other daemons, or the scheduler is away.
+                    owner.say(said := str(error))
                 continue
             if news and news != said and not owner.has_workers.is_set():
                 owner.say(said := news)
 
     async def close(self) -> None:
+        self._launcher.is_stopping = True
         if self._tending:
             self._tending.cancel()
             await asyncio.gather(self._tending, return_exceptions=True)

@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from typing import Any
 
 from adryad.client.choice import Block
 from adryad.errors import ClusterError, UsageError
+from adryad.launch import logs
 from adryad.launch.link import Launcher, block
 from adryad.settings import parse_size, state_folder, whole_number
 from adryad.vertex import process
@@ -22,9 +22,27 @@ from adryad.wire.security import TOKEN_VARIABLE
 DRAIN_SECONDS = 120  # Or a quarter of the time limit, if that is less.
 SIGNAL_SLACK_SECONDS = 60  # Slurm may signal this much early.
 COMMAND_SECONDS = 120
-_ALIVE = {"PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "REQUEUED", "COMPLETING"}
 _WORTH_REPLACING = {"COMPLETED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "GONE"}
+_ENDED = _WORTH_REPLACING | {"CANCELLED", "FAILED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REVOKED"}
 _HOPELESS = re.compile(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid\w+|\w+PerJob\w*")
+# Options of sbatch that would be overridden, or would make jobs that cannot be followed.
+_RESERVED = re.compile(
+    r"--(job-name|output|error|export|export-file|signal|array|wrap|wait|test-only|clusters?)(?==|$)|-[JoeaWM]"
+)
+# The script's own options are not the daemons', and a user's filters would hide the jobs.
+_NOT_PASSED_ON = re.compile(
+    r"ADRYAD_(?!SCRATCH|DATA)|SLURM_(MEM|CPUS)|SQUEUE_|SCANCEL_|SBATCH_(ARRAY_INX|WAIT$|ERROR)"
+)
+# It acts once the script has let go of it, or has died. SIGINT spares the daemons a useless drain.
+_JANITOR = """
+read _
+scancel --batch --signal=INT --state=RUNNING --name="$0"
+scancel --name="$0" && for _ in 1 2 3 4 5 6 7 8 9 10; do
+    [ -n "$(squeue --all --noheader --name="$0")" ] || break
+    sleep 0.3
+done
+rm -rf -- "$1"
+"""
 
 
 def on_slurm(
@@ -41,7 +59,7 @@ def on_slurm(
 
     Each daemon is a job with these `cores`, `memory` and `time` (minutes, or as Slurm writes it), and any
     more `sbatch` options. The block starts once the first has joined. The other keywords are `ad.connect`'s,
-    and `listen`: without `manager`, one runs on this machine, and holds the jobs' plans in memory.
+    `give_up` and `listen`: without `manager`, one runs on this machine, for as long as the block.
 
     >>> with ad.on_slurm(8, cores=16, memory="64GiB", time=120, sbatch="--account=lab"):
     ...     ad.read_text("/data/logs").count()
@@ -53,12 +71,25 @@ def on_slurm(
         "partition": partition,
     }
     words = [f"--{name}={value}" for name, value in given.items() if value is not None]
-    words += shlex.split(sbatch) if isinstance(sbatch, str) else sbatch
+    words += _more_options(sbatch)
     if time is not None and _seconds(str(time)) is None:
         raise UsageError(f"`time` must be minutes, or such as 2:30:00 or 1-12, not {time!r}")
     drain = min(DRAIN_SECONDS, (_seconds(str(time)) or math.inf) / 4)
     count = whole_number(daemons, "the number of daemons")
     return block(lambda: _Slurm(count, words, int(drain)), options)
+
+
+def _more_options(sbatch: Sequence[str] | str) -> list[str]:
+    try:
+        words = shlex.split(sbatch) if isinstance(sbatch, str) else list(map(str, sbatch))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"`sbatch` must be options such as '--account=lab', not {sbatch!r}: {error}") from None
+    for word in words:
+        if re.match(r"--time(=|$)|-t", word):
+            raise UsageError(f"give the limit as `time`, and not as {word}, so that daemons drain before it")
+        if reserved := _RESERVED.match(word):
+            raise UsageError(f"leave {reserved[0]} out of `sbatch`: adryad needs its own setting of that")
+    return words
 
 
 def _seconds(time: str) -> int | None:
@@ -96,7 +127,7 @@ class _Slurm(Launcher):
     def __init__(self, count: int, options: list[str], drain: int) -> None:
         self._count, self._options, self._drain = count, options, drain
         self._name = f"adryad-{os.urandom(4).hex()}"
-        self._logs: Path | None = None
+        self._janitor: subprocess.Popen[bytes] | None = None
         self._serving: list[str] = []  # The jobs that have no successor yet.
         self._last_failure = ""
         self._first_seen: dict[str, int] = {}  # The seconds that each running job had left then.
@@ -106,64 +137,85 @@ class _Slurm(Launcher):
 
     def start(self, words: list[str], token: str) -> None:
         self._script = f"#!/bin/sh\nexec {shlex.join(process.command(words))}\n"
-        # The script's own options are not the daemons', which size themselves from their allocations.
-        kept = {
-            k: v
-            for k, v in os.environ.items()
-            if not re.match(r"ADRYAD_(?!SCRATCH|DATA)|SLURM_(MEM|CPUS)", k)
-        }
-        self._variables = kept | {TOKEN_VARIABLE: token}
-        os.makedirs(state_folder(), 0o700, exist_ok=True)
-        self._logs = Path(tempfile.mkdtemp(prefix="slurm-", dir=state_folder()))
+        self._variables = {k: v for k, v in os.environ.items() if not _NOT_PASSED_ON.match(k)}
+        self._token = token
+        try:
+            os.makedirs(state_folder(), 0o700, exist_ok=True)
+            self._logs = Path(tempfile.mkdtemp(prefix="slurm-", dir=state_folder()))
+        except OSError as error:
+            raise ClusterError(
+                f"cannot keep the daemons' logs in {state_folder()}: {error.strerror}. Set XDG_STATE_HOME to "
+                "a folder that the compute nodes share"
+            ) from None
+        theirs, self._lifeline = process.lifeline()
+        self._janitor = subprocess.Popen(
+            ["/bin/sh", "-c", _JANITOR, self._name, self._logs],
+            stdin=theirs,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=self._variables,
+            start_new_session=True,
+        )
+        os.close(theirs)
         for _ in range(self._count):
-            self._submit()
+            if not self.is_stopping:
+                self._submit()
 
     def _submit(self) -> None:
-        assert self._logs
         usual = ["--nodes=1", "--ntasks=1", "--no-requeue", f"--signal=B:TERM@{self._drain}"]
-        logs = str(self._logs).replace("%", "%%")
-        fixed = ["--parsable", "--export=ALL", f"--job-name={self._name}", f"--output={logs}/%j"]
-        said = _run("sbatch", *usual, *self._options, *fixed, input=self._script, env=self._variables)
+        folder = str(self._logs).replace("%", "%%")
+        fixed = ["--parsable", "--export=ALL", f"--job-name={self._name}", f"--output={folder}/%j"]
+        said = _run(
+            *("sbatch", *usual, *self._options, *fixed),
+            input=self._script,
+            env=self._variables | {TOKEN_VARIABLE: self._token},
+            pass_fds=[self._lifeline],  # The janitor must not act while a job is on its way.
+        )
         self._serving.append(said.split()[-1].partition(";")[0])
 
     def look(self) -> str:
-        listing = _run("squeue", "--noheader", "--states=all", f"--name={self._name}", "--format=%i %T %L %r")
+        which = "--all", "--states=all", f"--name={self._name}"
+        listing = _run("squeue", *which, "--noheader", "--format=%i %T %L %r", env=self._variables)
         known = {line.split()[0]: line.split(None, 3)[1:] for line in listing.splitlines()}
-        waiting = ""
+        waiting, failures = "", []
         for job in list(self._serving):
-            state, left, why = known.get(job, ("GONE", "", ""))
-            seconds = _seconds(left) if state == "RUNNING" else None
-            if state in _WORTH_REPLACING or (seconds is not None and seconds < self._handover(job, seconds)):
+            state, left, why = known.get(job, ("GONE", "", "None"))
+            said = self._said(job) if state != "PENDING" else ""
+            if self.has_worked and self._wants_successor(job, state, _seconds(left), said):
                 self._submit()
-            elif state not in _ALIVE or (state == "PENDING" and _HOPELESS.fullmatch(why)):
-                self._last_failure = f"Slurm's job {job} is {state} ({why}){self._last_words(job)}"
-            else:
-                waiting = (
-                    f"Slurm's job {job} is waiting ({why})"
-                    if state == "PENDING" and why != "None"
-                    else waiting
-                )
-                continue
-            self._serving.remove(job)
+                self._serving.remove(job)
+            elif state in _ENDED or (state == "PENDING" and _HOPELESS.fullmatch(why)):
+                if not said and state == "FAILED":
+                    said = f"It wrote no log; the compute nodes must be able to write in {state_folder()}"
+                failures.append(f"Slurm's job {job} is {state} ({why})\n{said}".replace(" (None)", "").strip())
+                self._serving.remove(job)
+            elif state == "PENDING" and why != "None":
+                waiting = f"Slurm's job {job} is waiting ({why})"
+            elif apart := logs.why_apart(said):
+                waiting = f"Slurm's job {job} is {apart}"
+        if failures:
+            self._last_failure = failures[-1]
         if not self._serving:
             raise ClusterError(f"no daemon is left to run: {self._last_failure}")
+        if failures:
+            self.say(f"going on with {len(self._serving)} daemon(s): {self._last_failure}")
         return waiting
+
+    def _wants_successor(self, job: str, state: str, left: int | None, said: str) -> bool:
+        if state != "RUNNING":
+            return state in _WORTH_REPLACING
+        return logs.DRAINING in said or (left is not None and left < self._handover(job, left))
 
     def _handover(self, job: str, left: int) -> float:
         """With so many seconds left, a successor is queued, to take the daemon's files as it drains."""
         return min(2 * self._drain + SIGNAL_SLACK_SECONDS, self._first_seen.setdefault(job, left) / 2)
 
-    def _last_words(self, job: str) -> str:
-        with suppress(OSError):
-            return "\n" + "\n".join(
-                Path(self._logs or "", job).read_text(errors="replace").splitlines()[-12:]
-            )
-        return f". It wrote no log; the compute nodes must be able to write in {state_folder()}"
+    def _said(self, job: str) -> str:
+        with suppress(OSError), open(self._logs / job, "rb") as log:
+            return logs.tail(log)
+        return ""
 
     def stop(self) -> None:
-        if self._logs:
-            with suppress(ClusterError):  # The daemons then end by themselves, for want of a manager.
-                _run("scancel", "--batch", "--signal=INT", "--state=RUNNING", f"--name={self._name}")
-            with suppress(ClusterError):
-                _run("scancel", f"--name={self._name}")
-            shutil.rmtree(self._logs, ignore_errors=True)
+        if self._janitor:
+            process.cut(self._lifeline)
+            self._janitor.wait()
