@@ -1,10 +1,12 @@
 """`adryad manager` and `adryad daemon`: the long-lived processes of a cluster."""
 
 import asyncio
+import math
 import os
 import resource
 import signal
 import socket
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,7 @@ import uvloop
 from adryad.client import terminal
 from adryad.daemon import Daemon
 from adryad.errors import ClusterError, reason
+from adryad.launch.logs import DRAINING, WAITING
 from adryad.manager.journal import Journal
 from adryad.manager.server import Server
 from adryad.settings import Settings, resolve
@@ -126,7 +129,7 @@ class _Member:
         if self._daemon.draining or (apart and self._daemon.is_empty):
             return self._done.set()
         self._say(
-            "draining: finishing what runs here, and handing over its files. Send the signal again to end now"
+            f"{DRAINING}, and handing over its files. Send the signal again to end now"
         )
         self._daemon.draining = True
         self._daemon.send(Drain())
@@ -162,6 +165,7 @@ class _Member:
 
     async def _reach(self) -> tuple[Connection, Welcome, bytes]:
         pause, said = RETRY_SECONDS[0], ""
+        deadline = time.monotonic() + (self._settings.give_up or math.inf)
         while True:
             why = security.missing_token()
             if token := security.find_token():
@@ -171,8 +175,10 @@ class _Member:
                     ), credentials
                 except OSError as error:
                     why = reason(error)
+            if time.monotonic() > deadline:
+                raise ClusterError(f"gave up on the manager at {self._manager}: {why}")
             if why != said:
-                self._say(f"waiting for the manager at {self._manager}: {(said := why)}")
+                self._say(f"{WAITING} at {self._manager}: {(said := why)}")
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, RETRY_SECONDS[1])
 

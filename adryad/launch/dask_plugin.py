@@ -1,0 +1,60 @@
+"""What runs inside Dask. A daemon dies with its worker, and drains if that is retired."""
+
+import asyncio
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+from distributed import SchedulerPlugin, WorkerPlugin
+
+from adryad.launch import logs
+from adryad.settings import MEMORY_SHARE
+from adryad.vertex import process
+from adryad.wire.security import TOKEN_VARIABLE
+
+DRAIN_SECONDS = 20
+
+
+class Daemon(WorkerPlugin):  # type: ignore[misc]
+    def __init__(self, words: list[str], token: str) -> None:
+        self._words, self._token = words, token
+
+    def setup(self, worker: Any) -> None:
+        words = [*self._words, f"--workers={worker.state.nthreads}", f"--scratch={worker.local_directory}"]
+        if limit := worker.memory_manager.memory_limit:
+            words.append(f"--memory={int(limit * MEMORY_SHARE)}")
+        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.process, self._lifeline = process.spawn_command(words, {TOKEN_VARIABLE: self._token}, self.log)
+
+    async def teardown(self, worker: Any) -> None:
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(self.process.wait, DRAIN_SECONDS)
+        process.cut(self._lifeline)
+        self.process.wait()
+        self.log.close()
+
+
+class Janitor(SchedulerPlugin):  # type: ignore[misc]
+    """Takes the daemons' plugin away, and itself, once their script has gone, even if that was killed."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name, self._client = name, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self.name)
+            if self.name in scheduler.worker_plugins:
+                self._removal = asyncio.create_task(scheduler.unregister_worker_plugin(None, self.name))
+
+
+def condition(name: str, dask_worker: Any) -> tuple[int | None, str]:
+    """The daemon's exit status, if it has ended, and its last words."""
+    daemon = dask_worker.plugins[name]
+    return daemon.process.poll(), logs.tail(daemon.log)
+
+
+def interrupt(name: str, dask_worker: Any) -> None:
+    dask_worker.plugins[name].process.send_signal(signal.SIGINT)
