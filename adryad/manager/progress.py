@@ -76,7 +76,8 @@ def record(books: Books, gang: Gang, basis: int, reports: list[Finished]) -> lis
                     vertex.stage.written += part.size
                 product.part, books.products[part.address] = part, product
                 for bundle in product.bundles:
-                    bundle.marks += product.mark - before if bundle.cut_at is None else 0
+                    if bundle.cut_at is None or product in bundle.in_use():
+                        bundle.marks += product.mark - before
     return changed
 
 

@@ -169,14 +169,14 @@ class Bundle:
         return self.products if self.cut_at is None else self.products[: self.cut_at]
 
     def find_cut(self) -> tuple[int | None, Product | None]:
-        """Where the first products have enough records, or else the first that has yet to be made."""
-        records = 0
+        """How many of the first products surely have enough records, and the first of them yet to be made."""
+        records, awaited = 0, None
         for count, product in enumerate(self.products if self.link.enough else (), 1):
             if not product.part:
-                return None, product
-            if (records := records + product.part.records) >= (self.link.enough or 0):
-                return count, None
-        return None, None
+                awaited = awaited or product
+            elif (records := records + product.part.records) >= (self.link.enough or 0):
+                return count, awaited
+        return None, awaited
 
     def recount(self) -> None:
         self.cut_at = self.find_cut()[0]
