@@ -14,7 +14,7 @@ from msgspec.structs import asdict, replace
 from adryad.client import quarantine, terminal
 from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
-from adryad.records.batches import Records
+from adryad.records.batches import Records, weigh_batch
 from adryad.records.functions import printable
 from adryad.vertex import failure, job_code
 from adryad.vertex.channels import read_frames
@@ -34,6 +34,7 @@ from adryad.wire.messages import (
 if TYPE_CHECKING:
     from adryad.client.cluster import Cluster
 
+HANDOVER_BYTES = 1 << 20  # Of records for the script's thread at a time: waking it costs as much as 500.
 _CHANGED = (
     "records that the script has already been given were lost, and came out different when they were made "
     "again. Run it again; `collect` and the writers are not affected, as they wait for the whole result"
@@ -193,15 +194,22 @@ class Job:
 
     async def _batches(self, produced: Produced, start: int = 0) -> AsyncIterator[Records]:
         """From record `start`. If it cannot be read, the manager is asked for it again."""
+        held: Records = []
         try:
             for part in produced.parts:
+                weight = 0
                 async for position, frame in read_frames(part, 0, max(start, 0), self.cluster.fetcher):
-                    if position >= start:
-                        yield frame.decode()
-                    elif position + frame.records > start:
-                        yield frame.decode()[start - position :]
-                    if position:
+                    if position + frame.records > start:
+                        batch = frame.decode()
+                        held += batch if position >= start else batch[start - position :]
+                        weight += weigh_batch(batch)
+                    if weight > HANDOVER_BYTES:
+                        yield held
+                        held, weight = [], 0
                         await asyncio.sleep(0)  # The manager may share this loop.
+                if held:
+                    yield held
+                    held = []
                 start -= part.records
         except ChannelLost as error:
             if self.outputs[produced.output] is produced:

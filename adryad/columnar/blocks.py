@@ -13,7 +13,7 @@ import pyarrow as pa
 from adryad.expressions.kinds import BOOL, Kind, Many, Row, Scalar
 from adryad.expressions.sql import DIGITS, has_more_than_a_column_holds
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Block, Records, cut
-from adryad.records.columns import builder
+from adryad.records.builders import builder
 from adryad.vertex.inputs import Inputs
 
 TYPES = {

@@ -1,7 +1,6 @@
 """Batches to bytes and back, keeping exact types: pickle 5, with large buffers out of band."""
 
 import copyreg
-import io
 import pickle
 import struct
 from functools import lru_cache
@@ -27,8 +26,14 @@ def _flat_dispatch_table(_registered: int) -> dict[type, Any]:
     return dict(cloudpickle.Pickler.dispatch_table)
 
 
+class _Parts(list[Buffer]):
+    """A file for the pickler, which hands over large strings of bytes uncopied."""
+
+    write = list.append
+
+
 class _BatchPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO, buffers: list[memoryview], shipped: set[type] | None) -> None:
+    def __init__(self, file: _Parts, buffers: list[memoryview], shipped: set[type] | None) -> None:
         def in_band(buffer: pickle.PickleBuffer) -> bool:
             raw = buffer.raw()
             if raw.nbytes >= _OUT_OF_BAND_BYTES:
@@ -60,7 +65,7 @@ def encode(records: Records, shipped: set[type] | None = None) -> list[Buffer]:
 
     The script passes `shipped`, which gains the classes that must travel with the job.
     """
-    file = io.BytesIO()
+    file = _Parts()
     buffers: list[memoryview] = []
     try:
         _BatchPickler(file, buffers, shipped).dump(as_columns(records))
@@ -73,11 +78,11 @@ def encode(records: Records, shipped: set[type] | None = None) -> list[Buffer]:
             f"a record cannot travel between processes ({error}). "
             "Turn it into plain data first, such as a list in place of a generator"
         ) from error
-    sections = [file.getbuffer(), *buffers]
-    parts: list[Buffer] = []
-    for section in sections:
-        parts += (section, bytes(-section.nbytes % _ALIGNMENT))
-    parts.append(struct.pack(f"<{len(sections)}QI", *(s.nbytes for s in sections), len(sections)))
+    sizes = [sum(map(len, file)), *map(len, buffers)]
+    parts: list[Buffer] = [*file, bytes(-sizes[0] % _ALIGNMENT)]
+    for buffer in buffers:
+        parts += (buffer, bytes(-len(buffer) % _ALIGNMENT))
+    parts.append(struct.pack(f"<{len(sizes)}QI", *sizes, len(sizes)))
     return parts
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from adryad.expressions.kinds import STR, Kind, Row
 from adryad.records.batches import Records
-from adryad.records.columns import builder
+from adryad.records.builders import builder
 from adryad.storage import formulas
 from adryad.storage.csv_layout import Layout, folded
 from adryad.storage.paths import File

@@ -15,7 +15,7 @@ from adryad.errors import DataError
 from adryad.expressions.kinds import BOOL, DATE, FLOAT, INT, Kind, Row, Scalar, of_value
 from adryad.expressions.terms import Term, comparison
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records
-from adryad.records.columns import builder
+from adryad.records.builders import builder
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, without_secrets

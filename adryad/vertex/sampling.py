@@ -27,6 +27,7 @@ _PHASES = {
     "serializing": (
         "records/codec",
         "records/columns",
+        "records/builders",
         "wire/",
         "transports/",
         "vertex/outputs",

@@ -184,7 +184,7 @@ def _states(query: Query, key: Selector | None, specs: FoldSpecs) -> tuple[Value
     ]
 
 
-def _combine(query: Query, *, key: Selector, folds: FoldSpecs, eager: bool) -> None:
+def _combine(query: Query, *, key: Selector, folds: FoldSpecs, **how: Any) -> None:
     by, states = _states(query, key, folds)
     _grouped(query, tuple_of(_unless_nan(by), *states) if folds else _unless_nan(by), by, folds)
 

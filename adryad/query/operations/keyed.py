@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from adryad.columnar.text_counting import TextCountingTable
 from adryad.graph.language import single
 from adryad.graph.model import Program
 from adryad.query.facts import Facts
@@ -11,7 +12,7 @@ from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.vertex.operators import aggregation, grouping
 from adryad.vertex.operators.aggregation import Shape
-from adryad.vertex.operators.fold_table import key_of_row
+from adryad.vertex.operators.fold_table import CountingTable, key_of_row
 from adryad.vertex.operators.folds import FoldSpecs, Reduce, are_commutative, keep_first
 
 _RECORD, _FIRST, _SECOND = Selector(), Selector(0), Selector(1)
@@ -38,7 +39,10 @@ def aggregate(
     eager = eager and not in_place
     facts = source.facts.rekeyed(key, row_key)
     title = f"{name}, {'combined early' if eager else 'as rows'}"
-    rows: Physical = operator(title, aggregation.combine, facts, source, key=key, folds=folds, eager=eager)
+    how: dict[str, Any] = {"key": key, "folds": folds, "eager": eager}
+    if eager and CountingTable.suits(folds, key) and planner.may_use_sql(source):
+        how["make_table"] = TextCountingTable
+    rows: Physical = operator(title, aggregation.combine, facts, source, **how)
     if not in_place:
         cut, merge = planner.cut_for(facts), None
         if eager and cut.partitions != planner.accustomed:

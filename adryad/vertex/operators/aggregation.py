@@ -4,11 +4,11 @@ Between them go rows of a key and a state for each fold, or bare keys if there a
 """
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from itertools import repeat
 
 from adryad.records.batches import Records
+from adryad.records.builders import builder
 from adryad.records.keys import originals
 from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
@@ -24,8 +24,15 @@ DEEPEST_SPILL = 6
 
 
 @holds_records
-async def combine(inputs: Inputs, *, key: Selector, folds: FoldSpecs, eager: bool) -> AsyncIterator[Records]:
-    table = table_for(folds, key)
+async def combine(
+    inputs: Inputs,
+    *,
+    key: Selector,
+    folds: FoldSpecs,
+    eager: bool,
+    make_table: Callable[[FoldSpecs, Selector], FoldTable] = table_for,
+) -> AsyncIterator[Records]:
+    table = make_table(folds, key)
     attempt = current()
     resting = 0 if eager else math.inf
     on_trial = True
@@ -89,7 +96,7 @@ class Shape:
             fields, columns = (self.key_fields, *self.names), [keys, *results]
         else:
             fields, columns = (*self.key_fields, *self.names), [*map(list, zip(*keys, strict=True)), *results]
-        return list(map(dict, map(zip, repeat(fields), zip(*columns, strict=True))))
+        return builder(dict, fields)(zip(*columns, strict=True))
 
 
 async def _merged(

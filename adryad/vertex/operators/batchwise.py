@@ -1,11 +1,11 @@
 """Operators that work on columns or batches of records."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from itertools import repeat
 from typing import Any, cast
 
 from adryad.errors import UsageError
 from adryad.records.batches import Pacer, Records
+from adryad.records.builders import builder
 from adryad.records.selectors import Selector
 from adryad.records.tabular import from_table, to_table
 from adryad.vertex.attempt import current
@@ -40,7 +40,7 @@ async def map_batches(
 
 async def select(inputs: Inputs, *, names: tuple[str, ...], values: Selector) -> AsyncIterator[Records]:
     async for rows in pick(inputs, selector=values):
-        yield list(map(dict, map(zip, repeat(names), rows)))
+        yield builder(dict, names)(rows)
 
 
 def returned_records(result: Any) -> Iterable[Any]:

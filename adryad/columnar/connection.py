@@ -1,0 +1,35 @@
+"""A worker's one connection to DuckDB."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
+
+import duckdb
+
+
+@cache
+def _connection() -> duckdb.DuckDBPyConnection:
+    options: dict[str, Any] = {
+        "threads": 1,
+        "temp_directory": "",  # What does not fit goes to Python's operators, which spill to scratch.
+        "autoinstall_known_extensions": False,
+        "python_enable_replacements": False,
+        "enable_external_file_cache": False,
+        "disabled_optimizers": "join_order,build_side_probe_side",  # The plan has settled these.
+    }
+    connection = duckdb.connect(config=options)
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+@contextmanager
+def connected(memory: int | None = None, /, **tables: Any) -> Iterator[duckdb.DuckDBPyConnection]:
+    """With these Arrow tables. Without `memory`, the caller sees to it that its query fits."""
+    connection = _connection()
+    connection.execute(f"SET memory_limit = '{memory}B'" if memory else "RESET memory_limit")
+    with ExitStack() as stack:
+        for name, table in tables.items():
+            connection.register(name, table)
+            stack.callback(connection.unregister, name)
+        yield connection
