@@ -65,7 +65,9 @@ class Slurm:
     def processes(self):
         """Those of jobs."""
         found = self._first.children(recursive=True)
-        return [each for each in found if each.name() not in ("munged", "slurmctld", "slurmd", "slurmscriptd")]
+        return [
+            each for each in found if each.name() not in ("munged", "slurmctld", "slurmd", "slurmscriptd")
+        ]
 
 
 @contextmanager
@@ -81,5 +83,7 @@ def running_slurm(folder):
     with subprocess.Popen(private, cwd=folder, env=variables, **pipes) as holder:
         assert holder.stdout.readline() == b"started\n"
         slurm = Slurm(config, psutil.Process(holder.pid).children()[0])
-        eventually(lambda: slurm.ask("sinfo", "--noheader", "--partition=main", "--format=%T") == "idle\n", 20)
+        eventually(
+            lambda: slurm.ask("sinfo", "--noheader", "--partition=main", "--format=%T") == "idle\n", 20
+        )
         yield slurm

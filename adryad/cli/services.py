@@ -128,9 +128,7 @@ class _Member:
         apart = not self._connection or self._connection.closed.done()
         if self._daemon.draining or (apart and self._daemon.is_empty):
             return self._done.set()
-        self._say(
-            f"{DRAINING}, and handing over its files. Send the signal again to end now"
-        )
+        self._say(f"{DRAINING}, and handing over its files. Send the signal again to end now")
         self._daemon.draining = True
         self._daemon.send(Drain())
         if apart:

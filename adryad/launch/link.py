@@ -26,7 +26,18 @@ from adryad.wire.connection import bind
 GIVE_UP_SECONDS = 60  # A daemon whose manager has gone ends by itself, since its script's machine may have.
 START_SECONDS = 60  # Python starts slowly from a shared filesystem.
 LOOK_SECONDS = 0.2, 10.0  # At first, and at most: a scheduler serves many people.
-_OPTIONS = ("manager", "listen", "give_up", "report", "profile", "checkpoint", "stats", "quiet", "optimize", "columnar")
+_OPTIONS = (
+    "manager",
+    "listen",
+    "give_up",
+    "report",
+    "profile",
+    "checkpoint",
+    "stats",
+    "quiet",
+    "optimize",
+    "columnar",
+)
 
 
 class Launcher(ABC):

@@ -83,7 +83,9 @@ def _more_options(sbatch: Sequence[str] | str) -> list[str]:
     try:
         words = shlex.split(sbatch) if isinstance(sbatch, str) else list(map(str, sbatch))
     except (TypeError, ValueError) as error:
-        raise UsageError(f"`sbatch` must be options such as '--account=lab', not {sbatch!r}: {error}") from None
+        raise UsageError(
+            f"`sbatch` must be options such as '--account=lab', not {sbatch!r}: {error}"
+        ) from None
     for word in words:
         if re.match(r"--time(=|$)|-t", word):
             raise UsageError(f"give the limit as `time`, and not as {word}, so that daemons drain before it")
@@ -187,7 +189,9 @@ class _Slurm(Launcher):
             elif state in _ENDED or (state == "PENDING" and _HOPELESS.fullmatch(why)):
                 if not said and state == "FAILED":
                     said = f"It wrote no log; the compute nodes must be able to write in {state_folder()}"
-                failures.append(f"Slurm's job {job} is {state} ({why})\n{said}".replace(" (None)", "").strip())
+                failures.append(
+                    f"Slurm's job {job} is {state} ({why})\n{said}".replace(" (None)", "").strip()
+                )
                 self._serving.remove(job)
             elif state == "PENDING" and why != "None":
                 waiting = f"Slurm's job {job} is waiting ({why})"
