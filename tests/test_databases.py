@@ -269,6 +269,29 @@ def test_queries_take_parameters_and_keep_their_order(url):
         ad.read_sql(url, "SELECT missing FROM t").count()
 
 
+def test_reading_changes_nothing(postgres):
+    execute(postgres, "CREATE SEQUENCE s", "CREATE TABLE t AS SELECT 1 AS n")
+    with pytest.raises(ad.UsageError, match="after a semicolon"):
+        ad.read_sql(postgres, "SELECT 1) AS a; DELETE FROM t; COMMIT; SELECT * FROM (SELECT 1").count()
+    with pytest.raises(ad.JobFailed, match="read-only"):
+        ad.read_sql(postgres, "SELECT nextval('s')").collect()
+    query = "SELECT n, ';' AS a, $x$; :b$x$ AS \";\" /* ; */ FROM t; /* it's all */ ;"
+    assert ad.read_sql(postgres, query).collect() == [{"n": 1, "a": ";", ";": "; :b"}]
+
+
+def test_postgres_is_divided_by_keys_that_python_cannot_send_back(postgres):
+    keys = "ARRAY[n] AS a, jsonb_build_object('n', n) AS j, CASE WHEN n > 2 THEN 'infinity'::date END AS d"
+    execute(postgres, f"CREATE TABLE t AS SELECT n, {keys} FROM generate_series(0, 8) AS n")
+    reads = [ad.read_sql(postgres, "t", partition_by=key, partitions=3).map(col("n")) for key in "ajd"]
+    assert ad.run(*[each.later.collect() for each in reads]) == (list(range(9)),) * 3
+
+
+def test_a_column_named_like_sqlites_rowid_does_not_set_the_order(sqlite):
+    rows = [{"_ROWID_": n, "rowid": n} for n in (3, None, 1, 2)]
+    ad.from_iterable(rows).write_sql(sqlite, "t")
+    assert ad.read_sql(sqlite, "t", partitions=2).collect() == rows
+
+
 def test_values_and_names_come_back_exactly(url):
     record = {
         'a "b"; --': "tab\t \\N new\nline é",
@@ -411,6 +434,7 @@ def test_mistakes_are_named_and_make_no_file(sqlite, tmp_path):
         (ad.read_sql(sqlite, "orders", partition_by="prise").count, "nearest is 'price'"),
         (ad.read_sql(sqlite, "SELECT 1", partitions=2).collect, "partition_by"),
         (ad.read_sql(sqlite, "SELECT :x").count, "params="),
+        (lambda: ad.read_sql(sqlite, "SELECT 1 IN :x", params={"x": (1, 2)}), "is_in"),
         (ad.read_sql("nothing://", "t").count, "install its driver"),
         (lambda: ad.read_sql("sqlite://", "t"), "in memory"),
         (lambda: ad.read_sql("shop.db", "t"), "sqlite:///shop.db"),

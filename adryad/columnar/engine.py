@@ -109,6 +109,8 @@ async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIt
             results = [] if why or not (main.held or stretch.needs_all) else _query(stretch, feeds, room)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             why = sql.FOR_PYTHON if sql.FOR_PYTHON in str(error) else str(error).partition(":")[0][:60]
+            if isinstance(error, (duckdb.InternalException, duckdb.FatalException)):
+                _connection.cache_clear()  # It would refuse every later query.
         if not why:
             main.held = []
             for block in results:

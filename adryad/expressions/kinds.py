@@ -66,10 +66,6 @@ def tuple_of(*kinds: Kind) -> Row:
 def _sample(kind: Scalar | Many) -> Any:
     if isinstance(kind, Many):
         return kind.type([_sample(kind.of)])
-    return Decimal(1) if kind.scale is None and kind.type is Decimal else _scaled_sample(kind)
-
-
-def _scaled_sample(kind: Scalar) -> Any:
     return _SAMPLES[kind.type] if kind.scale is None else Decimal((0, (1,), -kind.scale))
 
 
@@ -151,7 +147,7 @@ def _item(term: Term, whole: Kind) -> Kind:
             raise UsageError(
                 f"`{term}` picks from a tuple of {len(fields)}; give a position first, as in col(0, 'x')"
             )
-        raise UsageError(f"there is no column {name!r} for `{term}`; {_nearest(name, list(fields))}")
+        raise UsageError(f"there is no column {name!r} for `{term}`; {nearest(name, list(fields))}")
     if isinstance(name, int) and (isinstance(whole, Many) or whole == STR):
         return whole.of if isinstance(whole, Many) else STR
     if (
@@ -166,7 +162,7 @@ def _item(term: Term, whole: Kind) -> Kind:
     return None
 
 
-def _nearest(name: Any, names: list[Any]) -> str:
+def nearest(name: Any, names: list[Any]) -> str:
     from difflib import get_close_matches
 
     folded = {str(each).casefold(): each for each in names}

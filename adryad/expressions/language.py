@@ -50,7 +50,12 @@ def _operator(op: str, *, reflected: bool = False) -> Callable[[Expression, Any]
 
 
 def _attribute(name: str) -> Any:
-    return property(lambda self: _made(name, self), doc=f"A date's or time's `{name}`.")
+    doc = f"""A date's or time's `{name}`. It holds no records.
+
+    >>> ad.col().strptime("%Y-%m-%d %H:%M:%S").{name}("2024-02-29 13:45:30")
+    {getattr(datetime.datetime(2024, 2, 29, 13, 45, 30), name)}
+    """
+    return property(lambda self: _made(name, self), doc=doc)
 
 
 def _pattern(pattern: str) -> re.Pattern[str]:
@@ -66,7 +71,9 @@ class Expression:
     None gives None, except that `==`, `!=` and `is_in` treat it as a value, and `<`, `<=`, `>` and `>=` are
     False. `&`, `|` and `~` stand for `and`, `or` and `not`, and give booleans. It holds no records.
 
-    >>> orders.filter((ad.col("price") > 10) & ad.col("shop").startswith("A"))
+    >>> dear = (ad.col("price") > 10) & ad.col("shop").startswith("O")
+    >>> dear({"shop": "Oslo", "price": 12}), dear({"shop": "Oslo", "price": None})
+    (True, False)
     """
 
     __array_ufunc__ = None  # So that a NumPy number on the left leaves the operator to this.
@@ -136,71 +143,155 @@ class Expression:
         return Expression(terms.item(self._term, name))  # type: ignore[arg-type]
 
     def is_none(self) -> Expression:
-        """Whether the value is None."""
+        """Whether the value is None. It holds no records.
+
+        >>> ad.col("x").is_none()({"x": None})
+        True
+        """
         return _made("is_none", self)
 
     def fill_none(self, value: Any) -> Expression:
-        """`value` in place of None."""
+        """`value` in place of None. It holds no records.
+
+        >>> ad.col("x").fill_none(0)({"x": None})
+        0
+        """
         return _made("fill_none", self, value)
 
     def is_in(self, values: Iterable[Any]) -> Expression:
-        """Whether the value equals one of these constants."""
+        """Whether the value equals one of these constants. Each worker holds them all in memory.
+
+        >>> ad.range(9).filter(ad.col().is_in([2, 3, 50])).collect()
+        [2, 3]
+        """
         if isinstance(values, (str, bytes, Expression)) or not isinstance(values, Iterable):
             raise UsageError("`is_in` takes a list or set of constants; to search text, use `.contains()`")
         members = sorted({each for each in map(_plain, values) if each == each}, key=repr)
         return Expression(Term("is_in", (self._term,), tuple(members)))
 
     def cast(self, to: type) -> Expression:
-        """As `int(value)` and the like. A `date` or `datetime` is made from ISO text, or from the other."""
+        """As `int(value)` and the like. A `date` or `datetime` is made from ISO text, or from the other.
+
+        It holds no records.
+
+        >>> ad.col().cast(float)("2.5")
+        2.5
+        """
         if to not in _CASTS:
             raise UsageError(f"`cast` takes one of {', '.join(each.__name__ for each in _CASTS)}, not {to!r}")
         return _made(f"as_{to.__name__}", self)
 
     def len(self) -> Expression:
-        """The number of characters or items."""
+        """The number of characters or items. It holds no records.
+
+        >>> ad.col().len()("Oslo")
+        4
+        """
         return _made("len", self)
 
     def contains(self, part: Any) -> Expression:
-        """`part in value`."""
+        """`part in value`. It holds no records.
+
+        >>> ad.col().contains("sl")("Oslo")
+        True
+        """
         return _made("contains", self, part)
 
     def lower(self) -> Expression:
+        """The text in small letters. It holds no records.
+
+        >>> ad.col().lower()("Oslo")
+        'oslo'
+        """
         return _made("lower", self)
 
     def upper(self) -> Expression:
+        """The text in capitals. It holds no records.
+
+        >>> ad.col().upper()("Oslo")
+        'OSLO'
+        """
         return _made("upper", self)
 
     def strip(self, characters: Any = None) -> Expression:
+        """The text without white space, or these characters, at either end. It holds no records.
+
+        >>> ad.col().strip()(" Oslo ")
+        'Oslo'
+        """
         return _made("strip", self, *[characters] * (characters is not None))
 
     def lstrip(self, characters: Any = None) -> Expression:
+        """The text without white space, or these characters, at its start. It holds no records.
+
+        >>> ad.col().lstrip("0")("0070")
+        '70'
+        """
         return _made("lstrip", self, *[characters] * (characters is not None))
 
     def rstrip(self, characters: Any = None) -> Expression:
+        """The text without white space, or these characters, at its end. It holds no records.
+
+        >>> ad.col().rstrip("0")("0070")
+        '007'
+        """
         return _made("rstrip", self, *[characters] * (characters is not None))
 
     def startswith(self, prefix: Any) -> Expression:
+        """Whether the text starts with this, or with one of a tuple. It holds no records.
+
+        >>> ad.col().startswith(("O", "R"))("Oslo")
+        True
+        """
         return _made("startswith", self, prefix)
 
     def endswith(self, suffix: Any) -> Expression:
+        """Whether the text ends with this, or with one of a tuple. It holds no records.
+
+        >>> ad.col().endswith(".gz")("log.txt")
+        False
+        """
         return _made("endswith", self, suffix)
 
     def replace(self, old: Any, new: Any) -> Expression:
+        """The text with `new` in place of each `old`. It holds no records.
+
+        >>> ad.col().replace(",", "")("1,000,000")
+        '1000000'
+        """
         return _made("replace", self, old, new)
 
     def find(self, part: Any) -> Expression:
+        """Where `part` first starts in the text, or -1. It holds no records.
+
+        >>> ad.col().find("l")("Oslo")
+        2
+        """
         return _made("find", self, part)
 
     def split(self, separator: Any = None, maxsplit: int = -1) -> Expression:
+        """A list of the text's parts, by default between runs of white space. It holds no records.
+
+        >>> ad.from_iterable(["to be", "or"]).flat_map(ad.col().split()).collect()
+        ['to', 'be', 'or']
+        """
         return _made("split", self, separator, *[maxsplit] * (maxsplit != -1))
 
     def matches(self, pattern: str) -> Expression:
-        """Whether `re.search` finds the pattern."""
+        """Whether `re.search` finds the pattern. It holds no records.
+
+        >>> ad.col().matches("[0-9]+")("room 12")
+        True
+        """
         _pattern(pattern)
         return _made("matches", self, pattern)
 
     def extract(self, pattern: str, group: int | str = 1) -> Expression:
-        """That group of what `re.search` finds, or None."""
+        """That group of what `re.search` finds, or None. It holds no records.
+
+        >>> ad.col().extract("room ([0-9]+)")("in room 12")
+        '12'
+        """
         compiled = _pattern(pattern)
         if group not in (*range(compiled.groups + 1), *compiled.groupindex):
             raise UsageError(
@@ -216,21 +307,36 @@ class Expression:
     second: Expression = _attribute("second")
 
     def weekday(self) -> Expression:
-        """0 for Monday."""
+        """A date's day of the week, from 0 for Monday. It holds no records.
+
+        >>> ad.col().strptime("%Y-%m-%d").weekday()("2024-02-29")
+        3
+        """
         return _made("weekday", self)
 
     def strftime(self, format: str) -> Expression:
+        """A date or time as text in this format. It holds no records.
+
+        >>> ad.col().strptime("%Y-%m-%d").strftime("%m/%y")("2024-02-29")
+        '02/24'
+        """
         return _made("strftime", self, format)
 
     def strptime(self, format: str) -> Expression:
-        """The `datetime` that the text spells in this format."""
+        """The `datetime` that the text spells in this format. It holds no records.
+
+        >>> ad.col().strptime("%d.%m.%Y")("29.02.2024")
+        datetime.datetime(2024, 2, 29, 0, 0)
+        """
         return _made("strptime", self, format)
 
 
 def col(*path: str | int) -> Expression:
     """A field of each record, a path into it, or with no arguments the record itself. It holds no records.
 
-    >>> orders.join(shops, "shop").filter(ad.col(1, "city") == "Oslo").sum(ad.col(0, "price") * 2)
+    >>> orders = ad.from_iterable([{"price": 3, "shop": {"city": "Oslo"}}, {"price": 5, "shop": None}])
+    >>> orders.filter(ad.col("shop", "city") == "Oslo").sum(ad.col("price") * 2)
+    6
     """
     found = Expression(terms.RECORD)
     for name in path:
@@ -241,7 +347,8 @@ def col(*path: str | int) -> Expression:
 def constant(value: Any) -> Expression:
     """The same value for each record, where text or a number would name a field. It holds only that value.
 
-    >>> orders.select("price", currency=ad.constant("EUR"))
+    >>> ad.from_iterable([{"price": 3}]).select("price", currency=ad.constant("EUR")).collect()
+    [{'price': 3, 'currency': 'EUR'}]
     """
     return Expression(term_of(value))
 
@@ -249,6 +356,7 @@ def constant(value: Any) -> Expression:
 def when(condition: Any, then: Any, otherwise: Any = None) -> Expression:
     """`then if condition else otherwise`. Each is an expression or a constant. It holds no records.
 
-    >>> orders.count_by(ad.when(ad.col("price") > 100, "dear", "cheap"))
+    >>> ad.range(3).map(ad.when(ad.col() > 1, "dear", "cheap")).collect()
+    ['cheap', 'cheap', 'dear']
     """
     return _made("when", condition, then, otherwise)

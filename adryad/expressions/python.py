@@ -8,17 +8,16 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
-from adryad.expressions.terms import Term
+from adryad.expressions.terms import ATTRIBUTES, Term
 
 _METHODS = "lower upper strip lstrip rstrip startswith endswith replace split find weekday strftime"
-_ATTRIBUTES = "year month day hour minute second"
 ORDERINGS = ("<", "<=", ">", ">=")
 
 # These give None, or False for an ordering, if any argument is None. `{rest}` is all but the first.
 TEMPLATES = {
     **{op: f"{{0}} {op} {{1}}" for op in ("+", "-", "*", "/", "//", "%", "**", *ORDERINGS)},
     **{name: f"{{0}}.{name}({{rest}})" for name in _METHODS.split()},
-    **{name: f"{{0}}.{name}" for name in _ATTRIBUTES.split()},
+    **{name: f"{{0}}.{name}" for name in ATTRIBUTES},
     **{name: f"{name}({{0}}, {{rest}})" for name in ("abs", "round", "len")},
     **{f"as_{name}": f"{name}({{0}})" for name in ("int", "float", "str", "bool", "Decimal")},
     "as_date": "as_date({0})",

@@ -11,6 +11,7 @@ from adryad.errors import UsageError
 DEEPEST = 48  # Python's parser takes only so many brackets.
 LARGEST = 20_000
 INFIX = frozenset({"+", "-", "*", "/", "//", "%", "**", "==", "!=", "<", "<=", ">", ">=", "&", "|"})
+ATTRIBUTES = ("year", "month", "day", "hour", "minute", "second")
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 Path = tuple[str | int, ...]
@@ -119,7 +120,13 @@ class Term:
                 return f"{shown[0]}.is_in({reprlib.repr(self.value)})"
             case "tuple" | "when" | "abs" | "round" | "unless_it_fails":
                 return f"{self.op.removeprefix('tuple')}({', '.join(bare)})"
-        return f"{shown[0]}.{self.op}({', '.join(bare[1:])})"
+            case "slice":
+                return f"{shown[0]}[{':'.join('' if each == 'None' else each for each in bare[1:])}]"
+            case "split" if bare[1:] == ["None"]:
+                return f"{shown[0]}.split()"
+        if self.op.startswith("as_"):
+            return f"{shown[0]}.cast({self.op.removeprefix('as_')})"
+        return f"{shown[0]}.{self.op}" + f"({', '.join(bare[1:])})" * (self.op not in ATTRIBUTES)
 
 
 RECORD = Term("record")

@@ -285,9 +285,11 @@ class Actions(Generic[T_co]):
         """Write each record's fields as a row of a database's table, all in one transaction.
 
         A table that exists is an error, without `append` or `overwrite`. A new one gets its columns from
-        `schema`, or else from the records.
+        `schema`, or else from the records. Rows wait in scratch files, with one batch in memory at a time.
 
-        >>> totals.write_sql("sqlite:///shop.db", "totals", overwrite=True)
+        >>> ad.range(2).select(n=ad.col()).write_sql("sqlite:///shop.db", "numbers", overwrite=True)
+        >>> ad.read_sql("sqlite:///shop.db", "numbers").collect()
+        [{'n': 0}, {'n': 1}]
         """
         run(self.later.write_sql(url, table, schema=schema, append=append, overwrite=overwrite))
 

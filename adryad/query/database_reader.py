@@ -23,9 +23,11 @@ def read_sql(
     """A dict for each row of a table, or of a query, whose `:name`s are bound to `params`.
 
     Rows come in the order of `partition_by`, None first, and then of the primary key. Workers read ranges of
-    the first of these, a batch at a time. Each action reads afresh.
+    the first of these, and hold one batch in memory at a time. Each action reads afresh.
 
-    >>> ad.read_sql("sqlite:///shop.db", "orders").filter(ad.col("price") > 100).count_by("shop")
+    >>> ad.range(5).select(price=ad.col()).write_sql("sqlite:///prices.db", "orders", overwrite=True)
+    >>> ad.read_sql("sqlite:///prices.db", "orders").filter(ad.col("price") > 2).collect()
+    [{'price': 3}, {'price': 4}]
     """
     database = Database(url)
     from adryad.storage.databases.selection import Selection
@@ -34,6 +36,9 @@ def read_sql(
         raise UsageError(f"`partition_by` takes one column's name, not {partition_by!r}")
     if params is not None and not (isinstance(params, Mapping) and all(type(x) is str for x in params)):
         raise UsageError("`params` must be a dict, with a value for each :name in the query")
+    for name, value in (params or {}).items():
+        if isinstance(value, (tuple, set, frozenset)):
+            raise UsageError(f":{name} stands for one value; for several, filter by `ad.col(...).is_in(...)`")
     selection = Selection(
         database, checked_name(table, "read_sql"), deepcopy({**(params or {})}), partition_by
     )

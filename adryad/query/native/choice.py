@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from adryad.expressions.kinds import Kind
 from adryad.expressions.sql import Inexact, column_names, in_columns
@@ -28,15 +29,18 @@ class Choice:
         for plan in self.plans:
             for source in plan.inputs:
                 self.readers[source].append(plan)
-            try:
+            with suppress(Inexact):
                 self.kinds[plan] = self._kind(plan)
-            except (Inexact, KeyError):
-                continue
         self._drop_what_only_moves()
         self.orderless: set[Physical] = set()
         for plan in reversed(self.plans):
             if all(map(self._ignores_order, self.readers[plan])):
                 self.orderless.add(plan)
+
+    def _known(self, plan: Physical) -> Kind:
+        if plan not in self.kinds:
+            raise Inexact
+        return self.kinds[plan]
 
     def _kind(self, plan: Physical) -> Kind:
         function = function_of(plan)
@@ -44,14 +48,14 @@ class Choice:
             return _scanned(plan)
         if isinstance(plan, Held) and plan.kind:
             return plan.kind
-        kind = self.kinds[plan.inputs[0]] if plan.inputs else None
+        kind = self._known(plan.inputs[0]) if plan.inputs else None
         if isinstance(plan, Operator) and function in STATEMENTS and plan.readings[0] == OWN:
             query = Query(kind)
-            query.inputs += [self.kinds[each] for each in plan.inputs[1:]]
+            query.inputs += map(self._known, plan.inputs[1:])
             STATEMENTS[plan.function](query, **plan.arguments)
             query.finished()
             return query.record.kind
-        if isinstance(plan, Concatenation) and {self.kinds[each] for each in plan.inputs} == {kind}:
+        if isinstance(plan, Concatenation) and set(map(self._known, plan.inputs)) == {kind}:
             return kind
         if isinstance(plan, Branch) and plan.number == 0:
             return kind

@@ -18,7 +18,7 @@ from adryad.expressions.sql import (
     type_name,
     value_of,
 )
-from adryad.expressions.terms import Term
+from adryad.expressions.terms import Term, at
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.vertex.operators import aggregation, dealing, folds, joining, sorting
@@ -194,11 +194,7 @@ def _fold_partition(query: Query, *, folds: FoldSpecs) -> None:
 
 
 def _finished(fold: Any, state: Value) -> Value:
-    if fold is not folds.Mean:
-        return state
-    return value_of(
-        Term("/", (Term("item", (Term("record"),), 0), Term("item", (Term("record"),), 1))), state
-    )
+    return value_of(Term("/", (at((0,)), at((1,)))), state) if fold is folds.Mean else state
 
 
 def _merge(query: Query, *, folds: FoldSpecs, shape: Shape) -> None:

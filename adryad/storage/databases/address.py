@@ -83,7 +83,7 @@ class Database:
             # "rw" makes no file. Unlike "ro", it can roll back what a killed writer has left.
             mode = {"mode": url.query.get("mode", "rwc" if writes else "rw"), "uri": "true"}
             url = url.set(database=f"file:{quote(os.fsencode(self.file))}").update_query_dict(mode)
-        return _engine(url).connect()
+        return _engine(url).execution_options(postgresql_readonly=not writes).connect()
 
     @contextmanager
     def connected(self, doing: str, *, writes: bool = False, retried: bool = False) -> Iterator[Any]:

@@ -76,7 +76,7 @@ class Dialect:
     def primary_key(self, connection: Any, table: Sql) -> list[str]:
         return list(sa.inspect(connection).get_pk_constraint(table.name, table.schema)["constrained_columns"])
 
-    def row_address(self, connection: Any, table: Sql) -> tuple[str, bool] | None:
+    def row_address(self, connection: Any, table: Sql, columns: list[str]) -> tuple[str, bool] | None:
         """A hidden column that tells a table's rows apart, and whether reading in its order is free."""
         return None
 
@@ -99,6 +99,10 @@ class Dialect:
     def computed(self, value: Sql) -> Sql:
         """A column of a view or query, such that all its values compare by one rule."""
         return value
+
+    def as_bound(self, key: Sql) -> Sql:
+        """A key in a form that can be sent back, to compare others with."""
+        return key
 
     def by_code_point(self, text: Sql) -> Sql:
         return text

@@ -65,13 +65,17 @@ class PostgreSql(Dialect):
 
         return [(each.name, column(each)) for each in description(connection, table)]
 
-    def row_address(self, connection: Any, table: Sql) -> tuple[str, bool] | None:
+    def row_address(self, connection: Any, table: Sql, columns: list[str]) -> tuple[str, bool] | None:
         name = connection.dialect.identifier_preparer.format_table(table).replace("%%", "%")
         listing = sa.text("SELECT relkind = 'r' FROM pg_class WHERE oid = to_regclass(:name)")
         return ("ctid", False) if connection.scalar(listing, {"name": name}) else None
 
     def compares(self, column: Column) -> bool:
         return column.type in (bool, int, float, Decimal, str, datetime.date, datetime.datetime, Instant)
+
+    def as_bound(self, key: Sql) -> Sql:
+        """Text is taken for the column's own type. Python's values are not, for arrays or 'infinity'."""
+        return sa.cast(key, sa.Text)
 
     def by_code_point(self, text: Sql) -> Sql:
         return sa.collate(text, "C")

@@ -3,20 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from adryad.errors import InputNotFound, UsageError
+from adryad.expressions.kinds import nearest
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Sql, dialect_of, located, quoted
 
 _QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
-# Quoted text, comments, parameters and other colons.
+# Quoted text, comments, parameters, other colons and semicolons.
 _PIECES = re.compile(
-    r"""(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|\$\$.*?\$\$|--[^\n]*|/\*.*?\*/"""
-    r"|(?<![:\w]):([^\W\d]\w*)|:",
+    r"""(?<!\w)[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/"""
+    r"|(?<![:\w]):([^\W\d]\w*)|(?<!\w)(\$\w*\$).*?\2|[:;]",
     re.DOTALL,
 )
 
@@ -28,9 +28,12 @@ class Statement(NamedTuple):
     values: Any
 
 
-def _nearest(name: str, names: list[str]) -> str:
-    closest = get_close_matches(name, names, 1, 0)
-    return f"the nearest is {closest[0]!r}" if closest else "there are none"
+def _only_statement(query: str) -> str:
+    """Without its last semicolon, since it is to go inside another."""
+    end = next((found.start() for found in _PIECES.finditer(query) if found[0] == ";"), len(query))
+    if _PIECES.sub(lambda found: "" if found[0].startswith(("--", "/*", ";")) else "x", query[end:]).strip():
+        raise UsageError("`read_sql` takes one query, and this text goes on after a semicolon")
+    return query[:end].strip()
 
 
 class Relation:
@@ -52,14 +55,15 @@ class Relation:
                 if not inspector.has_table(name, schema):
                     others = [*inspector.get_table_names(schema), *inspector.get_view_names(schema)]
                     raise InputNotFound(
-                        f"there is no table {name!r:.80} in {database}; {_nearest(name, others)}. "
+                        f"there is no table {name!r:.80} in {database}; {nearest(name, others)}. "
                         "A query starts with SELECT or WITH"
                     )
                 if params:
                     raise UsageError(f"`params` are for a query, and {name!r} is a table; use `filter`")
                 found = self.dialect.table_columns(connection, table := sa.table(name, schema=schema))
                 self.primary_key = self.dialect.primary_key(connection, table)
-                self.address = None if self.primary_key else self.dialect.row_address(connection, table)
+                if not self.primary_key:
+                    self.address = self.dialect.row_address(connection, table, [name for name, _ in found])
         if twice := [name for name, count in Counter(name for name, _ in found).items() if count > 1]:
             raise UsageError(f"the query has two columns named {twice[0]!r}; rename one with AS")
         self.columns = dict(found)
@@ -76,9 +80,9 @@ class Relation:
             raise UsageError(f"`params` has {min(unused)!r}, but the query has no :{min(unused)}")
         if missing := named - params.keys():
             raise UsageError(f"the query has :{min(missing)}; give its value in `params=`")
+        query = _only_statement(query)
         # SQLAlchemy would take other colons for parameters too, as in ' :-)'.
         query = _PIECES.sub(lambda found: found[0] if found[1] else found[0].replace(":", "\\:"), query)
-        query = re.sub(r";[\s;]*(--[^\n']*\s*)*$", "", query.strip())
         values = {name: self.dialect.stored(value) for name, value in params.items()}
         return sa.text(query + "\n" * ("--" in query)).bindparams(**values)  # A line end closes a comment.
 
@@ -89,7 +93,7 @@ class Relation:
 
     def check_has(self, name: str, taker: str) -> None:
         if name not in self.columns:
-            raise UsageError(f"there is no column {name!r} for {taker}; {_nearest(name, [*self.columns])}")
+            raise UsageError(f"there is no column {name!r} for {taker}; {nearest(name, [*self.columns])}")
 
     def statement(self, select: Sql) -> Statement:
         compiled = select.compile(dialect=self._compiler).construct_expanded_state()

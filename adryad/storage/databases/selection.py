@@ -117,8 +117,8 @@ class Selection:
         numbered = self._filtered(key.label("bound"), sa.func.row_number().over(order_by=key).label("place"))
         known = numbered.where(key.is_not(None)).subquery("numbered")
         places = [bound(1 + rows * part // partitions) for part in range(1, partitions)]
-        picked = sa.select(known.c.bound).where(known.c.place.in_(places)).order_by(known.c.place)
-        return [row[0] for row in relation.fetch(picked)]
+        picked = sa.select(relation.dialect.as_bound(known.c.bound)).where(known.c.place.in_(places))
+        return [row[0] for row in relation.fetch(picked.order_by(known.c.place))]
 
     def statements(self, partitions: int) -> list[list[Statement]]:
         """For each partition. The first range has no start and the last no end, and NULL comes first."""

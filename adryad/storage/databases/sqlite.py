@@ -123,9 +123,11 @@ class Sqlite(Dialect):
         listing = "SELECT name FROM pragma_table_info(?, ?) WHERE pk ORDER BY pk"
         return list(connection.exec_driver_sql(listing, (table.name, table.schema)).scalars())
 
-    def row_address(self, connection: Any, table: Sql) -> tuple[str, bool] | None:
+    def row_address(self, connection: Any, table: Sql, columns: list[str]) -> tuple[str, bool] | None:
         views = sa.inspect(connection).get_view_names(table.schema)
-        return None if table.name.lower() in map(str.lower, views) else ("_rowid_", True)
+        # A column of the same name would hide it.
+        free = [each for each in ("_rowid_", "rowid", "oid") if each not in map(str.lower, columns)]
+        return (free[0], True) if free and table.name.lower() not in map(str.lower, views) else None
 
     def reader(self, column: Column) -> Callable[[Any], Any] | None:
         read = partial(_decimal, column.places) if column.type is Decimal else _READERS.get(column.type)

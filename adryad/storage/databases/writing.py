@@ -95,7 +95,7 @@ class Target:
     database: Database
     name: TableName
     if_exists: Literal["fail", "append", "overwrite"]
-    declared: Mapping[str, type] | None
+    declared: Mapping[str, type]
     # A checkpoint and its run, which a new table's one constraint is named after. With that, the same
     # command can resume past a table that it has written already.
     maker: tuple[str, str] | None = None
