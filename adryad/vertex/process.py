@@ -6,6 +6,7 @@ import io
 import os
 import select
 import signal
+import site
 import subprocess
 import sys
 import threading
@@ -20,7 +21,10 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}" + (
 
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 # A worker runs the very adryad that started it, even one that is not installed.
-_BOOT = "import sys; sys.path.insert(0, sys.argv.pop()); import adryad; del sys.path[0]; "
+_BOOT = (
+    "import sys; sys.path.insert(0, sys.argv.pop()); import adryad; del sys.path[0]; "
+    "from adryad.vertex.process import find_dependencies; find_dependencies(); "
+)
 _WORKER = "from adryad.vertex.worker import main; main()"
 _COMMAND = (
     "from adryad.vertex.process import die_with; die_with(int(sys.argv.pop())); from adryad.cli import "
@@ -29,6 +33,7 @@ _COMMAND = (
 
 STACK_SIGNAL = signal.SIGURG  # A worker that is still starting ignores this one.
 
+one_file = ""  # The path of adryad.pex, if this process was started from it.
 is_worker = False
 is_in_script = False  # Whether vertices run in the script's own process.
 replays_in = ""  # The folder for all that a replayed vertex writes.
@@ -76,13 +81,29 @@ class Spawned:
     stacks: BinaryIO
 
 
+def find_dependencies() -> None:
+    """If adryad lies in a `site-packages` that is not this Python's, as the one file's is, so do they.
+
+    They come after PYTHONPATH, as installed packages do, and before this Python's own, which may be too old.
+    """
+    if os.path.basename(_HOME) == "site-packages" and _HOME not in sys.path:
+        own = {*site.getsitepackages(), site.getusersitepackages()}
+        places = (place for place, entry in enumerate(sys.path) if entry in own)
+        sys.path.insert(next(places, len(sys.path)), _HOME)
+
+
+def _interpreter() -> list[str]:
+    return [sys.executable, "-P", "-X", f"utf8={sys.flags.utf8_mode}", *["-O"] * sys.flags.optimize]
+
+
 def _python(code: str, *arguments: object) -> list[str]:
-    flags = ["-P", "-X", f"utf8={sys.flags.utf8_mode}", *["-O"] * sys.flags.optimize]
-    return [sys.executable, *flags, "-c", _BOOT + code, *map(str, arguments), _HOME]
+    return [*_interpreter(), "-c", _BOOT + code, *map(str, arguments), _HOME]
 
 
 def command(words: list[str]) -> list[str]:
-    """What runs this very `adryad` with these words."""
+    """What runs this very `adryad` with these words, here or on a machine that shares its path."""
+    if one_file:  # It may have been unpacked on a disk that only this machine has.
+        return [*_interpreter(), one_file, *words]
     return _python("from adryad.cli import main; main()", *words)
 
 

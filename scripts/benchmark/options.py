@@ -23,6 +23,7 @@ SUITES = (
     "formats",
     "interfaces",
     "soak",
+    "one_file",
 )
 
 
