@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from operator import index
+from inspect import isasyncgenfunction, iscoroutinefunction
+from numbers import Integral
 from typing import Any, TypeVar
 
 import adryad as ad
@@ -14,6 +15,7 @@ R = TypeVar("R")
 
 USUAL_PARTITIONS = 16  # For a partitioner. It is fixed, so that the output does not depend on the cluster.
 LEAST_TO_COMBINE = 16
+SORTABLE_NONE = (None, "as a key")  # `None < None` fails, but a tuple compares with itself.
 
 
 def mapreduce(
@@ -39,21 +41,51 @@ def mapreduce(
         raise ad.UsageError(
             f"`mapreduce` takes a dataset, not {type(dataset).__name__}; `ad.from_iterable` makes one"
         )
-    for name, function in {"combiner": combiner, "partitioner": partitioner}.items():
-        if function is not None and not callable(function):
-            raise ad.UsageError(f"the {name} must be a function, not {function!r:.60}")
+    if not callable(mapper):
+        raise ad.UsageError(f"the mapper must be a function, not {mapper!r:.60}")
+    for name, function in {"reducer": reducer, "combiner": combiner, "partitioner": partitioner}.items():
+        is_async = iscoroutinefunction(function) or isasyncgenfunction(function)
+        if (function is not None or name == "reducer") and (is_async or not callable(function)):
+            raise ad.UsageError(f"the {name} must be a function, and not an async one; got {function!r:.60}")
+    if partitions is not None and not (isinstance(partitions, Integral) and partitions >= 1):
+        raise ad.UsageError(f"`partitions` must be a whole number of at least 1, not {partitions!r:.60}")
+
     pairs: ad.Dataset[Any] = dataset.flat_map(mapper).map(_as_pair)
-    if combiner:
+    if combiner is not None:
         pairs = pairs.group_by(0).aggregate(_combining(combiner)).flat_map(_pairs_of)
-    if not partitioner:
-        ranged = pairs if partitions is None else pairs.range_partition(0, partitions)
-        return ranged.sort(0).group_by(0, value=1).flat_map_groups(reducer)
-    count = USUAL_PARTITIONS if partitions is None else partitions
-    placed = pairs.map(partial(_placed, partitioner, count))
-    ranged = placed.range_partition(0, count, bounds=[(part,) for part in range(1, count)])
-    return (
-        ranged.sort(0).group_by(0, value=1).flat_map_groups(lambda place, values: reducer(place[1], values))
-    )
+    if partitioner is not None:
+        count = partitions or USUAL_PARTITIONS
+        placed = pairs.map(partial(_placed, partitioner, count))
+        pairs = placed.range_partition(0, count, bounds=[(part,) for part in range(1, count)])
+    else:
+        pairs = pairs.map(lambda pair: (SORTABLE_NONE, pair[1]) if pair[0] is None else pair)
+        pairs = pairs if partitions is None else pairs.range_partition(0, partitions)
+
+    def reduce(key: Any, values: Any) -> Iterator[R]:
+        _refuse_sets(key)
+        if partitioner is not None:
+            key = key[1]
+        elif isinstance(key, tuple) and key == SORTABLE_NONE:
+            key = None
+        return _results("reducer", reducer(key, values))
+
+    return pairs.sort(0).group_by(0, value=1).flat_map_groups(reduce)
+
+
+def _refuse_sets(key: Any) -> None:
+    """Their `<` means "is a subset of", so sorting does not bring equal ones together."""
+    if isinstance(key, frozenset):
+        raise ad.UsageError(f"the set {key!r:.60} cannot be sorted as a key; use `tuple(sorted(...))`")
+    if isinstance(key, tuple):
+        for part in key:
+            _refuse_sets(part)
+
+
+def _results(name: str, returned: Iterable[R]) -> Iterator[R]:
+    # Text and dicts can be iterated, but whoever returns one means it as a single result.
+    if isinstance(returned, (str, bytes, dict)) or not hasattr(returned, "__iter__"):
+        raise ad.UsageError(f"the {name} must yield its results or return a list, not {returned!r:.60}")
+    return iter(returned)
 
 
 def _as_pair(record: Any) -> Any:
@@ -63,9 +95,12 @@ def _as_pair(record: Any) -> Any:
 
 
 def _placed(partitioner: Callable[[Any, int], int], count: int, pair: Any) -> Any:
-    if not 0 <= (part := index(partitioner(pair[0], count))) < count:
-        raise ad.UsageError(f"the partitioner gave {part} for {pair[0]!r:.60}; it must give 0 to {count - 1}")
-    return (part, pair[0]), pair[1]
+    part: Any = partitioner(pair[0], count)
+    if not (isinstance(part, (int, Integral)) and 0 <= int(part) < count):
+        raise ad.UsageError(
+            f"the partitioner gave {part!r:.60} for {pair[0]!r:.60}; it must give 0 to {count - 1}"
+        )
+    return (int(part), pair[0]), pair[1]
 
 
 def _pairs_of(group: Any) -> Iterator[Any]:
@@ -76,7 +111,7 @@ def _combining(combiner: Callable[[Any, list[Any]], Iterable[Any]]) -> ad.Aggreg
     """A state is the key, the values, and how many of those call for combining."""
 
     def combined(key: Any, values: list[Any]) -> list[Any]:
-        values = list(combiner(key, values))
+        values = list(_results("combiner", combiner(key, values))) if values else []
         return [key, values, 2 * len(values) + LEAST_TO_COMBINE]
 
     def add(state: list[Any], pair: Any) -> list[Any]:
@@ -87,6 +122,6 @@ def _combining(combiner: Callable[[Any, list[Any]], Iterable[Any]]) -> ad.Aggreg
     return ad.Aggregator(
         start=lambda: [None, [], LEAST_TO_COMBINE],
         add=add,
-        merge=lambda earlier, later: combined(earlier[0], earlier[1] + later[1]),
-        finish=lambda state: combined(state[0], state[1])[1] if state[1] else [],
+        merge=lambda earlier, later: combined((earlier if earlier[1] else later)[0], earlier[1] + later[1]),
+        finish=lambda state: combined(state[0], state[1])[1],
     )

@@ -1,7 +1,8 @@
 """Machine learning and graph algorithms, written on adryad's public names. It needs the extra [ml].
 
 >>> from adryad import ml
->>> ml.KMeans(3, random_state=0).fit(points).cluster_centers_
+>>> ml.KMeans(1).fit(ad.from_iterable([[0, 0], [2, 4]])).cluster_centers_.tolist()
+[[1.0, 2.0]]
 """
 
 from importlib.util import find_spec

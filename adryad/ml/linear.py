@@ -2,17 +2,21 @@
 
 import warnings
 from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 import adryad as ad
-from adryad.ml.batches import Array, Model, batches, matrix, shapes, total
+from adryad.ml.batches import Array, Model, at_least_one, batches, matrix, shapes, total
+
+NOISE = 1e-13  # In a vector of length 1.
 
 
 class LinearRegression(Model):
     """Least squares in one pass, by QR. Memory holds a batch, and a square of the number of features.
 
+    >>> from adryad import ml
     >>> model = ml.LinearRegression().fit(ad.range(9).map(lambda x: ([x], 2 * x + 1)))
     >>> model.predict([[10]]).round().tolist()
     [21.0]
@@ -22,7 +26,12 @@ class LinearRegression(Model):
         self.fit_intercept = fit_intercept
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """From arrays, or from a dataset of (features, target), each one row or a batch."""
+        """From arrays, which the script holds, or a dataset of (features, target), each a row or a batch.
+
+        >>> from adryad import ml
+        >>> ml.LinearRegression().fit([[0], [1], [2]], [1, 4, 7]).coef_.round(6).tolist()
+        [3.0]
+        """
         first = int(self.fit_intercept)
         try:
             triangle, width, has_one_target = (
@@ -32,11 +41,7 @@ class LinearRegression(Model):
             raise ad.DataError("there are no rows to fit") from None
         # Below the row of the column of ones lies the same problem with its means taken off.
         features, targets = triangle[:, first : first + width], triangle[:, first + width :]
-        noise = np.finfo(float).eps * width * 16 * np.linalg.norm(features, 2)
-        weights = (
-            np.linalg.pinv(features[first:], noise / max(np.linalg.norm(features[first:]), 1e-300))
-            @ targets[first:]
-        )
+        weights = _least_squares(features[first:], targets[first:], np.linalg.norm(features, axis=0))
         offsets = (
             (targets[0] - features[0] @ weights) / triangle[0, 0] if first else np.zeros(weights.shape[1])
         )
@@ -45,13 +50,32 @@ class LinearRegression(Model):
         return self
 
     def predict(self, X: Any) -> Any:
-        """An array for an array, and a dataset for a dataset."""
+        """Each row's target: an array for an array, or a dataset, a batch at a time.
+
+        >>> from adryad import ml
+        >>> model = ml.LinearRegression().fit([[0], [1]], [1, 4])
+        >>> model.predict(ad.from_iterable([[2], [3]])).map(round).collect()
+        [7, 10]
+        """
         return self._apply(lambda rows: rows @ self.coef_.T + self.intercept_, X)
+
+
+def _least_squares(features: Array, targets: Array, sizes: Array) -> Array:
+    """The smallest weights that fit best. Each column's size sets its noise, so units do not matter."""
+    sizes = np.where(sizes > 0, sizes, 1)[:, None]
+    left, strengths, right = np.linalg.svd(features / sizes.T)
+    rank = (strengths > 16 * len(sizes) * np.finfo(float).eps).sum()
+    weights = right[:rank].T / strengths[:rank] @ left[:, :rank].T @ targets / sizes
+    # Moving the weights in these directions changes no prediction.
+    idle = np.linalg.qr(np.where(abs(right[rank:].T) > NOISE, right[rank:].T, 0) / sizes)[0]
+    return weights - idle @ (idle.T @ weights)
 
 
 def _factor(ones: int, batch: tuple[Array, ...]) -> tuple[Array, int, bool]:
     rows, targets = batch
-    joined = np.hstack([np.ones((len(rows), ones)), rows, matrix(targets.reshape(len(rows), -1))])
+    joined = np.hstack(
+        [np.ones((len(rows), ones)), rows, matrix(targets.reshape(len(rows), -1), name="targets")]
+    )
     return np.linalg.qr(joined, "r"), rows.shape[1], targets.ndim == 1
 
 
@@ -64,8 +88,10 @@ def _both(earlier: tuple[Array, int, bool], later: tuple[Array, int, bool]) -> t
 class LogisticRegression(Model):
     """Binary or multinomial, with scikit-learn's L2 penalty `1 / C`. Each step of L-BFGS is one pass.
 
-    The rows are kept in scratch while it fits. Memory holds a batch and the weights.
+    The rows are kept in scratch while it fits. A worker holds a batch and the weights, and the script the
+    last 30 steps of the weights.
 
+    >>> from adryad import ml
     >>> model = ml.LogisticRegression().fit(ad.range(10).map(lambda x: ([x], "high" if x > 4 else "low")))
     >>> model.predict([[1], [8]]).tolist()
     ['low', 'high']
@@ -76,19 +102,23 @@ class LogisticRegression(Model):
     ) -> None:
         if not C > 0:
             raise ad.UsageError(f"`C` must be above 0, not {C!r}")
-        self.C, self.fit_intercept, self.max_iter, self.tol = C, fit_intercept, max_iter, tol
+        self.C, self.fit_intercept, self.tol = C, fit_intercept, tol
+        self.max_iter = at_least_one(max_iter, "max_iter")
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """From arrays, or from a dataset of (features, class), each one row or a batch."""
+        """From arrays, which the script holds, or a dataset of (features, class), each a row or a batch.
+
+        >>> from adryad import ml
+        >>> ml.LogisticRegression().fit([[0], [1]], ["no", "yes"]).classes_.tolist()
+        ['no', 'yes']
+        """
         from scipy.optimize import minimize
 
         data = batches(X, y, labelled=True).persist()
         sizes, width = shapes(data)
-        count, classes = sum(sizes), data.map(lambda batch: np.unique(batch[1])).reduce(np.union1d)
-        if len(classes) < 2 or (classes.dtype.kind == "f" and (classes % 1 != 0).any()):
-            raise ad.DataError(
-                f"targets must be two or more classes, such as whole numbers, not {classes!r:.100}"
-            )
+        count, classes = sum(sizes), data.map(_classes).reduce(_all_classes)
+        if len(classes) < 2:
+            raise ad.DataError(f"targets must be two or more classes, not only {classes.tolist()}")
         # The search is over features of one spread, where it needs far fewer passes. The loss is the same.
         mean = total(data, lambda rows, _: (rows.sum(axis=0),))[0] / count * self.fit_intercept
         spread = np.sqrt(
@@ -117,14 +147,44 @@ class LogisticRegression(Model):
         return self
 
     def predict_proba(self, X: Any) -> Any:
-        """Each row's chance of each of `classes_`: an array for an array, and a dataset for a dataset."""
+        """Each row's chance of each of `classes_`: an array for an array, or a dataset, a batch at a time.
+
+        >>> from adryad import ml
+        >>> ml.LogisticRegression().fit([[0], [2]], ["no", "yes"]).predict_proba([[1]]).round(3).tolist()
+        [[0.5, 0.5]]
+        """
         return self._apply(lambda rows: np.exp(_log_chances(self.coef_, self.intercept_, rows)), X)
 
     def predict(self, X: Any) -> Any:
-        """Each row's likeliest class: an array for an array, and a dataset for a dataset."""
+        """Each row's likeliest class: an array for an array, or a dataset, a batch at a time.
+
+        >>> from adryad import ml
+        >>> model = ml.LogisticRegression().fit([[0], [2]], ["no", "yes"])
+        >>> model.predict(ad.from_iterable([[5], [-5]])).collect()
+        ['yes', 'no']
+        """
         return self._apply(
             lambda rows: self.classes_[_log_chances(self.coef_, self.intercept_, rows).argmax(1)], X
         )
+
+
+def _classes(batch: tuple[Array, ...]) -> Array:
+    rows, targets = batch
+    if targets.size != len(rows):
+        raise ad.DataError(f"each row must have one class, not {targets[0]!r:.60}")
+    found = (
+        np.unique(targets) if targets.dtype != object else np.array([*dict.fromkeys(targets.flat)], object)
+    )
+    for each in found.tolist():
+        if not isinstance(each, (str, bytes, Real, np.bool_)) or (isinstance(each, float) and each % 1 != 0):
+            raise ad.DataError(f"classes must be text or whole numbers, not {each!r:.60}")
+    return np.unique(found.tolist())
+
+
+def _all_classes(earlier: Array, later: Array) -> Array:
+    if (earlier.dtype.kind in "US") != (later.dtype.kind in "US"):
+        raise ad.DataError(f"classes must be all text or all numbers, not {earlier[0]} and {later[0]}")
+    return np.union1d(earlier, later)
 
 
 def _log_chances(weights: Array, offsets: Array, rows: Array) -> Array:
