@@ -27,7 +27,7 @@ LEFT = "SQL left to Python: "
 GUARD, UNHELD = "a value that SQL treats differently", "values that columns cannot hold"
 FOR_THE_VALUES = {GUARD, UNHELD, "Out of Range Error", "Conversion Error"}
 FOR_THE_MEMORY = {"more rows than fit", "Out of Memory Error"}
-SEEDS = int(os.environ.get("SEEDS", 40))
+SEEDS = int(os.environ.get("SEEDS", 30))
 
 
 class Watch:

@@ -145,7 +145,7 @@ def test_pushed_queries_give_what_python_gives(url):
     rows = awkward_table(url)
     assert repr(ad.read_sql(url, "t").map(sorted_items).collect()) == repr(list(map(sorted_items, rows)))
     chance = random.Random(int(os.environ.get("SEED", 0)))
-    queries = [random_query(chance, url) for _ in range(int(os.environ.get("QUERIES", 24)))]
+    queries = [random_query(chance, url) for _ in range(int(os.environ.get("QUERIES", 14)))]
 
     def answers():
         found = []

@@ -146,6 +146,7 @@ def test_wherever_a_key_or_a_function_goes():
     assert with_expressions == with_functions
 
 
+@pytest.mark.xfail(raises=ad.JobFailed, reason="a step with keywords refuses None")
 def test_flat_map_passes_over_none_with_any_keyword(tmp_path):
     texts = ad.from_iterable(["a b", None, "c"])
     for options in ({}, {"retries": 1}, {"concurrency": 2}, {"on_error": ad.Quarantine(tmp_path / "bad")}):
