@@ -141,6 +141,8 @@ def test_without_a_home_it_uses_a_temporary_folder_that_only_its_user_can_change
             f"is cpython 3.9. Name another, as in `python3.{sys.version_info[1]} ",
         ),
         ("sys.version_info = (3, 99, 0)", "`scripts/build --python 3.99`"),
+        ("sys.abiflags = 't'", f"is cpython 3.{sys.version_info[1]}t. Name another"),
+        ("os.confstr = lambda _: 'glibc 2.5'", "or later. Here, install the wheel"),
         ("os.uname = lambda: os.uname_result(['Linux', '', '', '', 'vax'])", "this is Linux on vax"),
     ],
 )
