@@ -15,7 +15,7 @@ import uvloop
 from adryad.client import terminal
 from adryad.daemon import Daemon
 from adryad.errors import ClusterError, reason
-from adryad.launch.logs import DRAINING, WAITING
+from adryad.launch.logs import DRAINING, JOINED, WAITING
 from adryad.manager.journal import Journal
 from adryad.manager.server import Server
 from adryad.settings import Settings, resolve
@@ -152,7 +152,7 @@ class _Member:
             self._daemon.trust(Trust(credentials, self._manager.host, welcome.patience))
             self._connection.receive, self._daemon.send = self._receive, self._connection.send
             self._daemon.send(self._daemon.joining())
-            self._say(f"joined the manager at {self._manager}, with {self._settings.workers} worker(s)")
+            self._say(f"{JOINED} at {self._manager}, with {self._settings.workers} worker(s)")
             await asyncio.wait([self._connection.closed])
             if self._daemon.draining and not self._dismissed:
                 self._wait_for_manager()

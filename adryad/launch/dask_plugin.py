@@ -52,9 +52,11 @@ class Janitor(SchedulerPlugin):  # type: ignore[misc]
 
 def condition(name: str, dask_worker: Any) -> tuple[int | None, str]:
     """The daemon's exit status, if it has ended, and its last words."""
-    daemon = dask_worker.plugins[name]
+    if not (daemon := dask_worker.plugins.get(name)):
+        return 0, ""  # The worker is closing.
     return daemon.process.poll(), logs.tail(daemon.log)
 
 
 def interrupt(name: str, dask_worker: Any) -> None:
-    dask_worker.plugins[name].process.send_signal(signal.SIGINT)
+    if daemon := dask_worker.plugins.get(name):
+        daemon.process.send_signal(signal.SIGINT)

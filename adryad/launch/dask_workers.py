@@ -24,9 +24,9 @@ def on_dask(client: Any, **options: Any) -> Block:
     >>> with ad.on_dask(distributed.Client("tcp://scheduler:8786")):
     ...     ad.read_text("s3://bucket/logs").count()
     """
-    address = getattr(getattr(client, "scheduler", None), "address", None) or getattr(
-        client, "scheduler_address", client
-    )
+    # A cluster's own scheduler may know only its address inside the cluster.
+    address = getattr(client, "scheduler_address", None)
+    address = address or getattr(getattr(client, "scheduler", None), "address", client)
     if not isinstance(address, str):
         raise UsageError(
             f"`on_dask` takes an open client, a cluster or a scheduler's address, not {client!r}"

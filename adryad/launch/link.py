@@ -72,6 +72,7 @@ class Launched(RemoteManager):
         self._launcher = launcher
         self._thread = ThreadPoolExecutor(1, "adryad-launch")
         self._own_manager = ExitStack()
+        self._manager_process: subprocess.Popen[bytes] | None = None
         self._tending: asyncio.Task[None] | None = None
 
     async def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
@@ -105,6 +106,7 @@ class Launched(RemoteManager):
         self.token = os.environ.get(security.TOKEN_VARIABLE) or security.new_token()
         words = ["manager", f"--listen={address}", "--quiet", "--dashboard-at=off"]
         manager, lifeline = process.spawn_command(words, {security.TOKEN_VARIABLE: self.token})
+        self._manager_process = manager
         self._own_manager.callback(_end, manager, lifeline)
         hosts = (LOOPBACK, socket.gethostname()) if is_everywhere(address.host) else (address.host,) * 2
         self.settings = replace(self.settings, manager=str(address._replace(host=hosts[0])))
@@ -120,12 +122,15 @@ class Launched(RemoteManager):
         while True:
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, LOOK_SECONDS[1])
+            is_headless = self._manager_process is not None and self._manager_process.poll() is not None
             try:
+                if is_headless:  # Nothing will start another, so there is no use in waiting for one.
+                    raise ClusterError("the manager that was started for these daemons has died")
                 news = await self._call(self._launcher.look)
             except ClusterError as error:
                 if not (self._launcher.has_worked or owner.has_workers.is_set()):
                     raise
-                if not owner.has_workers.is_set():
+                if is_headless or not owner.has_workers.is_set():
                     owner.give_up(str(error))
                 elif said != str(error):  # The manager has other daemons, or the scheduler is away.
                     owner.say(said := str(error))

@@ -4,6 +4,7 @@ import os
 from typing import BinaryIO
 
 WAITING = "waiting for the manager"
+JOINED = "joined the manager"
 DRAINING = "draining: finishing what runs here"
 TAIL_BYTES = 2000
 

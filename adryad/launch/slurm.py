@@ -6,8 +6,11 @@ import re
 import shlex
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +22,17 @@ from adryad.settings import parse_size, state_folder, whole_number
 from adryad.vertex import process
 from adryad.wire.security import TOKEN_VARIABLE
 
-DRAIN_SECONDS = 120  # Or a quarter of the time limit, if that is less.
-SIGNAL_SLACK_SECONDS = 60  # Slurm may signal this much early.
+# So long before a job's limit, a successor is queued. The daemon drains once that has joined, or at last
+# without it. Slurm's own `--signal` would not do: it comes up to a minute early, with nobody to take over.
+SUCCESSOR_SECONDS = 600  # Or half of the limit, if that is less.
+DRAIN_SECONDS = 120  # Or a quarter of it.
 COMMAND_SECONDS = 120
 _WORTH_REPLACING = {"COMPLETED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "GONE"}
 _ENDED = _WORTH_REPLACING | {"CANCELLED", "FAILED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE", "REVOKED"}
 _HOPELESS = re.compile(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid\w+|\w+PerJob\w*")
 # Options of sbatch that would be overridden, or would make jobs that cannot be followed.
 _RESERVED = re.compile(
-    r"--(job-name|output|error|export|export-file|signal|array|wrap|wait|test-only|clusters?)(?==|$)|-[JoeaWM]"
+    r"--(job-name|output|error|export|export-file|array|wrap|wait|test-only|clusters?)(?==|$)|-[JoeaWMQ]"
 )
 # The script's own options are not the daemons', and a user's filters would hide the jobs.
 _NOT_PASSED_ON = re.compile(
@@ -72,11 +77,8 @@ def on_slurm(
     }
     words = [f"--{name}={value}" for name, value in given.items() if value is not None]
     words += _more_options(sbatch)
-    if time is not None and _seconds(str(time)) is None:
-        raise UsageError(f"`time` must be minutes, or such as 2:30:00 or 1-12, not {time!r}")
-    drain = min(DRAIN_SECONDS, (_seconds(str(time)) or math.inf) / 4)
     count = whole_number(daemons, "the number of daemons")
-    return block(lambda: _Slurm(count, words, int(drain)), options)
+    return block(lambda: _Slurm(count, words), options)
 
 
 def _more_options(sbatch: Sequence[str] | str) -> list[str]:
@@ -86,20 +88,12 @@ def _more_options(sbatch: Sequence[str] | str) -> list[str]:
         raise UsageError(
             f"`sbatch` must be options such as '--account=lab', not {sbatch!r}: {error}"
         ) from None
-    for word in words:
-        if re.match(r"--time(=|$)|-t", word):
-            raise UsageError(f"give the limit as `time`, and not as {word}, so that daemons drain before it")
+    for before, word in pairwise(["", *words]):
+        if not word.startswith("-") and (not before.startswith("-") or "=" in before):
+            raise UsageError(f"`sbatch` takes only options, such as '--account=lab', not {word!r}")
         if reserved := _RESERVED.match(word):
             raise UsageError(f"leave {reserved[0]} out of `sbatch`: adryad needs its own setting of that")
     return words
-
-
-def _seconds(time: str) -> int | None:
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
-        return None
-    parts = list(map(int, match[2].split(":")))
-    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-    return 86400 * int(match[1] or 0) + sum(part * unit for part, unit in zip(parts, units, strict=False))
 
 
 def _run(*command: str, **options: Any) -> str:
@@ -125,14 +119,42 @@ def _run(*command: str, **options: Any) -> str:
     return str(done.stdout)
 
 
+@dataclass
+class _Job:
+    number: str
+    state: str = "GONE"
+    start: str = ""  # Seconds since the epoch, or a word for none.
+    end: str = ""
+    why: str = "None"
+
+    def ends_within(self, seconds: float, share: float) -> bool:
+        if not (self.state == "RUNNING" and self.start.isdecimal() and self.end.isdecimal()):
+            return False
+        return int(self.end) - time.time() < min(seconds, share * (int(self.end) - int(self.start)))
+
+
+def _wants_successor(job: _Job, said: str) -> bool:
+    if job.state != "RUNNING":
+        return job.state in _WORTH_REPLACING
+    return logs.DRAINING in said or job.ends_within(SUCCESSOR_SECONDS, 1 / 2)
+
+
+def _epitaph(job: _Job, said: str) -> str:
+    if job.state == "PENDING":
+        return f"never going to start ({job.why}); compare what it asks for with `sinfo --long`"
+    if not said and job.state == "FAILED":
+        said = f"It wrote no log; the compute nodes must be able to write in {state_folder()}"
+    return f"{job.state} ({job.why})".removesuffix(" (None)") + (said and f"\n{said}")
+
+
 class _Slurm(Launcher):
-    def __init__(self, count: int, options: list[str], drain: int) -> None:
-        self._count, self._options, self._drain = count, options, drain
+    def __init__(self, count: int, options: list[str]) -> None:
+        self._count, self._options = count, options
         self._name = f"adryad-{os.urandom(4).hex()}"
         self._janitor: subprocess.Popen[bytes] | None = None
         self._serving: list[str] = []  # The jobs that have no successor yet.
+        self._successors: dict[str, str] = {}  # Of the jobs that have yet to be told to drain.
         self._last_failure = ""
-        self._first_seen: dict[str, int] = {}  # The seconds that each running job had left then.
 
     def own_host(self) -> str:
         return "0.0.0.0"  # A login node's name may stand for another address on the compute nodes.
@@ -163,40 +185,44 @@ class _Slurm(Launcher):
             if not self.is_stopping:
                 self._submit()
 
-    def _submit(self) -> None:
-        usual = ["--nodes=1", "--ntasks=1", "--no-requeue", f"--signal=B:TERM@{self._drain}"]
+    def _submit(self) -> str:
+        usual = ["--nodes=1", "--ntasks=1", "--no-requeue"]
         folder = str(self._logs).replace("%", "%%")
         fixed = ["--parsable", "--export=ALL", f"--job-name={self._name}", f"--output={folder}/%j"]
         said = _run(
-            *("sbatch", *usual, *self._options, *fixed),
+            # Twice: an abbreviation would override the first, and a stray word would hide the second.
+            *("sbatch", *usual, *fixed, *self._options, *fixed),
             input=self._script,
             env=self._variables | {TOKEN_VARIABLE: self._token},
             pass_fds=[self._lifeline],  # The janitor must not act while a job is on its way.
         )
-        self._serving.append(said.split()[-1].partition(";")[0])
+        if not (found := re.search(r"^(\d+)(;.*)?$", said, re.MULTILINE)):
+            raise ClusterError(
+                f"`sbatch` named no job; check the options given to it. It said:\n{said[:500]}"
+            )
+        self._serving.append(found[1])
+        return found[1]
 
     def look(self) -> str:
-        which = "--all", "--states=all", f"--name={self._name}"
-        listing = _run("squeue", *which, "--noheader", "--format=%i %T %L %r", env=self._variables)
-        known = {line.split()[0]: line.split(None, 3)[1:] for line in listing.splitlines()}
+        try:
+            jobs = self._listing()
+        except ClusterError as error:  # A busy Slurm often times out, and its jobs keep their places.
+            return f"cannot list the daemons' jobs, and will ask again. {error}"
+        self._drain_those_due(jobs)
         waiting, failures = "", []
-        for job in list(self._serving):
-            state, left, why = known.get(job, ("GONE", "", "None"))
-            said = self._said(job) if state != "PENDING" else ""
-            if self.has_worked and self._wants_successor(job, state, _seconds(left), said):
-                self._submit()
-                self._serving.remove(job)
-            elif state in _ENDED or (state == "PENDING" and _HOPELESS.fullmatch(why)):
-                if not said and state == "FAILED":
-                    said = f"It wrote no log; the compute nodes must be able to write in {state_folder()}"
-                failures.append(
-                    f"Slurm's job {job} is {state} ({why})\n{said}".replace(" (None)", "").strip()
-                )
-                self._serving.remove(job)
-            elif state == "PENDING" and why != "None":
-                waiting = f"Slurm's job {job} is waiting ({why})"
+        for job in [jobs.get(number) or _Job(number) for number in self._serving]:
+            said = self._said(job.number) if job.state != "PENDING" else ""
+            title = f"Slurm's job {job.number} is"
+            if self.has_worked and _wants_successor(job, said):
+                self._successors[job.number] = self._submit()
+                self._serving.remove(job.number)
+            elif job.state in _ENDED or (job.state == "PENDING" and _HOPELESS.fullmatch(job.why)):
+                failures.append(f"{title} {_epitaph(job, said)}")
+                self._serving.remove(job.number)
+            elif job.state == "PENDING" and job.why != "None":
+                waiting = f"{title} waiting ({job.why})"
             elif apart := logs.why_apart(said):
-                waiting = f"Slurm's job {job} is {apart}"
+                waiting = f"{title} {apart}"
         if failures:
             self._last_failure = failures[-1]
         if not self._serving:
@@ -205,14 +231,22 @@ class _Slurm(Launcher):
             self.say(f"going on with {len(self._serving)} daemon(s): {self._last_failure}")
         return waiting
 
-    def _wants_successor(self, job: str, state: str, left: int | None, said: str) -> bool:
-        if state != "RUNNING":
-            return state in _WORTH_REPLACING
-        return logs.DRAINING in said or (left is not None and left < self._handover(job, left))
+    def _listing(self) -> dict[str, _Job]:
+        which = "--all", "--states=all", f"--name={self._name}"
+        variables = self._variables | {"SLURM_TIME_FORMAT": "%s"}
+        listing = _run("squeue", *which, "--noheader", "--format=%i %T %S %e %r", env=variables)
+        jobs = [_Job(*line.split(None, 4)) for line in listing.splitlines() if line.strip()]
+        return {job.number: job for job in jobs}
 
-    def _handover(self, job: str, left: int) -> float:
-        """With so many seconds left, a successor is queued, to take the daemon's files as it drains."""
-        return min(2 * self._drain + SIGNAL_SLACK_SECONDS, self._first_seen.setdefault(job, left) / 2)
+    def _drain_those_due(self, jobs: dict[str, _Job]) -> None:
+        for number, successor in list(self._successors.items()):
+            job = jobs.get(number) or _Job(number)
+            if job.state in _ENDED or logs.DRAINING in self._said(number):  # A second signal would end it.
+                del self._successors[number]
+            elif logs.JOINED in self._said(successor) or job.ends_within(DRAIN_SECONDS, 1 / 4):
+                with suppress(ClusterError):  # The next look tries again.
+                    _run("scancel", "--batch", "--signal=TERM", number, env=self._variables)
+                    del self._successors[number]
 
     def _said(self, job: str) -> str:
         with suppress(OSError), open(self._logs / job, "rb") as log:
