@@ -33,7 +33,8 @@ def word_counts(content):
 
 documents = ad.read_files(paths).map_values(word_counts).persist()
 common = dict(documents.flat_map(lambda document: document[1]).count_by().top(VOCABULARY, (1, ad.desc(0))))
-words = list(common)
+if not (words := list(common)):
+    parser.error("these files have no words of three letters or more")
 rarity = np.log(documents.count() / np.array(list(common.values())))
 
 

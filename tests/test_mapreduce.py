@@ -110,15 +110,15 @@ def test_an_async_mapper():
 
 def test_one_key_with_more_values_than_memory(tmp_path):
     def mapper(n):
-        yield min(n % 10, 2), f"{n:0100}"
+        yield min(n % 10, 2), f"{n:01000}"
 
     def reducer(key, texts):
         yield key, len(texts), sum(map(int, texts)), hash(tuple(map(int, texts)))
 
-    expected = [next(reducer(*group)) for group in grouped(next(mapper(n)) for n in range(60_000))]
+    expected = [next(reducer(*group)) for group in grouped(next(mapper(n)) for n in range(6000))]
     with ad.local(workers=2, memory="4MiB", stats=tmp_path / "stats.json"):
         for partitioner in (None, by_remainder):
-            assert ad.mapreduce(ad.range(60_000), mapper, reducer, None, partitioner, 3).collect() == expected
+            assert ad.mapreduce(ad.range(6000), mapper, reducer, None, partitioner, 3).collect() == expected
     stats = json.loads((tmp_path / "stats.json").read_text())
     assert all(job["spilled_bytes"] for job in stats)
 

@@ -144,6 +144,12 @@ def test_cluster_documents_finds_the_topics(example, texts):
     assert topics == {frozenset([t]): texts[5 * n : 5 * n + 5] for n, t in enumerate(["sea", "élan", "sky"])}
 
 
+def test_cluster_documents_needs_words(example, texts, capsys):
+    with pytest.raises(SystemExit):
+        example("cluster_documents.py", *texts[15:])
+    assert "no words" in capsys.readouterr().err
+
+
 def test_terasort(as_it_is, example, tmp_path):
     assert as_it_is("terasort.py")[0].startswith("valid: 20000 records in order")
     chance = random.Random(3)
