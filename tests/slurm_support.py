@@ -3,12 +3,13 @@
 import os
 import shutil
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
-from support import eventually
+from support import eventually, is_alive
 
 PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "unshare", "nsenter", "ip")
+PRIVATE = ("unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child")
 CONFIG = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.2)
@@ -27,6 +28,7 @@ MailProg=/bin/true
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=500
+OverTimeLimit=1
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 NodeName=localhost NodeAddr=127.0.0.2 CPUs=8 RealMemory=8000
@@ -48,7 +50,9 @@ read _
 
 
 def can_run():
-    return os.geteuid() == 0 and all(map(shutil.which, PROGRAMS))
+    if os.geteuid() or not all(map(shutil.which, PROGRAMS)):
+        return False
+    return subprocess.run([*PRIVATE, "true"], capture_output=True).returncode == 0
 
 
 class Slurm:
@@ -62,12 +66,21 @@ class Slurm:
     def jobs(self, states="PENDING,RUNNING,COMPLETING"):
         return sorted(self.ask("squeue", "--noheader", "--format=%i", f"--states={states}").split(), key=int)
 
+    def bring_limit_near(self, job):
+        """The shortest limit is a minute, but a running job's end can be moved. A minute's grace follows."""
+        self.ask("scontrol", "update", f"JobId={job}", "EndTime=now+2")
+
     def processes(self):
         """Those of jobs."""
-        found = self._first.children(recursive=True)
-        return [
-            each for each in found if each.name() not in ("munged", "slurmctld", "slurmd", "slurmscriptd")
-        ]
+        return [each for each in self._first.children(recursive=True) if _is_of_a_job(each)]
+
+
+def _is_of_a_job(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.name() not in ("munged", "slurmctld", "slurmd", "slurmscriptd") and is_alive(
+            process.pid
+        )
+    return False
 
 
 @contextmanager
@@ -77,7 +90,7 @@ def running_slurm(folder):
     (folder / "munge.key").write_bytes(os.urandom(128))
     for name in ("state", "spool"):
         (folder / name).mkdir()
-    private = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child", "bash", "-ec", BOOT]
+    private = [*PRIVATE, "bash", "-ec", BOOT]
     variables = os.environ | {"SLURM_CONF": str(config)}
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
     with subprocess.Popen(private, cwd=folder, env=variables, **pipes) as holder:

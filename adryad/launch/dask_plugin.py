@@ -29,7 +29,9 @@ class Daemon(WorkerPlugin):  # type: ignore[misc]
         self.process, self._lifeline = process.spawn_command(words, {TOKEN_VARIABLE: self._token}, self.log)
 
     async def teardown(self, worker: Any) -> None:
-        self.process.terminate()
+        # Unless the worker is leaving, the launch is over, and there is nobody to hand files to.
+        is_leaving = worker.status.name.startswith("closing")
+        self.process.send_signal(signal.SIGTERM if is_leaving else signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self.process.wait, DRAIN_SECONDS)
         process.cut(self._lifeline)
@@ -55,8 +57,3 @@ def condition(name: str, dask_worker: Any) -> tuple[int | None, str]:
     if not (daemon := dask_worker.plugins.get(name)):
         return 0, ""  # The worker is closing.
     return daemon.process.poll(), logs.tail(daemon.log)
-
-
-def interrupt(name: str, dask_worker: Any) -> None:
-    if daemon := dask_worker.plugins.get(name):
-        daemon.process.send_signal(signal.SIGINT)

@@ -99,9 +99,6 @@ class _Dask(Launcher):
 
     def stop(self) -> None:
         if self._client:
-            from adryad.launch.dask_plugin import interrupt
-
             with suppress(Exception):  # The daemons then end by themselves, for want of a manager.
-                self._client.run(interrupt, self._name, on_error="ignore")
                 self._client.unregister_worker_plugin(self._name)
             self._client.close()
