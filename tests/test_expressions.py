@@ -146,7 +146,6 @@ def test_wherever_a_key_or_a_function_goes():
     assert with_expressions == with_functions
 
 
-@pytest.mark.xfail(raises=ad.JobFailed, reason="a step with keywords refuses None")
 def test_flat_map_passes_over_none_with_any_keyword(tmp_path):
     texts = ad.from_iterable(["a b", None, "c"])
     for options in ({}, {"retries": 1}, {"concurrency": 2}, {"on_error": ad.Quarantine(tmp_path / "bad")}):
@@ -187,6 +186,9 @@ def test_a_failure_names_the_expression_and_the_record(query):
         (lambda ds: ds.group_by("s").aggregate(total=ad.Sum("i")).map(col("totl")), "the nearest is 'total'"),
         (lambda ds: ds.group_by("s").aggregate(ad.Sum(col("idd"))), "the nearest is 'id'"),
         (lambda ds: ds.map(col("s") + 1), "does not work on str and int"),
+        (lambda ds: ds.group_by("i").aggregate(ad.Sum(col("s"))), "gives str, which cannot be added up"),
+        (lambda ds: ds.group_by("i").aggregate(ad.Mean(col("d"))), "gives date, which cannot be added up"),
+        (lambda ds: ds.flat_map(col("i")), "gives int, which cannot be iterated"),
         (lambda ds: ds.filter(col("s") == 1), "never equal"),
         (lambda ds: ds.filter(col("d") < "2024-01-01"), "does not work on date and str"),
         (lambda ds: ds.map(col("s")).map(col("s")), "is the record itself"),

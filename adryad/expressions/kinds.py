@@ -42,6 +42,10 @@ _SAMPLES: dict[type, Any] = {
     datetime.date: datetime.date(2000, 1, 1),
     datetime.datetime: datetime.datetime(2000, 1, 1),
 }
+_UNFIT = {
+    "added up": {str, bytes, datetime.date, datetime.datetime},
+    "iterated": _SAMPLES.keys() - {str, bytes},
+}
 _TESTS = ("&", "|", "~", "==", "!=", "is_none", "is_in", "unless_it_fails")
 _WHATEVER_THE_SAMPLE = {"as_date": DATE, "as_datetime": DATETIME, "strptime": DATETIME, "extract": STR}
 _NEVER_RAISING = {*_TESTS, *ORDERINGS, "record", "constant", "item", "startswith", "endswith", "contains"}
@@ -134,6 +138,15 @@ def _check_may_equal(term: Term, args: list[Kind]) -> None:
                 f"`{term}` compares {_name(args[0])} with {_name(others[0])}, which are never equal; "
                 "convert with `.cast()`, or give the reader a `schema=`"
             )
+
+
+def check_use(term: Term, record: Kind, use: str) -> None:
+    """`use` is what is then done with the term's value, if that is in `_UNFIT`."""
+    if isinstance(kind := kind_of(term, record), Scalar) and kind.type in _UNFIT.get(use, ()):
+        raise UsageError(
+            f"`{term}` gives {_name(kind)}, which cannot be {use}; convert with `.cast()`, "
+            "or give the reader a `schema=`"
+        )
 
 
 def _item(term: Term, whole: Kind) -> Kind:

@@ -157,6 +157,8 @@ def step_node(source: Node, kind: str, f: Any, options: CallOptions, **arguments
         return node(
             recordwise.steps, source, run=(recordwise.Step(kind, term_of(f), None, kind == "filter"),)
         )
+    if isinstance(f, Expression) and kind == "flat_map":
+        f = f.fill_none(())  # No records, as in the fused loop.
     function = captured(f, kind, may_await=True)
     made = result_type(f) if kind == "map" else None
     step = recordwise.Step(kind, function, made, kind == "filter" and not may_change_records(f))

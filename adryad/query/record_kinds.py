@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from adryad.errors import DataError, UsageError
-from adryad.expressions.kinds import INT, NONE, STR, Kind, Many, Row, kind_of, tuple_of
+from adryad.expressions.kinds import INT, NONE, STR, Kind, Many, Row, check_use, kind_of, tuple_of
 from adryad.expressions.terms import Term
 from adryad.query.operations import deferred, files, joins, keyed, layout, positional, recordwise, sources
 from adryad.query.plan import Node, walk
@@ -49,23 +49,29 @@ def selectors_of(current: Node) -> Iterator[tuple[int, Selector]]:
         yield from ((0, each.selector.after(value)) for each in arguments if isinstance(each, Order))
 
 
-def _expressions(current: Node) -> list[tuple[int, Term]]:
-    found = [(side, term) for side, selector in selectors_of(current) for term in selector.expressions]
-    steps = current.arguments.get("run", ())
-    return found + [(0, each.term) for each in steps if each.term and each.kind != "map_values"]
+def _expressions(current: Node) -> Iterator[tuple[int, Term, str]]:
+    """Each with the input that it picks from, and its use."""
+    for side, selector in selectors_of(current):
+        yield from ((side, term, "") for term in selector.expressions)
+    for value, fold, _ in current.arguments.get("folds", ()):
+        if fold in (folds.Sum, folds.Mean) and value.term in value.expressions:
+            yield 0, value.term, "added up"
+    for step in current.arguments.get("run", ()):
+        if step.term and step.kind != "map_values":
+            yield 0, step.term, "iterated" if step.kind == "flat_map" else ""
 
 
 def check(roots: Sequence[Node]) -> None:
     """Raises UsageError for an expression that cannot work. The plan must be as it was written."""
     known, thorough = Kinds(), Kinds(ALL_FILES)
     for current in walk(roots):
-        for side, term in _expressions(current):
+        for side, term, use in _expressions(current):
             try:
-                kind_of(term, known.of(current.inputs[side]))
+                check_use(term, known.of(current.inputs[side]), use)
             except UsageError:  # Other files may have the column, or another type for it.
                 known = thorough
             if known is thorough:
-                kind_of(term, known.of(current.inputs[side]))
+                check_use(term, known.of(current.inputs[side]), use)
 
 
 class Kinds:
