@@ -42,6 +42,10 @@ _SAMPLES: dict[type, Any] = {
     datetime.date: datetime.date(2000, 1, 1),
     datetime.datetime: datetime.datetime(2000, 1, 1),
 }
+_UNFIT = {
+    "added up": {str, bytes, datetime.date, datetime.datetime},
+    "iterated": _SAMPLES.keys() - {str, bytes},
+}
 _TESTS = ("&", "|", "~", "==", "!=", "is_none", "is_in", "unless_it_fails")
 _WHATEVER_THE_SAMPLE = {"as_date": DATE, "as_datetime": DATETIME, "strptime": DATETIME, "extract": STR}
 _NEVER_RAISING = {*_TESTS, *ORDERINGS, "record", "constant", "item", "startswith", "endswith", "contains"}
@@ -66,10 +70,6 @@ def tuple_of(*kinds: Kind) -> Row:
 def _sample(kind: Scalar | Many) -> Any:
     if isinstance(kind, Many):
         return kind.type([_sample(kind.of)])
-    return Decimal(1) if kind.scale is None and kind.type is Decimal else _scaled_sample(kind)
-
-
-def _scaled_sample(kind: Scalar) -> Any:
     return _SAMPLES[kind.type] if kind.scale is None else Decimal((0, (1,), -kind.scale))
 
 
@@ -140,6 +140,15 @@ def _check_may_equal(term: Term, args: list[Kind]) -> None:
             )
 
 
+def check_use(term: Term, record: Kind, use: str) -> None:
+    """`use` is what is then done with the term's value, if that is in `_UNFIT`."""
+    if isinstance(kind := kind_of(term, record), Scalar) and kind.type in _UNFIT.get(use, ()):
+        raise UsageError(
+            f"`{term}` gives {_name(kind)}, which cannot be {use}; convert with `.cast()`, "
+            "or give the reader a `schema=`"
+        )
+
+
 def _item(term: Term, whole: Kind) -> Kind:
     name = term.value
     if isinstance(whole, Row):
@@ -151,7 +160,7 @@ def _item(term: Term, whole: Kind) -> Kind:
             raise UsageError(
                 f"`{term}` picks from a tuple of {len(fields)}; give a position first, as in col(0, 'x')"
             )
-        raise UsageError(f"there is no column {name!r} for `{term}`; {_nearest(name, list(fields))}")
+        raise UsageError(f"there is no column {name!r} for `{term}`; {nearest(name, list(fields))}")
     if isinstance(name, int) and (isinstance(whole, Many) or whole == STR):
         return whole.of if isinstance(whole, Many) else STR
     if (
@@ -166,7 +175,7 @@ def _item(term: Term, whole: Kind) -> Kind:
     return None
 
 
-def _nearest(name: Any, names: list[Any]) -> str:
+def nearest(name: Any, names: list[Any]) -> str:
     from difflib import get_close_matches
 
     folded = {str(each).casefold(): each for each in names}

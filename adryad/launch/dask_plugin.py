@@ -29,7 +29,9 @@ class Daemon(WorkerPlugin):  # type: ignore[misc]
         self.process, self._lifeline = process.spawn_command(words, {TOKEN_VARIABLE: self._token}, self.log)
 
     async def teardown(self, worker: Any) -> None:
-        self.process.terminate()
+        # Unless the worker is leaving, the launch is over, and there is nobody to hand files to.
+        is_leaving = worker.status.name.startswith("closing")
+        self.process.send_signal(signal.SIGTERM if is_leaving else signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self.process.wait, DRAIN_SECONDS)
         process.cut(self._lifeline)
@@ -52,9 +54,6 @@ class Janitor(SchedulerPlugin):  # type: ignore[misc]
 
 def condition(name: str, dask_worker: Any) -> tuple[int | None, str]:
     """The daemon's exit status, if it has ended, and its last words."""
-    daemon = dask_worker.plugins[name]
+    if not (daemon := dask_worker.plugins.get(name)):
+        return 0, ""  # The worker is closing.
     return daemon.process.poll(), logs.tail(daemon.log)
-
-
-def interrupt(name: str, dask_worker: Any) -> None:
-    dask_worker.plugins[name].process.send_signal(signal.SIGINT)
