@@ -62,7 +62,6 @@ def mapreduce(
         pairs = pairs if partitions is None else pairs.range_partition(0, partitions)
 
     def reduce(key: Any, values: Any) -> Iterator[R]:
-        _refuse_sets(key)
         if partitioner is not None:
             key = key[1]
         elif isinstance(key, tuple) and key == SORTABLE_NONE:
@@ -70,15 +69,6 @@ def mapreduce(
         return _results("reducer", reducer(key, values))
 
     return pairs.sort(0).group_by(0, value=1).flat_map_groups(reduce)
-
-
-def _refuse_sets(key: Any) -> None:
-    """Their `<` means "is a subset of", so sorting does not bring equal ones together."""
-    if isinstance(key, frozenset):
-        raise ad.UsageError(f"the set {key!r:.60} cannot be sorted as a key; use `tuple(sorted(...))`")
-    if isinstance(key, tuple):
-        for part in key:
-            _refuse_sets(part)
 
 
 def _results(name: str, returned: Iterable[R]) -> Iterator[R]:

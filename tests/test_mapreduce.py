@@ -151,7 +151,7 @@ def test_bad_arguments_are_refused_at_once(arguments, message):
     [
         ({"mapper": lambda pair: ("ab", "cd")}, r"the mapper must yield \(key, value\) pairs, not '"),
         ({"mapper": lambda pair: [(pair[1] or "a", 1)]}, "cannot be compared"),
-        ({"mapper": lambda pair: [((1, frozenset(pair)), 1)]}, "cannot be sorted as a key"),
+        ({"mapper": lambda pair: [((1, frozenset(pair)), 1)]}, "cannot be put in order"),
         ({"reducer": lambda key, values: sum(values)}, "the reducer must yield"),
         ({"reducer": lambda key, values: f"key {key}"}, "the reducer must yield"),
         ({"combiner": lambda key, values: None}, "the combiner must yield"),

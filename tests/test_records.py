@@ -2,6 +2,8 @@
 
 import copy
 import enum
+import json
+import random
 import uuid
 from collections import Counter, OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass, field
@@ -201,12 +203,80 @@ def test_batches_that_only_look_regular():
         assert repr(round_trip(records)) == repr(records)
 
 
+@dataclass
+class Box:
+    content: object
+
+
+def described(value):
+    """All that can be told of a value, with the types of its parts."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.dtype.metadata, value.shape, value.flags.fnc, value.tolist()
+    if isinstance(value, (Box, dict)):
+        return type(value), described(list((value if isinstance(value, dict) else vars(value)).items()))
+    return type(value), list(map(described, value)) if isinstance(value, (tuple, list)) else repr(value)
+
+
+PARTS = [
+    lambda n: n,
+    lambda n: (n, "a"),
+    lambda n: [n] * (n % 3),
+    lambda n: Point(n, None),
+    lambda n: json.loads(f'{{"one": {n}, "two": [1]}}'),
+    lambda n: datetime(2020, 1, 1, n % 24, fold=n % 2, tzinfo=UTC if n % 3 else None),
+    lambda n: date(2020, 1, 1) - date(2000 + n, 1, 1),
+    lambda n: Decimal(n).scaleb(-(n % 3)).copy_negate(),
+    lambda n: np.float32(n / 3),
+    lambda n: np.bool_(n % 2),
+    lambda n: np.arange(n % 4, dtype="i2"),
+    lambda n: np.ones((n % 3 + 1, 2)),
+    lambda n: np.ones((2, n % 3 + 1)),
+    lambda n: np.ones((2, 3)).T,
+    lambda n: np.array(n),
+    lambda n: np.array([n, None]),
+    lambda n: np.ones(2, np.dtype(float, metadata={"unit": n}) if n == 20 else float),
+    lambda n: bytes([n]) * 70_000,
+]
+WRAPPERS = [Box, lambda part: (1, part), lambda part: Point(part, date.min), lambda part: {"part": part}]
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_nested_records_cross_channels_exactly(part):
+    chance = random.Random(PARTS.index(part))
+    batches = []
+    for depth in range(7):
+        records = [part(n) for n in range(40)]
+        if depth % 2:
+            records[chance.randrange(1, 39)] = chance.choice(PARTS)(1)
+        for wrap in chance.choices(WRAPPERS, k=depth):
+            records = list(map(wrap, records))
+        batches.append(records)
+    found = ad.run(*[ad.from_iterable(each, partitions=1).later.collect() for each in batches])
+    assert described(list(found)) == described(batches)
+
+
+@pytest.mark.parametrize("make", [Box, lambda n: np.array([n]), lambda n: {"n": n}, lambda n: [n]])
+def test_what_a_record_holds_twice_stays_one_object(make):
+    records = [(part := make(n), Box(part)) for n in range(40)]
+    assert all(part is box.content for part, box in round_trip(records))
+
+
+@pytest.mark.parametrize(
+    "query", [ad.Dataset.max, lambda keys: keys.sort().count(), lambda keys: keys.top(1)]
+)
+def test_sets_have_no_order(query):
+    with pytest.raises(ad.JobFailed, match="cannot be put in order"):
+        query(ad.range(50).map(lambda n: (0, frozenset({n % 7}))))
+
+
 def test_arrays_arrive_writable_and_aligned():
     def double(array):
         array *= 2
         return array
 
-    arrays = [np.arange(n, dtype="f8") for n in (3, 1001, 300_001)] + [np.arange(6000).reshape(60, 100).T]
+    arrays = [np.arange(n, dtype="f8") for n in (*range(40), 1001, 300_001)] + [
+        np.arange(6000).reshape(60, 100).T
+    ]
     found = ad.from_iterable(arrays, partitions=1).repartition(2).map(double).collect()
     for array, original in zip(found, arrays, strict=True):
         assert array.flags.writeable and array.flags.aligned and np.array_equal(array, original * 2)

@@ -32,4 +32,9 @@ def connected(memory: int | None = None, /, **tables: Any) -> Iterator[duckdb.Du
         for name, table in tables.items():
             connection.register(name, table)
             stack.callback(connection.unregister, name)
-        yield connection
+        try:
+            yield connection
+        except (duckdb.InternalException, duckdb.FatalException):
+            _connection.cache_clear()  # It would refuse every later query.
+            stack.pop_all()
+            raise

@@ -4,9 +4,7 @@ A query's rows are held back until it has ended, so Python can always start from
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +13,7 @@ import pyarrow as pa
 
 from adryad.columnar import scanning
 from adryad.columnar.blocks import Columns, Listed, block_of
+from adryad.columnar.connection import connected
 from adryad.columnar.stretch import Stretch
 from adryad.expressions import sql
 from adryad.expressions.kinds import Kind
@@ -29,21 +28,6 @@ FETCH_ROWS = 1 << 13
 BLOCK_ROWS = 1 << 17
 BLOCK_BYTES = 8 << 20
 LARGEST_CHUNK = 1 << 30
-
-
-@cache
-def _connection() -> duckdb.DuckDBPyConnection:
-    options: dict[str, Any] = {
-        "threads": 1,
-        "temp_directory": "",  # What does not fit goes to Python's operators, which spill to scratch.
-        "autoinstall_known_extensions": False,
-        "python_enable_replacements": False,
-        "enable_external_file_cache": False,
-        "disabled_optimizers": "join_order,build_side_probe_side",  # The plan has settled these.
-    }
-    connection = duckdb.connect(config=options)
-    connection.execute("SET enable_progress_bar = false")
-    return connection
 
 
 @dataclass
@@ -109,8 +93,6 @@ async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIt
             results = [] if why or not (main.held or stretch.needs_all) else _query(stretch, feeds, room)
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             why = sql.FOR_PYTHON if sql.FOR_PYTHON in str(error) else str(error).partition(":")[0][:60]
-            if isinstance(error, (duckdb.InternalException, duckdb.FatalException)):
-                _connection.cache_clear()  # It would refuse every later query.
         if not why:
             main.held = []
             for block in results:
@@ -122,12 +104,11 @@ async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIt
 
 
 def _query(stretch: Stretch, feeds: Sequence[_Feed], room: int) -> "list[Block] | Spill":
-    connection = _connection()
-    connection.execute(f"SET memory_limit = '{max(current().memory * 3 // 4, 1 << 20)}B'")
     results: list[Block] = []
     spill = None
-    with ExitStack() as stack:
-        tables = [" UNION ALL ".join(_selects(feed, stack)) for feed in feeds]
+    in_arrow: dict[str, Any] = {}
+    tables = [" UNION ALL ".join(_selects(feed, in_arrow)) for feed in feeds]
+    with connected(max(current().memory * 3 // 4, 1 << 20), **in_arrow) as connection:
         for block in _gathered(connection.sql(stretch.sql(tables)).to_arrow_reader(FETCH_ROWS)):
             results.append(block)
             if (room := room - block.nbytes) < 0:
@@ -151,7 +132,8 @@ def _gathered(batches: Iterator[Any]) -> Iterator[Columns]:
         yield Columns(pa.Table.from_batches(held))
 
 
-def _selects(feed: _Feed, stack: ExitStack) -> Iterator[str]:
+def _selects(feed: _Feed, in_arrow: dict[str, Any]) -> Iterator[str]:
+    """Adds the tables that they name to `in_arrow`."""
     if not feed.held:
         leaves = sql.in_columns(feed.kind, sql.column_names()).leaves()
         nulls = [f"NULL::{sql.type_name(each.kind)} AS c{place}" for place, each in enumerate(leaves)]
@@ -159,9 +141,8 @@ def _selects(feed: _Feed, stack: ExitStack) -> Iterator[str]:
     for kind, group in groupby(feed.held, type):
         blocks: list[Any] = list(group)
         if kind is Columns:
-            table = pa.concat_tables([each.table for each in blocks], promote_options="permissive")
-            _connection().register(name := f"arrow{id(blocks[0])}", table)
-            stack.callback(_connection().unregister, name)
+            name = f"arrow{len(in_arrow)}"
+            in_arrow[name] = pa.concat_tables([each.table for each in blocks], promote_options="permissive")
             yield f"SELECT * FROM {name}"
         else:
             yield from scanning.selects(blocks)

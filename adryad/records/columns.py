@@ -59,7 +59,7 @@ def as_columns(records: Records) -> Packed | Records:
 
 def _pays(one: Any, other: Any, depth: int = 0) -> bool:
     """Pickle is quick on built-in types, but for dicts that each have their own copies of the same keys."""
-    kind: Any = type(one)
+    kind = type(one)
     if kind is not type(other) or depth > MOST_DEPTH:
         return False
     if kind is dict:
@@ -68,7 +68,7 @@ def _pays(one: Any, other: Any, depth: int = 0) -> bool:
         )
     if kind is tuple:
         return len(one) <= MOST_FIELDS and any(map(_pays, one, other, repeat(depth + 1)))
-    return bool(_packer(kind) or _flattener(kind))
+    return bool(_packer(kind) or _flattener(kind))  # type: ignore[arg-type]
 
 
 class _Packing:

@@ -118,6 +118,11 @@ def orderable(keys: Records) -> Records:
 
 def _holds_nan(keys: Records) -> bool:
     kinds: set[Any] = set(map(type, keys))
+    if any(issubclass(kind, (set, frozenset)) for kind in kinds):
+        found = reprlib.repr(next(key for key in keys if isinstance(key, (set, frozenset))))
+        raise BadKeyError(
+            f'the set {found} cannot be put in order, as `<` means "is a subset of". Use `tuple(sorted(...))`'
+        )
     if NanKey in kinds:
         keys = [key for key in keys if type(key) is not NanKey]
     if any(map(may_be_nan, kinds)):
