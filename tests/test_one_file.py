@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import sys
 import sysconfig
 import venv
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from cluster_support import Site, write_files
-from support import PATIENCE, run, started, write_script
+from support import PATIENCE, eventually, run, started, write_script
 
 import adryad as ad
 
@@ -121,16 +122,27 @@ def test_a_cluster_runs_from_the_file(machine, tmp_path):
         check_job(run(tmp_path, *machine.adryad(), *words))
 
 
-def test_without_a_home_it_uses_a_temporary_folder_that_only_its_user_can_change(machine, tmp_path):
+def test_without_a_home_it_keeps_a_private_temporary_folder_in_repair(machine, tmp_path):
     cache = tmp_path / f"adryad-cache-{os.getuid()}"
-    shutil.copytree(machine.cache, cache, copy_function=os.link)  # Quicker than unpacking again.
-    adryad = machine.adryad(HOME="/dev/null", TMPDIR=tmp_path)
+    cleaned = shutil.ignore_patterns("*.py", "*.pyc", "*.so", "*.typed")
+    shutil.copytree(machine.cache, cache, ignore=cleaned)
+    adryad = machine.adryad(HOME=tmp_path / "no/home", TMPDIR=tmp_path)
     check_job(run(tmp_path, *adryad, "local", write_script(tmp_path, JOB)))
-    cache.chmod(0o777)
-    said = run(tmp_path, *adryad, "--version", status=1).stderr
-    assert f"{cache}: other users can change it\nSet XDG_CACHE_HOME" in said
-    assert run(tmp_path, *machine.adryad(HOME=tmp_path / "no/home"), "--version").stdout == VERSION
     assert not (tmp_path / "no").exists()
+    assert os.listdir(cache) == os.listdir(machine.cache)
+    cache.chmod(0o777)
+    said = run(tmp_path, *machine.adryad(HOME="/dev/null", TMPDIR=tmp_path), "--version", status=1).stderr
+    assert f"{cache}: other users can change it\nSet XDG_CACHE_HOME" in said
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_first_run_leaves_nothing(machine, tmp_path, number):
+    with started(tmp_path, *machine.adryad(XDG_CACHE_HOME=tmp_path), "--version") as process:
+        eventually(lambda: list(tmp_path.glob("adryad/*/pex")))
+        process.send_signal(number)
+        assert process.communicate(timeout=PATIENCE) == ("", "")
+    assert process.returncode == 128 + number
+    assert os.listdir(tmp_path / "adryad") == []
 
 
 @pytest.mark.parametrize(
