@@ -125,6 +125,18 @@ def test_a_job_outlives_a_worker_that_is_killed(dask, tmp_path):
     assert script.returncode == 0
 
 
+def test_a_frozen_worker_holds_up_neither_end_of_a_block(dask, monkeypatch):
+    monkeypatch.setattr("adryad.launch.dask_workers.ANSWER_SECONDS", 0.2)
+    frozen = dask.add_worker("frozen")
+    dask.client.wait_for_workers(2)
+    frozen.suspend()
+    try:
+        with ad.on_dask(dask.address):
+            assert ad.range(10).sum() == 45
+    finally:
+        frozen.kill()
+
+
 def test_daemons_end_when_the_script_is_killed(dask, tmp_path):
     with steered(dask, tmp_path) as script:
         tell(script, "ad.range(1).map(gated).sum()")

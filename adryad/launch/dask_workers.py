@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,6 +13,7 @@ from adryad.launch import logs
 from adryad.launch.link import Launcher, block
 
 CONNECT_SECONDS = 10
+ANSWER_SECONDS = 5.0
 
 
 def on_dask(client: Any, **options: Any) -> Block:
@@ -68,18 +70,31 @@ class _Dask(Launcher):
             raise ClusterError(f"cannot reach Dask's scheduler at {self._address}: {error}") from None
         try:
             self._client.register_plugin(Janitor(self._name, self._client.id), name=self._name)
-            self._client.register_plugin(Daemon(words, token), name=self._name)
+            with suppress(TimeoutError):
+                self._ask_workers(self._client.register_plugin, Daemon(words, token), name=self._name)
         except Exception as error:
             raise ClusterError(
                 f"Dask could not start the daemons ({type(error).__name__}: {error}). "
                 "Its scheduler and workers need the same adryad as this machine"
             ) from None
 
+    def _ask_workers(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Dask would wait for ever on one that is frozen or holds the GIL. The others go ahead."""
+
+        async def ask() -> Any:
+            return await method(*arguments, **keywords)  # On the client's loop, its methods are async.
+
+        if self._client.status == "closed":
+            raise ConnectionError("the connection was lost")
+        return self._client.sync(ask, callback_timeout=ANSWER_SECONDS)
+
     def look(self) -> str:
         from adryad.launch.dask_plugin import condition
 
         try:
-            found = self._client.run(condition, self._name, on_error="ignore")
+            found = self._ask_workers(self._client.run, condition, self._name, on_error="ignore")
+        except TimeoutError:
+            return "waiting for Dask's scheduler, or one of its workers, to answer"
         except Exception as error:
             raise ClusterError(f"Dask's scheduler at {self._address} has gone ({error})") from None
         failures = {
@@ -100,5 +115,5 @@ class _Dask(Launcher):
     def stop(self) -> None:
         if self._client:
             with suppress(Exception):  # The daemons then end by themselves, for want of a manager.
-                self._client.unregister_worker_plugin(self._name)
+                self._ask_workers(self._client.unregister_worker_plugin, self._name)
             self._client.close()
