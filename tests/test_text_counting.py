@@ -29,7 +29,7 @@ def counted(function):
 
 def test_plain_text():
     counted(words)
-    assert ad.range(3 * KEYS).flat_map(words).repartition(1).distinct().count() == KEYS + 4
+    assert ad.range(3 * KEYS, partitions=2).flat_map(words).distinct().count() == KEYS + 4
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_key_that_cannot_be_hashed():
 
 def test_duckdb_is_loaded_only_for_many_keys():
     def has_duckdb(keys):
-        counts = ad.range(3 * KEYS, partitions=1).count_by(lambda n: str(n % keys))
+        counts = ad.range(4 * KEYS, partitions=2).count_by(lambda n: str(n % keys))
         return counts.any(lambda _: "duckdb" in sys.modules)
 
     with ad.local(workers=1, columnar=True):

@@ -63,7 +63,7 @@ def optimize(
     rigid: set[Node] = set()
     while True:
         plans = _plan(roots, Planner(settings, expensive, rigid, waits=waits))
-        if not (found := division.rigid_shuffles(plans, kept=kept)):
+        if not (found := division.rigid_origins(plans, kept=kept)):
             break
         rigid |= found
     if not columnar.applies(plans, settings):

@@ -33,7 +33,7 @@ class Operator(Physical):
     placings: Sequence[Placing] | None = None
     divisible: bool = False  # A source whose partitions nobody has asked for, or a step that says so itself.
     sized: Sized | None = None
-    origin: Any = None  # Of a shuffle that has been given few partitions, for the manager to divide.
+    origin: Any = None  # Of a source or shuffle that has few partitions, for the manager to divide.
     merge: Merge | None = None
     needs: tuple[Any, ...] = ()
     branches: int = 0  # If it yields (branch, records) for `Branch`es to read.

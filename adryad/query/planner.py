@@ -25,6 +25,7 @@ LEAST_WEIGHT = 8 << 20
 MOST_PARTITIONS = 4096
 SAMPLES_PER_PARTITION = 64
 
+SHORT_RECORDS = 10_000
 CHECKPOINT_SPLITS = 8
 LEAST_BUCKETS = 4  # For each worker; and four times that where there may be far more records than it seems.
 
@@ -46,7 +47,7 @@ class Planner:
         """`waits` says that some step overlaps its calls."""
         self.at: Any = None  # The node being planned.
         self.to_measure: list[Any] = []  # Nodes whose real size a plan should wait for.
-        self._rigid = rigid  # Nodes whose shuffles the manager could not divide.
+        self._rigid = rigid  # Nodes whose sources or shuffles the manager could not divide.
         self._settings = settings
         self.workers = settings.workers
         self.memory = working_memory(settings.memory_per_worker)
@@ -63,6 +64,11 @@ class Planner:
         self.splits = max(self.least_splits, self.spread) if self.repeats or not waits else self.workers
         self.accustomed = 0  # How many partitions the held inputs are hashed into.
         self._names: dict[Any, int] = {}
+
+    def splits_for(self, records: float) -> int:
+        """A short job's time goes on its vertices. If its records prove slow, the manager adds more."""
+        is_short = records <= SHORT_RECORDS and self.optimize and not (self.expensive or self.repeats)
+        return self.workers if is_short and self.at not in self._rigid else self.splits
 
     def may_use_sql(self, source: Physical) -> bool:
         return columnar.applies([source], self._settings)

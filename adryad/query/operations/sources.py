@@ -34,10 +34,18 @@ def source(
 def numbers(planner: Planner, *, span: range, partitions: int | None) -> Physical:
     length = max(0, -((span.start - span.stop) // span.step))  # len() overflows on a huge range.
     by_size = planner.whole_rounds(length / RANGE_PARTITION_RECORDS)
-    count = partitions or max(1, min(length, max(planner.splits, by_size)))
+    count = partitions or max(1, min(length, max(planner.splits_for(length), by_size)))
     facts = Facts(count, length, 0, int, order=Order(Selector(), reverse=span.step < 0))
     made = source(repr(span), sources.count_through, facts, even_slices(span, length, count))
-    return replace(made, divisible=not (partitions or planner.repeats))
+    return _unless_asked_for(planner, made, partitions)
+
+
+def _unless_asked_for(planner: Planner, made: Operator, partitions: int | None) -> Operator:
+    """Leaves the manager free to make more partitions."""
+    if partitions or planner.repeats:
+        return made
+    is_few = made.facts.partitions == planner.splits_for(made.facts.records) < planner.splits
+    return replace(made, divisible=True, origin=planner.at if is_few else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +64,14 @@ class Packed:
 def from_iterable(planner: Planner, *, packed: Packed, partitions: int | None) -> Physical:
     pieces = packed.pieces
     size = sum(len(encoded) for piece in pieces for _, encoded in piece)
-    count = partitions or min(len(pieces), max(planner.splits, planner.whole_rounds(size / (16 << 20))))
+    by_size = planner.whole_rounds(size / (16 << 20))
+    count = partitions or min(len(pieces), max(planner.splits_for(packed.records), by_size))
     items = [
         [encoded for piece in each for encoded in piece] for each in even_slices(pieces, len(pieces), count)
     ]
     facts = Facts(count, packed.records, size, packed.record_type)
-    return replace(
-        source("from_iterable", sources.unpack, facts, items),
-        needs=packed.classes,
-        divisible=not (partitions or planner.repeats),
-    )
+    made = replace(source("from_iterable", sources.unpack, facts, items), needs=packed.classes)
+    return _unless_asked_for(planner, made, partitions)
 
 
 def from_graph(planner: Planner, *, graph: Graph) -> Physical:

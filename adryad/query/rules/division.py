@@ -56,8 +56,8 @@ def divides(plan: Operator) -> Divides | None:
     return Divides("anywhere") if function in _ANYWHERE and not is_table and not is_limited else None
 
 
-def rigid_shuffles(roots: Sequence[Physical], *, kept: bool) -> set[Any]:
-    """The origins of the shuffles whose readers cannot be divided, so that the plan must give them enough.
+def rigid_origins(roots: Sequence[Physical], *, kept: bool) -> set[Any]:
+    """Those of the sources and shuffles whose readers cannot be divided, so that the plan must give enough.
 
     With `kept`, the partitions of the roots are themselves what is wanted.
     """
@@ -76,7 +76,9 @@ def rigid_shuffles(roots: Sequence[Physical], *, kept: bool) -> set[Any]:
                 stage += [
                     other for other, how in (*readers[each], *feeders) if how == "own" and other not in stage
                 ]
-            if not all(_can_divide(each, readers[each], each in roots, kept) for each in stage):
+            if any(not each.inputs for each in stage[1:]) or not all(
+                _can_divide(each, readers[each], each in roots, kept) for each in stage
+            ):
                 rigid.update(each.origin for each in stage if isinstance(each, Operator) and each.origin)
     return rigid
 
@@ -84,7 +86,7 @@ def rigid_shuffles(roots: Sequence[Physical], *, kept: bool) -> set[Any]:
 def _can_divide(plan: Physical, readers: list[tuple[Physical, str]], is_root: bool, kept: bool) -> bool:
     if isinstance(plan, Concatenation):
         return len(plan.inputs) == 1 and len(readers) + is_root == 1 and not (is_root and kept)
-    if not isinstance(plan, Operator) or not plan.inputs or not divides(plan) or (is_root and kept):
+    if not isinstance(plan, Operator) or not divides(plan) or (is_root and kept):
         return False
     fused = len(readers) + is_root == 1 and not plan.branches
     limited = any(isinstance(reader, Operator) and reader.enough for reader, _ in readers)
