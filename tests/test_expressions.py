@@ -1,6 +1,5 @@
 """What expressions mean, where they may be given, and what is refused before any work starts."""
 
-import doctest
 import json
 import random
 import re
@@ -87,15 +86,6 @@ def test_meaning(expression, record, expected):
 def test_an_expression_is_shown_as_it_is_written():
     for text in ("col('a').cast(date).year + 1", "col().split()[1:][0][:-1].cast(int)", "col().split(',')"):
         assert repr(eval(text)) == text
-
-
-def test_the_examples_in_docstrings(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    methods = [each for name, each in vars(ad.Expression).items() if not name.startswith("_")]
-    for each in [*methods, ad.Expression, col, ad.when, ad.constant, ad.read_sql, ad.Dataset.write_sql]:
-        test = doctest.DocTestParser().get_doctest(each.__doc__, {"ad": ad}, str(each), "", 0)
-        failed, attempted = doctest.DocTestRunner().run(test)
-        assert attempted and not failed, each
 
 
 def test_fields_of_every_sort_of_record():

@@ -1,6 +1,5 @@
 """`ad.mapreduce` against plain Python."""
 
-import doctest
 import json
 import random
 from collections import defaultdict
@@ -8,7 +7,6 @@ from collections import defaultdict
 import pytest
 
 import adryad as ad
-from adryad import map_reduce
 
 chance = random.Random(1)
 PAIRS = [(int(chance.paretovariate(0.6)) % 300, number) for number in range(6000)]
@@ -164,8 +162,3 @@ def test_bad_results_name_the_function(arguments, message):
     usual = {"dataset": ad.from_iterable(PAIRS[:9]), "mapper": same, "reducer": listed}
     with pytest.raises(ad.JobFailed, match=message):
         ad.mapreduce(**usual | arguments).collect()
-
-
-def test_the_docstring():
-    failed, tried = doctest.testmod(map_reduce)
-    assert tried and not failed

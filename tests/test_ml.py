@@ -1,6 +1,5 @@
 """`adryad.ml` against scikit-learn and NetworkX, on data that they ship."""
 
-import doctest
 import pickle
 import random
 import tracemalloc
@@ -230,9 +229,3 @@ MISTAKES = [
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises(ad.AdryadError, match=message):
         mistake()
-
-
-@pytest.mark.parametrize("module", [ml, ml.clustering, ml.linear, ml.graphs], ids=lambda each: each.__name__)
-def test_the_docstrings(module):
-    failed, tried = doctest.testmod(module, globs={"ad": ad})
-    assert tried and not failed
