@@ -4,51 +4,136 @@ from typing import Any
 
 
 class AdryadError(Exception):
-    """The base of all of adryad's errors."""
+    """The base of all of adryad's errors. Each holds its message and its cause, and no dataset.
+
+    >>> try:
+    ...     ad.range(0).first()
+    ... except ad.AdryadError as error:
+    ...     print(type(error).__name__)
+    EmptyDataset
+    """
 
 
 class JobFailed(AdryadError):
-    """A job could not finish. `__cause__` is the exception that stopped it, where there was one."""
+    """A job could not finish. `__cause__` is the exception that stopped it, where there was one.
+
+    >>> try:
+    ...     ad.range(1).map(lambda n: 1 / n).collect()
+    ... except ad.JobFailed as error:
+    ...     print(repr(error.__cause__))
+    ZeroDivisionError('division by zero')
+    """
 
 
 class RemoteError(AdryadError):
-    """The base of the stand-ins for exceptions that could not travel from a worker to the script."""
+    """The base of the stand-ins for exceptions that could not travel from a worker to the script.
+
+    Each holds the name, message and `traceback` of the original.
+
+    >>> import threading
+    >>> def fail(n):
+    ...     raise KeyError(threading.Lock())
+    >>> try:
+    ...     ad.range(1).map(fail).collect()
+    ... except ad.JobFailed as error:
+    ...     print(isinstance(error.__cause__, ad.RemoteError), type(error.__cause__).__name__)
+    True KeyError
+    """
 
 
 class UsageError(AdryadError, ValueError, TypeError):
-    """An argument or option that adryad cannot work with."""
+    """An argument or option that adryad cannot work with.
+
+    >>> ad.range(3).limit(-1)
+    Traceback (most recent call last):
+    adryad.errors.UsageError: the limit must be a whole number of at least 0, not -1
+    """
 
 
 class CaptureError(UsageError):
-    """A function or value that cannot be sent to another process."""
+    """A function or value that cannot be sent to another process.
+
+    >>> numbers = ad.range(3)
+    >>> numbers.map(lambda n: n / numbers.count())
+    Traceback (most recent call last):
+    adryad.errors.CaptureError: ...a dataset cannot be used inside a function...
+    """
 
 
 class GraphError(UsageError):
-    """A graph that cannot run as it is written."""
+    """A graph that cannot run as it is written.
+
+    >>> ad.distribute() | print
+    Traceback (most recent call last):
+    adryad.errors.GraphError: print is not a graph; decorate it with `@ad.program`
+    """
 
 
 class BadKeyError(UsageError):
-    """A key that cannot be hashed or compared."""
+    """A key that cannot be hashed or compared.
+
+    >>> try:
+    ...     ad.from_iterable([1, "a"]).sort().collect()
+    ... except ad.JobFailed as error:
+    ...     print(type(error.__cause__).__name__)
+    BadKeyError
+    """
 
 
 class DataError(AdryadError, ValueError):
-    """Data that is not what the job says it is. Running again would not help, so it is not retried."""
+    """Data that is not what the job says it is. Running again would not help, so it is not retried.
+
+    >>> try:
+    ...     ad.from_iterable([2, 1]).assume_sorted().collect()
+    ... except ad.JobFailed as error:
+    ...     print(type(error.__cause__).__name__)
+    DataError
+    """
 
 
 class EmptyDataset(AdryadError, ValueError):
-    """An action such as `first` or `min`, on a dataset with no records."""
+    """An action such as `first` or `min`, on a dataset with no records.
+
+    >>> ad.range(0).first()
+    Traceback (most recent call last):
+    adryad.errors.EmptyDataset: first needs at least one record, and the dataset has none; `take(1)` tells
+    """
 
 
 class InputNotFound(AdryadError, FileNotFoundError):
-    """A path or pattern that matches no file."""
+    """A path or pattern that matches no file.
+
+    >>> ad.read_text("*.log").count()
+    Traceback (most recent call last):
+    adryad.errors.InputNotFound: ...*.log...
+    """
 
 
 class OutputExists(AdryadError, FileExistsError):
-    """A writer's folder that is in the way."""
+    """A writer's folder or table that is in the way.
+
+    >>> ad.range(3).write_text("numbers")
+    >>> ad.range(3).write_text("numbers")
+    Traceback (most recent call last):
+    adryad.errors.OutputExists: ...overwrite=True...
+    """
 
 
 class ChannelLost(AdryadError):
-    """A channel that is missing, damaged or cut short."""
+    """A channel that is missing, damaged or cut short. The manager has its records made again.
+
+    A program that reads `inputs` may meet it, and should let it pass.
+
+    >>> @ad.program
+    ... async def total(inputs):
+    ...     try:
+    ...         yield sum([n async for n in inputs])
+    ...     except ad.ChannelLost:
+    ...         print("this vertex will run again")
+    ...         raise
+    >>> ad.from_graph(ad.range(4).to_graph() >> total).collect()
+    [6]
+    """
 
     def __init__(self, message: str, losses: list[Any] | None = None) -> None:
         super().__init__(message)
@@ -60,7 +145,13 @@ class ChannelDamaged(ChannelLost):
 
 
 class ClusterError(AdryadError):
-    """A manager that cannot be reached, or that does not match this token or version."""
+    """A manager that cannot be reached, or that does not match this token or version.
+
+    >>> with ad.connect("head-node"):
+    ...     ad.range(10).sum()
+    Traceback (most recent call last):
+    adryad.errors.ClusterError: cannot reach a manager at head-node:7470: ...
+    """
 
 
 class ProtocolError(AdryadError):
@@ -76,7 +167,16 @@ class DiskFault(DataError):
 
 
 class ScratchFull(AdryadError):
-    """The disk that holds intermediate files has no room left."""
+    """The disk that holds intermediate files has no room left. It is the cause of a `JobFailed`.
+
+    >>> try:
+    ...     print(ad.range(3).sort(reverse=True).collect())
+    ... except ad.JobFailed as error:
+    ...     if not isinstance(error.__cause__, ad.ScratchFull):
+    ...         raise
+    ...     print("choose a larger disk with --scratch")
+    [2, 1, 0]
+    """
 
 
 def reason(error: BaseException) -> str:

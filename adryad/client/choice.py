@@ -139,6 +139,8 @@ def local(
     """Run the actions in a `with` or `async with` block on a cluster of this machine that ends with it.
 
     The outermost block is the whole process's default; an inner one holds for its own task or thread.
+    The keywords are the options of `adryad local`. `memory` is for all the workers together, and what
+    passes it spills to `scratch`.
 
     >>> with ad.local(workers=2, memory="1GiB"):
     ...     ad.range(10).sum()
@@ -161,6 +163,7 @@ def connect(
     """Run the actions in a `with` or `async with` block on the cluster whose manager is at `HOST[:PORT]`.
 
     Its token is `ADRYAD_TOKEN`, or else in the user's config folder. Leaving the block cancels its jobs.
+    The keywords are the options of `adryad submit`. The script holds only plans and the results it asks for.
 
     >>> with ad.connect("head-node"):
     ...     ad.range(10).sum()

@@ -11,16 +11,31 @@ from adryad.graph.language import Graph, as_graph
 
 @dataclass(frozen=True)
 class GraphResult:
-    records: list[Any]  # All that the output vertices yielded, in their order.
+    """What `run_graph` gives, all in the script's memory.
+
+    `records` are what the output vertices yielded, in their order. `counters` are the sums of
+    `ad.context().counter`, and `stats` the job's figures, as `--stats` writes them.
+
+    >>> import asyncio
+    >>> result = asyncio.run(ad.run_graph(ad.range(3).to_graph()))
+    >>> result.records, result.counters, result.stats["shuffles"]
+    ([0, 1, 2], {}, 0)
+    """
+
+    records: list[Any]
     counters: dict[str, int | float]
-    stats: dict[str, Any]  # As `--stats` writes them.
+    stats: dict[str, Any]
 
 
 async def run_graph(graph: Graph) -> GraphResult:
-    """Run a graph, and hold all its output in memory. Cancelling the await cancels the job.
+    """Run a graph, and hold all its output in the script's memory. Cancelling the await cancels the job.
 
-    >>> (await ad.run_graph(numbers * 4 >> total)).records
-    [499500]
+    >>> import asyncio
+    >>> @ad.program
+    ... async def place(inputs):
+    ...     yield ad.context().index
+    >>> asyncio.run(ad.run_graph(place * 3)).records
+    [0, 1, 2]
     """
     graph = as_graph(graph).pinned()
     cluster = current_cluster()

@@ -21,9 +21,19 @@ from adryad.settings import in_force, parse_size, whole_number
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Vertices and the channels between them. It is immutable: each operator returns a new one.
+    """Vertices and the channels between them. It is immutable, and holds code and arguments but no records.
 
-    >>> graph = numbers * 4 | ad.distribute(lambda n: n % 7) * 4 >> total * 2
+    `g * n` makes n fresh copies, which `[i]` and slices pick among. `a | b` joins outputs to inputs
+    pointwise, and `a >> b` every output to every input.
+
+    >>> @ad.program
+    ... async def one(inputs):
+    ...     yield 1
+    >>> @ad.program
+    ... async def total(inputs):
+    ...     yield sum([n async for n in inputs])
+    >>> ad.from_graph(one * 4 | total * 2).collect(), ad.from_graph(one * 4 >> total * 2).collect()
+    ([2, 2], [4, 4])
     """
 
     vertices: tuple[Vertex, ...]
@@ -156,9 +166,15 @@ class Graph:
         return _union([self, other], [*self.bundles, *joining, *other.bundles], other.next_transports)
 
     def via(self, transport: str) -> "Graph":
-        """Choose the transport of the edges that next leave this graph's outputs.
+        """Choose the transport of the edges that next leave this graph's outputs: "file", "tcp" or "shm".
 
-        >>> (parse * 2).via("tcp") | count * 2
+        Files lie in scratch. The other two hold a bounded buffer for each channel, which overflows to scratch.
+
+        >>> @ad.program
+        ... async def total(inputs):
+        ...     yield sum([n async for n in inputs])
+        >>> ad.from_graph(ad.range(4, partitions=1).to_graph().via("shm") | total).collect()
+        [6]
         """
         transport_class(transport if isinstance(transport, str) else repr(transport))
         return replace(self.pinned(), next_transports=dict.fromkeys(self.outputs, transport))
@@ -168,7 +184,12 @@ class Graph:
 
         Its writers see `up_to` outputs for it, and each vertex reads a run of those from every writer.
 
-        >>> (words | ad.distribute()) * 8 >> count.sized()
+        >>> @ad.program
+        ... async def different(inputs):
+        ...     yield len({word async for word in inputs})
+        >>> words = ad.from_iterable(["to", "be", "to"]).to_graph()
+        >>> ad.from_graph((words | ad.distribute()) >> different.sized()).collect()
+        [2]
         """
         sized = Sized(whole_number(up_to, "`up_to`"), parse_size(memory, "`memory`"))
         if any(len(link.targets) for link in self.plan().layout.links):
@@ -185,8 +206,14 @@ class Graph:
 
         `merge` reads some of the channels that go to one reader, and yields what can stand for them all. It
         may run any number of times, or not at all. It gets neighbours, in order, unless it is `commutative`.
+        It holds what any vertex would.
 
-        >>> (partial_sum * 100).merged_by(total, commutative=True) >> total
+        >>> @ad.program
+        ... async def total(inputs):
+        ...     yield sum([n async for n in inputs])
+        >>> sums = ad.range(100, partitions=4).to_graph() | total * 4
+        >>> ad.from_graph(sums.merged_by(total, commutative=True) >> total).collect()
+        [4950]
         """
         merging, last = (
             as_graph(merge).as_merge(commutative=bool(commutative)),
@@ -205,9 +232,13 @@ class Graph:
         return Merge((first._replace(feeds=(0,)), *rest), plan.layout.tasks[0].argument, commutative)
 
     def bind(self, /, **arguments: Any) -> "Graph":
-        """A fresh vertex of this program with keyword arguments, of which each copy gets its own.
+        """A fresh vertex of this program with keyword arguments. Each running copy holds its own in memory.
 
-        >>> grep.bind(pattern="error") * 4
+        >>> @ad.program
+        ... async def say(inputs, word):
+        ...     yield word
+        >>> ad.from_graph(say.bind(word="hello") * 2).collect()
+        ['hello', 'hello']
         """
         (stage, _), *others = self.vertices
         if others or stage.program.stock:
@@ -226,11 +257,26 @@ class Graph:
         return fuse(self.vertices, self.bundles, self.outputs, _complete(self.programs()))
 
     def explain(self, workers: int | None = None) -> str:
-        """The stages, what is fused, and the transports, on `workers` or the current cluster's."""
+        """The stages, what is fused, and the transports, on `workers` or the current cluster's.
+
+        Nothing runs, so it holds no records.
+
+        >>> print((ad.distribute(0) * 4 >> ad.distribute(1) * 2).explain(workers=2))
+        stage 0 x4: distribute(0)
+        stage 1 x2: distribute(1)
+          <- stage 0: all-to-all, 8 x file
+        """
         return describe.as_text(self.plan().layout, _workers(workers))
 
     def to_dot(self, workers: int | None = None) -> str:
-        """The same as `explain`, as a drawing in Graphviz's language."""
+        r"""The same as `explain`, as a drawing in Graphviz's language. It holds no records.
+
+        >>> print((ad.distribute(0) * 4).to_dot(), end="")
+        digraph adryad {
+          node [shape=box];
+          s0 [label="distribute(0)\nx4"];
+        }
+        """
         return describe.as_dot(self.plan().layout, _workers(workers))
 
     def __repr__(self) -> str:
@@ -305,10 +351,14 @@ def single(program: Program) -> Graph:
 def program(function: Callable[..., AsyncIterator[Any]]) -> Graph:
     """Make a one-vertex graph of an async generator that takes its inputs and yields its records.
 
+    The vertex holds a batch of its input, a buffer for each output, and whatever the function keeps.
+
     >>> @ad.program
     ... async def double(inputs):
     ...     async for n in inputs:
     ...         yield 2 * n
+    >>> ad.from_graph(ad.range(3).to_graph() >> double).collect()
+    [0, 2, 4]
     """
     name = functions.describe(function)
     if not inspect.isasyncgenfunction(function):
@@ -329,7 +379,15 @@ def program(function: Callable[..., AsyncIterator[Any]]) -> Graph:
 def merge(*graphs: Graph) -> Graph:
     """The union of graphs. A vertex or edge that several hold is one: that gives forks, joins and bypasses.
 
-    >>> ad.merge(read | clean | compare, read | compare)
+    Like any graph, it holds no records.
+
+    >>> @ad.program
+    ... async def double(inputs):
+    ...     async for n in inputs:
+    ...         yield 2 * n
+    >>> read, last = ad.range(1, 3, partitions=1).to_graph(), double * 1
+    >>> ad.from_graph(ad.merge(read | double | last, read | last)).collect()
+    [4, 8, 2, 4]
     """
     if not graphs:
         raise GraphError("`merge` needs at least one graph")

@@ -10,7 +10,17 @@ on_creation: Callable[[], None] | None = None
 class To:
     """`yield To(port, record)` sends a record, or a `Batch`, to one output channel in place of all.
 
-    >>> yield ad.To(n % ad.context().outputs, n)
+    The vertex holds a buffer for each output.
+
+    >>> @ad.program
+    ... async def deal(inputs):
+    ...     for n in range(5):
+    ...         yield ad.To(n % ad.context().outputs, n)
+    >>> @ad.program
+    ... async def gather(inputs):
+    ...     yield [n async for n in inputs]
+    >>> ad.from_graph(deal >> gather * 2).collect()
+    [[0, 2, 4], [1, 3]]
     """
 
     __slots__ = ("port", "record")
@@ -23,10 +33,14 @@ class To:
 
 
 class Batch:
-    """`yield Batch(records)` is the fast form of yielding each record in turn.
+    """`yield Batch(records)` is the fast form of yielding each record in turn. It holds what it is given.
 
-    >>> async for lines in inputs.batches():
-    ...     yield ad.Batch([line.lower() for line in lines])
+    >>> @ad.program
+    ... async def shout(inputs):
+    ...     async for lines in inputs.batches():
+    ...         yield ad.Batch([line.upper() for line in lines])
+    >>> ad.from_graph(ad.from_iterable(["to", "be"]).to_graph() | shout).collect()
+    ['TO', 'BE']
     """
 
     __slots__ = ("records",)

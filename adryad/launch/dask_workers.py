@@ -23,8 +23,9 @@ def on_dask(client: Any, **options: Any) -> Block:
     starts once the first has joined. The keywords are `ad.connect`'s, `give_up` and `listen`: without
     `manager`, one runs on this machine for as long as the block.
 
-    >>> with ad.on_dask(distributed.Client("tcp://scheduler:8786")):
-    ...     ad.read_text("s3://bucket/logs").count()
+    >>> with ad.on_dask("tcp://scheduler:8786"):
+    ...     ad.range(10).sum()
+    45
     """
     # A cluster's own scheduler may know only its address inside the cluster.
     address = getattr(client, "scheduler_address", None)

@@ -65,9 +65,11 @@ def on_slurm(
     Each daemon is a job with these `cores`, `memory` and `time` (minutes, or as Slurm writes it), and any
     more `sbatch` options. The block starts once the first has joined. The other keywords are `ad.connect`'s,
     `give_up` and `listen`: without `manager`, one runs on this machine, for as long as the block.
+    A daemon's workers hold records in 60% of its `memory`, and spill the rest.
 
     >>> with ad.on_slurm(8, cores=16, memory="64GiB", time=120, sbatch="--account=lab"):
-    ...     ad.read_text("/data/logs").count()
+    ...     ad.range(10).sum()
+    45
     """
     given = {
         "cpus-per-task": cores if cores is None else whole_number(cores, "`cores`"),

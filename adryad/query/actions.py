@@ -24,7 +24,14 @@ Preparation = Callable[[ExitStack], tuple[Node, Callable[[Records], A]]]
 
 
 class Action(Generic[T_co]):
-    """What `ds.later.<action>(...)` returns. Await it, or give it to `ad.run` or `ad.together`."""
+    """What `ds.later.<action>(...)` returns. Await it, or give it to `ad.run` or `ad.together`.
+
+    It holds a plan and no result, so it runs afresh each time.
+
+    >>> counting = ad.range(3).later.count()
+    >>> ad.run(counting)
+    (3,)
+    """
 
     def __init__(
         self, prepare: Preparation[T_co], target: str | None = None, table: str | None = None
@@ -102,8 +109,11 @@ def run(*actions: Action[Any]) -> tuple[Any, ...]: ...
 def run(*actions: Action[Any]) -> tuple[Any, ...]:
     """Run several actions as one job that does their common work once, and return their results.
 
-    >>> ad.run(words.later.count(), words.later.write_text("words"))
-    (1204, None)
+    The script holds all the results at once.
+
+    >>> squares = ad.range(4).map(lambda n: n * n)
+    >>> ad.run(squares.later.sum(), squares.later.write_text("squares"))
+    (14, None)
     """
     checked, cluster = _checked(actions), current_cluster()
     return cluster.wait(_run(checked, cluster))
@@ -118,9 +128,12 @@ async def together(a: Action[A], b: Action[B], c: Action[C], /) -> tuple[A, B, C
 @overload
 async def together(*actions: Action[Any]) -> tuple[Any, ...]: ...
 async def together(*actions: Action[Any]) -> tuple[Any, ...]:
-    """The async form of `ad.run`. Cancelling the await cancels the job.
+    """The async form of `ad.run`. Cancelling the await cancels the job. The script holds all the results.
 
-    >>> least, most = await ad.together(sizes.later.min(), sizes.later.max())
+    >>> import asyncio
+    >>> sizes = ad.from_iterable([3, 1, 2])
+    >>> asyncio.run(ad.together(sizes.later.min(), sizes.later.max()))
+    (1, 3)
     """
     checked, cluster = _checked(actions), current_cluster()
     return await cluster.call(_run(checked, cluster))

@@ -19,10 +19,12 @@ class Aggregator(Generic[R_co]):
 
     Values are added, and states merged, in input order; if it is `commutative`, a cluster may merge states
     in any order, which saves more of its network, and any of equal keys such as 1 and 1.0 may name the group.
-    Memory holds a state for each key.
-    Aggregators of one call share each record, so `add` must not change it.
+    Aggregators of one call share each record, so `add` must not change it. A worker holds a table with a
+    state for each key, which spills; one state must fit in memory.
 
     >>> longest = ad.Aggregator(start=int, add=lambda n, word: max(n, len(word)), merge=max)
+    >>> ad.from_iterable(["to", "be", "not"]).aggregate(longest)
+    3
     """
 
     def __init__(
@@ -57,9 +59,10 @@ class _OfValue(Aggregator[R_co]):
 
 
 class Count(Aggregator[int]):
-    """The number of records.
+    """The number of records. Holds a number for each group.
 
-    >>> visits.group_by("page").aggregate(ad.Count())
+    >>> ad.from_iterable("aba").group_by(None).aggregate(ad.Count()).sort().collect()
+    [('a', 2), ('b', 1)]
     """
 
     def __init__(self) -> None:
@@ -67,54 +70,60 @@ class Count(Aggregator[int]):
 
 
 class Sum(_OfValue[Any]):
-    """The sum of the values.
+    """The sum of the values. Holds a total for each group.
 
-    >>> orders.group_by("shop").aggregate(total=ad.Sum("price"))
+    >>> ad.from_iterable([{"price": 3}, {"price": 5}]).aggregate(ad.Sum("price"))
+    8
     """
 
     _fold = (folds.Sum,)
 
 
 class Min(_OfValue[Any]):
-    """The least value.
+    """The least value. Holds one for each group.
 
-    >>> orders.aggregate(ad.Min("price"))
+    >>> ad.from_iterable([{"price": 3}, {"price": 5}]).aggregate(ad.Min("price"))
+    3
     """
 
     _fold = (folds.Extreme, min)
 
 
 class Max(_OfValue[Any]):
-    """The greatest value.
+    """The greatest value. Holds one for each group.
 
-    >>> orders.aggregate(ad.Max("price"))
+    >>> ad.from_iterable([{"price": 3}, {"price": 5}]).aggregate(ad.Max("price"))
+    5
     """
 
     _fold = (folds.Extreme, max)
 
 
 class Mean(_OfValue[Any]):
-    """The sum of the values over their number.
+    """The sum of the values over their number. Holds those two for each group.
 
-    >>> orders.aggregate(ad.Mean("price"))
+    >>> ad.from_iterable([{"price": 3}, {"price": 5}]).aggregate(ad.Mean("price"))
+    4.0
     """
 
     _fold = (folds.Mean,)
 
 
 class First(_OfValue[Any]):
-    """The first value.
+    """The first value. Holds one for each group.
 
-    >>> visits.group_by("user", order_by="time").aggregate(ad.First("page"))
+    >>> ad.from_iterable(["to", "be", "not"]).group_by(len).aggregate(ad.First()).sort().collect()
+    [(2, 'to'), (3, 'not')]
     """
 
     _fold = (folds.Reduce, folds.keep_first)
 
 
 class Last(_OfValue[Any]):
-    """The last value.
+    """The last value. Holds one for each group.
 
-    >>> visits.group_by("user", order_by="time").aggregate(ad.Last("page"))
+    >>> ad.from_iterable(["to", "be", "not"]).group_by(len).aggregate(ad.Last()).sort().collect()
+    [(2, 'be'), (3, 'not')]
     """
 
     _fold = (folds.Reduce, folds.keep_last)
@@ -123,7 +132,8 @@ class Last(_OfValue[Any]):
 class Collect(_OfValue[list[Any]]):
     """A list of the values, in order. Each list must fit in memory.
 
-    >>> visits.group_by("user").aggregate(ad.Collect("page"))
+    >>> ad.from_iterable(["to", "be", "not"]).group_by(len).aggregate(ad.Collect()).sort().collect()
+    [(2, ['to', 'be']), (3, ['not'])]
     """
 
     _fold = (folds.Collect,)
@@ -132,16 +142,18 @@ class Collect(_OfValue[list[Any]]):
 class CountDistinct(_OfValue[int]):
     """The exact number of different values. Each group's different values must fit in memory.
 
-    >>> visits.group_by("page").aggregate(ad.CountDistinct("user"))
+    >>> ad.from_iterable(["to", "be", "not"]).aggregate(ad.CountDistinct(len))
+    2
     """
 
     _fold = (folds.CountDistinct,)
 
 
 class Top(Aggregator[list[Any]]):
-    """A list of the `n` records with the largest keys, largest first.
+    """A list of the `n` records with the largest keys, largest first. Holds about `2 * n` for each group.
 
-    >>> orders.group_by("shop").aggregate(ad.Top(3, "price"))
+    >>> ad.range(9).group_by(lambda n: n % 2).aggregate(ad.Top(2)).sort().collect()
+    [(0, [8, 6]), (1, [7, 5])]
     """
 
     def __init__(self, n: int, key: SortKey = None) -> None:

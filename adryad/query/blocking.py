@@ -1,5 +1,6 @@
 """The half of `Dataset` that runs jobs. Each action blocks; `later` has the same ones for async code."""
 
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain
 from typing import Any, Generic, TypeVar, Unpack, overload
@@ -31,7 +32,12 @@ class Actions(Generic[T_co]):
     def later(self) -> Later[T_co]:
         """The same actions, not yet run: await one, or give several to `ad.run` or `ad.together`.
 
-        >>> await ad.range(10).later.count()
+        Each holds what its blocking form does, once it runs.
+
+        >>> import asyncio
+        >>> async def main():
+        ...     return await ad.range(10).later.count()
+        >>> asyncio.run(main())
         10
         """
         return Later(self._plan)
@@ -52,7 +58,7 @@ class Actions(Generic[T_co]):
         return run(self.later.collect())[0]
 
     def take(self, n: int) -> list[T_co]:
-        """The first `n` records. Work on later ones stops as soon as these are known.
+        """The first `n` records, in the script's memory. Work on later ones stops once these are known.
 
         >>> ad.range(10**9).take(2)
         [0, 1]
@@ -62,13 +68,15 @@ class Actions(Generic[T_co]):
     def first(self) -> T_co:
         """The first record. With none, this raises `ad.EmptyDataset`, as `last`, `min` and the like do.
 
+        Work on later ones stops early. A worker holds a batch.
+
         >>> ad.range(5, 9).first()
         5
         """
         return run(self.later.first())[0]
 
     def last(self) -> T_co:
-        """The last record.
+        """The last record. A worker holds a batch.
 
         >>> ad.range(5, 9).last()
         8
@@ -76,7 +84,9 @@ class Actions(Generic[T_co]):
         return run(self.later.last())[0]
 
     def top(self, n: int, key: SortKey = None) -> list[T_co]:
-        """The `n` records with the largest keys, largest first; of equals, the earlier. Holds about `2 * n`.
+        """The `n` records with the largest keys, largest first; of equals, the earlier.
+
+        The script holds those, and a worker about `2 * n`. If that is too many, it sorts, which spills.
 
         >>> ad.from_iterable(["a", "ccc", "bb"]).top(2, key=len)
         ['ccc', 'bb']
@@ -84,7 +94,7 @@ class Actions(Generic[T_co]):
         return run(self.later.top(n, key))[0]
 
     def count(self) -> int:
-        """The number of records.
+        """The number of records. A worker holds a batch.
 
         >>> ad.range(10).count()
         10
@@ -92,7 +102,7 @@ class Actions(Generic[T_co]):
         return run(self.later.count())[0]
 
     def sum(self, value: Key = None) -> Any:
-        """The sum of the values, or 0.
+        """The sum of the values, or 0. A worker holds a batch.
 
         >>> ad.from_iterable([("a", 1), ("b", 2)]).sum(1)
         3
@@ -100,7 +110,7 @@ class Actions(Generic[T_co]):
         return run(self.later.sum(value))[0]
 
     def min(self, value: Key = None) -> Any:
-        """The least value. For the record that has it, use `sort(value).first()`.
+        """The least value. For the record that has it, use `sort(value).first()`. A worker holds a batch.
 
         >>> ad.from_iterable(["bb", "a"]).min(len)
         1
@@ -108,7 +118,7 @@ class Actions(Generic[T_co]):
         return run(self.later.min(value))[0]
 
     def max(self, value: Key = None) -> Any:
-        """The greatest value. For the record that has it, use `top(1, value)`.
+        """The greatest value. For the record that has it, use `top(1, value)`. A worker holds a batch.
 
         >>> ad.from_iterable(["bb", "a"]).max(len)
         2
@@ -116,7 +126,7 @@ class Actions(Generic[T_co]):
         return run(self.later.max(value))[0]
 
     def mean(self, value: Key = None) -> Any:
-        """The sum of the values over their number.
+        """The sum of the values over their number. A worker holds a batch.
 
         >>> ad.range(4).mean()
         1.5
@@ -124,7 +134,7 @@ class Actions(Generic[T_co]):
         return run(self.later.mean(value))[0]
 
     def any(self, f: Callable[[T_co], object] = bool) -> bool:
-        """Whether `f` holds for some record. Work stops at the first.
+        """Whether `f` is true of some record. Work stops at the first. A worker holds a batch.
 
         >>> ad.range(10).any(lambda n: n > 8)
         True
@@ -132,7 +142,7 @@ class Actions(Generic[T_co]):
         return run(self.later.any(f))[0]
 
     def all(self, f: Callable[[T_co], object] = bool) -> bool:
-        """Whether `f` holds for every record. Work stops at the first for which it does not.
+        """Whether `f` is true of every record. Work stops at the first that fails. A worker holds a batch.
 
         >>> ad.range(10).all(lambda n: n > 8)
         False
@@ -140,7 +150,7 @@ class Actions(Generic[T_co]):
         return run(self.later.all(f))[0]
 
     def reduce(self, f: Callable[[T_co, T_co], T_co]) -> T_co:
-        """Combine all the records in order. `f` need only be associative.
+        """Combine all the records in order. `f` need only be associative. The result must fit in memory.
 
         >>> ad.from_iterable("abc").reduce(lambda a, b: a + b)
         'abc'
@@ -154,13 +164,15 @@ class Actions(Generic[T_co]):
     def aggregate(self, /, *aggregator: Aggregator[Any], **named: Aggregator[Any]) -> Any:
         """One aggregator's result, or a dict of the results of named ones, in one pass.
 
+        A worker holds a batch, and each aggregator's state.
+
         >>> ad.range(4).aggregate(n=ad.Count(), most=ad.Max())
         {'n': 4, 'most': 3}
         """
         return run(self.later.aggregate(*aggregator, **named))[0]
 
     def show(self, n: int = 20) -> None:
-        """Print the first `n` records, one to a line, long ones shortened.
+        """Print the first `n` records, one to a line, long ones shortened. The script holds only those.
 
         >>> ad.range(9).show(1)
         0
@@ -195,9 +207,12 @@ class Actions(Generic[T_co]):
         """Write each record, as `str` gives it, on a line of a part file in the new folder `path`.
 
         With every writer, the folder appears whole or not at all, `overwrite=True` replaces only a folder
-        that adryad wrote, and `partition_by` names fields that become Hive-style folders.
+        that adryad wrote, and `partition_by` names fields that become Hive-style folders. A worker holds a
+        batch; with `partition_by` it sorts its partition by folder, which spills.
 
-        >>> lines.write_text("out", compression="zstd")
+        >>> ad.range(3).write_text("numbers", compression="zstd")
+        >>> ad.read_text("numbers").collect()
+        ['0', '1', '2']
         """
         run(self.later.write_text(path, compression=compression, encoding=encoding, errors=errors, **options))
 
@@ -209,9 +224,11 @@ class Actions(Generic[T_co]):
         schema: SchemaLike | None = None,
         **options: Unpack[WriteOptions],
     ) -> None:
-        """Write each record as a line of JSON. See `write_text`.
+        """Write each record as a line of JSON. A worker holds a batch. See `write_text`.
 
-        >>> events.write_jsonl("s3://bucket/events", partition_by="day", compression="gzip")
+        >>> ad.from_iterable([{"day": "mon", "n": 1}]).write_jsonl("events", partition_by="day")
+        >>> ad.read_text("events/day=mon").collect()
+        ['{"n":1}']
         """
         run(self.later.write_jsonl(path, compression=compression, schema=schema, **options))
 
@@ -231,8 +248,11 @@ class Actions(Generic[T_co]):
         """Write each record's fields as a row. All parts have the same columns. See `write_text`.
 
         Text that a spreadsheet would run as a formula gets an apostrophe, which `read_csv` takes off again.
+        A worker holds a batch.
 
-        >>> counts.select(word=0, count=1).write_csv("counts")
+        >>> ad.from_iterable([("be", 2)]).select(word=0, count=1).write_csv("counts")
+        >>> ad.read_text("counts").collect()
+        ['word,count', 'be,2']
         """
         run(
             self.later.write_csv(
@@ -258,7 +278,11 @@ class Actions(Generic[T_co]):
     ) -> None:
         """Write each record's fields as a row. All parts have the same schema. See `write_text`.
 
-        >>> trips.write_parquet("trips", partition_by=["year", "month"])
+        A worker holds a row group, of up to about 32 MiB.
+
+        >>> ad.from_iterable([{"year": 2024, "fare": 9.5}]).write_parquet("trips")
+        >>> ad.read_parquet("trips").collect()
+        [{'year': 2024, 'fare': 9.5}]
         """
         run(self.later.write_parquet(path, compression=compression, schema=schema, **options))
 
@@ -268,8 +292,11 @@ class Actions(Generic[T_co]):
         """Write adryad's own format, which keeps exact types, partitioning and order. See `write_text`.
 
         With `replicas`, each partition stays on that many daemons' disks, and `path` gets only a manifest.
+        A worker holds a batch.
 
-        >>> visits.hash_partition("user", 16).write_table("visits")
+        >>> ad.from_iterable([("a", {1}), ("b", b"2")]).write_table("pairs")
+        >>> ad.read_table("pairs").collect()
+        [('a', {1}), ('b', b'2')]
         """
         run(self.later.write_table(path, replicas=replicas, **options))
 
@@ -294,18 +321,36 @@ class Actions(Generic[T_co]):
         run(self.later.write_sql(url, table, schema=schema, append=append, overwrite=overwrite))
 
     def explain(self) -> str:
-        """The plan as written and as it will run, with the reason for each shuffle. Nothing is computed.
+        """The plan as written and as it will run, with the reason for each shuffle.
 
-        >>> print(words.count_by().explain())
+        Nothing is computed, so it holds no records.
+
+        >>> print(ad.range(9).count_by().explain())
+        As written:
+          #1 range(0, 9)
+          #2 count_by() <- #1
+        As it will run:
+        ...
+        Stages:
+        ...
         """
         return explaining.explain(self._plan, settling.already_held(self._plan, chosen_cluster()), in_force())
 
     def to_graph(self) -> Graph:
-        """The graph that computes this dataset, with an output for each partition.
+        """The graph that computes this dataset, with an output for each partition. It holds only the plan.
 
         Its files are listed now, and any persisted datasets and loops that it reads are computed now.
 
-        >>> await ad.run_graph(ad.range(100).to_graph() >> total)
+        >>> @ad.program
+        ... async def total(inputs):
+        ...     yield sum([n async for n in inputs])
+        >>> ad.from_graph(ad.range(100).to_graph() >> total).collect()
+        [4950]
         """
         cluster = current_cluster()
         return cluster.wait(execution.graph_of(self._plan, cluster))
+
+
+for _name, _method in inspect.getmembers(Later, inspect.isfunction):
+    if not _name.startswith("_"):
+        _method.__doc__ = getattr(Actions, _name).__doc__  # Both forms of an action have one description.

@@ -42,8 +42,11 @@ class Retry:
     """Try a call up to `n` more times after the exceptions `on`.
 
     The wait starts at `backoff` seconds and doubles, up to a minute; chance takes up to half off each.
+    Meanwhile the worker holds the record, and a copy of it if the function may change it.
 
-    >>> urls.map(fetch, retries=ad.Retry(5, on=(TimeoutError, ConnectionError), backoff=0.5))
+    >>> patiently = ad.Retry(5, on=(TimeoutError, ConnectionError), backoff=0.5)
+    >>> ad.from_iterable(["1", "2"]).map(int, retries=patiently).collect()
+    [1, 2]
     """
 
     n: int
@@ -65,7 +68,10 @@ class Quarantine:
     Each line has the `record`, `step`, `error` and `source`. The file is written as the job ends; until then
     the manager holds its lines in memory, compressed.
 
-    >>> ad.read_text("events").map(json.loads, on_error=ad.Quarantine("bad.jsonl", limit=100))
+    >>> ad.from_iterable(["1", "two"]).map(int, on_error=ad.Quarantine("bad.jsonl", limit=100)).collect()
+    [1]
+    >>> ad.read_jsonl("bad.jsonl").first()["record"]
+    'two'
     """
 
     def __init__(self, path: str | os.PathLike[str], limit: int | None = None) -> None:

@@ -38,7 +38,8 @@ class Dataset(Actions[T_co]):
     """A lazy, immutable sequence of records. Operators return new datasets; actions run them.
 
     A key or value is a function, a field name, a position, an expression or a tuple of these; None is the
-    record itself. Unless it says otherwise, an operator holds one batch, or spills what does not fit.
+    record itself. A dataset holds only its plan. What an operator holds is in each worker's memory: a batch
+    is about 1 MiB at most, or one record, and what spills goes to scratch once it passes the worker's share.
 
     >>> ad.from_iterable(["to be or", "not to be"]).flat_map(str.split).count_by().sort().take(2)
     [('be', 2), ('not', 1)]
@@ -61,12 +62,12 @@ class Dataset(Actions[T_co]):
     @overload
     def map(self, f: Callable[[T_co], U], **options: Unpack[CallOptions]) -> Dataset[U]: ...
     def map(self, f: Callable[[T_co], Any], **options: Unpack[CallOptions]) -> Dataset[Any]:
-        """`f` of each record. Here and in the steps below, `f` may be async, and these keywords apply.
+        """`f` of each record. Holds a batch, and results that wait behind a slow call, within its share.
 
+        Here and in `flat_map`, `filter`, `map_values` and `map_batches`, `f` may be async, and these apply:
         `concurrency` and `rate` limit calls in flight, and calls a second, over the whole cluster. `timeout`
         and `retries` are for each call, and `on_error=ad.Quarantine(path)` takes the records that still fail.
-        `workers` limits the processes that run the step, and each gets `gpus`. Results that wait behind a
-        slow call stay in memory, within the worker's share.
+        `workers` limits the processes that run the step, and each gets `gpus`.
 
         >>> ad.range(3).map(str).collect()
         ['0', '1', '2']
@@ -78,7 +79,9 @@ class Dataset(Actions[T_co]):
         f: Callable[[T_co], Iterable[U] | AsyncIterable[U] | Awaitable[Iterable[U]]],
         **options: Unpack[CallOptions],
     ) -> Dataset[U]:
-        """All that `f` returns or yields for each record. If it is async or has keywords, that is held whole.
+        """All that `f` returns or yields for each record. It takes the keywords of `map`.
+
+        Holds a batch; with keywords or an async `f`, all that one call yields.
 
         >>> ad.range(3).flat_map(range).collect()
         [0, 0, 1]
@@ -86,7 +89,7 @@ class Dataset(Actions[T_co]):
         return self._step("flat_map", f, options)
 
     def filter(self, f: Callable[[T_co], object], **options: Unpack[CallOptions]) -> Dataset[T_co]:
-        """The records for which `f` holds.
+        """The records for which `f` is true. It takes the keywords of `map`. Holds a batch.
 
         >>> ad.range(5).filter(lambda n: n % 2).collect()
         [1, 3]
@@ -102,7 +105,7 @@ class Dataset(Actions[T_co]):
         self: Dataset[tuple[K, V]], f: Callable[[V], U], **options: Unpack[CallOptions]
     ) -> Dataset[tuple[K, U]]: ...
     def map_values(self, f: Callable[[Any], Any], **options: Unpack[CallOptions]) -> Dataset[Any]:
-        """(key, f(value)) for each pair. Unlike `map`, it keeps the partitioning by key.
+        """(key, f(value)) for each pair. Unlike `map`, it keeps the partitioning by key. Holds a batch.
 
         >>> ad.from_iterable([("a", 1)]).map_values(float).collect()
         [('a', 1.0)]
@@ -118,6 +121,8 @@ class Dataset(Actions[T_co]):
     ) -> Dataset[Any]:
         """The records of what `f` returns for each batch of up to `size`. Their number may change.
 
+        It takes the keywords of `map`. Holds a batch and its result for each call in flight.
+
         >>> ad.range(3).map_batches(lambda array: array * 2, format="numpy").collect()
         [0, 2, 4]
         """
@@ -127,7 +132,7 @@ class Dataset(Actions[T_co]):
         return self._step("map_batches", f, options, size=size, format=format)
 
     def select(self, /, *names: str, **values: Key) -> Dataset[dict[str, Any]]:
-        """A dict of the named fields of each record, and of any new ones.
+        """A dict of the named fields of each record, and of any new ones. Holds a batch.
 
         >>> ad.from_iterable([{"a": 1, "b": 2}]).select("a", c=lambda r: r["b"] * 2).collect()
         [{'a': 1, 'c': 4}]
@@ -145,7 +150,7 @@ class Dataset(Actions[T_co]):
     # Position
 
     def enumerate(self, start: int = 0) -> Dataset[tuple[int, T_co]]:
-        """(position, record) for each record.
+        """(position, record) for each record. Holds a batch; its input goes to scratch first.
 
         >>> ad.from_iterable("ab").enumerate().collect()
         [(0, 'a'), (1, 'b')]
@@ -153,7 +158,7 @@ class Dataset(Actions[T_co]):
         return self._then(positional.number, start=range(start).stop)
 
     def limit(self, n: int) -> Dataset[T_co]:
-        """The first `n` records. Work on later ones stops early.
+        """The first `n` records. Work on later ones stops early. Holds a batch; its input goes to scratch.
 
         >>> ad.range(9).limit(2).collect()
         [0, 1]
@@ -161,7 +166,7 @@ class Dataset(Actions[T_co]):
         return self._then(positional.limit, count=whole_number(n, "the limit", 0))
 
     def skip(self, n: int) -> Dataset[T_co]:
-        """All but the first `n` records.
+        """All but the first `n` records. Holds a batch; its input goes to scratch first.
 
         >>> ad.range(4).skip(2).collect()
         [2, 3]
@@ -169,7 +174,7 @@ class Dataset(Actions[T_co]):
         return self._then(positional.skip, count=whole_number(n, "the number to skip", 0))
 
     def take_while(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
-        """The records before the first for which `f` does not hold.
+        """The records before the first for which `f` is false. Holds a batch; its input goes to scratch.
 
         >>> ad.from_iterable([1, 0, 2]).take_while(bool).collect()
         [1]
@@ -177,7 +182,7 @@ class Dataset(Actions[T_co]):
         return self._then(positional.cut_while, test=captured(f, "take_while"), keep_rest=False)
 
     def skip_while(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
-        """The records from the first for which `f` does not hold.
+        """The records from the first for which `f` is false. Holds a batch; its input goes to scratch.
 
         >>> ad.from_iterable([1, 0, 2]).skip_while(bool).collect()
         [0, 2]
@@ -185,7 +190,7 @@ class Dataset(Actions[T_co]):
         return self._then(positional.cut_while, test=captured(f, "skip_while"), keep_rest=True)
 
     def reverse(self) -> Dataset[T_co]:
-        """The records, last first.
+        """The records, last first. Holds a few batches; its input goes to scratch first.
 
         >>> ad.range(3).reverse().collect()
         [2, 1, 0]
@@ -195,6 +200,8 @@ class Dataset(Actions[T_co]):
     def sliding_window(self, n: int) -> Dataset[tuple[T_co, ...]]:
         """A tuple of each `n` records in a row. Neighbouring windows share their records.
 
+        Holds a batch and `n` more records; its input goes to scratch first.
+
         >>> ad.range(3).sliding_window(2).collect()
         [(0, 1), (1, 2)]
         """
@@ -203,13 +210,15 @@ class Dataset(Actions[T_co]):
     def zip(self, other: Dataset[U]) -> Dataset[tuple[T_co, U]]:
         """Pairs of the records at each position, as far as the shorter dataset goes.
 
+        Holds a batch of each; both go to scratch first.
+
         >>> ad.range(9).zip(ad.from_iterable("ab")).collect()
         [(0, 'a'), (1, 'b')]
         """
         return self._then(positional.pair_up, other)
 
     def concat(self, *others: Dataset[U]) -> Dataset[T_co | U]:
-        """These records, then the others'.
+        """These records, then the others'. Holds a batch at most.
 
         >>> ad.range(2).concat(ad.range(1)).collect()
         [0, 1, 0]
@@ -219,8 +228,10 @@ class Dataset(Actions[T_co]):
     def sample(self, fraction: float, seed: int | str | None = None) -> Dataset[T_co]:
         """Each record with this probability. With a seed, the same records whatever the partitions.
 
-        >>> ad.range(3).sample(1.0, seed=7).collect()
-        [0, 1, 2]
+        Holds a batch; with a seed, its input goes to scratch first.
+
+        >>> ad.range(10).sample(0.5, seed=7).collect()
+        [1, 5, 7, 8]
         """
         if not isinstance(fraction, (int, float)) or not 0 <= fraction <= 1:
             raise UsageError(f"the fraction must be from 0 to 1, not {fraction!r}; for a number, use `limit`")
@@ -237,7 +248,7 @@ class Dataset(Actions[T_co]):
     @overload
     def count_by(self, key: Field) -> Dataset[tuple[Any, int]]: ...
     def count_by(self, key: Key = None) -> Dataset[tuple[Any, int]]:
-        """(key, count) for each key. Memory follows the number of keys, not of records.
+        """(key, count) for each key, in no particular order. Holds a table of the keys, which spills.
 
         >>> ad.from_iterable("aba").count_by().sort().collect()
         [('a', 2), ('b', 1)]
@@ -262,6 +273,8 @@ class Dataset(Actions[T_co]):
     def group_by(self, key: Key, value: Key, order_by: SortKey = None) -> Grouped[Any, Any]: ...
     def group_by(self, key: Key, value: Key = None, order_by: SortKey = None) -> Grouped[Any, Any]:
         """Gather each key's values, in input order or by `order_by`. All three pick from the record.
+
+        What it holds depends on the method of `Grouped` that follows.
 
         >>> ad.range(5).group_by(lambda n: n % 2).map_groups(list).sort().collect()
         [(0, [0, 2, 4]), (1, [1, 3])]
@@ -308,10 +321,13 @@ class Dataset(Actions[T_co]):
     ) -> Dataset[Any]:
         """(left, right) for each two records with equal keys, with None for a missing side.
 
-        "semi" and "anti" give the left records that have a match, or have none. Without `match_none`, a key
-        that is None, or a tuple with a None in it, matches nothing. `broadcast` says whether to send `other`
-        whole to every worker; by default its size decides. Each record meets its matches in their order, but
-        where both sides repeat a key, either side may be the outer loop.
+        `how` is "inner", "left", "right" or "outer"; or "semi" or "anti", for the left records that have a
+        match, or have none. Without `match_none`, a key that is None, or a tuple with a None in it, matches
+        nothing. Each record meets its matches in their order, but where both sides repeat a key, either side
+        may be the outer loop.
+
+        Holds a table of one side's partition, which spills. With `broadcast`, it is a table of all of `other`
+        in every worker; by default the sizes decide.
 
         >>> ad.from_iterable([(1, "a")]).join(ad.from_iterable([(1, "b"), (2, "c")]), 0).collect()
         [((1, 'a'), (1, 'b'))]
@@ -328,7 +344,9 @@ class Dataset(Actions[T_co]):
         match_none: bool = True,
         broadcast: bool | None = None,
     ) -> Dataset[tuple[T_co, list[U]]]:
-        """(left, [its matches, in order]) for each left record. Each list must fit in memory.
+        """(left, [its matches, in order]) for each left record.
+
+        Holds a table of `other` as `join` does, which spills; but each list must fit in memory.
 
         >>> ad.from_iterable([1]).group_join(ad.from_iterable(["a", "bb", "c"]), None, len).collect()
         [(1, ['a', 'c'])]
@@ -355,7 +373,7 @@ class Dataset(Actions[T_co]):
         return joined.map(_unchanged) if _may_change_records((key, other_key)) else joined
 
     def cross(self, other: Dataset[U]) -> Dataset[tuple[T_co, U]]:
-        """(left, right) for every two records.
+        """(left, right) for every two records. Every worker holds all of `other`, which spills.
 
         >>> ad.range(1).cross(ad.from_iterable("ab")).collect()
         [(0, 'a'), (0, 'b')]
@@ -365,7 +383,7 @@ class Dataset(Actions[T_co]):
     # Sets and order
 
     def distinct(self, key: Key = None) -> Dataset[T_co]:
-        """The first record with each key.
+        """The first record with each key, in no particular order. Holds a table of those, which spills.
 
         >>> ad.from_iterable(["a", "bb", "c"]).distinct(len).sort().collect()
         ['a', 'bb']
@@ -373,7 +391,7 @@ class Dataset(Actions[T_co]):
         return self._then(keyed.distinct, key=Selector.of(key))
 
     def set_union(self, other: Dataset[U]) -> Dataset[T_co | U]:
-        """The distinct records that are in either.
+        """The distinct records that are in either. Holds a table of them, which spills.
 
         >>> ad.range(2).set_union(ad.range(3)).count()
         3
@@ -381,7 +399,7 @@ class Dataset(Actions[T_co]):
         return self.concat(other).distinct()
 
     def set_intersection(self, other: Dataset[Any]) -> Dataset[T_co]:
-        """The distinct records that are in both.
+        """The distinct records that are in both. Holds a table of each side's, which spills.
 
         >>> ad.range(3).set_intersection(ad.range(2, 9)).collect()
         [2]
@@ -389,7 +407,7 @@ class Dataset(Actions[T_co]):
         return self.distinct().join(other, None, how="semi")
 
     def set_difference(self, other: Dataset[Any]) -> Dataset[T_co]:
-        """The distinct records that are not in `other`.
+        """The distinct records that are not in `other`. Holds a table of each side's, which spills.
 
         >>> ad.range(3).set_difference(ad.range(2)).collect()
         [2]
@@ -398,6 +416,8 @@ class Dataset(Actions[T_co]):
 
     def sort(self, key: SortKey = None, reverse: bool = False) -> Dataset[T_co]:
         """The records in the order of their keys; of equals, the earlier first. NaN sorts after every number.
+
+        Holds a partition, which spills in sorted runs.
 
         >>> ad.from_iterable(["bb", "a", "cc"]).sort((ad.desc(len), None)).collect()
         ['bb', 'cc', 'a']
@@ -413,7 +433,11 @@ class Dataset(Actions[T_co]):
     def hash_partition(self, key: Key, n: int | None = None) -> Dataset[T_co]:
         """Put equal keys in one partition, so that grouping or joining by `key` needs no further shuffle.
 
-        >>> by_user = visits.hash_partition("user").persist()
+        Holds a buffer for each partition; the records pass through scratch.
+
+        >>> by_length = ad.from_iterable(["a", "bb", "c"]).hash_partition(len, 4)
+        >>> by_length.apply_partitions(lambda part: ["".join(part)]).filter(bool).sort().collect()
+        ['ac', 'bb']
         """
         return self._then(layout.hash_partition, key=Selector.of(key), partitions=partition_count(n))
 
@@ -422,7 +446,11 @@ class Dataset(Actions[T_co]):
     ) -> Dataset[T_co]:
         """Give each partition a range of keys, cut by samples or at `bounds`, each of which starts one.
 
-        >>> people.range_partition("age", bounds=[18, 65])
+        Holds a sample of the keys, and a buffer for each partition; the records pass through scratch.
+
+        >>> ages = ad.from_iterable([70, 9, 18, 40]).range_partition(None, bounds=[18, 65])
+        >>> ages.apply_partitions(lambda part: [list(part)]).collect()
+        [[9], [18, 40], [70]]
         """
         order, edges = Order.of(key), None
         if bounds is not None:
@@ -438,23 +466,31 @@ class Dataset(Actions[T_co]):
     def repartition(self, n: int) -> Dataset[T_co]:
         """The same records in the same order, in `n` partitions of equal length.
 
-        >>> results.repartition(1).write_text("one-file")
+        Holds a batch; its input goes to scratch first.
+
+        >>> ad.range(4).repartition(2).apply_partitions(lambda part: [list(part)]).collect()
+        [[0, 1], [2, 3]]
         """
         return self._then(positional.repartition, partitions=whole_number(n, "the number of partitions"))
 
     def persist(self) -> Dataset[T_co]:
-        """A dataset that its first action computes, and later ones read from scratch.
+        """A dataset that its first action computes, and later ones read back.
 
-        The records are kept until `unpersist`, or until nothing refers to the returned dataset.
+        The records lie in scratch, not in memory, until `unpersist` or until nothing refers to that dataset.
 
-        >>> parsed = lines.map(json.loads).persist()
+        >>> import random
+        >>> draws = ad.range(3).map(lambda n: random.random()).persist()
+        >>> draws.collect() == draws.collect()
+        True
         """
         return Dataset(deferred.persisted(self._plan))
 
     def unpersist(self) -> Dataset[T_co]:
-        """Free what `persist` kept. The dataset still works, computing afresh for each action.
+        """Free the scratch that `persist` holds. The dataset still works, computing afresh for each action.
 
-        >>> parsed.unpersist()
+        >>> numbers = ad.range(3).persist()
+        >>> numbers.sum(), numbers.unpersist().sum()
+        (3, 3)
         """
         if self._plan.operation is deferred.persist:
             self._plan["keep"].wanted = False
@@ -464,32 +500,46 @@ class Dataset(Actions[T_co]):
     def hint(
         self, *, records: int | None = None, bytes: int | str | None = None, expensive: bool = False
     ) -> Dataset[T_co]:
-        """Tell the planner this dataset's size, or that the query's functions are slow. No answer changes.
+        """Tell the planner this dataset's size, or that the query's functions are slow.
 
-        >>> visits.join(users.filter(is_admin).hint(records=20), "user")
+        No answer changes, and it holds nothing.
+
+        >>> few = ad.range(1000).filter(lambda n: n < 2).hint(records=2)
+        >>> ad.range(1000).join(few, None).count()
+        2
         """
         records = None if records is None else whole_number(records, "`records`", 0)
         size = None if bytes is None else parse_size(bytes or 1, "`bytes`")
         return self._then(recordwise.hint, records=records, bytes=size, expensive=expensive)
 
     def assume_hash_partitioned(self, key: Key) -> Dataset[T_co]:
-        """Say that the records still lie as `hash_partition(key)` lays them. It is checked as they pass.
+        """Say that the records still lie as `hash_partition(key)` lays them, which saves a shuffle.
 
-        >>> by_user.map(add_country).assume_hash_partitioned("user")
+        It is checked as they pass, and holds a batch.
+
+        >>> pairs = ad.from_iterable("aba").hash_partition(None).map(lambda word: (word, 1))
+        >>> pairs.assume_hash_partitioned(0).count_by(0).sort().collect()
+        [('a', 2), ('b', 1)]
         """
         return self._then(layout.assume_hash_partitioned, key=Selector.of(key))
 
     def assume_range_partitioned(self, key: SortKey) -> Dataset[T_co]:
-        """Say that each partition's keys are all below the next one's. It is checked as they pass.
+        """Say that each partition's keys are all below the next one's, which saves a shuffle.
 
-        >>> by_age.map(add_country).assume_range_partitioned("age")
+        It holds a batch; the records wait in scratch until that has been checked.
+
+        >>> ad.from_iterable([2, 1, 4, 3], partitions=2).assume_range_partitioned(None).sort().collect()
+        [1, 2, 3, 4]
         """
         return self._then(layout.assume_ordered, order=Order.of(key), is_sorted=False)
 
     def assume_sorted(self, key: SortKey = None, reverse: bool = False) -> Dataset[T_co]:
-        """Say that the records are sorted. It is checked as they pass.
+        """Say that the records are sorted, which saves a sort and lets a join merge.
 
-        >>> events.assume_sorted("time").join(prices.assume_sorted("time"), "time")
+        It holds a batch; the records wait in scratch until that has been checked.
+
+        >>> ad.range(4).assume_sorted().join(ad.range(2, 9).assume_sorted(), None).collect()
+        [(2, 2), (3, 3)]
         """
         return self._then(layout.assume_ordered, order=Order.of(key, reverse), is_sorted=True)
 
@@ -498,7 +548,10 @@ class Dataset(Actions[T_co]):
     def apply(self, f: Callable[..., Iterable[U]], *others: Dataset[Any]) -> Dataset[U]:
         """What `f` yields, given each whole dataset as an iterator. It runs on one core.
 
-        >>> ad.range(4).apply(itertools.accumulate).collect()
+        Holds a batch of each, and whatever `f` keeps.
+
+        >>> from itertools import accumulate
+        >>> ad.range(4).apply(accumulate).collect()
         [0, 1, 3, 6]
         """
         return self._then(recordwise.apply, *others, function=captured(f, "apply"))
@@ -507,6 +560,8 @@ class Dataset(Actions[T_co]):
         self, f: Callable[..., Iterable[U]], *others: Dataset[Any], broadcast: Iterable[Dataset[Any]] = ()
     ) -> Dataset[U]:
         """What `f` yields for each partition, from an iterator for each input and a list for each broadcast.
+
+        Holds a batch of each input, and whatever `f` keeps. The lists must fit in each worker's memory.
 
         >>> ad.range(4, partitions=2).apply_partitions(lambda part: [sum(part)]).collect()
         [1, 5]
@@ -518,7 +573,11 @@ class Dataset(Actions[T_co]):
     def fork(self, f: Callable[[Iterator[T_co]], Iterable[tuple[int, U]]], n: int) -> tuple[Dataset[U], ...]:
         """`n` datasets, made in one pass. `f` takes a partition's iterator and yields (branch, record).
 
-        >>> even, odd = ad.range(9).fork(lambda part: ((n % 2, n) for n in part), 2)
+        Holds a batch, and whatever `f` keeps.
+
+        >>> even, odd = ad.range(5).fork(lambda part: ((n % 2, n) for n in part), 2)
+        >>> ad.run(even.later.collect(), odd.later.collect())
+        ([0, 2, 4], [1, 3])
         """
         count = whole_number(n, "the number of branches")
         forked = self._then(recordwise.fork, function=captured(f, "fork"), count=count)

@@ -1,7 +1,4 @@
-"""The functions that start a dataset from files.
-
-A path is a file, a folder, a pattern, a URL or a list of these. Each action lists and reads them afresh.
-"""
+"""The functions that start a dataset from files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
@@ -95,9 +92,14 @@ def read_text(
     with_path: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Dataset[Any]:
-    """The lines of the files, without their ends. `with_path` gives (path, line).
+    """The lines of the files, without their ends. `with_path` gives (path, line). A worker holds a batch.
 
-    >>> ad.read_text("logs/**/*.log.gz", errors="replace").count()
+    For every reader, a path is a file, a folder, a pattern, a URL or a list of these, which each action
+    lists and reads afresh. Large files are cut at `split_size`, and `on_error` takes an `ad.Quarantine`.
+
+    >>> ad.from_iterable(["to be", "or not"]).write_text("books", compression="gzip")
+    >>> ad.read_text("books/*.gz").collect()
+    ['to be', 'or not']
     """
     return _read(path, TextFormat(encoding, errors), with_path, **options)
 
@@ -116,7 +118,12 @@ def read_jsonl(
 ) -> Dataset[Any]:
     """The JSON value on each line. `schema`, a dataclass or a dict of types, picks fields and converts them.
 
-    >>> ad.read_jsonl("events", schema={"user": str, "day": date}).count_by("day")
+    A worker holds a batch. See `read_text`.
+
+    >>> from datetime import date
+    >>> ad.from_iterable(['{"user": "ann", "day": "2024-02-29"}']).write_text("events")
+    >>> ad.read_jsonl("events", schema={"day": date}).collect()
+    [{'day': datetime.date(2024, 2, 29)}]
     """
     from adryad.storage.jsonl import JsonLines
 
@@ -144,12 +151,16 @@ def read_csv(
     with_path: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Dataset[Any]:
-    """A dict of strings for each row. `schema`, a dataclass or dict of types, picks and converts columns.
+    r"""A dict of strings for each row. `schema`, a dataclass or dict of types, picks and converts columns.
 
     The delimiter, and any title above the header, are found in each file. What is ambiguous is an error,
     which `delimiter`, `skip_rows` (lines above the table), `decimal` or `date_order` settles.
+    A worker holds a batch. See `read_text`.
 
-    >>> ad.read_csv("sales/*.csv", schema={"shop": str, "price": Decimal}).sum("price")
+    >>> from pathlib import Path
+    >>> _ = Path("sales.csv").write_text("shop;price\nOslo;3\n")
+    >>> ad.read_csv("sales.csv", schema={"shop": str, "price": int}).collect()
+    [{'shop': 'Oslo', 'price': 3}]
     """
     from adryad.storage.csv_reading import CsvFormat
 
@@ -173,9 +184,13 @@ def read_parquet(
     with_path: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Dataset[Any]:
-    """A dict for each row. Files are split by row group, and only `columns` are read.
+    """A dict for each row. Files are split by row group, and only `columns` are read. See `read_text`.
 
-    >>> ad.read_parquet("s3://bucket/trips", columns=["fare"]).mean("fare")
+    A worker holds a batch, and a page of each column.
+
+    >>> ad.from_iterable([{"year": 2024, "fare": 9.5}]).write_parquet("trips")
+    >>> ad.read_parquet("trips", columns=["fare"]).collect()
+    [{'fare': 9.5}]
     """
     tabular.library("arrow")
     from adryad.storage.parquet import ParquetFormat
@@ -184,9 +199,12 @@ def read_parquet(
 
 
 def read_files(path: Paths, **options: Unpack[ReadOptions]) -> Dataset[tuple[str, bytes]]:
-    """(path, bytes) for each file, which must fit in memory.
+    """(path, bytes) for each file, which must fit in a worker's memory. See `read_text`.
 
-    >>> ad.read_files("photos/**/*.jpg").map_values(len).sum(1)
+    >>> from pathlib import Path
+    >>> _ = Path("dot.gif").write_bytes(b"GIF89a")
+    >>> ad.read_files("*.gif").collect()
+    [('...dot.gif', b'GIF89a')]
     """
     return _read(path, WholeFiles(), False, **options)
 
@@ -194,10 +212,14 @@ def read_files(path: Paths, **options: Unpack[ReadOptions]) -> Dataset[tuple[str
 def read_table(
     path: PathLike, *, types: Iterable[type] = (), storage_options: Mapping[str, Any] | None = None
 ) -> Dataset[Any]:
-    """The records that `write_table` wrote, in the same partitions.
+    """The records that `write_table` wrote, in the same partitions. A worker holds a batch.
 
     Nothing is imported for it: its classes must be loaded under their old names, or be given in `types`.
 
-    >>> ad.read_table("visits", types=[Visit]).join(ad.read_table("users"), "user")
+    >>> from collections import namedtuple
+    >>> Visit = namedtuple("Visit", "user page")
+    >>> ad.from_iterable([Visit("ann", "/")]).write_table("visits")
+    >>> ad.read_table("visits", types=[Visit]).collect()
+    [Visit(user='ann', page='/')]
     """
     return Dataset(node(files.read_table, location=Location.of([path], storage_options), types=tuple(types)))

@@ -31,7 +31,14 @@ class Values(Protocol[V_co]):
 
 
 class Grouped(Generic[K, V]):
-    """What `group_by` returns. Groups come in no particular order; their values keep theirs."""
+    """What `group_by` returns. Groups come in no particular order; their values keep theirs.
+
+    It holds only a plan. With `order_by`, every method first gathers whole groups, which spill.
+
+    >>> by_length = ad.from_iterable(["to", "be", "not"]).group_by(len)
+    >>> by_length.map_groups(" ".join).sort().collect()
+    [(2, 'to be'), (3, 'not')]
+    """
 
     def __init__(self, source: "Dataset[Any]", key: Selector, value: Selector, order: Order | None) -> None:
         self._source, self._key, self._value, self._order = source, key, value, order
@@ -45,9 +52,11 @@ class Grouped(Generic[K, V]):
         return self._source._then(keyed.aggregate, folds=specs, shape=shape, **arguments)
 
     def reduce(self, f: Callable[[V, V], V]) -> "Dataset[tuple[K, V]]":
-        """(key, result) for each group. `f` need only be associative. Holds a value for each key.
+        """(key, result) for each group. `f` need only be associative. Holds a table of results, which spills.
 
-        >>> sales.group_by("shop", value="price").reduce(operator.add)
+        >>> sales = ad.from_iterable([("Oslo", 3), ("Oslo", 5)])
+        >>> sales.group_by(0, value=1).reduce(lambda a, b: a + b).collect()
+        [('Oslo', 8)]
         """
         function = captured(f, "reduce")
         return self._fold(f"reduce({function})", ((self._value, folds.Reduce, (function,)),), Shape())
@@ -61,7 +70,11 @@ class Grouped(Generic[K, V]):
     ) -> "Dataset[Any]":
         """(key, result) for one aggregator; for named ones, a dict of the key's fields and those names.
 
-        >>> sales.group_by("shop").aggregate(n=ad.Count(), total=ad.Sum("price"))
+        Holds a table of each key's states, which spills.
+
+        >>> sales = ad.from_iterable([{"shop": "Oslo", "price": 3}, {"shop": "Oslo", "price": 5}])
+        >>> sales.group_by("shop").aggregate(n=ad.Count(), total=ad.Sum("price")).collect()
+        [{'shop': 'Oslo', 'n': 2, 'total': 8}]
         """
         fields = _key_fields(self._key)
         if clash := named.keys() & ({fields} if isinstance(fields, str) else set(fields)):
@@ -73,16 +86,22 @@ class Grouped(Generic[K, V]):
         return self._source._then(keyed.map_groups, function=captured(f, "map_groups"), flat=flat, **how)
 
     def map_groups(self, f: Callable[[Values[V]], R]) -> "Dataset[tuple[K, R]]":
-        """(key, f(values)) for each group. The values are sized, can be read many times, and may be on disk.
+        """(key, f(values)) for each group. The values are sized, and can be read many times.
 
-        >>> sales.group_by("shop", value="price").map_groups(statistics.median)
+        Holds a partition's groups, which spill. One that is too large for memory reaches `f` from scratch.
+
+        >>> from statistics import median
+        >>> ad.range(6).group_by(lambda n: n % 2).map_groups(median).sort().collect()
+        [(0, 2), (1, 3)]
         """
         return self._map(f, flat=False)
 
     def flat_map_groups(self, f: Callable[[K, Values[V]], Iterable[R]]) -> "Dataset[R]":
-        """All that `f(key, values)` yields for each group.
+        """All that `f(key, values)` yields for each group. Holds what `map_groups` does.
 
-        >>> visits.group_by("user", order_by="time").flat_map_groups(split_into_sessions)
+        >>> visits = ad.from_iterable([("ann", 9), ("ann", 2)]).group_by(0, value=1, order_by=1)
+        >>> visits.flat_map_groups(lambda user, times: enumerate(times)).collect()
+        [(0, 2), (1, 9)]
         """
         return self._map(f, flat=True)
 

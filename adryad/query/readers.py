@@ -45,7 +45,7 @@ def from_iterable(items: Iterable[T], partitions: int | None = None) -> Dataset[
 def range(
     start: int, stop: int | None = None, step: int = 1, /, *, partitions: int | None = None
 ) -> Dataset[int]:
-    """The numbers that Python's `range` gives. They are made in the workers.
+    """The numbers that Python's `range` gives. Workers make them, and hold a batch at a time.
 
     >>> ad.range(1, 10, 4).collect()
     [1, 5, 9]
@@ -58,17 +58,21 @@ def range(
 
 
 def from_pandas(frame: Any, partitions: int | None = None) -> Dataset[dict[Any, Any]]:
-    """A dict for each row of a DataFrame, with its index if that is named. The rows are copied at once.
+    """A dict for each row of a DataFrame, with its index if that is named. The script holds a copy of them.
 
-    >>> ad.from_pandas(pd.DataFrame({"a": [1, 2]})).sum("a")
+    >>> import pandas as pd
+    >>> ad.from_pandas(pd.DataFrame({"a": [1, 2]})).collect()
+    [{'a': 1}, {'a': 2}]
     """
     return _from_table(frame, "pandas", "DataFrame", partitions)
 
 
 def from_arrow(table: Any, partitions: int | None = None) -> Dataset[dict[Any, Any]]:
-    """A dict for each row of an Arrow table. The rows are copied at once.
+    """A dict for each row of an Arrow table. The script holds a copy of them.
 
-    >>> ad.from_arrow(pa.table({"a": [1, 2]})).sum("a")
+    >>> import pyarrow as pa
+    >>> ad.from_arrow(pa.table({"a": [1, 2]})).collect()
+    [{'a': 1}, {'a': 2}]
     """
     return _from_table(table, "arrow", "Table", partitions)
 
@@ -84,8 +88,12 @@ def _from_table(table: Any, format: str, kind: str, partitions: int | None) -> D
 
 
 def from_graph(graph: Graph) -> Dataset[Any]:
-    """What a graph's output vertices yield, with a partition for each.
+    """What a graph's output vertices yield, with a partition for each. Holds a batch, unlike `run_graph`.
 
-    >>> ad.from_graph(numbers * 4).filter(is_prime).count()
+    >>> @ad.program
+    ... async def place(inputs):
+    ...     yield ad.context().index
+    >>> ad.from_graph(place * 4).filter(lambda n: n % 2).collect()
+    [1, 3]
     """
     return Dataset(node(sources.from_graph, graph=as_graph(graph).pinned()))

@@ -52,9 +52,10 @@ class Descending:
 
 
 def desc(key: Key = None) -> Descending:
-    """Turn a sort key, or one part of it, round.
+    """Turn a sort key, or one part of it, round. It holds no records.
 
-    >>> people.sort(("city", ad.desc("age")))
+    >>> ad.from_iterable([("a", 1), ("b", 1), ("a", 2)]).sort((0, ad.desc(1))).collect()
+    [('a', 2), ('a', 1), ('b', 1)]
     """
     return Descending(key)
 

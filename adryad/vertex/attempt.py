@@ -48,7 +48,16 @@ class Counter:
 
 @dataclass(frozen=True)
 class Context:
-    """Where a vertex stands: it is copy `index` of `count`, and has `outputs` channels to write."""
+    """Where a vertex stands: it is copy `index` of `count`, and has `outputs` channels to write.
+
+    This is its `attempt`, counted from 1, and it runs on `host`. It holds no records.
+
+    >>> @ad.program
+    ... async def place(inputs):
+    ...     yield ad.context().index, ad.context().count
+    >>> ad.from_graph(place * 2).collect()
+    [(0, 2), (1, 2)]
+    """
 
     index: int
     count: int
@@ -57,6 +66,16 @@ class Context:
     host: str
 
     def counter(self, name: str) -> Counter:
+        """A sum over the job, with `add(amount=1)`. Retries add nothing. Holds a number for each name.
+
+        >>> import asyncio
+        >>> @ad.program
+        ... async def work(inputs):
+        ...     ad.context().counter("bad lines").add(3)
+        ...     yield "done"
+        >>> asyncio.run(ad.run_graph(work * 2)).counters
+        {'bad lines': 6}
+        """
         counters = current().counters
         if type(name) is not str:
             name = str(name)
@@ -174,9 +193,10 @@ def current() -> Attempt:
 
 
 def context() -> Context:
-    """The running vertex's `index`, `count`, `outputs`, `attempt`, `host` and `counter(name)`.
+    """The `Context` of the running vertex, in a program or in a dataset's function. It holds no records.
 
-    >>> ad.context().counter("bad lines").add(1)
+    >>> ad.range(4, partitions=2).map(lambda n: ad.context().index).collect()
+    [0, 0, 1, 1]
     """
     programs = current().programs
     frame: FrameType | None = sys._getframe(1)

@@ -15,8 +15,13 @@ from adryad.vertex.merging import merge_sorted
 class Inputs:
     """A vertex's input channels. Each is read once; a loop that breaks off leaves the rest for the next.
 
-    >>> settings = [record async for record in inputs[0]]
-    >>> async for record in inputs[1:].merged(): ...
+    `async for` reads them in port order, holding a batch. `len` counts them; `[i]` and slices pick some.
+
+    >>> @ad.program
+    ... async def sides(inputs):
+    ...     yield [n async for n in inputs[0]], [n async for n in inputs[1:]]
+    >>> ad.from_graph(ad.range(3, partitions=3).to_graph() >> sides).collect()
+    [([0], [1, 2])]
     """
 
     def __init__(self, *bundles: Sequence[Channel]) -> None:
@@ -67,7 +72,14 @@ class Inputs:
                 yield record
 
     async def batches(self) -> AsyncIterator[Records]:
-        """The same records in lists, which is much faster."""
+        """The same records in lists, which is much faster. Holds one list at a time.
+
+        >>> @ad.program
+        ... async def total(inputs):
+        ...     yield sum([sum(batch) async for batch in inputs.batches()])
+        >>> ad.from_graph(ad.range(100).to_graph() >> total).collect()
+        [4950]
+        """
         for channel in self.channels:
             while batch := await channel.pull():
                 yield batch
@@ -79,13 +91,26 @@ class Inputs:
                 yield records
 
     def merged(self) -> "Inputs":
-        """The records in the order that they arrive. Each channel keeps its own order."""
+        """The records in the order that they arrive. Each channel keeps its own order. Holds a batch of each.
+
+        >>> @ad.program
+        ... async def total(inputs):
+        ...     yield sum([n async for n in inputs.merged()])
+        >>> ad.from_graph(ad.range(100).to_graph() >> total).collect()
+        [4950]
+        """
         return _AsTheyArrive(self.channels)
 
     def sorted(self, key: SortKey = None, *, reverse: bool = False) -> "Inputs":
-        """Merge channels that are each sorted by `key`. Equal keys keep port order.
+        """Merge channels that are each sorted by `key`. Equal keys keep port order. Holds a batch of each.
 
         The result reads ahead: to go on after breaking off, loop over that same object again.
+
+        >>> @ad.program
+        ... async def in_order(inputs):
+        ...     yield [n async for n in inputs.sorted()]
+        >>> ad.from_graph(ad.from_iterable([1, 4, 2, 3], partitions=2).to_graph() >> in_order).collect()
+        [[1, 2, 3, 4]]
         """
         runs = [channel.batches() for channel in self]
         merged = merge_sorted(runs, Order.of(key, reverse, capture=False), check=True)

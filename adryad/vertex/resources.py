@@ -155,10 +155,12 @@ def per_worker(function: Callable[..., Any]) -> Callable[..., Any]:
     It may be `async def`, and is then awaited. A generator yields its value, and cleans up after that when
     the worker ends, or has had no work for five minutes.
 
+    >>> import re
     >>> @ad.per_worker
-    ... async def session():
-    ...     async with aiohttp.ClientSession() as client:
-    ...         yield client
+    ... def pattern():
+    ...     return re.compile("[a-z]+")
+    >>> ad.from_iterable(["to be, or"]).flat_map(lambda line: pattern().findall(line)).collect()
+    ['to', 'be', 'or']
     """
     if not callable(function):
         raise UsageError(f"`per_worker` decorates a function, not {type(function).__name__}")

@@ -28,7 +28,14 @@ _file_numbers = count()
 def distribute(key: Key = None) -> Graph:
     """A vertex that hashes records over its outputs by `key`, just as `hash_partition` does.
 
-    >>> words * 4 | ad.distribute(len) * 4 >> count * 2
+    It holds a batch, and a buffer for each output.
+
+    >>> @ad.program
+    ... async def join(inputs):
+    ...     yield " ".join([word async for word in inputs])
+    >>> words = ad.from_iterable(["to", "not", "be"]).to_graph()
+    >>> ad.from_graph((words | ad.distribute(len)) >> join * 4).filter(bool).sort().collect()
+    ['not', 'to be']
     """
     selector = Selector.of(key)
     return single(Program(f"distribute({selector})", deal_by_hash, {"key": selector}, stock=True))
@@ -38,9 +45,15 @@ def encapsulate(graph: Graph) -> Graph:
     """One vertex that runs `graph` in one process, whatever transports it names.
 
     Its channels are dealt pointwise to the graph's inputs, and each of the graph's outputs writes to its
-    outputs. Inner vertices that cannot be fused run one after another, through scratch files.
+    outputs. Inner vertices that cannot be fused run one after another, through scratch files, so it holds
+    what one of them does.
 
-    >>> parse * 8 >> ad.encapsulate(sort | count) * 2
+    >>> @ad.program
+    ... async def total(inputs):
+    ...     yield sum([n async for n in inputs])
+    >>> tree = ad.encapsulate(total * 2 >> total)
+    >>> ad.from_graph(ad.range(100, partitions=4).to_graph() >> tree).collect()
+    [4950]
     """
     graph = as_graph(graph)
     plan = graph.plan()
