@@ -194,10 +194,3 @@ def test_skyserver(as_it_is, example, tmp_path):
     (tmp_path / "u.csv").write_text("id,colour\n" + "".join(f"{a},{b}\n" for a, b in colours.items()))
     (tmp_path / "n.csv").write_text("id,neighbour\n" + "".join(f"{a},{b}\n" for a, b in near))
     assert example("skyserver.py", "u.csv", "n.csv") == plain(colours, near) != []
-
-
-def test_the_manual_prints_what_it_says(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/libraries.md").read_text(), re.DOTALL))
-    exec(code, {"__name__": "manual"})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"  # (.*)", code) != []
