@@ -1,7 +1,7 @@
 """Every code block of the README and docs/, run page by page, top to bottom, in a folder of the page's own.
 
-- A Python block must print what the comments on its `print` lines say. One that starts with `# NAME.py` is saved
-  under that name, for a later shell block to run.
+- A Python block must print what the comments on its `print` lines say. One that starts with `# NAME.py`
+  is saved under that name, for a later shell block to run.
 - Each command of a shell block must succeed, or exit with 1 if its comment starts with "fails".
 - A text block straight after either is its output, in which `...` stands for anything.
 """
