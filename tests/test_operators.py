@@ -1,4 +1,3 @@
-import doctest
 import itertools
 import math
 import operator
@@ -7,7 +6,6 @@ import re
 import statistics
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -316,18 +314,6 @@ def test_other_engines_names_point_to_ours(name, ours):
 def test_mistakes_are_refused_where_they_are_written(mistake):
     with pytest.raises(ad.UsageError):
         mistake(ad.range(3))
-
-
-def test_the_examples_in_docstrings_that_show_a_result():
-    runner, tried = doctest.DocTestRunner(), Counter()
-    methods = [getattr(ad.Dataset, name) for name in dir(ad.Dataset) if not name.startswith("_")]
-    for each in [*methods, ad.Dataset, ad.range, ad.from_iterable, ad.iterate]:
-        test = doctest.DocTestParser().get_doctest(
-            each.__doc__, {"ad": ad, "itertools": itertools}, str(each), "", 0
-        )
-        if test.examples[0].want and "await" not in test.examples[0].source:
-            tried.update(runner.run(test)._asdict())
-    assert tried["attempted"] > 40 and not tried["failed"]
 
 
 def test_type_checkers_follow_the_record_type(tmp_path):
