@@ -19,6 +19,7 @@ from adryad.client import terminal
 from adryad.client.links import Link
 from adryad.client.stats import StatsFile, stats_file
 from adryad.errors import AdryadError, JobFailed
+from adryad.manager.fitness import NO_DAEMON
 from adryad.settings import Settings
 from adryad.wire.messages import (
     Capacity,
@@ -45,7 +46,6 @@ if TYPE_CHECKING:  # Loaded later, while the workers start.
 T = TypeVar("T")
 
 NOTICE_SECONDS = 0.5
-NO_DAEMON = "the job is waiting for a daemon; start one with `adryad daemon --join"
 
 
 def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -155,7 +155,7 @@ class Cluster:
     async def staffed(self) -> None:
         """Plans depend on the number of workers, so they wait for the first."""
         if self._link.size_varies and not self.has_workers.is_set():
-            notice = self._loop.call_later(NOTICE_SECONDS, self.say, f"{NO_DAEMON} {self.manager}`")
+            notice = self._loop.call_later(NOTICE_SECONDS, self._notify, NO_DAEMON)
             ends = [asyncio.create_task(each) for each in (self.has_workers.wait(), self.until_given_up())]
             try:
                 await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -173,6 +173,10 @@ class Cluster:
     def say(self, text: str) -> None:
         if not self.settings.quiet:
             terminal.say(text)
+
+    def _notify(self, notice: str) -> None:
+        advice = notice == NO_DAEMON and self._link.how_to_add_a_daemon()
+        self.say(f"{notice}; {advice}" if advice else notice)
 
     def give_up(self, why: str) -> None:
         self._why_given_up = why
@@ -207,7 +211,7 @@ class Cluster:
             case News():
                 _in_no_context(self._watch().add, message, is_awaited=message.job in self.jobs)
             case Notice():
-                _in_no_context(self.say, message.text)
+                _in_no_context(self._notify, message.text)
             case Produced() | Ended() if job := self.jobs.get(message.job):
                 job.receive(message)
             case Unknown() if job := self.jobs.get(message.job):

@@ -35,6 +35,10 @@ class Link(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
+    def how_to_add_a_daemon(self) -> str:
+        """Advice for a job that waits for one, if starting it is up to the user."""
+        return ""
+
     @abstractmethod
     async def open(self, owner: Owner) -> None: ...
 

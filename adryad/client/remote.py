@@ -48,6 +48,9 @@ class RemoteManager(Link):
     _connection: Connection | None = None
     _keeper: "asyncio.Task[None] | None" = None
 
+    def how_to_add_a_daemon(self) -> str:
+        return f"start one with `adryad daemon --join {self.settings.manager}`"
+
     async def open(self, owner: Owner) -> None:
         self._manager = Address.parse(self.settings.manager, "the manager's address")
         await self._connect(owner, FIRST_SECONDS)

@@ -75,6 +75,9 @@ class Launched(RemoteManager):
         self._manager_process: subprocess.Popen[bytes] | None = None
         self._tending: asyncio.Task[None] | None = None
 
+    def how_to_add_a_daemon(self) -> str:
+        return ""  # The scheduler will, and `_tend` says what holds it up.
+
     async def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._thread, method, *arguments)
 

@@ -7,6 +7,7 @@ from adryad.manager.pool import Machine
 from adryad.wire.messages import Check, Checked, Failure
 
 STRANDED_SECONDS = 10.0  # For daemons that are starting or restarting.
+NO_DAEMON = "the job is waiting for a daemon"  # Only the script knows who should start one.
 
 
 def consider(books: Books, job: Job, machine: Machine) -> None:
@@ -49,7 +50,7 @@ def review(books: Books, job: Job) -> None:
     if job not in books.active or len(reasons) < len(job.barred):
         return
     if not pool.machines:
-        books.say_once(job, "the job is waiting for a daemon; start one with `adryad daemon --join HOST`")
+        books.say_once(job, NO_DAEMON)
         return
     if len(reasons) == len(pool.machines):
         job.stranded_at = job.stranded_at or books.now
