@@ -15,7 +15,7 @@ from adryad.manager.status import MOST_STACKS
 from adryad.monitor.units import inert
 from adryad.settings import resolve
 from adryad.wire.addresses import LOOPBACK, Address
-from adryad.wire.messages import AskStack, AskStatus, Cancel, JobStatus, Message, Stack, Status
+from adryad.wire.messages import AskStack, AskStatus, Cancel, DaemonStatus, JobStatus, Message, Stack, Status
 
 STACK_SECONDS = 3
 
@@ -30,11 +30,10 @@ async def _ask(options: dict[str, Any], question: Message, stacks: list[Stack] |
     if not isinstance(found := await answers.get(), Status):
         raise ClusterError(f"the manager at {manager} did not answer; try again")
     if isinstance(question, AskStack) and stacks is not None:
+        running = sum(each.running for each in found.jobs if each.job == question.job)
         with suppress(TimeoutError):
             async with asyncio.timeout(STACK_SECONDS):
-                for _ in range(
-                    min(MOST_STACKS, sum(each.running for each in found.jobs if each.job == question.job))
-                ):
+                for _ in range(min(MOST_STACKS, running)):
                     stacks += [answer] if isinstance(answer := await answers.get(), Stack) else []
     await connection.close()
     return found
@@ -42,11 +41,8 @@ async def _ask(options: dict[str, Any], question: Message, stacks: list[Stack] |
 
 def _job_named(options: dict[str, Any], name: str) -> JobStatus:
     given = name.strip().lower()
-    jobs = [
-        each
-        for each in uvloop.run(_ask(options, AskStatus())).jobs
-        if given and _name(each).startswith(given)
-    ]
+    listed = uvloop.run(_ask(options, AskStatus())).jobs
+    jobs = [each for each in listed if given and _name(each).startswith(given)]
     if len(jobs) != 1:
         raise ClusterError(
             f"{len(jobs) or 'no'} jobs have a name that starts with {given!r}; `adryad status` lists them"
@@ -59,10 +55,8 @@ def _print_stacks(options: dict[str, Any]) -> int:
     stacks: list[Stack] = []
     uvloop.run(_ask(options, AskStack(job.job), stacks))
     texts = ["\n".join(map(inert, each.text.splitlines())) for each in stacks]
-    print(
-        "\n\n".join(texts)
-        or f"None of its vertices is running{job.waiting_for and f'; it is waiting for {job.waiting_for}'}."
-    )
+    waiting = job.waiting_for and f"; it is waiting for {job.waiting_for}"
+    print("\n\n".join(texts) or f"None of its vertices is running{waiting}.")
     return 0
 
 
@@ -77,51 +71,42 @@ def _print_table(titles: str, rows: Sequence[Sequence[object]], if_empty: str) -
     print("\n".join(lines) if rows else if_empty)
 
 
+def _daemon_row(daemon: DaemonStatus) -> Sequence[object]:
+    offer = daemon.offer
+    busy, memory = f"{daemon.running}/{offer.workers}", f"{offer.memory / (1 << 30):.1f} GiB"
+    return offer.host, offer.place, offer.rack, daemon.state, busy, memory, offer.python
+
+
+def _job_row(job: JobStatus) -> Sequence[object]:
+    client, age, done = (
+        job.client.rpartition("#")[0],
+        f"{job.seconds:.0f} s",
+        f"{job.finished}/{job.vertices}",
+    )
+    steps = "; ".join(job.steps)[:60] or (job.waiting_for and f"waiting for {job.waiting_for}")
+    return _name(job), client, job.state, age, done, job.running, steps
+
+
+def _as_json(found: Status) -> str:
+    jobs = [msgspec.to_builtins(each) | {"job": _name(each)} for each in found.jobs]
+    daemons = [
+        msgspec.to_builtins(each.offer) | {"state": each.state, "running": each.running}
+        for each in found.daemons
+    ]
+    return msgspec.json.format(msgspec.json.encode({"daemons": daemons, "jobs": jobs}).decode())
+
+
 def status(options: dict[str, Any]) -> int:
     if options["stack"] is not None:
         return _print_stacks(options)
     found = uvloop.run(_ask(options, AskStatus()))
     if options["json"]:
-        jobs = [msgspec.to_builtins(each) | {"job": _name(each)} for each in found.jobs]
-        daemons = [
-            msgspec.to_builtins(each.offer) | {"state": each.state, "running": each.running}
-            for each in found.daemons
-        ]
-        print(msgspec.json.format(msgspec.json.encode({"daemons": daemons, "jobs": jobs}).decode()))
+        print(_as_json(found))
         return 0
-    _print_table(
-        "HOST ADDRESS RACK STATE BUSY MEMORY PYTHON",
-        [
-            (
-                offer.host,
-                offer.place,
-                offer.rack,
-                each.state,
-                f"{each.running}/{offer.workers}",
-                f"{offer.memory / (1 << 30):.1f} GiB",
-                offer.python,
-            )
-            for each, offer in ((each, each.offer) for each in found.daemons)
-        ],
-        "No daemon has joined.",
-    )
+    daemons, jobs = list(map(_daemon_row, found.daemons)), list(map(_job_row, found.jobs))
+    _print_table("HOST ADDRESS RACK STATE BUSY MEMORY PYTHON", daemons, "No daemon has joined.")
     print()
-    _print_table(
-        "JOB CLIENT STATE AGE DONE RUNNING STEPS",
-        [
-            (
-                _name(each),
-                each.client.rpartition("#")[0],
-                each.state,
-                f"{each.seconds:.0f} s",
-                f"{each.finished}/{each.vertices}",
-                each.running,
-                "; ".join(each.steps)[:60] or (each.waiting_for and f"waiting for {each.waiting_for}"),
-            )
-            for each in found.jobs
-        ],
-        "No job is running.",
-    )
+    _print_table("JOB CLIENT STATE AGE DONE RUNNING STEPS", jobs, "No job is running.")
     return 0
 
 

@@ -29,9 +29,8 @@ def replay(options: dict[str, Any]) -> int:
         work = _run(load, start, folder)
         outcome = profile.runcall(uvloop.run, work) if options["profile"] else uvloop.run(work)
     if options["profile"]:
-        pstats.Stats(profile, stream=sys.stderr).strip_dirs().sort_stats("tottime").print_stats(
-            MOST_PROFILE_ROWS
-        )
+        figures = pstats.Stats(profile, stream=sys.stderr).strip_dirs()
+        figures.sort_stats("tottime").print_stats(MOST_PROFILE_ROWS)
     if isinstance(outcome, m.Failed):
         terminal.say(f"{outcome.failure.step or 'the vertex'} failed again:\n{outcome.failure.in_full()}")
         return 1

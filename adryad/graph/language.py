@@ -168,7 +168,7 @@ class Graph:
     def via(self, transport: str) -> "Graph":
         """Choose the transport of the edges that next leave this graph's outputs: "file", "tcp" or "shm".
 
-        Files lie in scratch. The other two hold a bounded buffer for each channel, which overflows to scratch.
+        Files lie in scratch. The other two hold a buffer for each channel, which overflows to scratch.
 
         >>> @ad.program
         ... async def total(inputs):

@@ -1,0 +1,136 @@
+"""`adryad daemon`."""
+
+import asyncio
+import math
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+import uvloop
+
+from adryad.cli.services import prepare
+from adryad.daemon import Daemon
+from adryad.errors import ClusterError, reason
+from adryad.launch.logs import DRAINING, JOINED, WAITING
+from adryad.settings import Settings
+from adryad.transports.serving import ChannelServer
+from adryad.wire import security
+from adryad.wire.addresses import LOOPBACK, Address, is_everywhere, is_loopback
+from adryad.wire.connection import Connection, bind, dial
+from adryad.wire.messages import Dismissed, Drain, Message, Trust, Welcome
+
+RETRY_SECONDS = 0.1, 2.0  # At first, and at most.
+LAST_FETCHES_SECONDS = 5.0
+DRAIN_ALONE_SECONDS = 10.0
+
+
+def daemon(options: dict[str, Any]) -> int:
+    uvloop.run(_Member(*prepare(options)).run())
+    return 0
+
+
+class _Member:
+    """A daemon that stays joined to its manager, whichever of them starts first or starts again."""
+
+    def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
+        self._settings, self._say = settings, say
+        self._manager = Address.parse(settings.join or LOOPBACK, "--join")
+        self._socket = bind(Address.parse(settings.listen, "--listen", 0)) if settings.listen else None
+        self._connection: Connection | None = None
+        self._dismissed = False
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._done = asyncio.Event()
+        loop.add_signal_handler(signal.SIGTERM, self._drain)
+        loop.add_signal_handler(signal.SIGINT, self._done.set)
+        self._daemon = Daemon(self._settings)
+        self._daemon.send_gauges()
+        self._channels = ChannelServer(self._daemon.channel, self._daemon.holdings.relayed)
+        tasks = [asyncio.create_task(work) for work in (self._stay_joined(), self._done.wait())]
+        try:
+            for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                ended.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            if self._connection:
+                self._connection.abort()
+            if self._daemon.offer.place:
+                await self._channels.close()
+            await self._daemon.close()
+
+    def _drain(self) -> None:
+        apart = not self._connection or self._connection.closed.done()
+        if self._daemon.draining or (apart and self._daemon.is_empty):
+            return self._done.set()
+        self._say(f"{DRAINING}, and handing over its files. Send the signal again to end now")
+        self._daemon.draining = True
+        self._daemon.send(Drain())
+        if apart:
+            self._wait_for_manager()
+
+    def _wait_for_manager(self) -> None:
+        """A drain outlasts a restart of the manager, but does not hold up the end of the whole cluster."""
+        lost = self._connection
+
+        def give_up() -> None:
+            if self._connection is lost:
+                self._done.set()
+
+        asyncio.get_running_loop().call_later(0 if self._daemon.is_empty else DRAIN_ALONE_SECONDS, give_up)
+
+    async def _stay_joined(self) -> None:
+        while not self._dismissed:
+            self._connection, welcome, credentials = await self._reach()
+            if not self._daemon.offer.place:
+                await self._listen(self._connection, welcome, credentials)
+            self._daemon.trust(Trust(credentials, self._manager.host, welcome.patience))
+            self._connection.receive, self._daemon.send = self._receive, self._connection.send
+            self._daemon.send(self._daemon.joining())
+            self._say(f"{JOINED} at {self._manager}, with {self._settings.workers} worker(s)")
+            await asyncio.wait([self._connection.closed])
+            if self._daemon.draining and not self._dismissed:
+                self._wait_for_manager()
+            await asyncio.sleep(RETRY_SECONDS[0])  # Lest a manager that hangs up at once be hammered.
+        for _ in range(int(LAST_FETCHES_SECONDS / RETRY_SECONDS[0])):
+            if self._channels.is_busy:
+                await asyncio.sleep(RETRY_SECONDS[0])
+
+    async def _reach(self) -> tuple[Connection, Welcome, bytes]:
+        pause, said = RETRY_SECONDS[0], ""
+        deadline = time.monotonic() + (self._settings.give_up or math.inf)
+        while True:
+            why = security.missing_token()
+            if token := security.find_token():
+                credentials = security.credentials_from(token)
+                try:
+                    return *await dial(self._manager, credentials), credentials
+                except OSError as error:
+                    why = reason(error)
+            if time.monotonic() > deadline:
+                raise ClusterError(f"gave up on the manager at {self._manager}: {why}")
+            if why != said:
+                self._say(f"{WAITING} at {self._manager}: {(said := why)}")
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.2, RETRY_SECONDS[1])
+
+    async def _listen(self, connection: Connection, welcome: Welcome, credentials: bytes) -> None:
+        """Where the cluster can reach this daemon, and nowhere else."""
+        outward = connection.transport.get_extra_info("sockname")[0]
+        # Beside a manager that other machines can reach, it is found wherever they find the manager.
+        beside_manager = is_loopback(outward) and is_everywhere(welcome.listens_on)
+        sock = self._socket or bind(Address(welcome.listens_on if beside_manager else outward, 0))
+        host, port = sock.getsockname()[:2]
+        if is_everywhere(host):
+            host = "" if is_loopback(outward) else outward
+        await self._channels.start(sock, credentials)
+        self._daemon.offer.place = str(Address(host, port))
+
+    def _receive(self, message: Message) -> None:
+        if isinstance(message, Dismissed) and self._connection:
+            self._dismissed = True
+            self._connection.abort()
+        else:
+            self._daemon.receive(message)
