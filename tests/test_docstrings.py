@@ -1,13 +1,16 @@
-"""Every public name has a docstring with an example, and each example gives what it shows."""
+"""Every public name has a docstring with an example that gives what it shows, and every command a help."""
 
 import doctest
 import inspect
+import re
+import shlex
 from functools import cached_property
 
 import pytest
 
 import adryad as ad
 from adryad import ml
+from adryad.cli import _parser, usage
 
 # Other layers of adryad call these, and users do not.
 INTERNAL = {
@@ -60,3 +63,14 @@ def test_an_example_gives_what_it_shows(name, tmp_path, monkeypatch):
         example, out=report.append
     )
     assert not failed, "".join(report)
+
+
+@pytest.mark.parametrize("words", ["", "launch", *usage.COMMANDS, *map("launch {}".format, usage.LAUNCHERS)])
+def test_the_help_of_a_command_has_examples_that_it_accepts(words, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        _parser().parse_args([*words.split(), "--help"])
+    examples = re.findall(r"^  adryad (.+)", capsys.readouterr().out, re.MULTILINE)
+    assert examples
+    for example in examples:
+        assert example.startswith(words)
+        assert _parser().parse_args(shlex.split(example)).function

@@ -15,6 +15,7 @@ from adryad.errors import UsageError
 from adryad.settings import CHECKPOINT_SCRATCH, Settings
 from adryad.vertex.checkpoint.folder import MANIFEST, VERSION, Checkpoint, without_places
 
+_OWN_FILES = {MANIFEST, f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls"}
 _open: dict[str, "CheckpointFolder"] = {}
 
 
@@ -58,28 +59,19 @@ class CheckpointFolder:
         match manifest:
             case {"version": int(version)} if version > VERSION:
                 raise UsageError(
-                    f"{self.path} is a checkpoint of version {version}; upgrade adryad, or choose "
-                    "another folder"
+                    f"{self.path} is a checkpoint of version {version}; "
+                    "upgrade adryad, or choose another folder"
                 )
             case {
                 "version": 1,
                 "name": str(name),
                 "planned_for": {"workers": int(workers), "memory": int(memory)},
             } if min(workers, memory) > 0:
-                return {
-                    "version": VERSION,
-                    "name": name,
-                    "planned_for": {"workers": workers, "memory": memory},
-                }
+                planned_for = {"workers": workers, "memory": memory}
+                return {"version": VERSION, "name": name, "planned_for": planned_for}
             case {"version": 1, "name": str(name)}:
                 return {"version": VERSION, "name": name}
-        if set(os.listdir(self.path)) - {
-            MANIFEST,
-            f"{MANIFEST}.new",
-            CHECKPOINT_SCRATCH,
-            "vertices",
-            "calls",
-        }:
+        if set(os.listdir(self.path)) - _OWN_FILES:
             raise UsageError(
                 f"{self.path} holds other files, and is not a checkpoint; choose a new or empty folder"
             )

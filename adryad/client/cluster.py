@@ -1,24 +1,22 @@
 """A cluster as the script sees it: a link to its manager, on a background event loop."""
 
 import asyncio
-import concurrent.futures
 import contextvars
 import dataclasses
 import os
 import sys
-import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-import uvloop
 from msgspec.structs import replace
 
 from adryad.client import terminal
+from adryad.client.background import BackgroundLoop, fill_standard_descriptors
 from adryad.client.links import Link
 from adryad.client.stats import StatsFile, stats_file
-from adryad.errors import AdryadError, JobFailed
+from adryad.errors import JobFailed
 from adryad.manager.fitness import NO_DAEMON
 from adryad.settings import Settings
 from adryad.wire.messages import (
@@ -43,15 +41,7 @@ if TYPE_CHECKING:  # Loaded later, while the workers start.
     from adryad.monitor.dashboard import Dashboard
     from adryad.transports.fetching import Fetcher
 
-T = TypeVar("T")
-
 NOTICE_SECONDS = 0.5
-
-
-def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """An action that was interrupted has nobody left to hear that it failed."""
-    if not isinstance(context.get("exception"), JobFailed):
-        loop.default_exception_handler(context)
 
 
 def _in_no_context(show: Callable[..., None], *arguments: Any, **named: Any) -> None:
@@ -59,16 +49,9 @@ def _in_no_context(show: Callable[..., None], *arguments: Any, **named: Any) -> 
     contextvars.Context().run(show, *arguments, **named)
 
 
-def _fill_standard_descriptors() -> None:
-    """One that was closed, as by `<&-`, would be taken by a pipe or by the event loop, which then aborts."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-
-
-class Cluster:
+class Cluster(BackgroundLoop):
     def __init__(self, link: Link) -> None:
-        _fill_standard_descriptors()
+        fill_standard_descriptors()
         self._link = link
         self.settings: Settings = (settings := link.settings)
         self.stats: StatsFile | None = stats_file(settings.stats) if settings.stats else None
@@ -89,13 +72,7 @@ class Cluster:
         self._modules = ""  # The digest of the archive that this connection sent last.
         self.has_workers = asyncio.Event()
         self._given_up, self._why_given_up = asyncio.Event(), ""
-        self._owner = os.getpid()
-        self._closed = False
-        self._actions: set[asyncio.Task[Any]] = set()
-        self._loop = uvloop.new_event_loop()
-        self._loop.set_exception_handler(_report_unless_abandoned)
-        self._thread = threading.Thread(target=self._loop.run_forever, name="adryad", daemon=True)
-        self._thread.start()
+        super().__init__()  # Last, so that a refused option leaves no thread.
 
     def open(self) -> "Cluster":
         try:
@@ -113,11 +90,6 @@ class Cluster:
             await asyncio.to_thread(self.close)
             raise
         return self
-
-    @property
-    def is_open(self) -> bool:
-        """A forked child has a copy of this object, but none of its threads."""
-        return not self._closed and self._owner == os.getpid()
 
     @property
     def manager(self) -> str | None:
@@ -224,70 +196,22 @@ class Cluster:
             case Capacity():
                 self.has_workers.clear()
 
-    def _begin(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        if not self.is_open:
-            work.close()
-            raise JobFailed("the job's cluster has been closed; use its results inside the `with` block")
-        return asyncio.run_coroutine_threadsafe(self._track(work), self._loop)
-
-    async def _track(self, work: Coroutine[Any, Any, T]) -> T:
-        task = asyncio.current_task()
-        assert task
-        self._actions.add(task)
-        try:
-            return await work
-        except asyncio.CancelledError:
-            if self._closed:
-                raise JobFailed("the cluster was closed while the job ran") from None
-            raise
-        except AdryadError as error:
-            raise error.with_traceback(None) from error.__cause__  # The message says it all.
-        finally:
-            self._actions.discard(task)
-
-    def start(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run `work` on the cluster's loop, if that is still open, without waiting."""
-        with suppress(JobFailed, RuntimeError):
-            self._begin(work)
-
-    def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run `work` on the cluster's loop, and block. An interruption cancels it."""
-        future = self._begin(work)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
-            del future  # It holds the exception, whose traceback holds this frame.
-
-    async def call(self, work: Coroutine[Any, Any, T]) -> T:
-        """Run `work` on the cluster's loop, from another loop. Cancelling this cancels it."""
-        return await asyncio.wrap_future(self._begin(work))
-
     def close(self) -> None:
         if self.is_open:
-            self._closed = True
-            asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop)
-            self._thread.join()
-            self._loop.close()
+            self._stop_after(self._shut_down())
             if self._watching:
                 self._watching.close(terminal.say)
             if self.checkpoint:
                 self.checkpoint.give_up()
 
     async def _shut_down(self) -> None:
-        try:
-            for task in self._actions:
-                task.cancel()
-            if self._dashboard:
-                await self._dashboard.close()
-            # A manager that outlives the script must hold nothing for it. A report shows what was cut short.
-            if self._link.size_varies or self.settings.report:
-                await asyncio.gather(*self._actions, return_exceptions=True)
-                await asyncio.sleep(0)
-                with suppress(AttributeError):
-                    for number in list(self.jobs):
-                        self._link.send(Release(number))
-            await asyncio.gather(self._link.close(), *self._actions, return_exceptions=True)
-            await self._loop.shutdown_asyncgens()
-        finally:
-            self._loop.call_soon(self._loop.stop)
+        if self._dashboard:
+            await self._dashboard.close()
+        # A manager that outlives the script must hold nothing for it. A report shows what was cut short.
+        if self._link.size_varies or self.settings.report:
+            await asyncio.gather(*self._actions, return_exceptions=True)
+            await asyncio.sleep(0)
+            with suppress(AttributeError):
+                for number in list(self.jobs):
+                    self._link.send(Release(number))
+        await asyncio.gather(self._link.close(), *self._actions, return_exceptions=True)

@@ -59,10 +59,8 @@ async def save(start: Start, submit: Submit, fetcher: "Fetcher | None") -> str:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as draft:
             await _write(f"{draft}/archive", start, submit, fetcher)
             os.chmod(f"{draft}/archive", 0o600)  # It holds records, and the script's environment.
-            os.rename(
-                f"{draft}/archive",
-                path := f"{folder}/{time.strftime('%Y%m%d-%H%M%S')}-{start.job % 16**6:06x}.failure",
-            )
+            path = f"{folder}/{time.strftime('%Y%m%d-%H%M%S')}-{start.job % 16**6:06x}.failure"
+            os.rename(f"{draft}/archive", path)
         _tidy(folder)
     except (OSError, AdryadError) as error:
         return f"It was not saved for replay: {error}"

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from adryad.client.links import Link, Owner, own_manager
 from adryad.errors import ClusterError, UsageError, reason
-from adryad.settings import LEAST_MEMORY
+from adryad.settings import LEAST_MEMORY, Settings
 from adryad.transports.fetching import Fetcher
 from adryad.vertex import devices, process
 from adryad.wire import security
@@ -34,8 +34,8 @@ async def reach(
                 return *await dial(manager, credentials), credentials
             except OSError as error:
                 why = (
-                    f"{reason(error)}. Check the address, and that `adryad manager --listen` has made "
-                    "it reachable"
+                    f"{reason(error)}. Check the address, "
+                    "and that `adryad manager --listen` has made it reachable"
                 )
         if time.monotonic() > deadline:
             raise ClusterError(f"cannot reach a manager at {manager}: {why}")
@@ -89,35 +89,37 @@ class RemoteManager(Link):
             self.fetcher.close()
 
 
+def _daemon_command(settings: Settings, join: Address, number: int, count: int) -> list[str]:
+    """For one of `count` daemons, with its share of the workers, memory and GPUs."""
+    workers = (settings.workers + number) // count
+    options = {
+        "join": join,
+        "workers": workers,
+        "memory": max(LEAST_MEMORY, workers * settings.memory_per_worker),
+        "scratch": settings.scratch,
+        "data": os.path.join(settings.data, f"daemon-{number}"),
+        "listen": Address(LOOPBACK, 0),
+    }
+    if settings.devices or settings.gpus is not None:
+        options["gpus"] = "".join(f"{each}," for each in settings.devices[number::count]) or 0
+    return ["daemon", "--quiet", *(f"--{name}={value}" for name, value in options.items())]
+
+
 class OwnCluster(Link):
     """A manager on the cluster's own loop, and daemons that divide the workers and memory."""
+
+    _watcher: "asyncio.Task[None] | None" = None
 
     async def open(self, owner: Owner) -> None:
         settings, token = self.settings, security.new_token()
         self._daemons: list[tuple[subprocess.Popen[bytes], int]] = []
         assert settings.daemons
         sock = bind(Address(LOOPBACK, 0))
+        join = Address(LOOPBACK, sock.getsockname()[1])
+        variables = {**devices.thread_limits(settings.workers), security.TOKEN_VARIABLE: token}
         for number in range(settings.daemons):
-            workers = (settings.workers + number) // settings.daemons
-            options = {
-                "join": Address(LOOPBACK, sock.getsockname()[1]),
-                "workers": workers,
-                "memory": max(LEAST_MEMORY, workers * settings.memory_per_worker),
-                "scratch": settings.scratch,
-                "data": os.path.join(settings.data, f"daemon-{number}"),
-                "listen": Address(LOOPBACK, 0),
-            }
-            if settings.devices or settings.gpus is not None:
-                options["gpus"] = (
-                    "".join(f"{each}," for each in settings.devices[number :: settings.daemons]) or 0
-                )
-            words = [f"--{name}={value}" for name, value in options.items()]
-            self._daemons.append(
-                process.spawn_command(
-                    ["daemon", "--quiet", *words],
-                    {**devices.thread_limits(settings.workers), security.TOKEN_VARIABLE: token},
-                )
-            )
+            words = _daemon_command(settings, join, number, settings.daemons)
+            self._daemons.append(process.spawn_command(words, variables))
         credentials = security.credentials_from(token)
         self.server = own_manager(owner)
         # This loop shares the script's GIL, so its silence means nothing.
@@ -138,7 +140,7 @@ class OwnCluster(Link):
                 owner.give_up("all of this cluster's daemons have died")
 
     async def close(self) -> None:
-        with suppress(AttributeError):
+        if self._watcher:
             self._watcher.cancel()
         for daemon, _ in self._daemons:
             daemon.send_signal(signal.SIGINT)

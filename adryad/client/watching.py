@@ -50,12 +50,12 @@ class Watching:
             except OSError as error:
                 say(f"the report was not written to {path}: {error.strerror}")
         elif self._settings.profile:
-            lines = analysis.hottest_lines(
-                each for job in self._history.jobs.values() for each in job.attempts.values()
-            )
-            rows = [f"{units.duration(seconds):>9}  {units.inert(place)}" for place, seconds in lines]
-            say(
-                "\n".join(["the hottest lines of your code, in CPU time over all workers:", *rows])
-                if rows
-                else "no time was seen in your own code"
-            )
+            say(_profile_of(self._history))
+
+
+def _profile_of(history: History) -> str:
+    lines = analysis.hottest_lines(each for job in history.jobs.values() for each in job.attempts.values())
+    rows = [f"{units.duration(seconds):>9}  {units.inert(place)}" for place, seconds in lines]
+    if not rows:
+        return "no time was seen in your own code"
+    return "\n".join(["the hottest lines of your code, in CPU time over all workers:", *rows])

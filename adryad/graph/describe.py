@@ -45,18 +45,15 @@ def _refinements(layout: Layout) -> dict[tuple[int, str], None]:
             if division.by_item:
                 found[task.stage, "a split is divided if its records prove costly"] = None
             if division.by_key and buckets[number] > 1:
-                found[
-                    task.stage, f"each vertex becomes up to {buckets[number]}, by the size of its input"
-                ] = None
+                text = f"each vertex becomes up to {buckets[number]}, by the size of its input"
+                found[task.stage, text] = None
             if division.sides:
                 found[task.stage, "a hot key is spread over several vertices"] = None
     for link in layout.links:
         if link.merge:
             order = "in any order" if link.commutative else "neighbours only"
-            text = (
-                f"on a cluster, merges what stage {layout.tasks[link.sources[0]].stage} writes, by "
-                f"daemon and by rack, {order}"
-            )
+            writer = layout.tasks[link.sources[0]].stage
+            text = f"on a cluster, merges what stage {writer} writes, by daemon and by rack, {order}"
             found[link.merge.stage, text] = None
     return found
 

@@ -24,11 +24,8 @@ def division_of(members: Sequence[Member], inlets: Sequence[Link]) -> Division |
     feeds = members[keyed[-1]].feeds if keyed else ()
     # Each piece reads the other sides again, so no user code, which might be random, may be on their way.
     plain = [_plain_inlet(members, feed) for feed in feeds]
-    sides = (
-        []
-        if None in plain
-        else [inlet for side in last.sides if (inlet := plain[side]) is not None and inlets[inlet].fit]
-    )
+    cuttable = () if None in plain else last.sides
+    sides = [inlet for side in cuttable if (inlet := plain[side]) is not None and inlets[inlet].fit]
     return Division(by_key=by_key, sides=sides, sorts=last.sorts) if by_key or sides else None
 
 

@@ -106,10 +106,8 @@ def _mark_divisions(
     known: dict[object, Division | None] = {}
     for number, task in enumerate(tasks):
         if number not in rigid:
-            kind = (
-                task.stage,
-                *[(each.kind, each.buckets, each.fit, each.transport, each.spans) for each in inlets[number]],
-            )
+            how = [(each.kind, each.buckets, each.fit, each.transport, each.spans) for each in inlets[number]]
+            kind = task.stage, *how
             if kind not in known:
                 known[kind] = division_of(stages[task.stage], inlets[number])
             task.division = known[kind]

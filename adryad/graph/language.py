@@ -215,18 +215,16 @@ class Graph:
         >>> ad.from_graph(sums.merged_by(total, commutative=True) >> total).collect()
         [4950]
         """
-        merging, last = (
-            as_graph(merge).as_merge(commutative=bool(commutative)),
-            {stage for stage, _ in self.outputs},
-        )
+        merging = as_graph(merge).as_merge(commutative=bool(commutative))
+        last = {stage for stage, _ in self.outputs}
         return self.twin(lambda stage: {"merge": merging} if stage in last else {})
 
     def as_merge(self, *, commutative: bool) -> Merge:
         plan = self.plan()
         if len(plan.layout.tasks) > 1:
             raise GraphError(
-                "`merged_by` takes one vertex, or a chain joined by `|`; wrap a larger graph in "
-                "`ad.encapsulate`"
+                "`merged_by` takes one vertex, or a chain joined by `|`; "
+                "wrap a larger graph in `ad.encapsulate`"
             )
         first, *rest = plan.stages[0]
         return Merge((first._replace(feeds=(0,)), *rest), plan.layout.tasks[0].argument, commutative)

@@ -89,10 +89,8 @@ class Launched(RemoteManager):
         self._launcher.say = owner.say
         words = ["daemon", f"--join={join}", f"--give-up={self.settings.give_up or GIVE_UP_SECONDS}"]
         await self._call(self._launcher.start, words, self.token or security.find_token())
-        staffed, self._tending = (
-            asyncio.create_task(owner.has_workers.wait()),
-            asyncio.create_task(self._tend(owner)),
-        )
+        staffed = asyncio.create_task(owner.has_workers.wait())
+        self._tending = asyncio.create_task(self._tend(owner))
         try:
             await asyncio.wait([staffed, self._tending], return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -84,10 +84,9 @@ async def _run(actions: Sequence[Action[Any]], cluster: Cluster) -> tuple[Any, .
         return ()
     with ExitStack() as stack:
         prepared = [each.prepare(stack) for each in actions]
-        _keep_quarantines_out(
-            [plan for plan, _ in prepared], [each.target for each in actions if each.target]
-        )
-        found = await execution.collect([plan for plan, _ in prepared], cluster)
+        plans = [plan for plan, _ in prepared]
+        _keep_quarantines_out(plans, [each.target for each in actions if each.target])
+        found = await execution.collect(plans, cluster)
         results = {}
         # Writers commit last, so that an action that fails here leaves no output. A database is likelier
         # to refuse than a folder, so tables go first.

@@ -39,16 +39,16 @@ def write_sql(
     name = f"write_sql({database}, {table!r})"
 
     def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], Any]]:
-        checkpoint = current_cluster().checkpoint
+        cluster = current_cluster()
+        checkpoint = cluster.checkpoint
         maker = (checkpoint.name, checkpoint.run) if checkpoint else None
         target = Target(database, table, if_exists, declared, maker)
         packing = node(databases.pack, plan, name=name, dialect=target.check(), names=tuple(declared))
         packs = deferred.persisted(packing)
         stack.callback(packs["keep"].held.clear)
         # The rows may not fit in the script's memory, so the job only has them computed and kept.
-        return node(positional.limit, packs, count=0, last=True), partial(
-            _load, target, packs, current_cluster()
-        )
+        nothing = node(positional.limit, packs, count=0, last=True)
+        return nothing, partial(_load, target, packs, cluster)
 
     return Action(prepare, table=f"{table!r} in {database.as_fingerprinted()}")
 

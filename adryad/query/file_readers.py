@@ -186,7 +186,7 @@ def read_parquet(
 ) -> Dataset[Any]:
     """A dict for each row. Files are split by row group, and only `columns` are read. See `read_text`.
 
-    A worker holds a batch, and a page of each column.
+    A worker holds a batch, and a read buffer for each column.
 
     >>> ad.from_iterable([{"year": 2024, "fare": 9.5}]).write_parquet("trips")
     >>> ad.read_parquet("trips", columns=["fare"]).collect()

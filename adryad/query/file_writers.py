@@ -65,7 +65,7 @@ class Writers:
 
         def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], None]]:
             storage, cluster = location.storage.fresh(), current_cluster()
-            checkpoint = current_cluster().checkpoint
+            checkpoint = cluster.checkpoint
             resumes = bool(
                 checkpoint and _is_from_earlier_run(storage, target, checkpoint.name, checkpoint.run)
             )
@@ -106,11 +106,8 @@ class Writers:
         errors: str = "strict",
         **options: Unpack[WriteOptions],
     ) -> Action[None]:
-        return self._write(
-            path,
-            TextOutput(".txt" + archives.suffix_for(compression), TextFormat(encoding, errors)),
-            **options,
-        )
+        format = TextOutput(".txt" + archives.suffix_for(compression), TextFormat(encoding, errors))
+        return self._write(path, format, **options)
 
     def write_jsonl(
         self,
@@ -122,11 +119,8 @@ class Writers:
     ) -> Action[None]:
         from adryad.storage.jsonl import JsonLinesOutput
 
-        return self._write(
-            path,
-            JsonLinesOutput(".jsonl" + archives.suffix_for(compression), captured_schema(schema)),
-            **options,
-        )
+        format = JsonLinesOutput(".jsonl" + archives.suffix_for(compression), captured_schema(schema))
+        return self._write(path, format, **options)
 
     def write_csv(
         self,
@@ -145,11 +139,8 @@ class Writers:
 
         suffix = (".tsv" if one_character(delimiter) == "\t" else ".csv") + archives.suffix_for(compression)
         text, fields = TextFormat(encoding, errors), captured_schema(schema)
-        return self._write(
-            path,
-            CsvOutput(suffix, text, delimiter, header, guard_formulas, fields, schema is None),
-            **options,
-        )
+        format = CsvOutput(suffix, text, delimiter, header, guard_formulas, fields, schema is None)
+        return self._write(path, format, **options)
 
     def write_parquet(
         self,

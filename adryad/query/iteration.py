@@ -18,10 +18,9 @@ class _Reading:
         return await anext(self._batches, None)
 
     async def _close(self) -> None:
+        # A read that is in progress has been cancelled, which closes it.
         if not self._batches.ag_running:  # type: ignore[attr-defined]
-            await (
-                self._batches.aclose()
-            )  # Otherwise the read in progress has been cancelled, which closes it.
+            await self._batches.aclose()
 
     def close(self) -> None:
         self.cluster.start(self._close())

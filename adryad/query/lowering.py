@@ -25,9 +25,8 @@ class _Lowering:
         self.vertices: list[Vertex] = []
         self.bundles: list[Bundle] = []
         self.partitions: dict[Physical, list[_Written]] = {}
-        self._routes: dict[
-            Stage, list[list[int]]
-        ] = {}  # For each branch of a router, the ports that read it.
+        # For each branch of a router, the ports that read it.
+        self._routes: dict[Stage, list[list[int]]] = {}
 
     def lower(self, plan: Physical) -> list[_Written]:
         match plan:
@@ -79,25 +78,20 @@ class _Lowering:
         for source, how in zip(plan.inputs, plan.readings, strict=True):
             self._connect(source, vertices, how, plan.enough)
         if plan.branches:
-            ports: list[list[int]] = [[] for _ in range(plan.branches)]
-            routers = self._add(
-                Stage(
-                    Program(
-                        "",
-                        route_branches,
-                        {"ports": ports},
-                        stock=True,
-                        divides=Divides("anywhere"),
-                        counts_channels=False,
-                    ),
-                    len(vertices),
-                )
-            )
-            self.bundles += [
-                Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(vertices, routers, strict=True)
-            ]
-            self._routes[routers[0][0]], vertices = ports, routers
+            vertices = self._routers(vertices, plan.branches)
         return [_Written(vertex) for vertex in vertices]
+
+    def _routers(self, writers: tuple[Vertex, ...], branches: int) -> tuple[Vertex, ...]:
+        ports: list[list[int]] = [[] for _ in range(branches)]
+        arguments, anywhere = {"ports": ports}, Divides("anywhere")
+        program = Program("", route_branches, arguments, stock=True, divides=anywhere, counts_channels=False)
+        routers = self._add(stage := Stage(program, len(writers)))
+        self._fuse(writers, routers)
+        self._routes[stage] = ports
+        return routers
+
+    def _fuse(self, sources: tuple[Vertex, ...], targets: tuple[Vertex, ...]) -> None:
+        self.bundles += [Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(sources, targets, strict=True)]
 
     def _connect(
         self, source: Physical, targets: tuple[Vertex, ...], how: Reading, enough: int | None
@@ -119,9 +113,7 @@ class _Lowering:
                 routes[branch].append(sum(map(len, routes)))
         sources = tuple([partition.vertex for partition in partitions])
         if how == "own":
-            self.bundles += [
-                Bundle((a,), (b,), FILE, fuse=True) for a, b in zip(sources, targets, strict=True)
-            ]
+            self._fuse(sources, targets)
         else:
             self.bundles.append(Bundle(sources, targets, FILE, kind, enough=enough, spans=how == "span"))
 

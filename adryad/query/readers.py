@@ -80,9 +80,8 @@ def from_arrow(table: Any, partitions: int | None = None) -> Dataset[dict[Any, A
 def _from_table(table: Any, format: str, kind: str, partitions: int | None) -> Dataset[Any]:
     if not isinstance(table, getattr(tabular.library(format), kind)):
         raise UsageError(f"`from_{format}` takes a {kind}, not {type(table).__name__}")
-    if len(set(names := list(getattr(table, "column_names" if format == "arrow" else "columns")))) < len(
-        names
-    ):
+    names = list(table.column_names if format == "arrow" else table.columns)
+    if len(set(names)) < len(names):
         raise UsageError(f"a column's name is repeated in {names!r:.200}; rename one")
     return from_iterable(tabular.from_table(table), partitions)
 
