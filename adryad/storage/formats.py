@@ -55,6 +55,10 @@ class InputFormat(ABC):
     def can_split(self, path: str) -> bool:
         return False
 
+    def share_read(self, storage: Storage, file: File) -> float:
+        """Of the file's bytes."""
+        return 1
+
     def survey(self, storage: Storage, file: File) -> tuple[float, int]:
         """Guesses from one file: the stored bytes of a record, and how many pieces of it can have records."""
         return max(1, file.size), 1

@@ -1,12 +1,14 @@
 """Reading Parquet. A piece of a file is the row groups whose middles are in its share of rows."""
 
 import datetime
+import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from itertools import accumulate, repeat
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,10 +20,12 @@ from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records
 from adryad.records.builders import builder
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, without_secrets
+from adryad.storage.places import Storage, is_url, without_secrets
 from adryad.storage.row_groups import that_may_match
 from adryad.storage.splits import Piece
 
+LARGE_FILE_BYTES = 32 << 20
+MOST_FOOTERS = 4
 _is = pa.types
 _READ_AS = {
     bool: (_is.is_boolean,),
@@ -32,11 +36,26 @@ _READ_AS = {
 }
 
 
+_large_footers: dict[tuple[int, ...], Any] = {}  # They are slow to parse, and wanted for each piece.
+
+
+def _parquet_file(file: BinaryIO, path: str) -> Any:
+    parsed = partial(pq.ParquetFile, file, buffer_size=1 << 20, pre_buffer=False)
+    if is_url(path) or (status := os.fstat(file.fileno())).st_size < LARGE_FILE_BYTES:
+        return parsed()
+    stamp = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+    parquet = parsed(metadata=_large_footers.get(stamp))
+    if len(_large_footers) > MOST_FOOTERS:
+        _large_footers.clear()
+    _large_footers[stamp] = parquet.metadata
+    return parquet
+
+
 @contextmanager
 def opened(storage: Storage, path: str) -> Iterator[Any]:
     try:
         with storage.open(path, "rb") as file:
-            yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            yield _parquet_file(file, path)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
@@ -83,6 +102,18 @@ class ParquetFormat(InputFormat):
     def survey(self, storage: Storage, file: File) -> tuple[float, int]:
         with opened(storage, file.path) as parquet:
             return max(0.1, file.size / max(1, parquet.metadata.num_rows)), parquet.num_row_groups
+
+    def share_read(self, storage: Storage, file: File) -> float:
+        if self.only is None and self.columns is None:
+            return 1
+        with opened(storage, file.path) as parquet:
+            if not parquet.num_row_groups:
+                return 1
+            names, group = self._names(parquet, file), parquet.metadata.row_group(0)
+            chunks = list(map(group.column, range(group.num_columns)))
+            read = [x for x in chunks if x.path_in_schema in names or x.path_in_schema.split(".")[0] in names]
+            whole, part = (sum(x.total_compressed_size for x in each) + 1 for each in (chunks, read))
+            return float(part / whole)
 
     def _names(self, parquet: Any, file: File) -> tuple[str, ...]:
         stored = parquet.schema_arrow.names

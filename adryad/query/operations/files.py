@@ -28,9 +28,8 @@ from adryad.storage.splits import Piece
 from adryad.vertex.calls.policy import Bin
 
 SPLIT_BYTES = 192 << 20
-SPREAD_BYTES = (
-    64 << 20
-)  # Up to this much for each worker, time is likelier to go on functions than on volume.
+# Up to this much for each worker, time is likelier to go on functions than on volume.
+SPREAD_BYTES = 64 << 20
 WORTH_SAMPLING_BYTES = 1 << 20
 RECORDS_PER_WINDOW = 8
 COMPRESSION_RATIO = 4
@@ -99,7 +98,8 @@ def read(
     cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
     # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
     few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
-    count = max(planner.whole_rounds(cost / SPLIT_BYTES), planner.least_splits if few else planner.splits)
+    by_size = planner.whole_rounds(cost * (format.share_read(storage, largest) if few else 1) / SPLIT_BYTES)
+    count = max(by_size, planner.least_splits if few else planner.splits)
     items = splits.divide(files, split_size or max(1, math.ceil(cost / count)), format.can_split)
     record_bytes, most_pieces = format.survey(storage, largest)
     size = sum(

@@ -17,7 +17,16 @@ from adryad.records.keys import USE_A_VALUE, canonical
 from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
 from adryad.vertex.culprits import RECORD_NAMES
-from adryad.vertex.operators.folds import ABSENT, Count, FoldSpecs, Reduce, States, make_folds
+from adryad.vertex.operators.folds import (
+    ABSENT,
+    Count,
+    FoldSpecs,
+    Reduce,
+    States,
+    keep_first,
+    keep_last,
+    make_folds,
+)
 
 DICT_ENTRY_BYTES = 64
 
@@ -187,7 +196,9 @@ class ReducingTable(FoldTable):
 
     @staticmethod
     def suits(specs: FoldSpecs, key: Selector) -> bool:
-        return len(specs) == 1 and specs[0][1] is Reduce and bool(key.code("") and specs[0][0].code(""))
+        if len(specs) != 1 or specs[0][1] is not Reduce or specs[0][2] in ((keep_first,), (keep_last,)):
+            return False
+        return bool(key.code("") and specs[0][0].code(""))
 
     def feed(self, records: Iterable[Any], key: Selector) -> Iterator[Any]:
         self._key = key

@@ -1,10 +1,11 @@
 """How values are folded into states: for all records at once, or by key in a dict."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import reduce
-from itertools import compress, repeat
+from itertools import compress, repeat, starmap
 from operator import add, gt, itemgetter, lt, mul
 from typing import Any
 
@@ -63,6 +64,14 @@ class Reduce(Fold):
 
     def lift(self, values: Records) -> Records:
         return values
+
+    def merge_by_key(self, states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
+        if self.merge is keep_first:
+            deque(starmap(states.setdefault, pairs), 0)
+        elif self.merge is keep_last:
+            states.update(pairs)
+        else:
+            super().merge_by_key(states, pairs)
 
 
 def keep_first(earlier: Any, later: Any) -> Any:
