@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import racing
+
 import adryad as ad
 
 CALLS, CALL_SECONDS, CONCURRENCY = 100_000, 0.05, 1000
@@ -19,9 +21,7 @@ CHEAP_RECORDS = 2_000_000
 
 
 def seconds_of(action: Callable[[], Any]) -> float:
-    began = time.perf_counter()
-    action()
-    return time.perf_counter() - began
+    return racing.call(action)()[0]
 
 
 def times_the_ideal() -> float:
@@ -72,16 +72,18 @@ def microseconds_per_record(folder: str) -> dict[str, float]:
 
 
 def main() -> None:
-    print("| Measure | Result | Target |\n| --- | --- | --- |")
     calls = f"{CALLS:,} calls of {CALL_SECONDS * 1000:g} ms at `concurrency={CONCURRENCY}`"
-    print(f"| {calls}, over the ideal | {times_the_ideal():.2f}x | At most 1.25x |")
+    rows = [[f"{calls}, over the ideal", f"{times_the_ideal():.2f}x", "At most 1.25x"]]
     times, rated = arrivals_at_a_server(), f"`rate={RATE}` over {DAEMONS} daemons"
     most = max(bisect_left(times, when + 1) - place for place, when in enumerate(times))
-    print(f"| {rated}, most calls in any second | {most} | At most 210 |")
-    print(f"| {rated}, calls a second | {(len(times) - 1) / (times[-1] - times[0]):.1f} | At least 190 |")
+    rows.append([f"{rated}, most calls in any second", str(most), "At most 210"])
+    rows.append(
+        [f"{rated}, calls a second", f"{(len(times) - 1) / (times[-1] - times[0]):.1f}", "At least 190"]
+    )
     with tempfile.TemporaryDirectory() as folder:
         for name, cost in microseconds_per_record(folder).items():
-            print(f"| `on_error=` after `{name}`, for each record | {cost:.2f} µs | |")
+            rows.append([f"`on_error=` after `{name}`, for each record", f"{cost:.2f} µs", ""])
+    racing.table(["Measure", "Result", "Target"], rows)
 
 
 if __name__ == "__main__":

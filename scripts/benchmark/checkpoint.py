@@ -17,6 +17,7 @@ import options
 import psutil
 from catalogue import ENGINES, WORKLOADS
 from measure import measure
+from racing import seconds, table
 from run import run_once, say
 
 LARGE = [name for name, needs in WORKLOADS.items() if needs]
@@ -58,7 +59,7 @@ class Trial:
             sys.exit(f"bench: {self._workload} answered {answer!r}, but plain Python {self._expected!r}")
         return run.seconds
 
-    def _is_killed_after(self, seconds: float) -> bool:
+    def _is_killed_after(self, delay: float) -> bool:
         with subprocess.Popen(
             self._command,
             cwd=self._folder,
@@ -67,7 +68,7 @@ class Trial:
             stderr=subprocess.DEVNULL,
         ) as process:
             try:
-                process.wait(seconds)
+                process.wait(delay)
             except subprocess.TimeoutExpired:
                 family = [psutil.Process(process.pid)]
                 for member in family + family[0].children(recursive=True):
@@ -103,11 +104,7 @@ def main() -> None:
     if unknown := set(args.workloads) - set(LARGE):
         parser.error(f"unknown workload {min(unknown)!r}: choose from {', '.join(LARGE)}")
 
-    print(
-        "| Workload | Without | With a checkpoint | Cost | Resumed | Of the full time |\n"
-        + "| --- " * 6
-        + "|"
-    )
+    rows = []
     for workload in args.workloads or LARGE:
         data = inputs.prepare(cache, workload, args.scale, seed=1)
         with tempfile.TemporaryDirectory(prefix=".running-", dir=data) as folder:
@@ -115,18 +112,11 @@ def main() -> None:
             without, full, resumed = map(
                 statistics.median, zip(*[trial.run() for _ in range(args.repeat)], strict=True)
             )
-        cells = (
-            workload,
-            f"{without:.2f} s",
-            f"{full:.2f} s",
-            f"{full / without - 1:+.0%}",
-            f"{resumed:.2f} s",
-            f"{resumed / full:.0%}",
-        )
-        print(f"| {' | '.join(cells)} |", flush=True)
+        cost, share = f"{full / without - 1:+.0%}", f"{resumed / full:.0%}"
+        rows.append([workload, seconds(without), seconds(full), cost, seconds(resumed), share])
+    table(["Workload", "Without", "With a checkpoint", "Cost", "Resumed", "Of the full time"], rows)
     print(
-        f"\nTargets: a cost of at most {MOST_COST:.0%}, and at most {MOST_TO_RESUME:.0%} to resume "
-        "after every "
+        f"Targets: a cost of at most {MOST_COST:.0%}, and at most {MOST_TO_RESUME:.0%} to resume after every "
         f"process got SIGKILL at {KILLED_AT:.0%} of the full time. Every answer was checked."
     )
 

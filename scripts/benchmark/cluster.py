@@ -10,6 +10,7 @@ from pathlib import Path
 
 from catalogue import PROGRAMS
 from daemons import running_cluster
+from racing import table, times
 
 SLOWDOWN = 10
 TARGETS = 1.5, 1.6
@@ -56,12 +57,15 @@ def main() -> None:
         ),
         ("One of three is killed halfway", median(three, on_three / 2), "three, with no fault", on_three),
     ]
-    print("| Fault | Time | Compared with | Its time | Ratio | Target |\n" + "| --- " * 6 + "|")
-    for (fault, took, other, base), target in zip(rows, TARGETS, strict=True):
-        print(f"| {fault} | {took:.2f} s | {other} | {base:.2f} s | {took / base:.2f}x | {target}x |")
+    table(
+        ["Fault", "Time", "Compared with", "Its time", "Ratio", "Target"],
+        [
+            [fault, f"{took:.2f} s", other, f"{base:.2f} s", times(took, base), f"{target}x"]
+            for (fault, took, other, base), target in zip(rows, TARGETS, strict=True)
+        ],
+    )
     print(
-        "\nA two-stage shuffle on one-worker daemons on this machine; every answer was checked. A "
-        "record costs "
+        "A two-stage shuffle on one-worker daemons on this machine; every answer was checked. A record costs "
         "a sleep and not CPU time, so three daemons give three times the throughput on any number of cores."
     )
 

@@ -13,6 +13,7 @@ PACKAGES = (
     "psutil",
     "pyarrow",
     "scipy",
+    "sqlalchemy",
     "tpchgen-cli>=4",
 )
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import racing
 from catalogue import PROGRAMS
 from measure import measure
 from programs.file_jobs import is_wanted
@@ -88,19 +89,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="adryad-bench-") as folder:
         data = Path(folder)
         expected = make_inputs(data, options.records)
-        print(
-            f"| Format | adryad | {' | '.join(peers)} | Speed-up over the faster |\n"
-            + "| --- " * (len(peers) + 3)
-            + "|"
-        )
+        rows = []
         for format in FORMATS:
-            ours, *theirs = (seconds(engine, format, data, expected) for engine in ("adryad", *peers))
-            cells = " | ".join(f"{each:.2f} s" for each in (ours, *theirs))
-            print(f"| {format} | {cells} | {min(theirs, default=float('nan')) / ours:.2f}x |", flush=True)
+            ours, *theirs = took = [seconds(engine, format, data, expected) for engine in ("adryad", *peers)]
+            rows.append([format, *map(racing.seconds, took), racing.times(min(theirs, default=None), ours)])
+        racing.table(["Format", "adryad", *peers, "Speed-up over the faster"], rows)
         words = SMALL_FILES * 32 * 8
         runs = [[seconds(engine, "small", data, words) for engine in ("adryad", "python")] for _ in range(5)]
         ours, plain = map(statistics.median, zip(*runs, strict=True))
-        print(f"\nWords in {SMALL_FILES:,} files of 1 KB, median of 5: adryad {ours:.2f} s, ", end="")
+        print(f"Words in {SMALL_FILES:,} files of 1 KB, median of 5: adryad {ours:.2f} s, ", end="")
         print(f"one plain loop {plain:.2f} s, {ours / plain:.2f}x the time")
 
 

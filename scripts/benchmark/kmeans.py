@@ -19,9 +19,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10)
     args = parser.parse_args()
     chance = np.random.default_rng(1)
-    centres = chance.normal(
-        size=(10 * CLUSTERS, DIMENSIONS)
-    )  # More than are sought, so that no engine ends early.
+    # More than are sought, so that no engine ends early.
+    centres = chance.normal(size=(10 * CLUSTERS, DIMENSIONS))
     with tempfile.TemporaryDirectory(prefix="adryad-bench-") as folder:
         for part in range(FILES):
             points = chance.normal(chance.choice(centres, args.points // FILES))

@@ -7,6 +7,8 @@ from itertools import pairwise
 from operator import add
 from typing import Any
 
+from racing import table
+
 import adryad as ad
 
 ROUNDS = 1000
@@ -38,10 +40,12 @@ def main() -> None:
         "map": (ad.range(PAGES), lambda numbers: numbers.map(lambda n: n + 1)),
         "join, shuffle and reduce": (links.map_values(lambda _: 1.0), pagerank),
     }
-    print("| Step | Median ms, rounds 1-100 | Median ms, rounds 901-1,000 |\n| --- | --- | --- |")
-    for name, (start, step) in cases.items():
-        times = milliseconds_per_round(start, step)
-        print(f"| {name} | {statistics.median(times[:100]):.1f} | {statistics.median(times[-100:]):.1f} |")
+    rounds = {name: milliseconds_per_round(*case) for name, case in cases.items()}
+    rows = [
+        [name, *(f"{statistics.median(x):.1f} ms" for x in (ms[:100], ms[-100:]))]
+        for name, ms in rounds.items()
+    ]
+    table(["Step", "Rounds 1 to 100", "Rounds 901 to 1,000"], rows)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import inputs
 import options
 import psutil
 from catalogue import ENGINES, WORKLOADS
+from racing import table
 
 
 class Cost(NamedTuple):
@@ -54,7 +55,7 @@ def main() -> None:
     args = parser.parse_intermixed_args(words)
     if args.repeat < 1 or not set(args.workloads) <= WORKLOADS.keys():
         parser.error(f"--repeat must be positive, and the workloads among {', '.join(WORKLOADS)}")
-    print("| Workload | Quiet | With bars | The script's added CPU time |\n" + "| --- " * 4 + "|")
+    rows = []
     for workload in args.workloads or WORKLOADS:
         inputs.warm(data := inputs.prepare(cache, workload, 1, seed=1), workload)
         repeat = args.repeat * (1 if WORKLOADS[workload] else 15)
@@ -63,7 +64,8 @@ def main() -> None:
             Cost(*map(statistics.median, zip(*each, strict=True))) for each in zip(*runs, strict=True)
         )
         added = (shown.script_cpu - quiet.script_cpu) / quiet.all_cpu
-        print(f"| {workload} | {quiet.seconds:.2f} s | {shown.seconds:.2f} s | {added:+.1%} |", flush=True)
+        rows.append([workload, f"{quiet.seconds:.2f} s", f"{shown.seconds:.2f} s", f"{added:+.1%}"])
+    table(["Workload", "Quiet", "With bars", "The script's added CPU time"], rows)
 
 
 if __name__ == "__main__":

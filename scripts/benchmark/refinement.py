@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import racing
 import run
 from catalogue import PROGRAMS, WORKLOADS, Engine
 
@@ -24,9 +25,8 @@ LARGE_WORKLOADS = [name for name, inputs in WORKLOADS.items() if inputs]
 
 def table(*rows: Iterable[object], note: str) -> None:
     header, *body = [list(map(str, row)) for row in rows]
-    for row in (header, ["---"] * len(header), *body):
-        print(f"| {' | '.join(row)} |")
-    print(f"\n{note}\n", flush=True)
+    racing.table(header, body)
+    print(f"{note}\n", flush=True)
 
 
 @ad.program
