@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,8 @@ import adryad as ad
 
 for name in [name for name in os.environ if name.startswith("ADRYAD_")]:
     del os.environ[name]
+# A shell makes its background jobs ignore Ctrl-C, and the tests' scripts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

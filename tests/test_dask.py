@@ -174,3 +174,16 @@ def test_a_scheduler_that_is_not_there_is_named():
             pass
     with pytest.raises(ad.UsageError, match="takes an open client"):
         ad.on_dask(8786)
+
+
+def test_a_job_that_waits_for_dask_is_not_told_to_start_a_daemon(tmp_path):
+    with Dask(tmp_path) as dask:
+        first = dask.add_worker("first")
+        with steered(dask, tmp_path) as script:
+            tell(script, "ad.range(1).map(gated).count()")
+            wait_for_workers(tmp_path)
+            first.kill()
+            assert next(line for line in script.stderr if "for a daemon" in line).endswith("a daemon\n")
+            (tmp_path / "go").touch()
+            dask.add_worker("second")
+            assert answer(script) == 1

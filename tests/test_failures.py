@@ -163,7 +163,8 @@ def test_the_step_at_fault_is_named_among_fused_ones(step, build):
     ids=lambda raised: type(raised).__name__,
 )
 def test_the_cause_is_the_users_own_exception(raised):
-    cause = failure_of(ONE.map(lambda _: throw(raised))).__cause__
+    kind, arguments = raised.__reduce__()[:2]  # Importing Dask changes how exceptions are pickled.
+    cause = failure_of(ONE.map(lambda _: throw(kind(*arguments)))).__cause__
     assert (type(cause), str(cause)) == (type(raised), str(raised))
 
 

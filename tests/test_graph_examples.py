@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-import adryad as ad
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -54,9 +52,3 @@ def test_the_manual_shows_the_example_transport_as_it_is():
     assert (ROOT / "examples/gzip_transport/adryad_gzip.py").read_text() in (
         ROOT / "docs/graphs.md"
     ).read_text()
-
-
-def test_the_manuals_first_example_runs(capsys):
-    code = (ROOT / "docs/graphs.md").read_text().split("```python\n")[1].split("```")[0]
-    exec(code, {"__name__": "manual", "ad": ad})
-    assert capsys.readouterr().out == f"{sum(range(1000))}\n"

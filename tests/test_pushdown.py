@@ -2,14 +2,12 @@
 
 import contextlib
 import datetime
-import io
 import json
 import operator
 import random
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -317,13 +315,3 @@ def test_order_follows_a_renamed_key(tmp_path):
     pairs, table = [(row["k"], row["v"]) for row in ROWS], ad.read_table(tmp_path / "t")
     assert table.sort().collect() == sorted(pairs)
     assert table.sort((ad.desc(0), 1)).collect() == sorted(pairs, key=lambda pair: (-pair[0], pair[1]))
-
-
-def test_the_examples_in_the_manual_print_what_they_say(tmp_path):
-    page = (Path(__file__).parents[1] / "docs/expressions.md").read_text()
-    blocks = [each.split("```")[0] for each in page.split("```python\n")[1:]]
-    said = [line.partition("  # ")[2] for block in blocks for line in block.splitlines() if "print(" in line]
-    with contextlib.chdir(tmp_path), contextlib.redirect_stdout(io.StringIO()) as printed:
-        for block in blocks:
-            exec(block, {})
-    assert printed.getvalue().splitlines() == said

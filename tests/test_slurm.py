@@ -13,6 +13,7 @@ from support import (
     PYTHON,
     eventually,
     run,
+    run_script,
     signatures,
     started,
     wait_for_workers,
@@ -126,6 +127,9 @@ def test_a_job_fails_with_the_reason_when_its_last_daemon_is_cancelled(slurm, tm
         wait_for_workers(tmp_path)
         slurm.ask("scancel", job := slurm.jobs()[0])
         assert f"job {job} is CANCELLED" in answer(script)
+    # Slurm may kill the daemon together with its janitor. The next start there sweeps up.
+    eventually(lambda: not slurm.processes())
+    run_script(tmp_path, "ad.range(1).count()")
 
 
 def test_without_a_script_the_daemons_serve_others_until_a_signal(slurm, tmp_path):

@@ -12,7 +12,7 @@ _OURS = {
     "set_intersection(other)": "intersection intersect",
     "set_difference(other)": "subtract except",
     "group_by(key, value=).reduce(f)": "reducebykey foldbykey foldby",
-    "group_by(key).aggregate(ad.Aggregator(...))": "aggregatebykey combinebykey agg",
+    "group_by(key).aggregate(ad.Aggregator(...))": "aggregatebykey aggregateby combinebykey agg",
     "group_by(key, value=).map_groups(f)": "groupbykey tolookup",
     "group_join(other, key)": "cogroup groupwith",
     "count_by(key)": "countbykey countbyvalue frequencies valuecounts",
@@ -43,6 +43,7 @@ _OURS = {
     "count()": "longcount",
     "any(f)": "contains isempty",
 }
+_FALSE_FRIENDS = {"Select": "map(f)", "Take": "limit(n)"}
 
 
 def refuse_unknown(owner: object, name: str, advice: str = "") -> NoReturn:
@@ -55,8 +56,7 @@ def refuse_unknown(owner: object, name: str, advice: str = "") -> NoReturn:
             (f"{each}(...)" for each in dir(type(owner)) if plain(each) == plain(name) and each[0] != "_"),
             None,
         )
-        if name == "Select":
-            ours = "map(f)"
+        ours = _FALSE_FRIENDS.get(name, ours)
         ours = ours or next((each for each, theirs in _OURS.items() if plain(name) in theirs.split()), None)
     cure = advice or (ours and f"in adryad that is {ours}")
     raise AttributeError(
