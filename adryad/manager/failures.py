@@ -99,9 +99,8 @@ def _retry(books: Books, attempt: Attempt) -> None:
 
 def _fails_where_it_must_run(books: Books, gang: Gang, machine: Machine) -> bool:
     """Whether only its size keeps the gang on a daemon where it has failed twice."""
-    return gang.avoid.count(machine) > 1 and 0 < placement.untried_workers(gang, books.pool) < len(
-        gang.members
-    )
+    failed_twice = gang.avoid.count(machine) > 1
+    return failed_twice and 0 < placement.untried_workers(gang, books.pool) < len(gang.members)
 
 
 def report_losses(books: Books, job: Job, failure: Failure, reader: Machine | None) -> bool:
@@ -129,10 +128,8 @@ def report_losses(books: Books, job: Job, failure: Failure, reader: Machine | No
             if reader and loss.unreachable:  # Either end may be the one that is cut off.
                 blamed[reader] = None
             if product.losses >= MOST_LOSSES:
-                summary = (
-                    f"{failure.summary}. It was made {MOST_LOSSES} times; check the disk and network of "
-                    f"{holder}"
-                )
+                cure = f"check the disk and network of {holder}"
+                summary = f"{failure.summary}. It was made {MOST_LOSSES} times; {cure}"
                 ending.fail(books, job, replace(failure, summary=summary))
     for machine in blamed:
         health.strike(books, machine, "its channels could not be read")
@@ -173,9 +170,8 @@ def disband(gang: Gang) -> None:
     for vertex in members[1:]:
         vertex.gang = Gang(job, len(job.gangs), [vertex], gang.won_on, rank=gang.rank)
         job.gangs.append(vertex.gang)
-    for bundle in dict.fromkeys(
-        [each for vertex in members for each, _ in vertex.outputs if each.link.streams]
-    ):
+    pipes = [bundle for vertex in members for bundle, _ in vertex.outputs if bundle.link.streams]
+    for bundle in dict.fromkeys(pipes):
         bundle.link.transport, bundle.link.streams = FILE, False
         for place, source in enumerate(bundle.sources):
             bundle.products.append(product := Product(source, [bundle], (place, 0, 0)))

@@ -41,8 +41,8 @@ def _replan(books: Books, jobs: list[Job]) -> None:
     for job in jobs:
         if job.unfinished and (job.is_cut_off or job.failed):
             why = (
-                "they were lost with the daemons that held them, and cannot be made again; run the "
-                "script again"
+                "they were lost with the daemons that held them, and cannot be made again; "
+                "run the script again"
             )
             books.tally["beyond recovery"] += 1
             ending.fail(books, job, Failure("hopeless", "reading persisted records", why))

@@ -74,9 +74,8 @@ class Tree:
     """How the merging of one bundle stands. Losing this costs only some merges."""
 
     gathering: dict[object, tuple[list[Product], int]] = field(default_factory=dict)  # With their bytes.
-    shrinkage: tuple[list[int], ...] = field(
-        default_factory=lambda: ([0, 0], [0, 0])
-    )  # Bytes in and out, by level.
+    # Bytes in and out, by level.
+    shrinkage: tuple[list[int], ...] = field(default_factory=lambda: ([0, 0], [0, 0]))
     levels_done: int = 0
 
 

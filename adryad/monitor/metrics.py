@@ -39,9 +39,8 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         jobs = GaugeMetricFamily("adryad_jobs", "Jobs that the manager holds", labels=["state"])
-        for state, count in (
-            dict.fromkeys(("running", "waiting"), 0) | Counter(each.state for each in self._status.jobs)
-        ).items():
+        states = Counter(each.state for each in self._status.jobs)
+        for state, count in {"running": 0, "waiting": 0, **states}.items():
             jobs.add_metric([state], count)
         yield jobs
         attempts = CounterMetricFamily("adryad_attempts", "Attempts that have ended", labels=["outcome"])

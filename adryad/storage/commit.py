@@ -56,17 +56,13 @@ class Staging(ABC):
         return occupied
 
     def commit(self, drafts: Sequence[Draft], suffix: str, notes: dict[str, Any]) -> None:
-        drafts = [
-            each for each in drafts if each.folder
-        ] or drafts  # Else the one that stands for no records.
-        writers = {
-            writer: number for number, writer in enumerate(dict.fromkeys(each.writer for each in drafts))
-        }
+        # Beside drafts in folders, the one that stands for no records is not needed.
+        drafts = [each for each in drafts if each.folder] or drafts
+        writers = dict.fromkeys(each.writer for each in drafts)
         digits = max(5, len(str(len(writers) - 1)))
+        starts = {writer: f"part-{number:0{digits}}" for number, writer in enumerate(writers)}
         named = {
-            f"{each.folder}/part-{writers[each.writer]:0{digits}}{each.stem}{self._tag}{suffix}".lstrip(
-                "/"
-            ): each
+            os.path.join(each.folder, f"{starts[each.writer]}{each.stem}{self._tag}{suffix}"): each
             for each in drafts
         }
         types = hive.one_type_each({pair for draft in drafts for pair in draft.partition_types})

@@ -12,9 +12,8 @@ from adryad.storage.paths import File
 from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
 
-Reject = Callable[
-    [object, Exception, int], None
-]  # Takes the record as it was written, the fault and the line.
+# Takes the record as it was written, the fault and the line.
+Reject = Callable[[object, Exception, int], None]
 Numbered = Iterator[tuple[Records, Sequence[int | None]]]
 
 

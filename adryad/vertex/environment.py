@@ -108,9 +108,8 @@ class Environment:
                 del os.environb[name]
             os.environb.update(variables)
             time.tzset()
-        for logger, level in (
-            dict.fromkeys(_applied.log_levels if _applied else (), 0) | self.log_levels
-        ).items():
+        levels = dict.fromkeys(_applied.log_levels if _applied else (), 0) | self.log_levels
+        for logger, level in levels.items():
             logging.getLogger(logger).setLevel(level)
         log_relay.handlers_of_script = self.log_handlers
         logging.disable(self.logging_disabled)

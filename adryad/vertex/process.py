@@ -26,10 +26,8 @@ _BOOT = (
     "from adryad.vertex.process import find_dependencies; find_dependencies(); "
 )
 _WORKER = "from adryad.vertex.worker import main; main()"
-_COMMAND = (
-    "from adryad.vertex.process import die_with; die_with(int(sys.argv.pop())); from adryad.cli import "
-    "main; main()"
-)
+_COMMAND = "from adryad.cli import main; main()"
+_ON_LIFELINE = "from adryad.vertex.process import die_with; die_with(int(sys.argv.pop())); "
 
 STACK_SIGNAL = signal.SIGURG  # A worker that is still starting ignores this one.
 
@@ -104,7 +102,7 @@ def command(words: list[str]) -> list[str]:
     """What runs this very `adryad` with these words, here or on a machine that shares its path."""
     if one_file:  # It may have been unpacked on a disk that only this machine has.
         return [*_interpreter(), one_file, *words]
-    return _python("from adryad.cli import main; main()", *words)
+    return _python(_COMMAND, *words)
 
 
 def spawn_command(
@@ -113,15 +111,16 @@ def spawn_command(
     """Run `adryad` with these words, for no longer than this process lives. Also returns its lifeline."""
     theirs, ours = lifeline()
     try:
-        quiet = subprocess.DEVNULL
-        options: dict[str, Any] = {
-            "pass_fds": [theirs],
-            "env": os.environ | variables,
-            "start_new_session": True,
-        }
-        return subprocess.Popen(
-            _python(_COMMAND, *words, theirs), stdin=quiet, stdout=quiet, stderr=stderr, **options
-        ), ours
+        process = subprocess.Popen(
+            _python(_ON_LIFELINE + _COMMAND, *words, theirs),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr,
+            pass_fds=[theirs],
+            env=os.environ | variables,
+            start_new_session=True,
+        )
+        return process, ours
     finally:
         os.close(theirs)
 

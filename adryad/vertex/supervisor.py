@@ -118,7 +118,7 @@ class Supervisor:
         return [each.child.process.pid for each in self._workers if not each.leaving]
 
     async def stack_of(self, attempt: int) -> str:
-        worker = next((each for each in self._workers if attempt == next(iter(each.attempts), None)), None)
+        worker = next((each for each in self._workers if attempt == each.running), None)
         return (
             await stacks.read(worker.child)
             if worker and not worker.leaving
@@ -180,6 +180,10 @@ class _Worker:
         self._exited = asyncio.Event()
         threading.Thread(target=self._wait_for_exit, name="adryad-reaper", daemon=True).start()
 
+    @property
+    def running(self) -> int | None:
+        return next(iter(self.attempts), None)
+
     def _wait_for_exit(self) -> None:
         # It stays a zombie for now, so that its process group's number is not reused before `kill`.
         with suppress(ChildProcessError):
@@ -202,7 +206,7 @@ class _Worker:
             self._commands.write(messages.encode(message))
 
     def _enforce_stop(self, attempt: int) -> None:
-        if attempt == next(iter(self.attempts), None):
+        if attempt == self.running:
             self.kill()
         elif attempt in self.attempts:
             self._loop.call_later(STOP_GRACE_SECONDS, self._enforce_stop, attempt)
@@ -280,23 +284,23 @@ class _Worker:
     def _read_reports(self) -> bool:
         data = self._read(self.child.reports)
         for message in self._parser.feed(data):
-            if isinstance(message, Retiring):
-                self.leaving = self.sent_away = True
-            elif isinstance(message, Advanced):
-                message.worker = self.number
-                self._supervisor.send(message)
-            elif isinstance(message, Furnished):
-                self._is_furnished = True
-            elif isinstance(message, Watched):
-                if self._watch:
-                    self._watch.cancel()
-                self._watch_deadlines(
-                    running := next(iter(self.attempts)), self._files_of(running, "flight-")
-                )
-            elif isinstance(message, (Finished, Failed)):
-                self._end_attempt(message)
-            else:
-                self._supervisor.send(message)
+            match message:
+                case Finished() | Failed():
+                    self._end_attempt(message)
+                case Advanced():
+                    message.worker = self.number
+                    self._supervisor.send(message)
+                case Retiring():
+                    self.leaving = self.sent_away = True
+                case Furnished():
+                    self._is_furnished = True
+                case Watched():
+                    if self._watch:
+                        self._watch.cancel()
+                    running = next(iter(self.attempts))
+                    self._watch_deadlines(running, self._files_of(running, "flight-"))
+                case _:
+                    self._supervisor.send(message)
         return bool(data)
 
     def _read_prints(self, stream: Stream, *, unfinished_line: bool = False) -> None:

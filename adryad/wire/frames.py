@@ -51,8 +51,8 @@ def frame_of(records: Records) -> Frame:
     frame = Frame(count_of(records), parts := codec.encode(records), False, _checksum(parts))
     if frame.size > MOST_FRAME_BYTES:
         raise UsageError(
-            f"a record takes {frame.size >> 30} GiB, and the limit is {MOST_FRAME_BYTES >> 30}; yield "
-            "it in pieces"
+            f"a record takes {frame.size >> 30} GiB, and the limit is {MOST_FRAME_BYTES >> 30}; "
+            "yield it in pieces"
         )
     return frame
 

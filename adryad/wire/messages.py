@@ -101,8 +101,8 @@ class Rejects(Struct, array_like=True):
 
     def too_many(self) -> str:
         return (
-            f"more than the limit of {self.limit} record(s) for {self.path} have failed. The last was "
-            f"{self.last}"
+            f"more than the limit of {self.limit} record(s) for {self.path} have failed. "
+            f"The last was {self.last}"
         )
 
 
