@@ -8,7 +8,7 @@ from test_manager import CLIENT, A, B, C, World, stage
 
 from adryad.graph.layout import Division, Layout, Link, Task
 from adryad.graph.model import Kept, Placing
-from adryad.manager import server
+from adryad.manager import validation
 from adryad.manager.core import Left, Manager
 from adryad.manager.facts import Divided
 from adryad.manager.refinement import spreading, trees
@@ -172,10 +172,9 @@ def test_a_report_that_no_rewrite_could_follow_is_refused(layout, reached, weigh
     world = World(1)
     world.submit(layout)
     books = world.manager.books
-    assert server._makes_sense(books, A, m.Finished(1, [m.Part("file", "x")]))
-    assert not server._makes_sense(
-        books, A, m.Finished(1, [m.Part("file", "x", loads=weights)], reached=reached)
-    )
+    assert validation.makes_sense(books, A, m.Finished(1, [m.Part("file", "x")]))
+    report = m.Finished(1, [m.Part("file", "x", loads=weights)], reached=reached)
+    assert not validation.makes_sense(books, A, report)
 
 
 @pytest.mark.parametrize(
@@ -191,7 +190,7 @@ def test_a_report_that_no_rewrite_could_follow_is_refused(layout, reached, weigh
 )
 def test_a_plan_that_no_rewrite_could_follow_is_refused(division, options, sound):
     submit = m.Submit(7, gathered(1, division, **options), b"")
-    assert server._makes_sense(World().manager.books, CLIENT, submit) == sound
+    assert validation.makes_sense(World().manager.books, CLIENT, submit) == sound
 
 
 def test_no_daemon_passes_a_broadcast_on_more_than_twice():
