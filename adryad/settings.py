@@ -5,14 +5,14 @@ import math
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
 from typing import Any
 
 from adryad.errors import UsageError
+from adryad.machine_limits import usable_cores, usable_memory
 
 MEMORY_SHARE = 0.6  # The rest is for the script and the page cache.
 LEAST_MEMORY = 64 << 10
@@ -103,17 +103,13 @@ def _seconds(value: Any, name: str) -> float:
 def _gpus(value: Any, name: str) -> tuple[str, ...]:
     """A number of them, or a list of CUDA's names for them."""
     if str(value).strip().isdecimal():
-        visible = [
-            each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each.strip()
-        ]
-        return tuple(visible[: int(value)] if len(visible) >= int(value) else map(str, range(int(value))))
-    names = [
-        str(each).strip()
-        for each in (value if isinstance(value, (list, tuple)) else str(value).rstrip(",").split(","))
-    ]
-    if len(set(names)) < len(names) or not all(
-        re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", each) for each in names
-    ):
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        count, visible = int(value), [each.strip() for each in listed if each.strip()]
+        return tuple(visible[:count] if len(visible) >= count else map(str, range(count)))
+    given = value if isinstance(value, (list, tuple)) else str(value).rstrip(",").split(",")
+    names = [str(each).strip() for each in given]
+    well_formed = all(re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", each) for each in names)
+    if not well_formed or len(set(names)) < len(names):
         raise UsageError(
             f"{name} must be a number of GPUs, or a list of different ones such as 0,2, not {value!r}"
         )
@@ -188,51 +184,5 @@ def in_force() -> Settings:
     return in_force_hook()
 
 
-def usable_cores(root: Path = Path("/")) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for folder in _cgroups(root, "cpu"):
-        quota = _numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-        if len(quota) == 2:
-            cores = min(cores, math.ceil(quota[0] / quota[1]))
-    return min([cores, *_from_slurm("CPUS_PER_TASK"), *_from_slurm("CPUS_ON_NODE")])
-
-
-def usable_memory(root: Path = Path("/")) -> int:
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for folder in _cgroups(root, "memory"):
-        limits += _numbers(folder, "memory.max", "memory.limit_in_bytes")
-    limits += [size << 20 for size in _from_slurm("MEM_PER_NODE")]
-    limits += [size * usable_cores(root) << 20 for size in _from_slurm("MEM_PER_CPU")]
-    return min(limits)
-
-
-def _from_slurm(name: str) -> list[int]:
-    """Not every Slurm enforces its allocations through cgroups."""
-    text = os.environ.get(f"SLURM_{name}", "")
-    return [int(text)] if text.isdecimal() and int(text) else []
-
-
 def state_folder() -> str:
     return os.path.join(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "adryad")
-
-
-def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's cgroup folders, of either version, and their ancestors, whose limits also bind."""
-    for line in _text(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            group = Path(path.lstrip("/"))
-            for folder in (group, *group.parents):
-                yield root / "sys/fs/cgroup" / controllers / folder
-
-
-def _numbers(folder: Path, *names: str) -> list[int]:
-    # "max" and "-1" both mean no limit.
-    return [int(word) for name in names for word in _text(folder / name).split() if word.isdecimal()]
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import adryad as ad
-from adryad import settings
+from adryad import machine_limits, settings
 
 V2 = {"proc/self/cgroup": "0::/jobs/mine\n"}
 V1 = {"proc/self/cgroup": "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n1:name=systemd:/\n"}
@@ -47,7 +47,8 @@ def test_cgroup_limits(tmp_path, monkeypatch, groups, limits, cores, memory):
     for name, text in (groups | {f"sys/fs/cgroup/{k}": f"{v}\n" for k, v in limits.items()}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (settings.usable_cores(tmp_path), settings.usable_memory(tmp_path)) == (cores, memory)
+    assert machine_limits.usable_cores(tmp_path) == cores
+    assert machine_limits.usable_memory(tmp_path) == memory
 
 
 def test_default_workers_follow_affinity(monkeypatch):

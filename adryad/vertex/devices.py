@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
-from adryad.settings import Settings, usable_cores
+from adryad.machine_limits import usable_cores
+from adryad.settings import Settings
 from adryad.wire.messages import Start
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
