@@ -25,7 +25,7 @@ from adryad.storage.places import (
     is_web,
     links,
     parent_and_name,
-    reason,
+    reason_without_secrets,
     without_secrets,
 )
 
@@ -167,7 +167,7 @@ def _on_the_web(filesystem: Any, url: str) -> Sizes:
             if name == own or _shows(name, own)
         }
     except FileNotFoundError as error:  # Which fsspec raises for a refusal or a dead server too.
-        why = reason(error.__cause__ or error, url)
+        why = reason_without_secrets(error.__cause__ or error, url)
         raise InputNotFound(f"cannot fetch {without_secrets(url)} ({why}); check the address") from None
 
 

@@ -63,7 +63,7 @@ def own_name(path: str) -> str:
     return without_secrets(links(path)[1]) if "://" in path else path
 
 
-def reason(error: BaseException, url: str) -> str:
+def reason_without_secrets(error: BaseException, url: str) -> str:
     """What a library says went wrong. It may quote the URL in a spelling of its own."""
     text = _SECRET.sub("", str(error))
     for secret in _SECRET.findall(url):
@@ -81,8 +81,8 @@ def explaining(verb: str, url: str) -> Iterator[None]:
     except Exception as error:
         _recent.clear()
         raise UsageError(
-            f"cannot {verb} {without_secrets(url)} ({reason(error, url)}); check the address, that its "
-            "bucket exists, and the credentials in the environment or `storage_options=`"
+            f"cannot {verb} {without_secrets(url)} ({reason_without_secrets(error, url)}); check the "
+            "address, that its bucket exists, and the credentials in the environment or `storage_options=`"
         ) from None
 
 
@@ -95,7 +95,7 @@ def keeping_secrets(path: str) -> Iterator[None]:
         if isinstance(error, AdryadError) or without_secrets(path) == path:
             raise
         kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else ConnectionError
-        raise kind(reason(error, path)) from None
+        raise kind(reason_without_secrets(error, path)) from None
 
 
 def _connect(url: str, options: dict[str, Any]) -> Any:
@@ -148,8 +148,8 @@ class Storage:
                 self._connected[server] = _connect(url, options | self._options | chained)
             except (ImportError, ValueError) as error:
                 raise UsageError(
-                    f"cannot use {without_secrets(url)} ({reason(error, url)}). URLs need fsspec and its "
-                    "package for the protocol, such as adryad's extra [s3]"
+                    f"cannot use {without_secrets(url)} ({reason_without_secrets(error, url)}). "
+                    "URLs need fsspec and its package for the protocol, such as adryad's extra [s3]"
                 ) from None
         return self._connected[server]
 

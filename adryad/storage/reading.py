@@ -11,7 +11,7 @@ from adryad.storage import splits
 from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import edition
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, is_url, is_web, links, reason, without_secrets
+from adryad.storage.places import Storage, is_url, is_web, links, reason_without_secrets, without_secrets
 from adryad.storage.splits import Piece
 from adryad.vertex import shares
 from adryad.vertex.attempt import current
@@ -134,7 +134,7 @@ def _read(
                     yield held
                     held, held_bytes = [], 0
         except (FileNotFoundError, PermissionError) as error:
-            why = error.strerror or reason(error, piece.file.path)
+            why = error.strerror or reason_without_secrets(error, piece.file.path)
             raise DataError(f"cannot read {without_secrets(piece.file.path)}: {why}") from None
         check_edition(piece.file)
     yield held
