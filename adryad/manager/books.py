@@ -19,7 +19,7 @@ class Books:
         self.clients: dict[str, Client] = {}
         self.jobs: dict[int, Job] = {}  # Until released, and no later job may need them.
         self.active: dict[Job, None] = {}
-        self.unsettled: dict[Job, None] = {}  # Their counts cannot be trusted until `recovery.replan`.
+        self.unsettled: dict[Job, None] = {}  # Their counts cannot be trusted until `recovery.settle`.
         self.attempts: dict[int, Attempt] = {}  # Those that run, and whose results are wanted.
         self.products: dict[str, Product] = {}  # By address.
         self.attempt_numbers = itertools.count((epoch << 32) + 1)  # No two managers share an epoch.

@@ -11,46 +11,68 @@ from adryad.wire.messages import Failure, Finished, Produced
 
 def won(books: Books, winner: Try) -> None:
     gang, job = winner.gang, winner.gang.job
-    attempts = list(winner.attempts.values())
-    gang.tries = tuple([each for each in gang.tries if each is not winner])
-    backups.note_result(books, winner)
-    books.abandon(*gang.tries)
-    health.note_success(books, gang, attempts)
-    reports = [attempt.finished for attempt in attempts if attempt.finished]
+    reports = [attempt.finished for attempt in winner.attempts.values() if attempt.finished]
+    _end_race(books, winner)
     added = []
     if (reached := reports[0].reached) is not None:
         added = refining.after_stopping_short(books, gang.members[0], reached)
         winner.basis = gang.basis()
-    books.facts.append(Won(job.number, gang.members[0].number, winner.basis, reports))
     missing = [product for product in gang.products() if not product.holders]
+    _accept_products(books, winner, reports)
+    _heed_reports(books, gang, reports)
+    if gang.stale:
+        gang.stale = False
+        job.stale -= 1
+        if not job.stale:
+            books.unsettled[job] = None
+    if job not in books.unsettled and not job.failed:  # `recovery.py` counts an unsettled job afresh.
+        _move_on(books, gang, added, missing)
+
+
+def _end_race(books: Books, winner: Try) -> None:
+    """Stop the gang's other tries, once the daemons have been judged by how they did."""
+    gang = winner.gang
+    gang.tries = tuple([each for each in gang.tries if each is not winner])
+    backups.note_result(books, winner)
+    books.abandon(*gang.tries)
+    health.note_success(books, gang, list(winner.attempts.values()))
+
+
+def _accept_products(books: Books, winner: Try, reports: list[Finished]) -> None:
+    gang = winner.gang
+    books.facts.append(Won(gang.job.number, gang.members[0].number, winner.basis, reports))
     changed = record(books, gang, winner.basis, reports)
-    for attempt in attempts:
+    for attempt in winner.attempts.values():
         for _, product in attempt.vertex.outputs:
             if product:
                 books.hold(product, attempt.machine)
     for product in changed:
         _changed(books, product)
+
+
+def _heed_reports(books: Books, gang: Gang, reports: list[Finished]) -> None:
+    """Say why the checkpoint was of no use, and fail a job that has set too many records aside."""
+    job = gang.job
     for vertex, report in zip(gang.members, reports, strict=True):
         if report.recomputed:
             books.say_once(job, f"the checkpoint is not used for {vertex.stage.name}: {report.recomputed}")
         for pile in report.rejects:
             if pile.limit is not None and job.rejected[pile.path] > pile.limit:
                 ending.fail(books, job, Failure("hopeless", pile.step, pile.too_many()))
-    if gang.stale:
-        gang.stale = False
-        job.stale -= 1
-        if not job.stale:
-            books.unsettled[job] = None
-    if job not in books.unsettled and not job.failed:
-        for each in added:
-            offer(books, each)
-        for product in missing:
-            _written(books, product)
-        retire(books, gang)
-        for product in gang.products():
-            spend(books, product)
-        if not job.unfinished and job not in books.unsettled:
-            ending.rest(books, job)
+
+
+def _move_on(books: Books, gang: Gang, added: list[Gang], written: list[Product]) -> None:
+    """`added` take over what the gang left unread. No daemon held `written` before this win."""
+    job = gang.job
+    for each in added:
+        offer(books, each)
+    for product in written:
+        _written(books, product)
+    retire(books, gang)
+    for product in gang.products():
+        spend(books, product)
+    if not job.unfinished and job not in books.unsettled:
+        ending.rest(books, job)
 
 
 def record(books: Books, gang: Gang, basis: int, reports: list[Finished]) -> list[Product]:
