@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from adryad.storage.csv_splitting import LONGEST_CELL
+from adryad.storage.csv_splitting import LONGEST_CELL, Dialect
 
 DELIMITERS = ",;\t|"
 ROWS_TO_JUDGE = 50
@@ -31,6 +31,10 @@ class Layout(NamedTuple):
     title: str = ""
     fieldless: bool = False  # Each empty line is a record, with no fields of its own.
     padded: bool = False  # Whether spaces follow each delimiter.
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.delimiter.encode(), self.padded)
 
     def rows(self, lines: Iterable[str]) -> Any:
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.padded, strict=True)
@@ -72,9 +76,8 @@ def _choose_delimiter(lines: Sequence[str], wanted: Collection[str]) -> str:
     scores = {}
     for delimiter in DELIMITERS:
         rows = _rows(lines, delimiter, _is_padded(lines, delimiter))
-        width, agreeing = (
-            Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0] if rows else (0, 0)
-        )
+        widths = Counter(len(row.cells) for row in reversed(rows))
+        width, agreeing = widths.most_common(1)[0] if rows else (0, 0)
         # Where no width prevails, as in a short ragged file, the first row says.
         if width > 1 or (rows and len(rows[0].cells) > 1):
             scores[delimiter] = (

@@ -14,8 +14,8 @@ from adryad.errors import DataError
 from adryad.expressions.kinds import Kind
 from adryad.records.batches import Pacer, Records
 from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, head_of, own_layout
-from adryad.storage.csv_records import Converter, Rows, written_by_us
-from adryad.storage.csv_splitting import LONGEST_CELL, Dialect, ends_inside, record_start
+from adryad.storage.csv_records import Converter, written_by_us
+from adryad.storage.csv_splitting import LONGEST_CELL, ends_inside, record_start
 from adryad.storage.formats import InputFormat, Numbered, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, own_name, without_secrets
@@ -95,10 +95,7 @@ class CsvFormat(InputFormat):
     def _passages(
         self, storage: Storage, piece: Piece, layout: Layout
     ) -> Iterator[tuple[str, Layout, Converter]]:
-        convert, dialect = (
-            Converter(self, layout, piece.file),
-            Dialect(layout.delimiter.encode(), layout.padded),
-        )
+        convert = Converter(self, layout, piece.file)
         held, inside = "", False
         with self._opened(storage, piece, layout) as (file, start, stop, above):
             for passage in self.text.passages(file, start, stop, keep_ends=True):
@@ -106,11 +103,9 @@ class CsvFormat(InputFormat):
                     lines = io.StringIO(passage, newline="").readlines()
                     passage, above = "".join(lines[above:]), max(0, above - len(lines))
                 held += passage
-                state = (
-                    ends_inside(passage.encode(errors="replace"), inside, dialect)
-                    if '"' in passage
-                    else inside
-                )
+                state: bool | None = inside
+                if '"' in passage:
+                    state = ends_inside(passage.encode(errors="replace"), inside, layout.dialect)
                 if state is None or (state and len(held) > 4 * LONGEST_CELL):
                     break
                 if not (inside := state) and held:
@@ -177,9 +172,8 @@ class CsvFormat(InputFormat):
         first = self.text.mark_bytes(file)
         for _ in range(layout.lines_above):
             first = line_start(file, first + 1, None)
-        dialect = Dialect(layout.delimiter.encode(), layout.padded)
-        start = record_start(file, piece.start, first, dialect)
-        return start, None if piece.stop is None else record_start(file, piece.stop, first, dialect)
+        start = record_start(file, piece.start, first, layout.dialect)
+        return start, None if piece.stop is None else record_start(file, piece.stop, first, layout.dialect)
 
     def _layout(self, storage: Storage, file: File) -> Layout:
         fields: dict[str, Field] = self.schema.fields if self.schema else {}
@@ -205,10 +199,18 @@ class CsvFormat(InputFormat):
                 for rows in Pacer().batches(layout.rows(lines)):
                     yield convert(rows)
         except (ValueError, csv.Error):
-            # Only a reading from the top, a row at a time, can name the line.
-            with self._lines(storage, Piece(piece.file, 0, None), layout) as lines:
-                _raise_first_fault(layout.rows(lines), convert, layout)
+            self._raise_first_fault(storage, piece.file, layout, convert)
             raise
+
+    def _raise_first_fault(self, storage: Storage, file: File, layout: Layout, convert: Converter) -> None:
+        """Only a reading from the top, a row at a time, can name the line."""
+        for line, row in self._rows(storage, Piece(file, 0, None), layout):
+            try:
+                convert([row])
+            except (UnicodeError, DataError):
+                raise
+            except ValueError as error:
+                raise ValueError(f"line {layout.lines_above + line}, {error}") from None
 
     def _numbered(self, storage: Storage, piece: Piece, layout: Layout, reject: Reject | None) -> Numbered:
         convert, text = Converter(self, layout, piece.file), self.text
@@ -231,9 +233,8 @@ class CsvFormat(InputFormat):
                     numbers += [line] * len(found)
                 except ValueError as error:
                     if not reject:
-                        raise ValueError(
-                            f"line {line + self.lines_before(storage, piece)}, {error}"
-                        ) from None
+                        above = self.lines_before(storage, piece)
+                        raise ValueError(f"line {above + line}, {error}") from None
                     reject(row, error, line)
             yield records, numbers
 
@@ -251,17 +252,3 @@ class CsvFormat(InputFormat):
 
     def _lenient(self) -> Self:
         return replace(self, text=self.text.lenient())
-
-
-def _raise_first_fault(reader: Any, convert: Callable[[Rows], Records], layout: Layout) -> None:
-    line = layout.lines_above + 1
-    try:
-        for row in reader:
-            convert([row])
-            line = layout.lines_above + reader.line_num + 1
-    except csv.Error as error:
-        raise bad_quotes(line, error) from None
-    except (UnicodeError, DataError):
-        raise
-    except ValueError as error:
-        raise ValueError(f"line {line}, {error}") from None

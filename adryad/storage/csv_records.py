@@ -62,9 +62,9 @@ class Converter:
         self._places = {name: place for name, place in self._places.items() if name in wanted}
 
     def kind(self) -> Kind:
-        return (
-            self._schema.kind() if self._schema else Row("dict", tuple((name, STR) for name in self._places))
-        )
+        if self._schema:
+            return self._schema.kind()
+        return Row("dict", tuple((name, STR) for name in self._places))
 
     def from_folders(self) -> dict[str, Any]:
         cells = {
@@ -84,11 +84,9 @@ class Converter:
         )
         regular = self._named == self._width and not self._layout.padded and self._layout.delimiter.isascii()
         stored = list(fields) == list(self._places) and max(self._places.values(), default=0) < self._named
-        return (
-            {name: (self._places[name], fields[name]) for name in fields}
-            if usual and regular and stored
-            else None
-        )
+        if not (usual and regular and stored):
+            return None
+        return {name: (self._places[name], fields[name]) for name in fields}
 
     def may_unguard(self, text: str) -> bool:
         return self._guarded and "'" in text
