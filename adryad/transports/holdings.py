@@ -38,6 +38,10 @@ class Gathered:
     readers: int = 0  # Attempts that wait for it or read it.
     task: "asyncio.Task[None]" = field(init=False)
 
+    def has_brought(self, address: str) -> bool:
+        """Ask only once its task is done."""
+        return not (self.task.cancelled() or self.task.exception() or address in self.losses)
+
 
 Copies = list[tuple[Gathered, int] | None]  # For each of some parts: its file, and its port there.
 
@@ -78,10 +82,10 @@ class Holdings:
         """A fetch that has failed is old news, and so is one that waits for a daemon that has left."""
         if not (found := self._gathered.get((job, part.address, part.port or 0))):
             return None
-        gathered, task = found[0], found[0].task
-        if not task.done():
+        gathered = found[0]
+        if not gathered.task.done():
             return found if gathered.place in part.places else None
-        return None if task.cancelled() or task.exception() or part.address in gathered.losses else found
+        return found if gathered.has_brought(part.address) else None
 
     def reserve(self, job: int, parts: list[Part], used: set[Gathered]) -> Copies:
         """Where each part is being fetched to. Those files join `used`, and stay until `give_back`."""
@@ -112,12 +116,10 @@ class Holdings:
             elif copy and (loss := copy[0].losses.get(part.address)):
                 losses.append(loss)
                 why = f"channels on the daemon at {loss.place} are lost: {copy[0].why}"
+            elif copy:
+                local.append(replace(part, transport=FILE, places=(), copy=copy[0].path, port=copy[1]))
             else:
-                local.append(
-                    replace(part, transport=FILE, places=(), copy=copy[0].path, port=copy[1])
-                    if copy
-                    else part
-                )
+                local.append(part)
         if losses:
             raise ChannelLost(why, losses)
         return local
@@ -143,9 +145,8 @@ class Holdings:
         if not part.records:
             self.held[part.address] = replace(part, places=())
         elif part.address not in self.held:
-            copy = Gathered(
-                0, next(self._paths), part.places[0], [(part.address, port) for port in range(ports)]
-            )
+            channels = [(part.address, port) for port in range(ports)]
+            copy = Gathered(0, next(self._paths), part.places[0], channels)
             try:
                 await self._fetch(copy, copy.place, Fetch(copy.channels))
             except Exception:
@@ -162,7 +163,7 @@ class Holdings:
         if found := self._gathered.get((job, address, port)):
             gathered, slot = found
             await asyncio.wait([gathered.task])
-            if not (gathered.task.cancelled() or gathered.task.exception() or address in gathered.losses):
+            if gathered.has_brought(address):
                 return Part(FILE, address, copy=gathered.path, port=slot)
         return self.held.get(address)
 
