@@ -85,11 +85,9 @@ class Manager:
     @property
     def tick_seconds(self) -> float:
         """How soon the next `Tick` is wanted. Each looks at every daemon, so a large cluster has fewer."""
-        return (
-            max(TICK_SECONDS, len(self.books.pool.machines) / 4000)
-            if self.books.active
-            else IDLE_TICK_SECONDS
-        )
+        if not self.books.active:
+            return IDLE_TICK_SECONDS
+        return max(TICK_SECONDS, len(self.books.pool.machines) / 4000)
 
     def take_facts(self) -> list[Fact]:
         facts, self.books.facts = self.books.facts, []
@@ -111,9 +109,8 @@ class Manager:
                 self._clients[peer] = membership.client_arrived(books, peer, event)
             case m.Cancel() | m.AskStatus() | m.AskStack():
                 if isinstance(event, m.Cancel) and (job := books.jobs.get(event.job)):
-                    ending.fail(
-                        books, job, m.Failure("hopeless", "the job", "it was stopped by `adryad cancel`")
-                    )
+                    failure = m.Failure("hopeless", "the job", "it was stopped by `adryad cancel`")
+                    ending.fail(books, job, failure)
                 books.mail.append((peer, status.status(books)))
                 if isinstance(event, m.AskStack):
                     status.ask_for_stacks(books, event.job, peer)

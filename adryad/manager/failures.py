@@ -9,7 +9,7 @@ from adryad.manager.facts import Demoted
 from adryad.manager.job import Job
 from adryad.manager.pool import Machine
 from adryad.manager.state import Attempt, Gang, Product, Try
-from adryad.wire.messages import Failure
+from adryad.wire.messages import Failure, Loss
 
 MOST_TRIES = 3
 MOST_LOSSES = 6  # Of one product.
@@ -108,15 +108,7 @@ def report_losses(books: Books, job: Job, failure: Failure, reader: Machine | No
     blamed: dict[Machine, None] = {}
     for loss in failure.losses:
         product = books.products.get(loss.address)
-        holders = product.holders if product else ()
-        holder = next(
-            (
-                each
-                for each in holders
-                if (each.offer.place == loss.place if loss.place else reader in (each, None))
-            ),
-            None,
-        )
+        holder = _holder_read(product, loss, reader) if product else None
         if product and holder:
             books.drop(product, holder)
             gang = product.vertex.gang
@@ -134,6 +126,14 @@ def report_losses(books: Books, job: Job, failure: Failure, reader: Machine | No
     for machine in blamed:
         health.strike(books, machine, "its channels could not be read")
     return bool(blamed)
+
+
+def _holder_read(product: Product, loss: Loss, reader: Machine | None) -> Machine | None:
+    """The daemon whose copy was found wanting. A loss that names no place was on the reader's own disk."""
+    for holder in product.holders:
+        if holder.offer.place == loss.place if loss.place else reader in (holder, None):
+            return holder
+    return None
 
 
 def _cause_may_follow(lost: Attempt) -> bool:

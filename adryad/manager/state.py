@@ -229,11 +229,8 @@ class Vertex:
             if bundle.link.fit and not bundle.feeds_merge and (whole := bundle.weight):
                 size += bundle.size * sum(bundle.loads()[ports.start : ports.stop]) // whole
             else:
-                size += (
-                    bundle.size
-                    * len(ports)
-                    // (len(bundle.targets) if bundle.link.spans else bundle.link.ports)
-                )
+                all_ports = len(bundle.targets) if bundle.link.spans else bundle.link.ports
+                size += bundle.size * len(ports) // all_ports
         return size
 
 

@@ -30,9 +30,8 @@ class StageHistory:
             return
         self.running.pop(attempt.number, None)
         self.ended = max(self.ended, attempt.ended)
-        self.retries += attempt.state in ("failed", "lost") or (
-            attempt.state == "won" and attempt.vertex in self.won
-        )
+        made_again = attempt.state == "won" and attempt.vertex in self.won
+        self.retries += made_again or attempt.state in ("failed", "lost")
         if attempt.state == "won":
             earlier = self.won.get(attempt.vertex)
             self._records += attempt.records - (earlier.records if earlier else 0)

@@ -20,20 +20,23 @@ class Row(NamedTuple):
     cells: tuple[str, ...]  # Vertices, records, rate, time left, and retries and spill.
     is_running: bool
 
+    @property
+    def as_line(self) -> str:
+        return f"{self.title}: {', '.join(filter(None, self.cells))}"
+
 
 def rows_of(job: JobHistory) -> list[Row]:
     rows = []
     for stage in [each for each in job.stages if each.vertices]:
         seconds, left = stage.seconds(job.now), stage.seconds_left(job.now)
-        trouble = [f"{stage.retries} retried"] * bool(stage.retries) + [
-            f"{units.size(stage.spilled)} spilled"
-        ] * bool(stage.spilled)
+        retried = f"{stage.retries} retried" if stage.retries else ""
+        spilled = f"{units.size(stage.spilled)} spilled" if stage.spilled else ""
         cells = (
             f"{len(stage.won):,}/{stage.vertices:,}",
             f"{units.amount(stage.records)} records" if seconds else "",
             f"{units.amount(stage.records / seconds)}/s" if seconds else "",
             "" if left is None else f"{units.duration(left)} left",
-            ", ".join(trouble),
+            ", ".join(filter(None, (retried, spilled))),
         )
         rows.append(Row(units.inert(units.title(stage.name)), stage.share_done, cells, bool(stage.running)))
     return rows
@@ -56,9 +59,7 @@ class _Lines(Display):
         if job.now >= self._due.get(job.number, FIRST_LINE_SECONDS):
             self._due[job.number] = job.now + min(job.now, MOST_LINE_SECONDS)
             for row in [each for each in rows_of(job) if each.is_running][:3]:
-                self._say(
-                    f"after {units.duration(job.now)}, {row.title}: {', '.join(filter(None, row.cells))}"
-                )
+                self._say(f"after {units.duration(job.now)}, {row.as_line}")
 
     def end(self, job: JobHistory) -> None:
         self._due.pop(job.number, None)
@@ -76,7 +77,7 @@ class _Notebook(Display):
             f"{''.join(f'<td>{cell}</td>' for cell in row.cells)}</tr>"
             for row in rows
         )
-        plain = "\n".join(f"{row.title}: {', '.join(filter(None, row.cells))}" for row in rows)
+        plain = "\n".join(row.as_line for row in rows)
         shown = {"text/html": f"<table>{table}</table>", "text/plain": plain}
         if job.number in self._handles:
             self._handles[job.number].update(shown, raw=True)

@@ -53,12 +53,8 @@ async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> Asyn
             draft.records += len(batch)
             _on_own_disk(lambda: write(batch))  # noqa: B023
         _on_own_disk(stack.close)
-    replica = Replica(
-        disks.name_of(data),
-        where.host,
-        draft.name,
-        os.path.getsize(f"{data}/{table}/{draft.name}"),
-    )
+    size = os.path.getsize(f"{data}/{table}/{draft.name}")
+    replica = Replica(disks.name_of(data), where.host, draft.name, size)
     yield [Stored(where.index, replica, draft.records, draft.schema)]
 
 

@@ -68,9 +68,10 @@ def find_class(note: ClassNote, given: Sequence[type]) -> type:
     at_top = getattr(sys.modules.get(note.module), "__dict__", {}).get(note.name)
     if not named and isinstance(at_top, type):
         named = [at_top]
-    for cls in named or reversed(
-        [each for each in _all_classes() if each.__name__ == note.name and each.__module__ == note.module]
-    ):
+    if not named:
+        named = [cls for cls in _all_classes() if cls.__name__ == note.name and cls.__module__ == note.module]
+        named.reverse()
+    for cls in named:
         if fields_of(cls) == note.fields:
             return cls
     raise DataError(
@@ -108,10 +109,8 @@ class TableFormat(InputFormat):
                 size, check = _BLOCK.unpack(header)
                 if not size and check == count and not file.read(1):
                     return
-                if (
-                    not 0 < size < piece.file.size
-                    or xxhash.xxh3_64_intdigest(block := file.read(size)) != check
-                ):
+                could_fit = 0 < size < piece.file.size
+                if not could_fit or xxhash.xxh3_64_intdigest(block := file.read(size)) != check:
                     raise damaged("a block fails its checksum")
                 try:
                     records = unpack(zstandard.decompress(block), self.classes)

@@ -120,11 +120,9 @@ class Answer(StreamReader):
         try:
             while rest:
                 if not (count := await self._line.read_into(rest)):
-                    raise (
-                        TimeoutError
-                        if self._timed_out
-                        else ConnectionResetError(0, "the connection broke off")
-                    )
+                    if self._timed_out:
+                        raise TimeoutError
+                    raise ConnectionResetError(0, "the connection broke off")
                 rest = rest[count:]
                 self._watchdog.silent_turns = 0
         finally:

@@ -94,12 +94,10 @@ class Guard:
         return to_table(record, self._format) if self.kind == "map_batches" else record
 
     def enter(self, call: Call) -> int:
+        if not self.flight:
+            return -1
         dispensable = bool(self.policy.bin)
-        return (
-            self.flight.enter(call.record, call.digest, self.policy.timeout, dispensable=dispensable)
-            if self.flight
-            else -1
-        )
+        return self.flight.enter(call.record, call.digest, self.policy.timeout, dispensable=dispensable)
 
     def leave(self, slot: int) -> None:
         if self.flight:
@@ -139,9 +137,8 @@ class Guard:
             raise error  # The fault is the program's, whatever the record.
         if call.tries > self._retries_for(error):
             return None
-        return min(LONGEST_BACKOFF, self.policy.backoff * 2.0 ** min(call.tries - 1, 64)) * _jitter.uniform(
-            0.5, 1
-        )
+        longest = min(LONGEST_BACKOFF, self.policy.backoff * 2.0 ** min(call.tries - 1, 64))
+        return longest * _jitter.uniform(0.5, 1)
 
     def can_split(self, call: Call) -> bool:
         return self.kind == "map_batches" and len(call.record) > 1 and bool(self.policy.bin)

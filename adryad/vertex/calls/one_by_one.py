@@ -23,12 +23,8 @@ def _expire(number: int, frame: FrameType | None) -> None:
 
 
 def _try(guard: Guard, call: Call) -> None:
-    argument, slot, timeout, began = (
-        guard.argument(call),
-        guard.enter(call),
-        guard.policy.timeout,
-        time.perf_counter(),
-    )
+    timeout = guard.policy.timeout
+    argument, slot, began = guard.argument(call), guard.enter(call), time.perf_counter()
     try:
         try:
             if timeout:

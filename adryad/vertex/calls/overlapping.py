@@ -185,17 +185,16 @@ class Overlapping:
 
         def blocking() -> Any:
             result = guard.function(argument)
-            return (
-                result
-                if inspect.isawaitable(result) or hasattr(result, "__aiter__")
-                else _Ready(guard.records(call, result))
-            )
+            if inspect.isawaitable(result) or hasattr(result, "__aiter__"):
+                return result
+            return _Ready(guard.records(call, result))
 
-        result, error = (
-            (guard.function(argument), None) if guard.policy.is_async else await self._threads.call(blocking)
-        )
-        if error:
-            raise error
+        if guard.policy.is_async:
+            result = guard.function(argument)
+        else:
+            result, error = await self._threads.call(blocking)
+            if error:
+                raise error
         if type(result) is _Ready:
             return list(result)
         if inspect.isawaitable(result):

@@ -56,10 +56,8 @@ class Pile:
             text = json.dumps(entry | {"record": shown(record)})
         self._failed += 1
         self._waiting[made := f"{text}\n".encode()] += 1
-        rejects.last = printable(
-            f"{shown(record):.200}{f' ({origin.file}, line {line})' if origin and line else ''}: "
-            f"{reason:.500}"
-        )
+        where = f" ({origin.file}, line {line})" if origin and line else ""
+        rejects.last = printable(f"{shown(record):.200}{where}: {reason:.500}")
         if rejects.limit is not None and self._failed > rejects.limit:
             self.is_over_limit = True
             self.keep(b"".join(self._waiting.elements()))

@@ -205,15 +205,8 @@ class Entry:
             for place, part in enumerate(report.parts)
         ]
         files = [(os.fsencode(path), stamp) for path, stamp in opened.since(None).items()]
-        body = msgspec.msgpack.encode(
-            _Kept(
-                self._prints,
-                files,
-                report,
-                parts,
-                {name: kept(f"{self._drafts}/{name}", name) for name in drafts},
-            )
-        )
+        checksums = {name: kept(f"{self._drafts}/{name}", name) for name in drafts}
+        body = msgspec.msgpack.encode(_Kept(self._prints, files, report, parts, checksums))
         with open(f"{self._folder}/new", "wb") as file:
             file.write(xxhash.xxh3_64_digest(body) + body)
         os.rename(f"{self._folder}/new", f"{self._folder}/entry")

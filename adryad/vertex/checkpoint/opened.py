@@ -20,6 +20,7 @@ _OF_THE_MACHINE = (
     *("/etc/mime.types", "/etc/localtime", "/etc/os-release"),
 )
 _LOOK_FOR_MODULES = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
+_READERS = ("adryad.storage.", "adryad.vertex.checkpoint.", "adryad.vertex.modules")
 _MODULE, _FOLDER = "the module ", "the folder "
 _EVENTS = frozenset({"open", "sqlite3.connect", "os.listdir", "os.scandir", "pickle.find_class"})
 
@@ -86,9 +87,7 @@ def _note(name: str, path: str, frame: FrameType | None) -> None:
         elif module == "adryad.vertex.resources":
             outlasts_job = True
         elif is_adryad_file(code.co_filename):
-            if not place and str(module).startswith(
-                ("adryad.storage.", "adryad.vertex.checkpoint.", "adryad.vertex.modules")
-            ):
+            if not place and str(module).startswith(_READERS):
                 return  # A reader answers for its own files.
             break
         frame = frame.f_back
