@@ -41,6 +41,10 @@ def test_one_key_that_is_not_plain_text(odd, place):
     counted(lambda n: [odd] if n == place else [*words(n), "late"] if n > KEYS else words(n))
 
 
+def test_keys_that_grow_long():
+    counted(lambda n: [f"{n % 500:900}"] if KEYS < n < KEYS + 3000 else words(n))
+
+
 def test_a_key_that_cannot_be_hashed():
     with pytest.raises(ad.JobFailed, match="cannot be hashed"):
         ad.range(2 * KEYS, partitions=1).flat_map(
@@ -48,10 +52,10 @@ def test_a_key_that_cannot_be_hashed():
         ).count_by().count()
 
 
-def test_duckdb_is_loaded_only_for_many_keys():
-    def has_duckdb(keys):
-        counts = ad.range(4 * KEYS, partitions=2).count_by(lambda n: str(n % keys))
+def test_duckdb_is_loaded_only_for_many_short_keys():
+    def has_duckdb(keys, width=1):
+        counts = ad.range(4 * KEYS, partitions=2).count_by(lambda n: str(n // 2 % keys).ljust(width))
         return counts.any(lambda _: "duckdb" in sys.modules)
 
     with ad.local(workers=1, columnar=True):
-        assert [has_duckdb(1000), has_duckdb(KEYS)] == [False, True]
+        assert [has_duckdb(1000), has_duckdb(KEYS, 150), has_duckdb(KEYS)] == [False, False, True]

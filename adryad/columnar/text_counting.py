@@ -16,6 +16,7 @@ from adryad.vertex.operators.fold_table import CountingTable
 from adryad.vertex.operators.folds import FoldSpecs
 
 KEYS_AT_ONCE = 2048
+MOST_MEAN_LENGTH = 64  # Each query copies the keys, so `Counter` is quicker and smaller for longer ones.
 LEAST_WAITING_BYTES = 12 << 20
 MOST_BYTES = 1 << 29  # Arrow's offsets have 32 bits.
 ENTRY_BYTES = 48
@@ -27,10 +28,12 @@ FROM (SELECT key, count FROM counted UNION ALL SELECT key, 1 FROM waiting) GROUP
 
 
 def _encoded(keys: Records) -> bytes | None:
-    """None unless the keys are plain text that can be told apart again."""
+    """None unless the keys are plain, short text that can be told apart again."""
     if countOf(map(type, keys), str) < len(keys):
         return None
-    data = _END.join([*keys, ""]).encode(errors="surrogatepass")
+    if len(text := _END.join([*keys, ""])) > MOST_MEAN_LENGTH * len(keys):
+        return None
+    data = text.encode(errors="surrogatepass")
     return data if data.count(0) == len(keys) else None
 
 
@@ -91,12 +94,11 @@ class _Counts:
 
 
 class TextCountingTable(CountingTable):
-    """From the first key that is not plain text it counts in Python again, so that keys keep their order."""
+    """Once keys are long, or one is not plain text, it counts in Python again: keys so keep their order."""
 
     def __init__(self, specs: FoldSpecs, key: Selector) -> None:
         super().__init__(specs)
         self._room = min(self._memory // 6, MOST_BYTES)
-        self._at_once = 1
         self._is_text = True
 
     def _clear(self) -> None:
@@ -112,16 +114,16 @@ class TextCountingTable(CountingTable):
 
     def add_next(self, feed: Iterator[Any]) -> Records:
         if self._is_text and not self._counts and len(counter := self._states[0]) >= TRIAL_KEYS:
-            if known := _encoded(list(counter)):
+            keys = list(counter)
+            if known := _encoded(keys[::64]) and _encoded(keys):  # A sample first, lest long keys be copied.
                 self._counts, self._states = _Counts(known, counter.values()), [Counter()]
             self._is_text = bool(known)
         if not (self._is_text and self._counts):
             return super().add_next(feed)
-        if not (keys := list(islice(feed, self._at_once))):
+        if not (keys := list(islice(feed, KEYS_AT_ONCE))):
             return keys
         if data := _encoded(keys):
             self._counts.add(data, self._room)
-            self._at_once = max(1, min(KEYS_AT_ONCE, BATCH_BYTES * len(keys) // len(data)))
         else:
             self._is_text, unread = False, iter(keys)
             while super().add_next(unread):
