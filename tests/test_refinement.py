@@ -333,6 +333,14 @@ class TestShorterSplits:
             assert ad.run(query.later.collect(), dataset.later.last()) == (expected, 899)
             assert rewrites()[COSTLY]
 
+    def test_a_short_source_is_spread_where_a_seed_keeps_its_splits_whole(self, rewrites):
+        chance = random.Random(1)
+        for source in (ad.range(80), ad.from_iterable(list(range(80)))):
+            placed = source.map(lambda _: ad.context().count)
+            assert placed.map(lambda count: (count, chance.random())).max(0) == 8
+            assert placed.distinct().map(lambda count: (count, chance.random())).max(0) == 8
+            assert placed.max() == 2
+
     def test_partitions_that_user_code_sees_stay_whole(self, rewrites):
         dataset = ad.range(800).map(stop_short)
         assert dataset.apply_partitions(lambda ns: [len(list(ns))]).collect() == [100] * 8

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from adryad.graph.division import _draws_numbers
 from adryad.graph.model import Divides
 from adryad.query.physical import Concatenation, Operator, Physical
 from adryad.query.plan import walk
@@ -67,7 +68,7 @@ def rigid_origins(roots: Sequence[Physical], *, kept: bool) -> set[Any]:
         hows = plan.readings if isinstance(plan, Operator) else ("own",) * len(plan.inputs)
         for source, how in zip(plan.inputs, hows, strict=True):
             readers[source].append((plan, how))
-    rigid: set[Any] = set()
+    rigid = _seeded_sources(plans)
     for plan in plans:
         if isinstance(plan, Operator) and plan.origin and plan.origin not in rigid:
             stage: list[Physical] = [plan]
@@ -81,6 +82,16 @@ def rigid_origins(roots: Sequence[Physical], *, kept: bool) -> set[Any]:
             ):
                 rigid.update(each.origin for each in stage if isinstance(each, Operator) and each.origin)
     return rigid
+
+
+def _seeded_sources(plans: list[Physical]) -> set[Any]:
+    """The origins of sources that lead to a random generator. Their splits stay whole, so that it repeats."""
+    drawing: list[Physical] = [
+        plan
+        for plan in plans
+        if isinstance(plan, Operator) and _draws_numbers((plan.function, *plan.arguments.values()))
+    ]
+    return {each.origin for each in walk(drawing) if isinstance(each, Operator) and each.items} - {None}
 
 
 def _can_divide(plan: Physical, readers: list[tuple[Physical, str]], is_root: bool, kept: bool) -> bool:
