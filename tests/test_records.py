@@ -4,6 +4,7 @@ import copy
 import enum
 import json
 import random
+import tracemalloc
 import uuid
 from collections import Counter, OrderedDict, defaultdict, namedtuple
 from dataclasses import dataclass, field
@@ -282,6 +283,24 @@ def test_arrays_arrive_writable_and_aligned():
         assert array.flags.writeable and array.flags.aligned and np.array_equal(array, original * 2)
     table = pa.table({"n": range(10_000)})
     assert round_trip([table]) == [table]
+
+
+@pytest.mark.parametrize("first", [None, np.zeros(1)])
+def test_an_array_that_many_records_share_travels_once(first):
+    shared = np.zeros(500 if first is None else 1000)
+    found = round_trip([shared if first is None else first, *[shared] * 39])
+    assert len(set(map(id, found))) <= 2
+
+
+def test_iterating_holds_few_of_the_rare_huge_records():
+    records = ad.range(20_000, partitions=1).map(lambda n: bytes(2 << 20) if n % 1024 == 100 else None)
+    ad.range(1).count()  # Starting the workers takes memory too.
+    tracemalloc.start()
+    try:
+        assert sum(map(bool, records)) == 20
+        assert tracemalloc.get_traced_memory()[1] < 24 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_record_that_cannot_travel_says_so():

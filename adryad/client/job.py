@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from adryad.client.cluster import Cluster
 
 HANDOVER_BYTES = 1 << 20  # Of records for the script's thread at a time: waking it costs as much as 500.
+_ENVELOPE_BYTES = 1 << 20  # Room for the rest of a `Submit`.
 _CHANGED = (
     "records that the script has already been given were lost, and came out different when they were made "
     "again. Run it again; `collect` and the writers are not affected, as they wait for the whole result"
@@ -86,13 +87,11 @@ class Job:
         self._quarantines = {(bin.path, printable(title)): bin.step for bin, title in bins if bin}
         for path, _ in self._quarantines:
             quarantine.check(path)
-        if (size := len(submit.layout) + len(submit.code) + len(submit.archive)) > MOST_MESSAGE_BYTES - (
-            1 << 20
-        ):
+        size = len(submit.layout) + len(submit.code) + len(submit.archive)
+        if size > MOST_MESSAGE_BYTES - _ENVELOPE_BYTES:
             raise UsageError(
                 f"the job's functions and `from_iterable` records come to {size >> 20:,} MiB, and the "
-                "limit is "
-                f"{MOST_MESSAGE_BYTES >> 20:,}; put the data in files, and read those"
+                f"limit is {MOST_MESSAGE_BYTES >> 20:,}; put the data in files, and read those"
             )
         self._submit: Submit | None = submit  # For a manager that turns out not to have it.
         cluster.jobs[self.number] = self
@@ -202,7 +201,7 @@ class Job:
                     if position + frame.records > start:
                         batch = frame.decode()
                         held += batch if position >= start else batch[start - position :]
-                        weight += weigh_batch(batch)
+                        weight += max(weigh_batch(batch), frame.size)  # A sample can miss a huge record.
                     if weight > HANDOVER_BYTES:
                         yield held
                         held, weight = [], 0

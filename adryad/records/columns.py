@@ -60,7 +60,7 @@ def as_columns(records: Records) -> Packed | Records:
 def _pays(one: Any, other: Any, depth: int = 0) -> bool:
     """Pickle is quick on built-in types, but for dicts that each have their own copies of the same keys."""
     kind = type(one)
-    if kind is not type(other) or depth > MOST_DEPTH:
+    if one is other or kind is not type(other) or depth > MOST_DEPTH:  # Pickle writes one object once.
         return False
     if kind is dict:
         return not all(map(is_, one, other)) or any(
@@ -154,7 +154,8 @@ def _pack_arrays(column: Records) -> Packed:
     import numpy as np
 
     first, dtypes = column[0], list(map(attrgetter("dtype"), column))
-    _require(first.ndim and first.nbytes < SMALL_ARRAY_BYTES and first.dtype.kind in _NUMBERS)
+    _require(first.ndim and first.dtype.kind in _NUMBERS)
+    _require(sum(map(attrgetter("nbytes"), column)) < SMALL_ARRAY_BYTES * len(column))
     _require(_all_are(dtypes, first.dtype, column) and not any(map(attrgetter("metadata"), dtypes)))
     _require(first.ndim == 1 or all(each.flags.c_contiguous for each in column))
     try:
