@@ -44,6 +44,16 @@ def test_files_are_split_by_row_group(split_size, tmp_path):
     assert all(size % 7 == 0 for size in sizes[:-1]) and (len(sizes) > 1) == (split_size != 10**6)
 
 
+def test_a_large_file_that_is_written_again_is_read_afresh(tmp_path):
+    path, sizes = tmp_path / "a.parquet", set()
+    for name, first in (("a", 1), ("b", 5)):
+        table = pa.table({name: [first, first + 1], "filler": [bytes(17 << 20)] * 2})
+        pq.write_table(table, path, row_group_size=1, compression="none", use_dictionary=False)
+        sizes.add(path.stat().st_size)
+        assert ad.read_parquet(path, columns=[name]).collect() == [{name: first}, {name: first + 1}]
+    assert len(sizes) == 1
+
+
 def test_only_the_wanted_columns_are_read(tmp_path):
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table({"n": [1, 2], "other": ["x", "y"]}), path, use_dictionary=False)

@@ -43,9 +43,9 @@ def _parquet_file(file: BinaryIO, path: str) -> Any:
     parsed = partial(pq.ParquetFile, file, buffer_size=1 << 20, pre_buffer=False)
     if is_url(path) or (status := os.fstat(file.fileno())).st_size < LARGE_FILE_BYTES:
         return parsed()
-    stamp = status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     parquet = parsed(metadata=_large_footers.get(stamp))
-    if len(_large_footers) > MOST_FOOTERS:
+    if stamp not in _large_footers and len(_large_footers) >= MOST_FOOTERS:
         _large_footers.clear()
     _large_footers[stamp] = parquet.metadata
     return parquet
