@@ -119,9 +119,8 @@ class Attempt:
     suspects: list[Suspect] | None = None
     piles: dict[Any, Any] = field(default_factory=dict)  # Of records for each quarantine.
     trails: dict[int, deque[Any]] = field(default_factory=dict)
-    drafts: list[str] | None = field(
-        default_factory=list
-    )  # Output files, unless no checkpoint could keep them.
+    # The output files that it has written, or None if no checkpoint could keep them.
+    drafts: list[str] | None = field(default_factory=list)
     open_log: "Callable[[Any, str], CallLog | None] | None" = None  # With a checkpoint.
     captures: dict[int, Any] = field(default_factory=dict)  # What each function, by its id, was loaded from.
     _questions: "dict[tuple[type, str], asyncio.Future[Message]]" = field(default_factory=dict)
