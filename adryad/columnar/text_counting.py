@@ -17,6 +17,7 @@ from adryad.vertex.operators.folds import FoldSpecs
 
 KEYS_AT_ONCE = 2048
 MOST_MEAN_LENGTH = 64  # Each query copies the keys, so `Counter` is quicker and smaller for longer ones.
+LEAST_FOR_A_MEAN = 256
 LEAST_WAITING_BYTES = 12 << 20
 MOST_BYTES = 1 << 29  # Arrow's offsets have 32 bits.
 ENTRY_BYTES = 48
@@ -31,7 +32,7 @@ def _encoded(keys: Records) -> bytes | None:
     """None unless the keys are plain, short text that can be told apart again."""
     if countOf(map(type, keys), str) < len(keys):
         return None
-    if len(text := _END.join([*keys, ""])) > MOST_MEAN_LENGTH * len(keys):
+    if len(text := _END.join([*keys, ""])) > MOST_MEAN_LENGTH * max(len(keys), LEAST_FOR_A_MEAN):
         return None
     data = text.encode(errors="surrogatepass")
     return data if data.count(0) == len(keys) else None

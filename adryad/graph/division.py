@@ -46,7 +46,7 @@ def keep_repeatable(tasks: Sequence[Task], stages: Sequence[Sequence[Member]], l
     drawing = {
         number
         for number, members in enumerate(stages)
-        if any(_draws_numbers((each.program.function, *each.program.arguments.values())) for each in members)
+        if any(draws_numbers((each.program.function, *each.program.arguments.values())) for each in members)
     }
     if not drawing:
         return
@@ -65,10 +65,10 @@ def keep_repeatable(tasks: Sequence[Task], stages: Sequence[Sequence[Member]], l
             upstream += links[inlet].sources
 
 
-def _draws_numbers(value: object) -> bool:
+def draws_numbers(value: object) -> bool:
     if isinstance(value, tuple):
-        return any(map(_draws_numbers, value))
+        return any(map(draws_numbers, value))
     if isinstance(value, Captured):
         return value.has_generators
     parts = getattr(value, "part", None) or getattr(value, "selector", None)
-    return parts is not None and _draws_numbers(parts)
+    return parts is not None and draws_numbers(parts)

@@ -154,7 +154,7 @@ def _pack_arrays(column: Records) -> Packed:
     import numpy as np
 
     first, dtypes = column[0], list(map(attrgetter("dtype"), column))
-    _require(first.ndim and first.dtype.kind in _NUMBERS)
+    _require(first.ndim and first.dtype.kind in _NUMBERS and not first.dtype.names)
     _require(sum(map(attrgetter("nbytes"), column)) < SMALL_ARRAY_BYTES * len(column))
     _require(_all_are(dtypes, first.dtype, column) and not any(map(attrgetter("metadata"), dtypes)))
     _require(first.ndim == 1 or all(each.flags.c_contiguous for each in column))
@@ -182,7 +182,8 @@ def _flatten_slots(fields: tuple[str, ...], records: Records) -> Flat:
 
 def _flatten_attributes(records: Records) -> Flat:
     fields, values = _flatten_dicts(list(map(vars, records)))
-    _require(all(name.isidentifier() and name.isascii() and not keyword.iskeyword(name) for name in fields))
+    _require(all(name.isidentifier() and name.isascii() for name in fields))
+    _require({*keyword.kwlist, "__debug__"}.isdisjoint(fields))
     return fields, values
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from adryad.graph.division import _draws_numbers
+from adryad.graph.division import draws_numbers
 from adryad.graph.model import Divides
 from adryad.query.physical import Concatenation, Operator, Physical
 from adryad.query.plan import walk
@@ -89,7 +89,7 @@ def _seeded_sources(plans: list[Physical]) -> set[Any]:
     drawing: list[Physical] = [
         plan
         for plan in plans
-        if isinstance(plan, Operator) and _draws_numbers((plan.function, *plan.arguments.values()))
+        if isinstance(plan, Operator) and draws_numbers((plan.function, *plan.arguments.values()))
     ]
     return {each.origin for each in walk(drawing) if isinstance(each, Operator) and each.items} - {None}
 
