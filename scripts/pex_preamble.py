@@ -97,7 +97,7 @@ def unpack(file: str, cache: str, packages: str) -> None:
         made = sysconfig.get_path("purelib", "venv", {"base": f"{draft}/venv"})
         for words in (
             [file, "venv", "--site-packages-copies", f"{draft}/venv"],
-            ["-m", "compileall", "-qj4", made],
+            ["-m", "compileall", "-q", made],
         ):
             done = subprocess.run(
                 [sys.executable, "-I", *words],

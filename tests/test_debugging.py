@@ -337,7 +337,7 @@ def test_debug_opens_the_debugger_in_the_users_frame_on_a_terminal(tmp_path):
     with in_terminal(tmp_path, *LOCAL, "--debug", write_script(tmp_path, text).name, height=80) as terminal:
         terminal.wait_for(r"^> .*job.py\(\d+\)parse\(\)\n.*\n\(Pdb\)")
         terminal.type("p line * 3\nc\n")
-        terminal.wait_for(r"'\{\{\{'(.|\n)*--Call--(.|\n)*\(Pdb\)")
+        terminal.wait_for(r"'\{\{\{'(.|\n)*\n> (.|\n)*\(Pdb\)")
         terminal.type("q\n")
         assert "BdbQuit" in "\n".join(terminal.finish(1))
 

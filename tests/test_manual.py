@@ -112,6 +112,7 @@ def check_without_running(command):
 
 
 def assert_shown(output, shown):
+    output = re.sub(r"(?m)^ +[~^]+\n", "", output)  # Each Python underlines tracebacks in its own way.
     assert doctest.OutputChecker().check_output(shown, output, doctest.ELLIPSIS), f"{output}\nis not\n{shown}"
 
 

@@ -113,7 +113,7 @@ class TestDefaults:
             found = exploded.group_by(0, value=1).map_groups(lambda texts: sum(map(len, texts))).collect()
         assert sorted(found) == [(key, 35_000) for key in range(1000)]
         (job,) = json.loads((tmp_path / "stats.json").read_text())
-        assert [name.endswith(SIZE) for name in job["refinements"]] == [True]
+        assert sum(name.endswith(SIZE) for name in job["refinements"]) == 1
 
     def test_a_heavy_filter_gets_fewer_vertices_than_its_estimate(self, jobs):
         few = ad.range(10_000, partitions=2).hint(bytes=20 << 30).filter(lambda n: n < 9)
