@@ -1,13 +1,11 @@
 """The part of its input split that a source reads, in steps between which it can be told to stop short."""
 
-import time
 from collections.abc import AsyncIterator
 
 from adryad.vertex.attempt import current
 from adryad.wire.messages import WHOLE_ITEM
 
 STEPS = 8
-SLOW_SECONDS = 0.1  # The manager also counts the time that a new worker takes to start.
 
 
 async def steps(length: int) -> AsyncIterator[range]:
@@ -16,12 +14,12 @@ async def steps(length: int) -> AsyncIterator[range]:
     if not (share := attempt.share) or not share.stop:  # Other shares are of buckets.
         yield range(length)
         return
-    begun, position, slow_from = False, share.low, time.monotonic() + SLOW_SECONDS
+    begun, position = False, share.low
     for step in range(1, STEPS + 1):
         end = min(share.stop, share.low + (share.high - share.low) * step // STEPS)
         if span := range(length * position // WHOLE_ITEM, length * end // WHOLE_ITEM):
             await attempt.breathe()
-            if begun and attempt.asked_to_stop_short and time.monotonic() > slow_from:
+            if begun and attempt.asked_to_stop_short:
                 attempt.reached = position
                 return
             begun = True
