@@ -8,8 +8,9 @@ import adryad as ad
 
 for name in [name for name in os.environ if name.startswith("ADRYAD_")]:
     del os.environ[name]
-# A shell makes its background jobs ignore Ctrl-C, and the tests' scripts would inherit that.
+# Background jobs ignore Ctrl-C, and nohup's ignore a hangup. The tests' scripts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session", autouse=True)
