@@ -179,6 +179,14 @@ class TestAnswers:
     def test_records_keep_their_order(self, watch, large):
         check_order_is_kept(watch, large)
 
+    def test_the_mean_of_negative_zeros_is_that_of_their_sum(self, watch, tmp_path):
+        dataset = table(tmp_path, *[{"k": [1], "x": [-0.0]}] * 2)
+        assert repr(watch.collect(dataset.group_by("k").aggregate(ad.Mean("x")))) == "[(1, 0.0)]"
+        for zero in (-0.0, Decimal("-0")):
+            zeros, expected = ad.from_iterable([zero, zero]), sum([zero, zero]) / 2
+            assert repr(zeros.mean()) == repr(expected)
+            assert repr(zeros.group_by(bool).aggregate(ad.Mean()).collect()) == repr([(False, expected)])
+
     def test_a_nan_is_one_key_and_the_largest_value_wherever_the_halves_run(self, watch, tmp_path):
         nan = math.nan
         parts = [{"x": [nan, 1.0], "m": [Decimal(1)] * 2}, {"x": [2.0, nan], "m": [Decimal(2)] * 2}] * 2

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import reduce
 from itertools import compress, repeat, starmap
+from numbers import Number
 from operator import add, gt, itemgetter, lt, mul
 from typing import Any
 
@@ -155,7 +156,8 @@ class Mean(Fold):
         return self.merge_all(state, [(reduce(add, values[1:], values[0] * 1), len(values))])
 
     def finish(self, states: Records) -> Records:
-        return [total / count for total, count in states]
+        # As in sum(), a total of -0.0 is 0.0. Durations cannot be added to 0.
+        return [(add(0, total) if isinstance(total, Number) else total) / count for total, count in states]
 
 
 class Custom(Fold):
