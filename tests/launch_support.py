@@ -48,3 +48,11 @@ def command_lines(processes):
         with suppress(psutil.NoSuchProcess):
             lines += each.cmdline()
     return " ".join(lines)
+
+
+def tokens_of(processes):
+    tokens = set()
+    for each in processes:
+        with suppress(psutil.NoSuchProcess):  # A launcher's calls of its scheduler come and go.
+            tokens.add(each.environ().get("ADRYAD_TOKEN"))
+    return tokens - {None}

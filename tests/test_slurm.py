@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
-from launch_support import STEERED, answer, ask, command_lines, tell
+from launch_support import STEERED, answer, ask, command_lines, tell, tokens_of
 from slurm_support import can_run, running_slurm
 from support import (
     ADRYAD,
@@ -54,7 +54,7 @@ def test_daemons_are_sized_from_their_allocation_keep_the_token_unseen_and_are_c
         eventually(lambda: ask(script, "size()") == [2, 2 * (600 << 20)])
         assert ask(script, "ad.range(1000).map(lambda x: x * x).sum()") == sum(x * x for x in range(1000))
         jobs, processes = slurm.jobs(), slurm.processes() + psutil.Process(script.pid).children()
-        (token,) = {each.environ().get("ADRYAD_TOKEN") for each in processes} - {None}
+        (token,) = tokens_of(processes)
         shown = [command_lines(processes), slurm.ask("squeue", "--format=%all")]
         shown += [slurm.ask("scontrol", "--details", "show", "job")]
         shown += [slurm.ask("scontrol", "write", "batch_script", job, "-") for job in jobs]
