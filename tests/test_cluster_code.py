@@ -86,9 +86,9 @@ def test_two_jobs_at_once_each_keep_their_own_version_of_a_module(site, tmp_path
 def test_modules_are_sent_once_and_again_when_they_change(site, tmp_path):
     script = """
         import pathlib, helper
-        from adryad.wire import messages
-        archives, encode = [], messages.encode
-        messages.encode = lambda message: archives.append(getattr(message, "archive", b"")) or encode(message)
+        from adryad.wire import encoding
+        archives, encode = [], encoding.encode
+        encoding.encode = lambda message: archives.append(getattr(message, "archive", b"")) or encode(message)
         def ask():
             return ad.range(1).map(lambda _: helper.edition()).first()
         first, second = ask(), ask()

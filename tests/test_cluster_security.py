@@ -20,7 +20,7 @@ from adryad.graph.model import Kept
 from adryad.manager.server import Server
 from adryad.transports import transport
 from adryad.transports.fetching import Fetcher
-from adryad.wire import connection, frames, security
+from adryad.wire import connection, encoding, frames, security
 from adryad.wire import messages as m
 from adryad.wire.addresses import Address
 
@@ -66,7 +66,7 @@ def trusting_anyone(certificate=None):
 
 
 def test_a_peer_without_the_token_gets_nothing(port, tmp_path):
-    request = m.encode(m.AskStatus()) + m.encode(m.Fetch([("any", 0)]))
+    request = encoding.encode(m.AskStatus()) + encoding.encode(m.Fetch([("any", 0)]))
     (tmp_path / "other.pem").write_bytes(security.credentials_from("another token"))
     assert all_that_comes_back(port, None, request)[:1] in (b"", b"\x15")  # At most a TLS alert.
     assert all_that_comes_back(port, trusting_anyone(), request) == b""
@@ -74,11 +74,11 @@ def test_a_peer_without_the_token_gets_nothing(port, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "data", [struct.pack("<Q", m.MOST_MESSAGE_BYTES + 1), struct.pack("<Q", 1) + b"\xc1"]
+    "data", [struct.pack("<Q", encoding.MOST_MESSAGE_BYTES + 1), struct.pack("<Q", 1) + b"\xc1"]
 )
 def test_an_oversized_or_unreadable_message_ends_its_connection(port, data):
     answer = all_that_comes_back(port, security.tls(CREDENTIALS, serving=False), data)
-    assert {type(each) for each in m.Parser().feed(answer)} <= {m.Welcome}
+    assert {type(each) for each in encoding.Parser().feed(answer)} <= {m.Welcome}
 
 
 async def test_a_silent_peer_is_dropped_at_the_handshakes_time_limit(monkeypatch):
@@ -165,7 +165,7 @@ def test_messages_survive_any_cutting_and_damage_is_a_protocol_error():
     chance, refused = random.Random(0), 0
     for _ in range(3000):
         sent = [any_message(chance) for _ in range(2)]
-        data, parser = b"".join(map(m.encode, sent)), m.Parser()
+        data, parser = b"".join(map(encoding.encode, sent)), encoding.Parser()
         cut = chance.randrange(len(data))
         assert parser.feed(data[:cut]) + parser.feed(data[cut:]) == sent
         try:

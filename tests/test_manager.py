@@ -8,6 +8,7 @@ from adryad.graph.layout import Layout, Link, Task
 from adryad.graph.model import Placing
 from adryad.manager import fitness, health, placement
 from adryad.manager.core import RETURN_SECONDS, Left, Manager, Tick
+from adryad.wire import encoding
 from adryad.wire import messages as m
 
 CLIENT, OTHER_CLIENT = 100, 101
@@ -167,7 +168,7 @@ def test_messages_survive_any_chunking():
     world.submit(shuffle(3, 3))
     world.finish_all(broken=B)
     mail = world.sent(m.Message)
-    data, parser = b"".join(map(m.encode, mail)), m.Parser()
+    data, parser = b"".join(map(encoding.encode, mail)), encoding.Parser()
     assert [each for start in range(0, len(data), 7) for each in parser.feed(data[start : start + 7])] == mail
 
 

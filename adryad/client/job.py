@@ -18,8 +18,8 @@ from adryad.records.batches import Records, weigh_batch
 from adryad.records.functions import printable
 from adryad.vertex import failure, job_code
 from adryad.vertex.channels import read_frames
+from adryad.wire.encoding import MOST_MESSAGE_BYTES
 from adryad.wire.messages import (
-    MOST_MESSAGE_BYTES,
     Consumed,
     Ended,
     Failure,

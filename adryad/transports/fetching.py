@@ -12,7 +12,7 @@ from adryad.errors import ChannelDamaged, ChannelLost
 from adryad.records.codec import Buffer
 from adryad.transports.interface import StreamReader
 from adryad.transports.line import Line
-from adryad.wire import messages
+from adryad.wire import encoding
 from adryad.wire.addresses import Address
 from adryad.wire.connection import Watchdog, secured
 from adryad.wire.frames import Frame
@@ -76,7 +76,7 @@ class Answer(StreamReader):
 
     async def begun(self, pipe: bool) -> "Answer":
         try:
-            self._line.write(messages.encode(self._request))
+            self._line.write(encoding.encode(self._request))
             await self.next_channel()
         except BaseException:
             self.close()

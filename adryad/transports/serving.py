@@ -10,7 +10,7 @@ from contextlib import suppress
 from adryad.errors import ChannelLost, ProtocolError
 from adryad.transports.compression import Compression
 from adryad.transports.interface import Reader, transport
-from adryad.wire import messages
+from adryad.wire import encoding
 from adryad.wire.connection import keep_alive, secured
 from adryad.wire.frames import Frame, damaged_stream, end_of_stream
 from adryad.wire.messages import Fetch, Part
@@ -53,7 +53,7 @@ class ChannelServer:
         compression = self._compression.setdefault(host, Compression(COMPRESSION_WINDOW_BYTES))
         if host == own:  # There is no link. Any wait is for a busy reader, whom compression would only slow.
             compression = Compression(sys.maxsize)
-        parser = messages.Parser()
+        parser = encoding.Parser()
         answer: asyncio.Task[None] | None = None
         try:
             # Reading on during an answer is how a reader's early close reaches a pipe's writer.

@@ -14,7 +14,7 @@ from adryad.settings import Settings
 from adryad.vertex import devices, process, stacks
 from adryad.vertex.calls import flight
 from adryad.vertex.process import attempt_path
-from adryad.wire import messages
+from adryad.wire import encoding
 from adryad.wire.messages import (
     Advanced,
     Failed,
@@ -174,7 +174,7 @@ class _Worker:
         )
         self._commands: asyncio.WriteTransport | None = None
         self._unsent: list[bytes] = []
-        self._parser = messages.Parser()
+        self._parser = encoding.Parser()
         self._printed: dict[Stream, bytes] = {"stdout": b"", "stderr": b""}
         self._last_job = 0
         self._exited = asyncio.Event()
@@ -201,9 +201,9 @@ class _Worker:
             case Stop():
                 self._loop.call_later(STOP_GRACE_SECONDS, self._enforce_stop, message.attempt)
         if self._commands is None:
-            self._unsent.append(messages.encode(message))
+            self._unsent.append(encoding.encode(message))
         elif not self._commands.is_closing():
-            self._commands.write(messages.encode(message))
+            self._commands.write(encoding.encode(message))
 
     def _enforce_stop(self, attempt: int) -> None:
         if attempt == self.running:

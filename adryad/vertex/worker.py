@@ -15,7 +15,7 @@ import uvloop
 from adryad.vertex import attempt as attempts
 from adryad.vertex import channels, environment, log_relay, memory, process, resources, runner
 from adryad.vertex.job_code import JobCode
-from adryad.wire import messages
+from adryad.wire import encoding
 from adryad.wire.messages import (
     Failed,
     Failure,
@@ -155,11 +155,11 @@ def _flush() -> None:
 
 
 async def _serve_daemon(commands: int, reports: BinaryIO, scratch: str, budget: int) -> None:
-    parser, lock = messages.Parser(), threading.Lock()
+    parser, lock = encoding.Parser(), threading.Lock()
 
     def report(message: Message) -> None:
         with lock:  # User threads log.
-            reports.write(messages.encode(message))
+            reports.write(encoding.encode(message))
             reports.flush()
 
     def receive() -> None:

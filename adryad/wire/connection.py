@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import adryad
 from adryad.errors import ClusterError, ProtocolError, UsageError
-from adryad.wire import messages
+from adryad.wire import encoding
 from adryad.wire.addresses import Address
 from adryad.wire.messages import Beat, Message, Welcome
 from adryad.wire.security import HANDSHAKE_SECONDS, TOKEN_VARIABLE, tls, token_path
@@ -76,7 +76,7 @@ class Connection(asyncio.Protocol):
         self.watched = True  # Whether the peer's silence ends the connection.
         self.lingers = False  # Whether that leaves the socket open until `abort`.
         self._opened = opened
-        self._parser = messages.Parser()
+        self._parser = encoding.Parser()
         self._unsent: list[bytes] = []
         self._watchdog: Watchdog | None = None
 
@@ -119,7 +119,7 @@ class Connection(asyncio.Protocol):
     def send(self, message: Message) -> None:
         if not self._unsent:
             self.closed.get_loop().call_soon(self.flush)
-        self._unsent.append(messages.encode(message))
+        self._unsent.append(encoding.encode(message))
 
     def flush(self) -> None:
         unsent, self._unsent = self._unsent, []

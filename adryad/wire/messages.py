@@ -1,15 +1,11 @@
-"""The control messages between clients, the manager, daemons and workers, and their encoding."""
+"""The control messages between clients, the manager, daemons and workers."""
 
-import struct
-from typing import Literal, Union
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from adryad.errors import ProtocolError
-
-MOST_MESSAGE_BYTES = 2 << 30
 WHOLE_ITEM = 1 << 30  # The units that an input split is divided in.
 
 
@@ -606,9 +602,7 @@ class Fetch(Message):
     relay_of: int = 0  # A job for which the daemon is itself fetching them.
 
 
-_LENGTH = struct.Struct("<Q")
 _encoder = msgspec.msgpack.Encoder()
-_decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Union[*Message.__subclasses__()])
 _listings = msgspec.msgpack.Decoder(list[Part])
 
 
@@ -618,35 +612,3 @@ def listing_of(parts: list[Part]) -> bytes:
 
 def parts_in(listing: bytes) -> list[Part]:
     return _listings.decode(listing)
-
-
-def encode(message: Message) -> bytes:
-    body = _encoder.encode(message)
-    return _LENGTH.pack(len(body)) + body
-
-
-class Parser:
-    """Turns a stream of bytes, in pieces of any size, into messages."""
-
-    def __init__(self) -> None:
-        self._buffer = bytearray()
-
-    def feed(self, data: bytes) -> list[Message]:
-        buffer = self._buffer
-        buffer += data
-        messages, start = [], 0
-        while len(buffer) - start >= _LENGTH.size:
-            (size,) = _LENGTH.unpack_from(buffer, start)
-            if size > MOST_MESSAGE_BYTES:
-                raise ProtocolError(
-                    f"a message of {size:,} bytes is over the limit of {MOST_MESSAGE_BYTES:,}"
-                )
-            if len(buffer) < (end := start + _LENGTH.size + size):
-                break
-            try:
-                messages.append(_decoder.decode(buffer[end - size : end]))
-            except (ValueError, RecursionError, msgspec.DecodeError) as error:
-                raise ProtocolError(f"a message cannot be read: {error}") from None
-            start = end
-        del buffer[:start]
-        return messages
