@@ -27,7 +27,7 @@ def agree(answer: str, expected: str) -> bool:
         return True
     try:
         ours, theirs = ast.literal_eval(answer), ast.literal_eval(expected)
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return False
     # Ranks are rounded to three places, and the order of a float sum can tip the last one.
     return isinstance(ours, float) and isinstance(theirs, float) and abs(ours - theirs) < 0.0015

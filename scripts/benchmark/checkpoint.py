@@ -94,15 +94,13 @@ def main() -> None:
     cache, words = options.split_cache_folder(sys.argv[1:])
     parser = argparse.ArgumentParser(prog="scripts/bench checkpoint", description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(LARGE)} (default: all)"
+        "workloads", nargs="*", choices=LARGE, metavar="WORKLOAD", help="any of %(choices)s (default: all)"
     )
     parser.add_argument("--scale", type=float, default=1, metavar="X", help="input size (default: 1)")
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="report the median of N runs")
     args = parser.parse_intermixed_args(words)
     if not args.scale > 0 or args.repeat < 1:
         parser.error("--scale and --repeat must be positive")
-    if unknown := set(args.workloads) - set(LARGE):
-        parser.error(f"unknown workload {min(unknown)!r}: choose from {', '.join(LARGE)}")
 
     rows = []
     for workload in args.workloads or LARGE:

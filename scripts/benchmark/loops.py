@@ -14,7 +14,7 @@ import adryad as ad
 ROUNDS = 1000
 PAGES = 20
 
-Step = Callable[[ad.Dataset[Any]], ad.Dataset[Any]]
+type Step = Callable[[ad.Dataset[Any]], ad.Dataset[Any]]
 
 
 def milliseconds_per_round(start: ad.Dataset[Any], step: Step) -> list[float]:

@@ -11,9 +11,8 @@ import psutil
 
 
 def describe() -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     facts = {
-        "cores": str(cores),
+        "cores": str(os.process_cpu_count()),
         "CPU": _cpu(),
         "memory": f"{psutil.virtual_memory().total / (1 << 30):.0f} GiB",
         platform.python_implementation(): platform.python_version(),
@@ -46,6 +45,6 @@ def _cpu() -> str:
 def _output(*command: str) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return ""
     return done.stdout + done.stderr

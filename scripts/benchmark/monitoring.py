@@ -50,11 +50,13 @@ def in_a_terminal(workload: str, data: Path, quiet: bool) -> Cost:
 def main() -> None:
     cache, words = options.split_cache_folder(sys.argv[1:])
     parser = argparse.ArgumentParser(prog="scripts/bench monitoring", description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)}")
+    parser.add_argument(
+        "workloads", nargs="*", choices=WORKLOADS, metavar="WORKLOAD", help="any of %(choices)s"
+    )
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="report the median of N runs")
     args = parser.parse_intermixed_args(words)
-    if args.repeat < 1 or not set(args.workloads) <= WORKLOADS.keys():
-        parser.error(f"--repeat must be positive, and the workloads among {', '.join(WORKLOADS)}")
+    if args.repeat < 1:
+        parser.error("--repeat must be positive")
     rows = []
     for workload in args.workloads or WORKLOADS:
         inputs.warm(data := inputs.prepare(cache, workload, 1, seed=1), workload)

@@ -42,7 +42,11 @@ def parse(words: list[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "workloads", nargs="*", metavar="WORKLOAD", help=f"any of {', '.join(WORKLOADS)} (default: all)"
+        "workloads",
+        nargs="*",
+        choices=WORKLOADS,
+        metavar="WORKLOAD",
+        help="any of %(choices)s (default: all)",
     )
     parser.add_argument(
         "--engines",
@@ -64,9 +68,6 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every run to this file")
     args = parser.parse_intermixed_args(words)
 
-    for name in args.workloads:
-        if name not in WORKLOADS:
-            parser.error(f"unknown workload {name!r}: choose from {', '.join(WORKLOADS)}")
     if args.repeat < 1:
         parser.error("--repeat must be at least 1")
     if args.seed < 0:

@@ -143,7 +143,9 @@ def counts(args: argparse.Namespace) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (vertices, skew, counts)}
     parser = argparse.ArgumentParser(prog="scripts/bench refinement", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")
+    parser.add_argument(
+        "parts", nargs="*", choices=parts, metavar="PART", help="any of %(choices)s (default: all)"
+    )
     parser.add_argument("--scale", type=float, default=1, metavar="X", help="of every part (default: 1)")
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="report the median of N runs")
     parser.add_argument(
@@ -161,8 +163,8 @@ def main() -> None:
         help="those to try them on (default: %(default)s)",
     )
     args = parser.parse_intermixed_args()
-    if unknown := {*args.parts} - {*parts} or {*args.workloads} - {*LARGE_WORKLOADS}:
-        parser.error(f"unknown part or workload {min(unknown)!r}")
+    if unknown := {*args.workloads} - {*LARGE_WORKLOADS}:
+        parser.error(f"unknown workload {min(unknown)!r}")
     if not args.scale > 0 or min(args.repeat, *args.counts) < 1:
         parser.error("--scale, --repeat and --counts must be positive")
     for name in args.parts or parts:

@@ -128,4 +128,5 @@ def _table(lines: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     header, *body = lines
     rule = ["-" * width for width in widths]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in (header, rule, *body))
+    padded = (map(str.ljust, line, widths, strict=True) for line in (header, rule, *body))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)

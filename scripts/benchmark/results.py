@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Literal
 
-Status = Literal["ok", "WRONG", "CRASHED", "n/a", "skipped"]
-Figure = Literal["seconds", "peak_mib", "workers_peak_mib"]
+type Status = Literal["ok", "WRONG", "CRASHED", "n/a", "skipped"]
+type Figure = Literal["seconds", "peak_mib", "workers_peak_mib"]
 FIGURES: tuple[Figure, ...] = ("seconds", "peak_mib", "workers_peak_mib")
 
 
@@ -24,5 +24,5 @@ class Result:
 
 
 # By scale, then workload, then engine name.
-Row = dict[str, Result]
-Results = dict[float, dict[str, Row]]
+type Row = dict[str, Result]
+type Results = dict[float, dict[str, Row]]
