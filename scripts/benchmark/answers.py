@@ -54,5 +54,6 @@ def _path(data: Path, workload: str) -> Path:
 
 def _reference_code() -> str:
     """Fingerprint the code that gives the right answers, ignoring its comments and layout."""
-    trees = (ast.parse((PROGRAMS / name).read_bytes()) for name in ("common.py", "on_python.py"))
+    names = ("common.py", "everyday.py", "on_python.py")
+    trees = (ast.parse((PROGRAMS / name).read_bytes()) for name in names)
     return hashlib.sha256("".join(map(ast.unparse, trees)).encode()).hexdigest()

@@ -16,7 +16,13 @@ WORKLOADS: dict[str, tuple[str, ...]] = {
     "skyserver": ("stars", "neighbours"),
     "pagerank": ("links",),
     "visits": ("events",),
+    "weblog": ("weblog",),
+    "listings": ("listings",),
+    "documents": ("documents",),
+    "orders": ("orders",),
 }
+# Those whose functions are in programs/everyday.py.
+EVERYDAY = ("weblog", "listings", "documents", "orders")
 
 
 @dataclass(frozen=True)
@@ -50,13 +56,13 @@ ENGINES = {
         Engine("python", "Plain Python", "on_python.py"),
         Engine("spark", "PySpark", "on_spark.py", needs_java=True),
         Engine("dask", "Dask", "on_dask.py", lacks=("terasort", "skyserver", "pagerank")),
-        Engine("hand", "Hand-tuned", "by_hand.py", lacks=("tiny",)),
-        Engine("duckdb", "DuckDB", "on_duckdb.py", lacks=("pagerank",)),
+        Engine("hand", "Hand-tuned", "by_hand.py", lacks=("tiny", *EVERYDAY)),
+        Engine("duckdb", "DuckDB", "on_duckdb.py", lacks=("pagerank", *EVERYDAY)),
         Engine(
             "spark-frames",
             "Spark DataFrames",
             "on_spark_frames.py",
-            lacks=("tiny", "terasort", "pagerank", "visits"),
+            lacks=("tiny", "terasort", "pagerank", "visits", *EVERYDAY),
             needs_java=True,
         ),
     )

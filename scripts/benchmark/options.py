@@ -61,7 +61,8 @@ def parse(words: list[str]) -> argparse.Namespace:
         type=_scales,
         default="1",
         metavar="X,Y",
-        help="input sizes, where 1 is 1.5 GB for all workloads; several are compared (default: 1)",
+        help="input sizes: 1 is the usual, 2.9 GB for all workloads, and 4 the large; any positive number "
+        "works, and several, such as 1,4, are compared (default: 1)",
     )
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="report the median of N runs")
     parser.add_argument("--seed", type=int, default=1, metavar="N", help="seed of the inputs (default: 1)")
@@ -102,5 +103,5 @@ def _scales(text: str) -> list[float]:
     except ValueError:
         scales = []
     if not scales or not all(0 < scale < math.inf for scale in scales):
-        raise argparse.ArgumentTypeError(f"expected positive numbers such as 1 or 1,10, not {text!r}")
+        raise argparse.ArgumentTypeError(f"expected positive numbers such as 1 or 1,4, not {text!r}")
     return scales

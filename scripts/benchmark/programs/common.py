@@ -60,6 +60,6 @@ def price_band(mode: str, price: Decimal) -> str:
     return f"{mode.title()}, {len(f'{price:,.0f}')} characters"
 
 
-def top_counts(counts: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
-    """Cut an engine's top 20 down to five, breaking ties alike for all engines."""
+def top_counts[Key](counts: Iterable[tuple[Key, int]]) -> list[tuple[Key, int]]:
+    """Cut an engine's largest totals down to five, breaking ties alike for all engines."""
     return sorted(((key, count) for key, count in counts), key=lambda pair: (-pair[1], pair[0]))[:5]

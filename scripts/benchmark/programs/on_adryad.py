@@ -5,6 +5,7 @@ import sys
 from operator import add
 
 from common import PAGERANK_ROUNDS, SIMILAR_COLOUR, count_visits, int_pair, query_of, top_counts
+from everyday import clean_listing, is_page, is_prose, order_total, parse_hit
 
 import adryad as ad
 
@@ -68,6 +69,28 @@ def pagerank() -> object:
 def visits() -> object:
     events = lines("events").map(json.loads)
     return events.group_by("user").map_groups(count_visits).sum(1)
+
+
+def weblog() -> object:
+    pages = lines("weblog").map(parse_hit).filter(is_page)
+    sizes = pages.group_by(lambda hit: (hit.day, hit.path), value=lambda hit: hit.size).reduce(add)
+    return top_counts(sizes.top(20, key=1))
+
+
+def listings() -> object:
+    rows = ad.read_csv(f"{DATA}/listings")
+    homes = rows.map(clean_listing).filter(lambda home: home and home["rooms"] >= 2)
+    return top_counts(homes.group_by(lambda home: (home["city"], home["kind"]), value="per_area").reduce(add))
+
+
+def documents() -> object:
+    kept = ad.read_jsonl(f"{DATA}/documents").filter(is_prose)
+    return top_counts(kept.count_by(lambda document: document["url"].split("/")[2]))
+
+
+def orders() -> object:
+    totals = ad.read_jsonl(f"{DATA}/orders").map(order_total)
+    return top_counts(totals.group_by(0, value=1).reduce(add))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """Dask Bag on its process pool, which opens no port. Bag can neither sort nor join two bags."""
 
+import csv
 import json
 import sys
-from operator import itemgetter
+from operator import add, itemgetter
 
 import dask.bag as db
 from common import count_visits, query_of, top_counts
+from everyday import clean_listing, is_page, is_prose, order_total, parse_hit
 
 WORKLOAD, DATA, _ = sys.argv[1:]
 
@@ -16,6 +18,10 @@ def lines(name: str) -> db.Bag:
 
 def most_common(keys: db.Bag) -> list[tuple[str, int]]:
     return top_counts(keys.frequencies().topk(20, key=itemgetter(1)).compute())
+
+
+def top_sums(pairs: db.Bag) -> object:
+    return top_counts(pairs.foldby(itemgetter(0), lambda total, pair: total + pair[1], 0, add, 0).compute())
 
 
 def tiny() -> object:
@@ -35,6 +41,27 @@ def histogram() -> object:
 def visits() -> object:
     groups = lines("events").map(json.loads).groupby(itemgetter("user"), shuffle="tasks")
     return groups.map(lambda group: count_visits(group[1])).sum().compute()
+
+
+def weblog() -> object:
+    pages = lines("weblog").map(parse_hit).filter(is_page)
+    return top_sums(pages.map(lambda hit: ((hit.day, hit.path), hit.size)))
+
+
+def listings() -> object:
+    # A partition is a whole file, so each begins with the header.
+    rows = lines("listings").map_partitions(lambda part: list(csv.DictReader(part)))
+    homes = rows.map(clean_listing).filter(lambda home: home and home["rooms"] >= 2)
+    return top_sums(homes.map(lambda home: ((home["city"], home["kind"]), home["per_area"])))
+
+
+def documents() -> object:
+    kept = lines("documents").map(json.loads).filter(is_prose)
+    return top_counts(kept.map(lambda document: document["url"].split("/")[2]).frequencies().compute())
+
+
+def orders() -> object:
+    return top_sums(lines("orders").map(json.loads).map(order_total))
 
 
 if __name__ == "__main__":

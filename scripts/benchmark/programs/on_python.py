@@ -1,5 +1,6 @@
 """One plain Python process: it defines the right answers, and shows the cost of using no engine."""
 
+import csv
 import json
 import sys
 from collections import Counter, defaultdict
@@ -8,16 +9,28 @@ from itertools import chain
 from pathlib import Path
 
 from common import PAGERANK_ROUNDS, SIMILAR_COLOUR, count_visits, int_pair, query_of, top_counts
+from everyday import clean_listing, is_page, is_prose, order_total, parse_hit
 
 WORKLOAD, DATA, OUT = sys.argv[1:]
 
 
+def files(name: str) -> Iterator[list[str]]:
+    return (path.read_text("utf-8").splitlines() for path in sorted(Path(DATA, name).iterdir()))
+
+
 def lines(name: str) -> Iterator[str]:
-    return chain.from_iterable(path.read_text().splitlines() for path in sorted(Path(DATA, name).iterdir()))
+    return chain.from_iterable(files(name))
 
 
 def most_common(keys: Iterable[str]) -> list[tuple[str, int]]:
     return top_counts(Counter(keys).most_common(20))
+
+
+def top_sums[Key](pairs: Iterable[tuple[Key, int]]) -> list[tuple[Key, int]]:
+    sums: dict[Key, int] = defaultdict(int)
+    for key, value in pairs:
+        sums[key] += value
+    return top_counts(sums.items())
 
 
 def tiny() -> int:
@@ -66,6 +79,26 @@ def visits() -> int:
     for event in map(json.loads, lines("events")):
         groups[event["user"]].append(event)
     return sum(map(count_visits, groups.values()))
+
+
+def weblog() -> list[tuple[tuple[str, str], int]]:
+    pages = filter(is_page, map(parse_hit, lines("weblog")))
+    return top_sums(((hit.day, hit.path), hit.size) for hit in pages)
+
+
+def listings() -> list[tuple[tuple[str, str], int]]:
+    rows = chain.from_iterable(map(csv.DictReader, files("listings")))
+    homes = (home for home in map(clean_listing, rows) if home and home["rooms"] >= 2)
+    return top_sums(((home["city"], home["kind"]), home["per_area"]) for home in homes)
+
+
+def documents() -> list[tuple[str, int]]:
+    kept = filter(is_prose, map(json.loads, lines("documents")))
+    return top_counts(Counter(document["url"].split("/")[2] for document in kept).items())
+
+
+def orders() -> list[tuple[tuple[str, int], int]]:
+    return top_sums(map(order_total, map(json.loads, lines("orders"))))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 """PySpark's RDD API on all cores, with enough memory that it need not spill."""
 
+import csv
 import json
 import os
 import sys
 from operator import add, itemgetter
 
 import common
+import everyday
 from common import PAGERANK_ROUNDS, SIMILAR_COLOUR, count_visits, int_pair, query_of, top_counts
+from everyday import clean_listing, is_page, is_prose, order_total, parse_hit
 from pyspark import RDD, SparkConf, SparkContext
 
 WORKLOAD, DATA, OUT = sys.argv[1:]
@@ -21,6 +24,7 @@ SETTINGS = [
 os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
 spark = SparkContext("local[*]", WORKLOAD, conf=SparkConf().setAll(SETTINGS))
 spark.addPyFile(common.__file__)
+spark.addPyFile(everyday.__file__)
 PARTS = 2 * spark.defaultParallelism
 
 
@@ -80,6 +84,36 @@ def pagerank() -> object:
 def visits() -> object:
     groups = lines("events").map(json.loads).groupBy(itemgetter("user"), PARTS)
     return groups.values().map(count_visits).sum()
+
+
+def weblog() -> object:
+    pages = lines("weblog").map(parse_hit).filter(is_page)
+    sizes = pages.map(lambda hit: ((hit.day, hit.path), hit.size)).reduceByKey(add, PARTS)
+    return top_counts(sizes.top(20, key=itemgetter(1)))
+
+
+def listings() -> object:
+    # A partition may begin in the middle of a file, where there is no header to read.
+    names = ["id", "title", "city", "price", "facts", "url"]
+    return top_counts(
+        lines("listings")
+        .filter(lambda line: line[:3] != "id,")
+        .mapPartitions(lambda part: csv.DictReader(part, names))
+        .map(clean_listing)
+        .filter(lambda home: home and home["rooms"] >= 2)
+        .map(lambda home: ((home["city"], home["kind"]), home["per_area"]))
+        .reduceByKey(add, PARTS)
+        .collect()
+    )
+
+
+def documents() -> object:
+    kept = lines("documents").map(json.loads).filter(is_prose)
+    return top_counts(kept.map(lambda document: document["url"].split("/")[2]).countByValue().items())
+
+
+def orders() -> object:
+    return top_counts(lines("orders").map(json.loads).map(order_total).reduceByKey(add, PARTS).collect())
 
 
 if __name__ == "__main__":
