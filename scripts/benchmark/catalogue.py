@@ -56,6 +56,7 @@ ENGINES = {
         Engine("python", "Plain Python", "on_python.py"),
         Engine("spark", "PySpark", "on_spark.py", needs_java=True),
         Engine("dask", "Dask", "on_dask.py", lacks=("terasort", "skyserver", "pagerank")),
+        Engine("polars", "Polars", "on_polars.py"),
         Engine("hand", "Hand-tuned", "by_hand.py", lacks=("tiny", *EVERYDAY)),
         Engine("duckdb", "DuckDB", "on_duckdb.py", lacks=("pagerank", *EVERYDAY)),
         Engine(

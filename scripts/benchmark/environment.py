@@ -6,10 +6,11 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PACKAGES = (
-    "pyspark",
-    "dask[bag,distributed]",
-    "duckdb",
+    "pyspark>=4.3",
+    "dask[bag,distributed]>=2027.1",
+    "duckdb>=2",
     "numpy",
+    "polars>=2.2",
     "psutil",
     "pyarrow",
     "scipy",

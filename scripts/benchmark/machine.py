@@ -17,7 +17,7 @@ def describe() -> dict[str, str]:
         "memory": f"{psutil.virtual_memory().total / (1 << 30):.0f} GiB",
         platform.python_implementation(): platform.python_version(),
     }
-    for package in ("adryad", "pyspark", "dask", "duckdb"):
+    for package in ("adryad", "pyspark", "dask", "polars", "duckdb"):
         for installed in metadata.distributions(name=package):
             facts[package] = installed.version
     if java := java_version():

@@ -36,7 +36,7 @@ def split_cache_folder(words: list[str]) -> tuple[Path, list[str]]:
 def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
-        description="Time whole processes on the same Python functions, and check every answer.",
+        description="Time whole processes on the same jobs, and check every answer.",
         epilog=f"Other suites: scripts/bench {'|'.join(SUITES)} [args]",
         parents=[_cache_parser()],
         allow_abbrev=False,
@@ -51,7 +51,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--engines",
         type=_engines,
-        default="adryad,python,spark,dask,hand",
+        default="adryad,python,spark,dask,polars,hand",
         metavar="A,B",
         help=f"any of {', '.join(ENGINES)}; adryad@256MiB sets adryad's --memory (default: %(default)s)",
     )
@@ -61,7 +61,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         type=_scales,
         default="1",
         metavar="X,Y",
-        help="input sizes: 1 is the usual, 2.9 GB for all workloads, and 4 the large; any positive number "
+        help="input sizes: 1 is the usual, 3 GB for all workloads, and 4 the large; any positive number "
         "works, and several, such as 1,4, are compared (default: 1)",
     )
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="report the median of N runs")

@@ -62,6 +62,7 @@ def _comparisons(rows: list[Row], ours: Engine, engines: list[Engine]) -> dict[s
         return min(filter(None, (row[name].median("seconds") for name in names)), default=None)
 
     titles = {engine.name: engine.title for engine in engines}
+    # Only these run the same functions as adryad.
     peers = [name for name in ("spark", "dask") if name in titles]
     label = f" ({ours.memory})" if ours.memory else " (cluster)" if ours.daemons else ""
     columns = {}
@@ -74,10 +75,11 @@ def _comparisons(rows: list[Row], ours: Engine, engines: list[Engine]) -> dict[s
         columns[f"Speed-up over Python{label}"] = [
             _ratio(fastest(row, "python"), fastest(row, ours.name)) for row in rows
         ]
-    if "hand" in titles:
-        columns[f"Time / hand-tuned{label}"] = [
-            _ratio(fastest(row, ours.name), fastest(row, "hand")) for row in rows
-        ]
+    for name, title in {"polars": "Polars", "hand": "hand-tuned"}.items():
+        if name in titles:
+            columns[f"Time / {title}{label}"] = [
+                _ratio(fastest(row, ours.name), fastest(row, name)) for row in rows
+            ]
     if ours.memory and "adryad" in titles:
         columns[f"Time / default memory{label}"] = [
             _ratio(fastest(row, ours.name), fastest(row, "adryad")) for row in rows
