@@ -1,6 +1,5 @@
 """A cluster's options, from keywords, the environment and the limits of this machine."""
 
-import glob
 import math
 import os
 import re
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
+from adryad import platform
 from adryad.errors import UsageError
 from adryad.machine_limits import usable_cores, usable_memory
 
@@ -18,6 +18,7 @@ MEMORY_SHARE = 0.6  # The rest is for the script and the page cache.
 LEAST_MEMORY = 64 << 10
 ROOMY_WORKER = 128 << 20  # By default there are no more workers than can each have this much.
 CHECKPOINT_SCRATCH = "scratch"  # On the same disk, keeping a file costs only a link.
+_GPU_NAME = re.compile(r"[0-9]+|(GPU|MIG)-[\w/-]+")
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,8 @@ class Settings:
         """The GPUs to offer: those given, or else those that CUDA would show this process."""
         if self.gpus is not None:
             return self.gpus
-        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-            return tuple(takewhile(lambda name: name and name[0] != "-", map(str.strip, visible.split(","))))
-        return tuple(map(str, range(len(glob.glob("/dev/nvidia[0-9]*")))))
+        visible = _visible_gpus()
+        return tuple(map(str, range(platform.gpu_count()))) if visible is None else visible
 
     @property
     def memory_per_worker(self) -> int:
@@ -100,20 +100,36 @@ def _seconds(value: Any, name: str) -> float:
     raise UsageError(f"{name} must be a number of seconds, at least 0.1, not {value!r}")
 
 
+def _visible_gpus() -> tuple[str, ...] | None:
+    """None if there is no restriction. As for CUDA, the list ends at the first entry that names no GPU."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    return tuple(dict.fromkeys(takewhile(_GPU_NAME.fullmatch, map(str.strip, listed.split(",")))))
+
+
 def _gpus(value: Any, name: str) -> tuple[str, ...]:
     """A number of them, or a list of CUDA's names for them."""
+    visible = _visible_gpus()
     if str(value).strip().isdecimal():
-        listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        count, visible = int(value), [each.strip() for each in listed if each.strip()]
-        return tuple(visible[:count] if len(visible) >= count else map(str, range(count)))
-    given = value if isinstance(value, (list, tuple)) else str(value).rstrip(",").split(",")
-    names = [str(each).strip() for each in given]
-    well_formed = all(re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", each) for each in names)
-    if not well_formed or len(set(names)) < len(names):
+        if visible is not None and int(value) <= len(visible):
+            return visible[: int(value)]
+        names = list(map(str, range(int(value))))
+    else:
+        given = value if isinstance(value, (list, tuple)) else str(value).rstrip(",").split(",")
+        names = [str(each).strip() for each in given]
+    if not all(map(_GPU_NAME.fullmatch, names)) or len(set(names)) < len(names):
         raise UsageError(
             f"{name} must be a number of GPUs, or a list of different ones such as 0,2, not {value!r}"
         )
-    return tuple(names)
+    if visible is None or set(names) <= set(visible):
+        return tuple(names)
+    # Otherwise numbers count the visible GPUs, as they do in every program that uses CUDA.
+    if all(each.isdecimal() and int(each) < len(visible) for each in names):
+        return tuple(visible[int(each)] for each in names)
+    raise UsageError(
+        f"{name} is {value!r}, but CUDA_VISIBLE_DEVICES allows {', '.join(visible) or 'no GPU'}; "
+        "ask for no more than it allows, or change that variable"
+    )
 
 
 def _dashboard(value: Any, name: str) -> str | None:

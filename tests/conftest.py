@@ -6,7 +6,7 @@ import pytest
 
 import adryad as ad
 
-for name in [name for name in os.environ if name.startswith("ADRYAD_")]:
+for name in [name for name in os.environ if name.startswith("ADRYAD_") and name != "ADRYAD_PORTABLE"]:
     del os.environ[name]
 # Background jobs ignore Ctrl-C, and nohup's ignore a hangup. The tests' scripts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

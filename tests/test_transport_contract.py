@@ -371,10 +371,9 @@ async def test_a_stranger_gets_nothing_and_holds_nobody_up(channels):
 
 
 @pipes
-async def test_a_reader_refuses_a_listener_that_is_not_its_writer(channels):
+async def test_a_reader_refuses_a_listener_that_is_not_its_writer(channels, tmp_path):
     secret, proof, _ = json.loads((await channels.writer()).address)
-    with socket.socket(channels.transport.family) as listener:
-        listener.bind(channels.transport.listen_at)
+    with channels.transport.bind(str(tmp_path / "other"))[0] as listener:
         listener.listen()
         address = json.dumps([secret, proof, listener.getsockname()], default=bytes.decode)
         reader = await channels.reader(address)

@@ -1,7 +1,6 @@
 """`adryad local` and `adryad submit`: run a script much as Python would, with its cluster under way."""
 
 import os
-import select
 import signal
 import sys
 import traceback
@@ -9,6 +8,7 @@ from importlib.machinery import SourceFileLoader
 from types import FrameType, ModuleType
 from typing import Any
 
+from adryad import platform
 from adryad.client import choice, terminal
 from adryad.errors import AdryadError, ClusterError
 from adryad.records.functions import is_adryad_file, is_user_file
@@ -59,7 +59,7 @@ def local(options: dict[str, Any]) -> int:
         _report(error)
         return 1 if isinstance(error, ClusterError) else status
     except Exception as error:
-        if isinstance(error, BrokenPipeError) and _stdout_is_broken():
+        if isinstance(error, BrokenPipeError) and platform.is_broken(1):
             choice.close_all()
             _end_as_a_filter_does()
         trace = error.__traceback__
@@ -76,12 +76,6 @@ def _execute(path: str) -> None:
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__file__=path, __loader__=loader)
     exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
-
-
-def _stdout_is_broken() -> bool:
-    poll = select.poll()
-    poll.register(1, select.POLLERR)
-    return bool(poll.poll(0))
 
 
 def _end_as_a_filter_does() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 import xxhash
 
+from adryad import platform
 from adryad.errors import UsageError
 from adryad.settings import CHECKPOINT_SCRATCH, Settings
 from adryad.vertex.checkpoint.folder import MANIFEST, VERSION, Checkpoint, without_places
@@ -81,7 +82,7 @@ class CheckpointFolder:
         with open(f"{self.path}/{MANIFEST}.new", "w") as file:
             json.dump(self._manifest, file)
             file.flush()
-            os.fsync(file.fileno())
+            platform.sync(file.fileno())
         os.rename(f"{self.path}/{MANIFEST}.new", f"{self.path}/{MANIFEST}")
 
     def as_first_planned(self, settings: Settings) -> Settings:

@@ -143,7 +143,7 @@ def unpack(path: str, folder: str) -> tuple[Load, Start]:
         raise UsageError(f"there is no {path}; only the latest {MOST_FILES} failures are kept") from None
     except OSError as error:
         raise UsageError(f"cannot unpack {path}: {error.strerror}") from None
-    except (zipfile.BadZipFile, KeyError, TypeError, msgspec.DecodeError):
+    except zipfile.BadZipFile, KeyError, TypeError, msgspec.DecodeError:
         raise UsageError(f"{path} is not a saved failure; give the file that the job's error names") from None
     start = contents.start
     for number, inlet in enumerate(start.inlets):

@@ -34,7 +34,7 @@ def check(path: str) -> None:
         raise UsageError(
             f"cannot write failed records to {path}: {error.strerror}; choose another file"
         ) from None
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         ours = False
     if not ours:
         raise OutputExists(f"{path} exists, and is not a quarantine file; choose another name or remove it")

@@ -94,7 +94,7 @@ def block_of(records: Records, kind: Kind) -> Block:
     """Columns, if they would give back just these records."""
     try:
         return in_order(list(_arrays(records, kind)))
-    except (TypeError, ValueError, OverflowError, pa.ArrowException):
+    except TypeError, ValueError, OverflowError, pa.ArrowException:
         return Listed(records)
 
 

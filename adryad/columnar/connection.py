@@ -34,7 +34,7 @@ def connected(memory: int | None = None, /, **tables: Any) -> Iterator[duckdb.Du
             stack.callback(connection.unregister, name)
         try:
             yield connection
-        except (duckdb.InternalException, duckdb.FatalException):
+        except duckdb.InternalException, duckdb.FatalException:
             _connection.cache_clear()  # It would refuse every later query.
             stack.pop_all()
             raise

@@ -30,7 +30,7 @@ def _key_columns(block: Block, kind: Kind, key: Selector) -> tuple[Kind, list[An
         try:
             value = sql.value_of(key.term, sql.in_columns(kind, sql.column_names()))
             return value.kind, [block.table[each.sql] for each in value.leaves()]
-        except (sql.Inexact, KeyError):
+        except sql.Inexact, KeyError:
             pass
     return None
 

@@ -59,7 +59,7 @@ async def blocks(
                     current().records_read += len(block)
                     if block:
                         yield block
-            except (ValueError, OSError, DataError, csv.Error):
+            except ValueError, OSError, DataError, csv.Error:
                 for _batch in reading.batches(storage, format, [piece]):  # This says where, and what to do.
                     pass
                 raise

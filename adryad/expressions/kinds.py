@@ -107,14 +107,14 @@ def _tried(term: Term, args: list[Scalar | Many]) -> Kind:
     samples = {f"sample{n}": None if each == NONE else _sample(each) for n, each in enumerate(args)}
     try:
         result = of_value(eval(applied(term.op, tuple(samples)), HELPERS | samples))
-    except (TypeError, AttributeError):
+    except TypeError, AttributeError:
         if term.op == "%" and args[0] == STR:  # Only the real format can tell.
             return STR
         raise UsageError(
             f"`{term}` does not work on {' and '.join(map(_name, args))}; convert with `.cast()`, "
             "or give the reader a `schema=`"
         ) from None
-    except (ValueError, ArithmeticError, LookupError):
+    except ValueError, ArithmeticError, LookupError:
         result = None
     if isinstance(result, Scalar) and result.type is Decimal:
         exact = term.op in ("+", "-", "*", "abs", "negative") and Scalar(Decimal) not in args

@@ -15,6 +15,7 @@ from adryad.graph.model import Bundle, Divides, Kind, Merge, Program, Sized, Sta
 from adryad.graph.transport_names import transport_class
 from adryad.graph.union import distinct_edges, refuse_cycle
 from adryad.records import functions
+from adryad.records.annotations import signature_of
 from adryad.records.capture import Captured
 from adryad.settings import in_force, parse_size, whole_number
 
@@ -361,7 +362,7 @@ def program(function: Callable[..., AsyncIterator[Any]]) -> Graph:
     name = functions.describe(function)
     if not inspect.isasyncgenfunction(function):
         raise GraphError(f"{name} must be an async generator: write it with `async def`, and `yield` records")
-    signature = inspect.signature(function, follow_wrapped=False)
+    signature = signature_of(function, follow_wrapped=False)
     try:
         signature.bind_partial(None)
     except TypeError:

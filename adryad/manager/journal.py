@@ -10,6 +10,7 @@ from typing import Union
 import msgspec
 import xxhash
 
+from adryad import platform
 from adryad.errors import UsageError
 from adryad.manager.facts import Accepted, Archived, Fact, Forgotten, Present
 
@@ -99,7 +100,7 @@ class Journal:
         self._unsynced = True
         self.sync()
         os.rename(f"{self._path}.new", self._path)
-        os.fsync(self._lock)
+        platform.sync(self._lock)
         return facts
 
     def _write(self, facts: Iterable[Fact]) -> None:
@@ -127,5 +128,5 @@ class Journal:
     def sync(self) -> None:
         """A power cut loses what came since, which costs only the work that it records."""
         if self._unsynced:
-            os.fdatasync(self._file.fileno())
+            platform.sync_data(self._file.fileno())
             self._unsynced = False

@@ -45,7 +45,7 @@ def makes_sense(books: Books, sender: Peer, message: m.Message) -> bool:
 def _can_follow(books: Books, submit: m.Submit) -> bool:
     try:
         layout = Layout.decode(submit.layout)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return False
     kept = [each for link in layout.links for each in link.kept if each.job in books.jobs]
     return (

@@ -3,9 +3,10 @@
 import dis
 from collections.abc import Iterable
 from types import FunctionType
-from typing import Any
+from typing import Any, Union
 
 from adryad.errors import UsageError
+from adryad.records.annotations import annotations_of
 from adryad.records.capture import Captured
 from adryad.records.functions import is_user_file, names_in, nested_code, refuse_async, variables
 from adryad.settings import whole_number
@@ -41,9 +42,9 @@ def captured(function: Any, taker: str, *, may_await: bool = False) -> Captured:
 
 def result_type(function: Any) -> type | None:
     """What the function says that it returns. Nothing that affects an answer may rest on this."""
-    said = function if isinstance(function, type) else getattr(function, "__annotations__", {}).get("return")
+    said = function if isinstance(function, type) else annotations_of(function).get("return")
     said = getattr(said, "__origin__", said)
-    return said if isinstance(said, type) else None
+    return said if isinstance(said, type) and said is not Union else None
 
 
 def partition_count(n: int | None) -> int | None:

@@ -1,5 +1,6 @@
 """Cutting records into batches, by count and by estimated bytes."""
 
+import builtins
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,6 +10,9 @@ from sys import getsizeof
 from typing import Any
 
 Records = list[Any]
+
+FROZENDICT: Any = getattr(builtins, "frozendict", None)  # From Python 3.15. It is no subclass of dict.
+DICTS: Any = (dict, FROZENDICT) if FROZENDICT else dict
 
 BATCH_RECORDS = 1024
 BATCH_BYTES = 1 << 20
@@ -42,7 +46,7 @@ def weigh(value: Any, depth: int = 5) -> int:
     kind: Any = type(value)
     if kind in _FLAT or not depth or isinstance(value, type):
         return getsizeof(value, 64)
-    if isinstance(value, dict):
+    if isinstance(value, DICTS):
         inside = _weigh_items(value, depth) + _weigh_items(value.values(), depth)
     elif isinstance(value, (tuple, list, set, frozenset)):
         inside = _weigh_items(value, depth)

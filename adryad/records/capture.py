@@ -2,45 +2,25 @@
 
 import io
 import itertools
-import marshal
 import pickle
 import sys
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import cloudpickle
-
 from adryad.errors import CaptureError
-from adryad.records import classes, module_state, randomness
+from adryad.records import classes, module_state, pickling, randomness
 from adryad.records.functions import (
     CACHED_FUNCTION,
     describe,
-    nested_code,
-    reduce_decorated,
     ship_unimportable,
-    travels_by_name,
     variables,
 )
 
 _streams = itertools.count()
-_HOOK = "__init_subclass__"
 
 
-def _make_unhooked(bases: list[type], make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
-    """What the bases' hooks did in the script is captured too. Run again, they would meet an empty class."""
-    hooks = {base: vars(base)[_HOOK] for base in bases if _HOOK in vars(base)}
-    for base in hooks:
-        delattr(base, _HOOK)
-    try:
-        return make(*arguments)
-    finally:
-        for base, hook in hooks.items():
-            setattr(base, _HOOK, hook)
-
-
-class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _CodePickler(pickling.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, 5)
         self.classes: dict[str, type] = {}
@@ -49,23 +29,15 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.code: list[CodeType] = []
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is CodeType:
-            self.code += nested_code(obj)
-            # cloudpickle may drop the file's name, which tracebacks need. Version 2 gives repeatable bytes.
-            return marshal.loads, (marshal.dumps(obj, 2),)
-        if issubclass(type(obj), (type, FunctionType, ModuleType, CACHED_FUNCTION, cached_property)):
-            self.reached.append(obj)
-            ship_unimportable(obj)
-            if (reduced := reduce_decorated(obj)) is not NotImplemented:
-                return reduced
+        if (kind := type(obj)) in pickling.SPECIAL or issubclass(kind, pickling.DEFINITIONS):
+            if kind is CodeType:
+                self.code.append(obj)
+            elif issubclass(kind, pickling.DEFINITIONS):
+                self.reached.append(obj)
+                ship_unimportable(obj)
             reduced = super().reducer_override(obj)
-            if isinstance(obj, type) and reduced is not NotImplemented:
+            if issubclass(kind, type) and reduced is not NotImplemented:
                 self.classes[classes.register(obj)] = obj
-                bases = [
-                    each for each in obj.__mro__[1:] if _HOOK in vars(each) and not travels_by_name(each)
-                ]
-                if bases:
-                    return _make_unhooked, (bases, *reduced[:2]), *reduced[2:]
             return reduced
         reduced = randomness.reduce_global(obj)
         if reduced is NotImplemented and randomness.is_generator(obj):

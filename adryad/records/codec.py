@@ -4,13 +4,12 @@ import copyreg
 import pickle
 import struct
 from functools import lru_cache
-from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
 from adryad.errors import CaptureError
-from adryad.records import classes
+from adryad.records import classes, pickling
 from adryad.records.batches import Records
 from adryad.records.columns import as_columns
 from adryad.records.functions import ship_unimportable
@@ -32,7 +31,7 @@ class _Parts(list[Buffer]):
     write = list.append
 
 
-class _BatchPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _BatchPickler(pickling.Pickler):
     def __init__(self, file: _Parts, buffers: list[memoryview], shipped: set[type] | None) -> None:
         def in_band(buffer: pickle.PickleBuffer) -> bool:
             raw = buffer.raw()
@@ -46,7 +45,7 @@ class _BatchPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.shipped = shipped
 
     def reducer_override(self, obj: Any) -> Any:
-        if not isinstance(obj, (type, FunctionType)):
+        if type(obj) not in pickling.SPECIAL and not isinstance(obj, type):
             return NotImplemented
         if self.shipped is not None:
             ship_unimportable(obj)

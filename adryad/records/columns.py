@@ -52,7 +52,7 @@ def as_columns(records: Records) -> Packed | Records:
     try:
         _Packing().pack(records[:1])  # Most unfit batches show it here, at little cost.
         packed = packing.pack(records)
-    except (_Irregular, AttributeError):
+    except _Irregular, AttributeError:
         return records
     return records if packing.would_unshare(records) else packed
 

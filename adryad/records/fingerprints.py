@@ -8,17 +8,18 @@ import os
 import pickle
 import re
 import sys
+from annotationlib import ForwardRef
 from collections.abc import Set
 from enum import EnumType
 from functools import cached_property
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NewType, ParamSpec, TypeVar, TypeVarTuple
+from typing import Any
 
 import cloudpickle
 import xxhash
 
-from adryad.records import randomness
+from adryad.records import annotations, randomness, structs
 from adryad.records.capture import Captured
 from adryad.records.functions import (
     CACHED_FUNCTION,
@@ -33,7 +34,9 @@ _PLAIN = frozenset({int, float, bool, bytes, type(None), tuple, pickle.PickleBuf
 _SORTABLE = frozenset({str, int, bytes})
 _METHODS = (FunctionType, CACHED_FUNCTION, staticmethod, classmethod, property, cached_property)
 # What Python keeps in a class, and is either derived from the rest or changes with its place or its use.
-_DERIVED = re.compile(r"_abc_impl|__(dict|weakref|doc|firstlineno|static_attributes|slotnames|annotat\w+)__")
+_DERIVED = re.compile(
+    r"_abc_impl|__(dict|weakref|doc|firstlineno|static_attributes|slotnames|annotat\w+|classdictcell|msgspec_cache)__"
+)
 
 
 class Fingerprint(pickle.Pickler):
@@ -74,6 +77,8 @@ class Fingerprint(pickle.Pickler):
             self.words.add(obj)
         if kind in _PLAIN or kind is str:
             return None
+        if kind is annotations.Evaluated:
+            return [obj.annotations]
         if kind is Captured:
             self.captures.append(obj)
             return ["captured"]
@@ -109,8 +114,11 @@ class Fingerprint(pickle.Pickler):
             return ["code"]
         if kind is cached_property:
             return ["cached", obj.func]
-        if kind in (TypeVar, ParamSpec, TypeVarTuple, NewType):
-            return [obj.__name__, getattr(obj, "__supertype__", None)]
+        if kind is ForwardRef:
+            return [obj.__forward_arg__]
+        if kind in annotations.TYPING_OBJECTS:
+            self._name(obj)
+            return [obj.__name__, getattr(obj, "__supertype__", None), annotations.late_parts(obj)]
         if kind is dataclasses.Field:
             return [getattr(obj, name) for name in obj.__slots__]
         if kind.__module__ == "dataclasses" and kind.__name__ != "InitVar":  # Its markers and options.
@@ -141,17 +149,19 @@ class Fingerprint(pickle.Pickler):
             parts |= {name: each.value for name, each in members.items()}
         # A program may read either. The docstring that a dataclass is given can hold addresses.
         text = "" if str(cls.__doc__).startswith(f"{cls.__name__}(") else cls.__doc__
-        annotations = getattr(cls, "__annotations__", {})
-        return [cls.__name__, type(cls), cls.__bases__, text, annotations, sorted(parts.items())]
+        declared = annotations.annotations_of(cls), structs.is_struct_class(cls) and structs.declaration(cls)
+        return [cls.__name__, type(cls), cls.__bases__, text, declared, sorted(parts.items())]
 
     def _function(self, function: Any) -> list[Any]:
         if not isinstance(function, FunctionType):
             return [function.__wrapped__]
         if (dispatching := reduce_decorated(function)) is not NotImplemented:
             return [dispatching[2]]
+        if annotations.is_annotate(function):
+            return [annotations.Evaluated(function).annotations]
         self.code += (nested := list(nested_code(function.__code__)))
         self.words.update(word for code in nested for word in _words_among(code.co_consts))
-        return [function.__name__, function.__annotations__, variables(function), vars(function)]
+        return [function.__name__, annotations.annotations_of(function), variables(function), vars(function)]
 
 
 def _is_built_in(obj: Any) -> bool:

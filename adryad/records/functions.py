@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import sys
+import types
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property, partial, reduce
@@ -18,6 +19,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DISPATCHING = getattr(functools.singledispatch(repr), "__code__", None)
 CACHED_FUNCTION: Any = type(cache(repr))
+# From Python 3.15, what `lazy import` leaves among the globals until the name is first used.
+LAZY_IMPORTS: tuple[type, ...] = (types.LazyImportType,) if sys.version_info >= (3, 15) else ()
 
 
 def is_adryad_file(path: str) -> bool:
@@ -124,10 +127,26 @@ def names_in(function: FunctionType) -> set[str]:
     return {name for code in nested_code(function.__code__) for name in code.co_names}
 
 
+def resolved(value: Any) -> Any:
+    """What a lazy import stands for, if it can be imported; any other value as it is."""
+    if type(value) in LAZY_IMPORTS:
+        with suppress(ImportError):
+            return value.resolve()
+    return value
+
+
+def resolve_imports(function: FunctionType) -> None:
+    """Carry out the lazy imports that the function uses, as its first call would."""
+    scope = function.__globals__
+    for name in names_in(function) if LAZY_IMPORTS else ():
+        if type(scope.get(name)) in LAZY_IMPORTS:
+            scope[name] = resolved(scope[name])
+
+
 def outer_variables(function: FunctionType) -> dict[str, Any]:
     """The globals and enclosing variables that the function uses."""
     code, scope = function.__code__, function.__globals__
-    found = {name: scope[name] for name in sorted(names_in(function)) if name in scope}
+    found = {name: resolved(scope[name]) for name in sorted(names_in(function)) if name in scope}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # Not assigned yet.
             found[name] = cell.cell_contents

@@ -16,7 +16,7 @@ from types import FunctionType, NoneType
 from typing import Any
 
 from adryad.errors import BadKeyError
-from adryad.records.batches import Records, cut
+from adryad.records.batches import FROZENDICT, Records, cut
 
 _STABLE = frozenset({str, int, bytes, bool, datetime.date, datetime.datetime, datetime.timedelta})
 _STABLE_OR_NONE = _STABLE | {NoneType}
@@ -123,6 +123,8 @@ def _stable_form(key: Any, nans: list[Any]) -> Any:
         return tuple([_stable_form(item, nans) for item in key])
     if method is frozenset.__hash__:
         return frozenset([_stable_form(item, nans) for item in key])
+    if FROZENDICT and method is FROZENDICT.__hash__:
+        return FROZENDICT({_stable_form(name, nans): _stable_form(item, nans) for name, item in key.items()})
     if method is None or method is object.__hash__:
         raise _refusal(key, "hashes by identity, which no copy shares" if method else "cannot be hashed")
     if _is_stable(kind):

@@ -17,7 +17,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from adryad.records import randomness
-from adryad.records.functions import is_user_module, names_in, variables
+from adryad.records.functions import is_user_module, names_in, resolved, variables
 
 Place = tuple[str, ...]  # A module's name, then attributes.
 ModuleState = dict[Place, bytes]
@@ -85,7 +85,7 @@ class _Walk:
         state: ModuleState = {}
         visited: set[Place] = set()
         while fresh := [
-            ((*place, name), vars(holder)[name])
+            ((*place, name), resolved(vars(holder)[name]))
             for place, holder in list(self.holders.items())
             for name in self.names.intersection(vars(holder))
             if (*place, name) not in visited and not name.startswith("__")

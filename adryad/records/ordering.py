@@ -159,7 +159,7 @@ def comparing(*keys: Iterable[Any]) -> Iterator[None]:
     """If the block fails to compare some of `keys`, find two such keys and name them."""
     try:
         yield
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         sorted(chain(*keys), key=cmp_to_key(_compare))
         raise
 

@@ -5,15 +5,16 @@ which takes the target's name in one step. An object store cannot rename, so the
 that no other write uses, and readers go by the manifest, which is written last.
 """
 
-import errno
 import os
 import shutil
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from adryad import platform
 from adryad.errors import OutputExists, UsageError
 from adryad.storage import hive
 from adryad.storage.manifest import MANIFEST, STORED_PART, UNDERWAY, Manifest, read_manifest, write_manifest
@@ -96,8 +97,8 @@ class _OnDisk(Staging):
     def _publish(self, drafts: dict[str, str], manifest: Manifest) -> None:
         whole = f"{self.drafts}/whole"
         os.mkdir(whole)
+        _make_folders(whole, {os.path.dirname(name) for name in drafts})
         for name, path in drafts.items():
-            os.makedirs(os.path.dirname(f"{whole}/{name}"), exist_ok=True)
             os.rename(path, f"{whole}/{name}")
         write_manifest(self._storage, whole, manifest)
         replacing = self._check_target()
@@ -109,18 +110,23 @@ class _OnDisk(Staging):
         self._folder.remove()
 
 
-def _exchange(new: str, target: str) -> None:
-    import ctypes
+def _make_folders(parent: str, names: set[str]) -> None:
+    """A disk that ignores case, as a Mac's does, would let one partition's files replace another's."""
+    made: dict[str, str] = {}
+    for name in sorted(names):
+        is_taken = os.path.isdir(f"{parent}/{name}")
+        twin = made.setdefault(unicodedata.normalize("NFD", name).casefold(), name)
+        if is_taken and twin != name:
+            raise UsageError(
+                f"this disk takes the folders {twin} and {name} for one; spell the values of "
+                "`partition_by` one way, as with `str.lower`, or write to a disk that tells them apart"
+            )
+        os.makedirs(f"{parent}/{name}", exist_ok=True)
 
-    working_folder, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
-    libc = ctypes.CDLL(None, use_errno=True)
-    if hasattr(libc, "renameat2"):
-        if not libc.renameat2(
-            working_folder, os.fsencode(new), working_folder, os.fsencode(target), exchange
-        ):
-            return
-        if (number := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
-            raise OSError(number, os.strerror(number), target)
+
+def _exchange(new: str, target: str) -> None:
+    if platform.swap_paths(new, target):
+        return
     # Without an atomic swap, the old output waits under a name that no sweep removes.
     aside = f"{target}.replaced-{os.urandom(4).hex()}"
     os.rename(target, aside)

@@ -198,7 +198,7 @@ class CsvFormat(InputFormat):
             with self._lines(storage, piece, layout) as lines:
                 for rows in Pacer().batches(layout.rows(lines)):
                     yield convert(rows)
-        except (ValueError, csv.Error):
+        except ValueError, csv.Error:
             self._raise_first_fault(storage, piece.file, layout, convert)
             raise
 
@@ -207,7 +207,7 @@ class CsvFormat(InputFormat):
         for line, row in self._rows(storage, Piece(file, 0, None), layout):
             try:
                 convert([row])
-            except (UnicodeError, DataError):
+            except UnicodeError, DataError:
                 raise
             except ValueError as error:
                 raise ValueError(f"line {layout.lines_above + line}, {error}") from None

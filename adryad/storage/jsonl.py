@@ -73,7 +73,7 @@ class JsonLines(InputFormat):
         for lines, numbers in self.text.numbered(storage, piece, reject):
             try:
                 records = self._records(lines, fields)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 records, good = [], []
                 for number, line in zip(numbers, lines, strict=True):
                     try:

@@ -36,7 +36,7 @@ def read_manifest(storage: Storage, folder: str) -> Manifest | None:
             manifest: Manifest = json.loads(file.read())
         if (version := manifest["version"]) == VERSION and not isinstance(manifest["parts"], dict):
             raise TypeError("its parts are not a mapping")
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(

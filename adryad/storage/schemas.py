@@ -74,12 +74,14 @@ class Schema(NamedTuple):
 def _bare(kind: Any) -> Any:
     if typing.get_origin(kind) is typing.Annotated:
         return _bare(typing.get_args(kind)[0])
+    if isinstance(kind, typing.TypeAliasType):
+        return _bare(kind.__value__)
     return _bare(kind.__supertype__) if isinstance(kind, typing.NewType) else kind
 
 
 def field_of(kind: Any, has_default: bool = False) -> Field:
     kind = _bare(kind)
-    options = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else ()
+    options = typing.get_args(kind) if isinstance(kind, types.UnionType) else ()
     others = [each for each in options if each is not type(None)]
     return Field(_bare(others[0]) if len(others) == 1 else kind, len(others) < len(options), has_default)
 

@@ -114,7 +114,7 @@ def _structure(text: str, kind: Any) -> Any:
             value = parse(text)
             if kind is not bytes or isinstance(value, bytes):
                 return msgspec.convert(value, kind)
-        except (ValueError, SyntaxError, RecursionError, msgspec.ValidationError):
+        except ValueError, SyntaxError, RecursionError, msgspec.ValidationError:
             pass
     return text.encode() if kind is bytes else msgspec.convert(text, kind, strict=False)
 
@@ -178,7 +178,7 @@ def _spelled_moment(text: str, order: str | None) -> datetime.datetime:
             }
             for each in orders
         ]
-    except (parser.ParserError, OverflowError):
+    except parser.ParserError, OverflowError:
         raise ValueError("it is not a date") from None
     if len(readings[0]) > 1:
         raise ValueError("it lacks a day, a month or a year")

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from adryad.errors import DataError
-from adryad.records.batches import Records
+from adryad.records.batches import FROZENDICT, Records
 
 
 class ClassNote(NamedTuple):
@@ -37,6 +37,12 @@ def _clock(value: Any) -> list[Any]:
 
 def _zone_name(zone: datetime.timezone) -> list[Any]:
     return list(zone.__reduce__()[1])  # The offset, and the name if it was given one.
+
+
+def _frozendict(parts: list[Any]) -> Any:
+    if not FROZENDICT:
+        raise DataError("the table holds a frozendict; read it with Python 3.15 or later")
+    return FROZENDICT(*parts)
 
 
 # By number, which the format fixes: the type, its parts, and the value from its parts.
@@ -71,6 +77,7 @@ _KINDS: dict[int, tuple[type, Callable[[Any], Any], Callable[[list[Any]], Any]]]
     16: (OrderedDict, lambda items: [dict(items)], lambda parts: OrderedDict(*parts)),
     17: (deque, lambda items: [list(items), items.maxlen], lambda parts: deque(*parts)),
     18: (range, lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
+    19: (FROZENDICT, lambda items: [dict(items)], _frozendict),
 }
 _ARRAY, _SCALAR, _INSTANCE = 32, 33, 34
 _PARTS = {kind: (msgpack.ExtType(number, b""), parts) for number, (kind, parts, _) in _KINDS.items()}

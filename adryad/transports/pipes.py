@@ -6,10 +6,10 @@ import os
 import socket
 import struct
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from hmac import compare_digest
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from adryad.errors import ChannelLost
 from adryad.records.codec import Buffer
@@ -60,7 +60,10 @@ class Receiver(StreamReader):
 class PipeTransport(Transport):
     streams = True
     family: ClassVar[socket.AddressFamily]
-    listen_at: ClassVar[Any]
+
+    @abstractmethod
+    def bind(self, path: str) -> tuple[socket.socket, Callable[[], None]]:
+        """The writer's socket, and how to give up its address."""
 
     @abstractmethod
     def sender(self, sock: socket.socket, ports: int) -> Sender: ...
@@ -69,7 +72,7 @@ class PipeTransport(Transport):
     def receiver(self, sock: socket.socket, proof: bytes) -> Receiver: ...
 
     async def create(self, path: str, ports: int) -> Writer:
-        return _PipeWriter(self, ports)
+        return _PipeWriter(self, path, ports)
 
     async def open(self, address: str, port: int) -> Reader:
         secret, proof, place = json.loads(address)
@@ -85,12 +88,11 @@ class PipeTransport(Transport):
 
 
 class _PipeWriter(StreamWriter):
-    def __init__(self, transport: PipeTransport, ports: int) -> None:
+    def __init__(self, transport: PipeTransport, path: str, ports: int) -> None:
         self._transport = transport
         self._secret, self._proof = os.urandom(_SECRET_BYTES), os.urandom(_SECRET_BYTES)
         self._senders: dict[int, Sender] = {}
-        self._listener = socket.socket(transport.family)
-        self._listener.bind(transport.listen_at)
+        self._listener, self._unbind = transport.bind(path)
         self._listener.listen(socket.SOMAXCONN)
         self._listener.setblocking(False)
         place = self._listener.getsockname()
@@ -120,7 +122,11 @@ class _PipeWriter(StreamWriter):
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-            self._listener.close()
+            self._stop_listening()
+
+    def _stop_listening(self) -> None:
+        self._listener.close()
+        self._unbind()
 
     async def _greet(self, sock: socket.socket, complete: asyncio.Event) -> None:
         with sock, suppress(OSError, struct.error):
@@ -148,6 +154,6 @@ class _PipeWriter(StreamWriter):
                 self.wanted = bool(self._senders)
 
     def close(self) -> None:
-        self._listener.close()
+        self._stop_listening()
         while self._senders:
             self._senders.popitem()[1].close()

@@ -12,6 +12,8 @@ from typing import BinaryIO
 from adryad.errors import ScratchFull
 from adryad.wire.frames import HEADER_BYTES, Frame, Header
 
+MOST_BYTES_A_CALL = 1 << 30  # From 2 GiB on, Linux reads less and macOS refuses.
+
 
 class LockedFolder:
     """A new private folder. Its lock ends with this process, which is how a later one knows it is stale."""
@@ -84,8 +86,9 @@ def read_frame(descriptor: int, offset: int) -> Frame:
     header = Header.parse(os.pread(descriptor, HEADER_BYTES, offset))
     payload = memoryview(bytearray(header.size))
     filled = 0
-    while filled < header.size:  # One call reads at most 2 GiB.
-        if not (count := os.preadv(descriptor, [payload[filled:]], offset + HEADER_BYTES + filled)):
+    while filled < header.size:
+        rest = payload[filled : filled + MOST_BYTES_A_CALL]
+        if not (count := os.preadv(descriptor, [rest], offset + HEADER_BYTES + filled)):
             break
         filled += count
     return header.frame(payload[:filled])

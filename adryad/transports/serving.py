@@ -104,7 +104,7 @@ class ChannelServer:
             while channel and opening:
                 try:
                     frame = await channel.read()
-                except (OSError, ChannelLost):
+                except OSError, ChannelLost:
                     break
                 if not frame:
                     ending = end_of_stream(frames)

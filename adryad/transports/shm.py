@@ -10,9 +10,10 @@ import mmap
 import os
 import socket
 import struct
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 
+from adryad import platform
 from adryad.records.codec import Buffer
 from adryad.transports import sockets
 from adryad.transports.pipes import PipeTransport, Receiver, Sender
@@ -25,7 +26,9 @@ _COUNT = struct.Struct("<Q")
 
 class SharedMemoryTransport(PipeTransport):
     family = socket.AF_UNIX
-    listen_at = ""  # Linux picks a name that is in no filesystem.
+
+    def bind(self, path: str) -> tuple[socket.socket, Callable[[], None]]:
+        return platform.listen_locally(path)
 
     def sender(self, sock: socket.socket, ports: int) -> Sender:
         return _RingSender(sock, max(LEAST_RING_BYTES, RING_BYTES // ports))
@@ -47,17 +50,13 @@ class _RingSender(Sender):
     def __init__(self, sock: socket.socket, size: int) -> None:
         super().__init__(sock)
         self._ring: memoryview | None = None
-        descriptors = []
-        with suppress(OSError):
-            descriptors.append(os.memfd_create("adryad-channel"))
-            os.ftruncate(descriptors[0], size)
-            self._ring = memoryview(mmap.mmap(descriptors[0], size))
-        try:
+        with ExitStack() as files:
+            descriptors = []
+            with suppress(OSError):
+                file = files.enter_context(platform.anonymous_file(size))
+                self._ring, descriptors = memoryview(mmap.mmap(file.fileno(), size)), [file.fileno()]
             with suppress(ConnectionError):  # The first `send` will meet it again.
-                socket.send_fds(sock, [b"R" if self._ring else b"S"], descriptors if self._ring else [])
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
+                socket.send_fds(sock, [b"R" if self._ring else b"S"], descriptors)
 
     async def _announce(self) -> None:
         if self._announced < self._written:

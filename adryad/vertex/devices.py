@@ -23,7 +23,7 @@ W = TypeVar("W", bound=Candidate)
 
 def thread_limits(workers: int) -> dict[str, str]:
     """Each library would otherwise start a thread for every core, in every worker."""
-    names = [*(f"{pool}_NUM_THREADS" for pool in _POOLS), "POLARS_MAX_THREADS"]
+    names = [*(f"{pool}_NUM_THREADS" for pool in _POOLS), "POLARS_MAX_THREADS", "VECLIB_MAXIMUM_THREADS"]
     share = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // workers))
     return {name: share for name in names if name not in os.environ}
 

@@ -14,6 +14,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+from adryad import platform
 from adryad.errors import DiskFault
 from adryad.records.functions import is_user_module
 from adryad.vertex import log_relay, process
@@ -22,7 +23,7 @@ _SECRET = re.compile(rb"ADRYAD_TOKEN")
 # On a cluster these stay the daemon's own.
 _OF_THE_MACHINE = re.compile(
     rb"PATH|HOME|HOSTNAME|USER|LOGNAME|SHELL|PWD|TMPDIR|TEMP|TMP|DISPLAY|VIRTUAL_ENV|JAVA_HOME|\w+_NUM_THREADS"
-    rb"|(ADRYAD|LD|XDG|SSH|DBUS|CONDA|CUDA|NVIDIA|SLURM|PEX)_.*|PYTHON.*"
+    rb"|(ADRYAD|LD|DYLD|XDG|SSH|DBUS|CONDA|CUDA|NVIDIA|SLURM|PEX)_.*|PYTHON.*"
 )
 
 _own_variables, _own_path = dict(os.environb), list(sys.path)
@@ -55,7 +56,7 @@ class Environment:
         loggers = [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
         return cls(
             os.getcwd(),
-            _umask(),
+            platform.umask(),
             [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)],
             [str(argument) for argument in sys.argv],
             {
@@ -120,14 +121,6 @@ class Environment:
         sys.setrecursionlimit(self.recursion_limit + 200)  # For the frames beneath the user's.
         _applied = self
         return True
-
-
-def _umask() -> int:
-    """`os.umask` reads only by setting, which the script's other threads would feel."""
-    with suppress(OSError, ValueError), open("/proc/self/status", "rb") as status:
-        return int(status.read().partition(b"\nUmask:")[2].partition(b"\n")[0], 8)
-    os.umask(mask := os.umask(0o077))
-    return mask
 
 
 def _full_name(kind: type) -> tuple[str, str]:

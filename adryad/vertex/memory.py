@@ -2,13 +2,13 @@
 
 import gc
 import itertools
-import resource
 import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+from adryad import platform
 from adryad.graph.model import Member
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -49,10 +49,7 @@ def resident_bytes() -> int:
 def _collect(generation: int) -> int:
     """Returns the resident bytes afterwards."""
     if gc.collect(generation):
-        import ctypes
-
-        # glibc keeps freed memory, which would pass for live data and put off the next collection.
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+        platform.release_free_memory()  # Or it would pass for live data, and put off the next collection.
     return resident_bytes()
 
 
@@ -87,5 +84,5 @@ class Watcher:
     def bloated(self) -> bool:
         """Between attempts: whether user code still holds more than the whole budget."""
         limit = max(self._budget, _SLACK_BYTES) + INTERPRETER_BYTES
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+        peak = platform.peak_resident_bytes()
         return peak > limit and resident_bytes() > limit and _collect(2) > limit

@@ -8,7 +8,6 @@ import linecache
 import os
 import shutil
 import sys
-import threading
 import tokenize
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -29,7 +28,6 @@ MOST_BYTES = 256 << 20
 SCRIPT = "__script__"  # Only so that tracebacks can show its lines.
 _CODE_SUFFIXES = tuple(all_suffixes())
 _FORGIVING = {"ImportError", "ModuleNotFoundError", "Exception"}
-_parsing = threading.Lock()  # In Python 3.11, two threads in `ast.parse` can raise SystemError.
 
 Files = tuple[tuple[str, str, int, int], ...]  # Each one's name in the archive, path, size and time.
 
@@ -77,9 +75,9 @@ def imported_by(code: CodeType, *, surely: bool = False) -> list[str]:
 def _imports_of(path: str, _edition: object = None) -> tuple[frozenset[str], frozenset[str]]:
     """What a source file may import, and what it surely does as it loads."""
     try:
-        with open(path, "rb") as file, _parsing:
+        with open(path, "rb") as file:
             tree = ast.parse(file.read())
-    except (OSError, SyntaxError, ValueError):
+    except OSError, SyntaxError, ValueError:
         return frozenset(), frozenset()
 
     def names(nodes: Iterable[ast.AST]) -> Iterator[str]:
@@ -89,7 +87,8 @@ def _imports_of(path: str, _edition: object = None) -> tuple[frozenset[str], fro
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield node.module.partition(".")[0]
 
-    return frozenset(names(ast.walk(tree))), frozenset(names(tree.body))
+    at_once = [node for node in tree.body if not getattr(node, "is_lazy", False)]
+    return frozenset(names(ast.walk(tree))), frozenset(names(at_once))
 
 
 def _files_of(spec: ModuleSpec) -> Iterator[tuple[str, str]]:

@@ -1,10 +1,8 @@
 """Starting a worker process, from both sides, such that it cannot outlive the process that started it."""
 
 import faulthandler
-import fcntl
 import io
 import os
-import select
 import signal
 import site
 import subprocess
@@ -12,6 +10,8 @@ import sys
 import threading
 from dataclasses import dataclass
 from typing import Any, BinaryIO
+
+from adryad import platform
 
 HASH_SEED = "0"  # Any one value will do, as long as all workers have it.
 # Bytecode travels, and so do hashes of keys.
@@ -27,8 +27,9 @@ _BOOT = (
 )
 _WORKER = "from adryad.vertex.worker import main; main()"
 _COMMAND = "from adryad.cli import main; main()"
-_ON_LIFELINE = "from adryad.vertex.process import die_with; die_with(int(sys.argv.pop())); "
+_ON_LIFELINE = "from adryad.platform import die_with; die_with(int(sys.argv.pop())); "
 
+LEAST_OPEN_FILES = 1024  # What Linux allows by default. macOS allows 256.
 STACK_SIGNAL = signal.SIGURG  # A worker that is still starting ignores this one.
 
 one_file = ""  # The path of adryad.pex, if this process was started from it.
@@ -133,21 +134,10 @@ def hash_as_workers_do() -> None:
         )
 
 
-def die_with(line: int) -> None:
-    """When the lifeline closes, the kernel kills this process and all that it started, GIL or no GIL."""
-    os.set_inheritable(line, False)
-    fcntl.fcntl(line, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(line, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(line, fcntl.F_SETFL, os.O_ASYNC)
-    (watch := select.poll()).register(line)
-    if watch.poll(0):
-        os._exit(1)  # It closed before the kernel was asked.
-
-
 def spawn(scratch: str, budget: int, data: str, own: dict[str, str]) -> Spawned:
     (their_commands, commands), (their_lifeline, our_lifeline) = os.pipe(), lifeline()
     (reports, their_reports), (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe(), os.pipe()
-    stacks = open(os.memfd_create("adryad-stacks"), "rb", buffering=0)  # noqa: SIM115
+    stacks = platform.anonymous_file()
     passed = their_commands, their_reports, their_lifeline
     variables = {name: value for name, value in os.environ.items() if name != "ADRYAD_TOKEN"}
     try:
@@ -176,7 +166,7 @@ def become_worker() -> tuple[int, int, str, int]:
     commands, reports, line = map(int, sys.argv[1:4])
     for descriptor in (commands, reports):
         os.set_inheritable(descriptor, False)
-    die_with(line)
+    platform.die_with(line)
     faulthandler.enable()
     os.set_inheritable(stacks := int(sys.argv[8]), False)
     faulthandler.register(STACK_SIGNAL, stacks)

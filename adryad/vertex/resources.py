@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
 from adryad.errors import UsageError
+from adryad.records.annotations import signature_of
 from adryad.records.functions import describe
 from adryad.vertex import process
 
@@ -53,7 +54,7 @@ class _PerWorker:
             from adryad.records.fingerprints import Fingerprint
 
             # Each step and each job has a copy of the function. They share a value unless they differ.
-            self._signature = inspect.signature(self._function)  # First, as other threads go by `_identity`.
+            self._signature = signature_of(self._function)  # First, as other threads go by `_identity`.
             self._identity = Fingerprint(self._function).of_value()
         given: Any = ()
         if self._signature.parameters or arguments or keywords:

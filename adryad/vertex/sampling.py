@@ -9,6 +9,7 @@ from collections import Counter
 from functools import cache
 from types import FrameType
 
+from adryad import platform
 from adryad.records.functions import is_adryad_file, is_user_file, printable
 
 INTERVAL_SECONDS = 0.01
@@ -52,18 +53,9 @@ def _phase_of(path: str) -> str:
     return next((phase for phase, marks in _PHASES.items() if any(mark in path for mark in marks)), "")
 
 
-def _seconds_without_a_core() -> float:
-    """How long this thread has been ready to run while others ran. Only Linux says."""
-    try:
-        with open("/proc/thread-self/schedstat", "rb") as file:
-            return int(file.read().split()[1]) / 1e9
-    except (OSError, IndexError, ValueError):
-        return 0
-
-
 def _function_of(name: str) -> str:
-    """A comprehension's time is that of the function around it."""
-    return re.sub(r"(\.<locals>)?\.<(genexpr|\w+comp)>", "", name).rpartition("<locals>.")[2]
+    """A generator expression's time is that of the function around it."""
+    return re.sub(r"(\.<locals>)?\.<genexpr>", "", name).rpartition("<locals>.")[2]
 
 
 class Sampler:
@@ -71,7 +63,7 @@ class Sampler:
         self._phases: Counter[str] = Counter()
         self._lines: Counter[tuple[str, str, int]] = Counter()
         self._began, self._last = time.perf_counter(), time.process_time()
-        self._queued = _seconds_without_a_core()
+        self._queued = platform.seconds_without_a_core()
         signal.signal(signal.SIGPROF, self._sample)
         signal.siginterrupt(signal.SIGPROF, False)
         signal.setitimer(signal.ITIMER_PROF, INTERVAL_SECONDS, INTERVAL_SECONDS)
@@ -102,7 +94,7 @@ class Sampler:
         phases: dict[str, float] = dict(self._phases)
         phases["other"] = phases.get("other", 0) + time.process_time() - self._last
         idle = max(0, time.perf_counter() - self._began - sum(phases.values()))
-        queued = min(idle, max(0, _seconds_without_a_core() - self._queued))
+        queued = min(idle, max(0, platform.seconds_without_a_core() - self._queued))
         return phases | {"waiting": idle - queued, "waiting for a core": queued}
 
     def lines(self) -> dict[str, float]:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
+from adryad import platform
 from adryad.settings import Settings
 from adryad.vertex import devices, process, stacks
 from adryad.vertex.calls import flight
@@ -54,6 +55,7 @@ class Supervisor:
         self._workers: dict[_Worker, asyncio.Task[None]] = {}
         self._devices = settings.devices
         self._closing = False
+        platform.allow_open_files(process.LEAST_OPEN_FILES)
         for _ in range(settings.workers):
             self._spawn()
 
@@ -238,8 +240,7 @@ class _Worker:
 
     def _kill_group(self) -> None:
         if self.child.process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.child.process.pid, signal.SIGKILL)
+            platform.kill_group(self.child.process.pid)
 
     async def run(self) -> None:
         child = self.child

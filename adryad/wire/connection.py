@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 import adryad
+from adryad import platform
 from adryad.errors import ClusterError, ProtocolError, UsageError
 from adryad.wire import encoding
 from adryad.wire.addresses import Address
@@ -38,10 +39,7 @@ def secured(credentials: bytes, *, serving: bool) -> dict[str, Any]:
 def keep_alive(transport: asyncio.BaseTransport) -> None:
     """The kernel then notices a cut link, even while the peer's process is too busy to speak."""
     with suppress(OSError, AttributeError):  # Closed already.
-        sock = transport.get_extra_info("socket")
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in ((socket.TCP_KEEPIDLE, 5), (socket.TCP_KEEPINTVL, 2), (socket.TCP_KEEPCNT, 5)):
-            sock.setsockopt(socket.IPPROTO_TCP, option, value)
+        platform.keep_alive(transport.get_extra_info("socket"), idle=5, interval=2, probes=5)
 
 
 class Watchdog:

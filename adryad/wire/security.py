@@ -9,6 +9,7 @@ import tempfile
 from contextlib import suppress
 from functools import cache
 
+from adryad import platform
 from adryad.errors import ClusterError
 
 HANDSHAKE_SECONDS = 10
@@ -63,7 +64,7 @@ def ensure_token() -> str:
             os.makedirs(folder, 0o700, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=folder) as draft, suppress(FileExistsError):
                 print(new_token(), file=draft, flush=True)
-                os.fsync(draft.fileno())
+                platform.sync(draft.fileno())
                 os.link(draft.name, token_path())
         except OSError as error:
             raise ClusterError(
@@ -99,9 +100,8 @@ def tls(credentials: bytes, *, serving: bool) -> ssl.SSLContext:
     context.verify_mode = ssl.CERT_REQUIRED
     if serving:
         context.num_tickets = 0
-    # `ssl` loads keys only from files. This one has no name and touches no disk.
-    with open(os.memfd_create("adryad-key"), "wb", buffering=0) as file:
-        file.write(credentials)
-        context.load_cert_chain(path := f"/proc/self/fd/{file.fileno()}")
-        context.load_verify_locations(path)
+    # `ssl` loads keys only from paths.
+    with platform.path_to(credentials) as certificate, platform.path_to(credentials) as key:
+        context.load_cert_chain(certificate, key)
+    context.load_verify_locations(cadata=credentials.decode())
     return context

@@ -24,7 +24,7 @@ def _parsed(given: Any) -> Any:
         raise UsageError("this needs SQLAlchemy: install it, or adryad's extra [sql]") from None
     try:
         url = sqlalchemy.make_url(given)
-    except (sqlalchemy.exc.ArgumentError, ValueError):
+    except sqlalchemy.exc.ArgumentError, ValueError:
         url = None
     if url is None:
         raise UsageError(

@@ -85,7 +85,7 @@ def _leaving_strays(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def tried(value: Any) -> Any:
         try:
             return None if value is None else read(value)
-        except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):
+        except ValueError, TypeError, LookupError, ArithmeticError, AttributeError:
             return value
 
     return tried

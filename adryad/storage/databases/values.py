@@ -150,6 +150,6 @@ def as_json(value: Any) -> str:
     try:
         if json.loads(text := json.dumps(value, allow_nan=False)) == value:
             return text
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(f"JSON would not give {value!r:.60} back as it is")

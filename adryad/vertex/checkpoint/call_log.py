@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
+from adryad import platform
 from adryad.errors import ChannelLost
 from adryad.records import codec
 from adryad.records.batches import Records
@@ -126,7 +127,7 @@ class CallLog:
     def _sync(self, descriptor: int) -> None:
         with suppress(OSError):
             while not self._closed.wait(SYNC_SECONDS):
-                os.fdatasync(descriptor)
+                platform.sync_data(descriptor)
         os.close(descriptor)
 
     def around(self, function: Callable[[Any], Any], kind: str) -> Callable[[Any], Any]:

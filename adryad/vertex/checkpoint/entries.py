@@ -133,7 +133,7 @@ class Entry:
                 self.why = f"{changed} has changed"
                 return None
             return self._bring_back(kept)
-        except (OSError, ValueError, msgspec.DecodeError):
+        except OSError, ValueError, msgspec.DecodeError:
             self.why = "its entry is damaged"
             return None
 

@@ -8,6 +8,7 @@ from itertools import islice
 from types import FrameType
 from typing import Any
 
+from adryad import platform
 from adryad.records.functions import is_adryad_file, is_user_file
 from adryad.vertex.checkpoint import prints
 
@@ -16,7 +17,8 @@ from adryad.vertex.checkpoint import prints
 MOST_REMEMBERED = 64
 _NOT_DATA = (".py", ".pyc", ".so", ".pth")
 _OF_THE_MACHINE = (
-    *("/proc/", "/sys/", "/dev/", "/etc/ssl/", "/etc/pki/", "/etc/resolv.conf", "/etc/hosts"),
+    *platform.SYSTEM_FOLDERS,
+    *("/etc/ssl/", "/etc/pki/", "/etc/resolv.conf", "/etc/hosts"),
     *("/etc/mime.types", "/etc/localtime", "/etc/os-release"),
 )
 _LOOK_FOR_MODULES = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
@@ -41,7 +43,7 @@ def _stamp(name: str) -> Any:
     if name.startswith(_FOLDER):
         try:
             return prints.digest(sorted(os.listdir(name.removeprefix(_FOLDER))))
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
     return (found := prints.stamp(name)) and list(found)
 

@@ -74,7 +74,7 @@ def of_capture(captured: Captured) -> Prints:
 def stamp(path: str) -> tuple[int, int, int] | None:
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

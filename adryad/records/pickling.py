@@ -1,0 +1,97 @@
+"""The pickler for functions and classes: cloudpickle, and what it cannot copy."""
+
+import marshal
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from adryad.records import annotations, structs
+from adryad.records.functions import (
+    CACHED_FUNCTION,
+    LAZY_IMPORTS,
+    reduce_decorated,
+    resolve_imports,
+    travels_by_name,
+)
+
+_HOOK = "__init_subclass__"
+DEFINITIONS = (type, FunctionType, ModuleType, CACHED_FUNCTION, cached_property)
+SPECIAL = frozenset({*DEFINITIONS, CodeType, *annotations.TYPING_OBJECTS, *LAZY_IMPORTS})
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Anything but a class, a module or one of `SPECIAL` is pickled as usual."""
+
+    @cached_property
+    def _typing(self) -> annotations.TypingReducer:
+        return annotations.TypingReducer()
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is CodeType:
+            # cloudpickle may drop the file's name, which tracebacks need. Only marshal's version 2 gives
+            # repeatable bytes, and that cannot write a slice, so the constants are left to pickle.
+            bare = obj.replace(co_consts=(None,) * len(obj.co_consts))
+            return _make_code, (marshal.dumps(bare, 2), obj.co_consts)
+        if kind in LAZY_IMPORTS:
+            return _same, (obj.resolve(),)
+        if kind in annotations.TYPING_OBJECTS:
+            return NotImplemented if _is_importable(obj) else self._typing.reduce(obj)
+        if annotations.is_annotate(obj):
+            return _same, (annotations.Evaluated(obj),)
+        if (reduced := reduce_decorated(obj)) is not NotImplemented:
+            return reduced
+        if kind is FunctionType and not travels_by_name(obj):
+            resolve_imports(obj)
+            obj = annotations.with_evaluated_annotations(obj) if obj.__annotate__ else obj
+        reduced = super().reducer_override(obj)
+        return (
+            _reduce_class(obj, *reduced)
+            if issubclass(kind, type) and reduced is not NotImplemented
+            else reduced
+        )
+
+
+def _is_importable(typing_object: Any) -> bool:
+    module, name = (getattr(typing_object, each, None) or "" for each in ("__module__", "__name__"))
+    is_copied = module == "__main__" or module in cloudpickle.list_registry_pickle_by_value()
+    return not is_copied and getattr(sys.modules.get(module), name, None) is typing_object
+
+
+def _reduce_class(cls: type, make: Any, arguments: tuple[Any, ...], state: Any = None, *rest: Any) -> Any:
+    if state is None:  # A built-in that has no public name.
+        return make, arguments
+    members = state[0]
+    for name in (*annotations.OF_A_CLASS, "__msgspec_cache__"):
+        members.pop(name, None)
+    if found := annotations.annotations_of(cls):
+        members["__annotations__"] = found
+    if structs.is_struct_class(cls):
+        arguments = structs.metaclass_for(cls), *arguments[1:]
+    if bases := [each for each in cls.__mro__[1:] if _HOOK in vars(each) and not travels_by_name(each)]:
+        make, arguments = _make_unhooked, (bases, make, arguments)
+    return make, arguments, state, *rest
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _make_code(bare: bytes, constants: tuple[Any, ...]) -> Any:
+    return marshal.loads(bare).replace(co_consts=constants)
+
+
+def _make_unhooked(bases: list[type], make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    """What the bases' hooks did in the script is captured too. Run again, they would meet an empty class."""
+    hooks = {base: vars(base)[_HOOK] for base in bases if _HOOK in vars(base)}
+    for base in hooks:
+        delattr(base, _HOOK)
+    try:
+        return make(*arguments)
+    finally:
+        for base, hook in hooks.items():
+            setattr(base, _HOOK, hook)
