@@ -33,7 +33,7 @@ def sources(peers: list[str]) -> dict[str, Source]:
     if "dask" in peers:
         import dask.bag
 
-        found["dask"] = lambda make, count: dask.bag.range(count, 8).map(make)
+        found["dask"] = lambda make, count: dask.bag.range(count, min(8, count)).map(make)
     return found
 
 
