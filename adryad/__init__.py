@@ -5,7 +5,11 @@
 332833500
 """
 
-__version__ = "0.1.0"
+from adryad.platform import load_bundled_libraries as _load_bundled_libraries
+
+__version__ = "0.2.0"
+
+_load_bundled_libraries()
 
 # Names load on first use, so that a worker imports only what it runs. `__init__.pyi` lists them too.
 _NAMES_BY_MODULE = {

@@ -27,7 +27,7 @@ GAUGE_SECONDS = 1.0
 @dataclass
 class _Attempt:
     start: m.Start
-    gathering: "asyncio.Task[None] | None" = None
+    gathering: asyncio.Task[None] | None = None
     held_back: list[m.PipeOpened] = field(default_factory=list)  # Until its worker has it.
     inputs: set[Gathered] = field(default_factory=set)
     pipes: list[str] = field(default_factory=list)
@@ -288,7 +288,7 @@ class Daemon:
         )
         self.send(m.Checked(check.job, list(zip(check.packages, versions, strict=True))))
 
-    def _background(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+    def _background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task

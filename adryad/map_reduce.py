@@ -4,21 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import adryad as ad
-
-T = TypeVar("T")
-K = TypeVar("K")
-V = TypeVar("V")
-R = TypeVar("R")
 
 USUAL_PARTITIONS = 16  # For a partitioner. It is fixed, so that the output does not depend on the cluster.
 LEAST_TO_COMBINE = 16
 SORTABLE_NONE = (None, "as a key")  # `None < None` fails, but a tuple compares with itself.
 
 
-def mapreduce(
+def mapreduce[T, K, V, R](
     dataset: ad.Dataset[T],
     mapper: Callable[[T], Iterable[tuple[K, V]]],
     reducer: Callable[[K, Any], Iterable[R]],
@@ -71,7 +66,7 @@ def mapreduce(
     return pairs.sort(0).group_by(0, value=1).flat_map_groups(reduce)
 
 
-def _results(name: str, returned: Iterable[R]) -> Iterator[R]:
+def _results[R](name: str, returned: Iterable[R]) -> Iterator[R]:
     # Text and dicts can be iterated, but whoever returns one means it as a single result.
     if isinstance(returned, (str, bytes, dict)) or not hasattr(returned, "__iter__"):
         raise ad.UsageError(f"the {name} must yield its results or return a list, not {returned!r:.60}")

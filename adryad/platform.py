@@ -38,6 +38,18 @@ def _linux_function(name: str) -> Any:
     return None if IS_PORTABLE else _c_function(name)
 
 
+def load_bundled_libraries() -> None:
+    """conda's Python comes with a C++ library, without which its `sqlite3` cannot be imported.
+
+    A process has only the first one loaded, and wheels such as pyarrow's would load the system's older one.
+    """
+    if os.path.exists(bundled := f"{sys.base_prefix}/lib/libstdc++.so.6"):
+        import ctypes
+
+        with suppress(OSError):
+            ctypes.CDLL(bundled)
+
+
 def anonymous_file(size: int = 0) -> BinaryIO:
     """A file of zeros that has no name, so that no stranger can open it and no kill can leave it behind."""
     with ExitStack() as on_error:
@@ -148,6 +160,14 @@ def die_with(lifeline: int) -> None:
         subprocess.run(["/bin/sh", "-c", watcher], stdin=lifeline, stdout=quiet, stderr=quiet, check=True)
 
 
+def fork_child_processes() -> None:
+    """Have `multiprocessing` fork where that is safe. Its other ways look for functions in a script."""
+    if not IS_PORTABLE:
+        import multiprocessing
+
+        multiprocessing.set_start_method("fork", force=True)
+
+
 def kill_group(leader: int) -> None:
     with suppress(ProcessLookupError, PermissionError):  # macOS refuses when only zombies are left.
         os.killpg(leader, signal.SIGKILL)
@@ -163,6 +183,15 @@ def allow_open_files(wanted: int = sys.maxsize) -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
+def resident_bytes() -> int:
+    """On Linux without psutil, whose import takes long on a thread that must compete for the GIL."""
+    if pages := _kernel_text("/proc/self/statm").split():
+        return int(pages[1]) * resource.getpagesize()
+    import psutil
+
+    return psutil.Process().memory_info().rss
+
+
 def peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
@@ -174,8 +203,9 @@ def release_free_memory() -> None:
 
 
 def _kernel_text(path: str | Path) -> str:
-    with suppress(OSError):
-        return "" if IS_PORTABLE else Path(path).read_text("utf-8", "surrogateescape")
+    if not IS_PORTABLE:
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read(1 << 16))
     return ""
 
 

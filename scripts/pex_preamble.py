@@ -27,7 +27,7 @@ def start(pythons: "list[str]", machine: str, oldest: "tuple[int, ...]") -> None
     if glibc() < oldest:
         sys.exit(f"adryad: this file needs glibc {oldest[0]}.{oldest[1]} or later. Here, install the wheel")
     if python not in pythons or sys.implementation.name != "cpython":
-        could_be_built = sys.version_info >= (3, 11) and python not in pythons and "t" not in python
+        could_be_built = sys.version_info >= (3, 14) and python not in pythons and "t" not in python
         sys.exit(
             f"adryad: this file is for CPython {', '.join(pythons)}, and {sys.executable} is "
             f"{sys.implementation.name} {python}. Name another, as in `python{pythons[-1]} {sys.argv[0]}`"

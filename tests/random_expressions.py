@@ -173,6 +173,6 @@ def outcomes(function, records):
     for place, record in enumerate(records):
         try:
             found[place] = function(record)
-        except (ArithmeticError, ValueError, IndexError):
+        except ArithmeticError, ValueError, IndexError:
             continue
     return found

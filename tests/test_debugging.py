@@ -339,7 +339,9 @@ def test_debug_opens_the_debugger_in_the_users_frame_on_a_terminal(tmp_path):
         terminal.type("p line * 3\nc\n")
         terminal.wait_for(r"'\{\{\{'(.|\n)*\n> (.|\n)*\(Pdb\)")
         terminal.type("q\n")
-        assert "BdbQuit" in "\n".join(terminal.finish(1))
+        terminal.wait_for("Quit anyway")
+        terminal.type("y\n")
+        assert "SystemExit" in "\n".join(terminal.finish(1))
 
 
 def test_status_says_what_a_job_waits_for_and_where_it_is_stuck(tmp_path):

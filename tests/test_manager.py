@@ -42,7 +42,7 @@ class World:
         for daemon, count in enumerate(workers, A):
             self.join(daemon, count)
 
-    def join(self, daemon, workers=1, host=None, rack=None, python="3.11"):
+    def join(self, daemon, workers=1, host=None, rack=None, python="3.14"):
         name = f"daemon {daemon}"
         offer = m.Offer(name, host or name, workers, 0, name, rack or name, f"disk {daemon}", python)
         return self.send(daemon, m.Joined(offer))
@@ -293,7 +293,7 @@ def test_code_that_fails_everywhere_counts_against_no_daemon():
 
 def test_a_daemon_that_lacks_a_package_is_left_out():
     world, package = World(1, 1), m.Package("numpy", "2.0")
-    assert world.submit(stage(2), python="3.11", packages=[package]) == [m.Check(7, [package])] * 2
+    assert world.submit(stage(2), python="3.14", packages=[package]) == [m.Check(7, [package])] * 2
     world.send(A, m.Checked(7, [(package, None)]))
     world.send(B, m.Checked(7, [(package, "1.9")]))
     world.wait(0.1)
@@ -305,19 +305,19 @@ def test_a_daemon_that_lacks_a_package_is_left_out():
 
 
 def test_a_job_that_no_daemon_can_run_fails_before_any_work():
-    (ended,) = World(1).submit(stage(1), python="3.13")
-    assert "(daemon 1) has Python 3.11, and the script has 3.13" in ended.failure.summary
+    (ended,) = World(1).submit(stage(1), python="3.15")
+    assert "(daemon 1) has Python 3.14, and the script has 3.15" in ended.failure.summary
 
 
 def test_a_running_job_waits_a_while_for_its_only_fit_daemon_to_return():
     world = World(1)
-    world.join(B, python="3.13")
-    world.submit(stage(1), python="3.11")
+    world.join(B, python="3.15")
+    world.submit(stage(1), python="3.14")
     world.send(A, Left())
     world.wait(1)
     assert not world.sent(m.Ended)
     world.wait(fitness.STRANDED_SECONDS + 1)
-    assert "has Python 3.13" in world.sent(m.Ended)[0].failure.summary
+    assert "has Python 3.15" in world.sent(m.Ended)[0].failure.summary
 
 
 def test_a_job_with_no_daemon_says_so_once_and_starts_when_one_joins():

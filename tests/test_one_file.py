@@ -168,8 +168,8 @@ def test_the_wrong_python_or_processor_is_named(machine, tmp_path, pretence, exp
 @pytest.mark.parametrize(
     ("words", "status", "expected"),
     [
-        (("--python", "3.10"), 2, "from 3.11 on"),
-        (("--installed", "--python", "3.12"), 2, "leave out --python"),
+        (("--python", "3.13"), 2, "from 3.14 on"),
+        (("--installed", "--python", "3.15"), 2, "leave out --python"),
         (("--installed", "--into", "/dev/null/dist"), 1, "Name another folder with --into"),
     ],
 )

@@ -18,6 +18,13 @@ PHYSICAL = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         ({}, {}, 16, PHYSICAL),
         (V2, {"jobs/mine/cpu.max": "max 100000", "jobs/mine/memory.max": "max"}, 16, PHYSICAL),
         (V2, {"jobs/mine/cpu.max": "250000 100000", "jobs/mine/memory.max": "1000000"}, 3, 1000000),
+        (V2, {"jobs/mine/memory.max": "max", "jobs/mine/memory.high": "3000"}, 16, 3000),
+        (
+            V2,
+            {"jobs/mine/memory.max": "4000", "jobs/mine/memory.high": "max", "jobs/memory.high": "5"},
+            16,
+            5,
+        ),
         (V2, {"jobs/mine/cpu.max": "9900000 100000"}, 16, PHYSICAL),
         (V2, {"jobs/cpu.max": "5000 100000", "jobs/memory.max": "7", "jobs/mine/memory.max": "9"}, 1, 7),
         (
@@ -49,6 +56,32 @@ def test_cgroup_limits(tmp_path, monkeypatch, groups, limits, cores, memory):
         (tmp_path / name).write_text(text)
     assert machine_limits.usable_cores(tmp_path) == cores
     assert machine_limits.usable_memory(tmp_path) == memory
+
+
+@pytest.mark.parametrize(
+    ("visible", "given", "offered"),
+    [
+        *[(none, None, ()) for none in ("", "-1", "NoDevFiles", "none,0")],
+        ("2, 0,-1,3", None, ("2", "0")),
+        ("GPU-8932f937,MIG-4a/1/0", None, ("GPU-8932f937", "MIG-4a/1/0")),
+        ("2,3", 1, ("2",)),
+        ("2,3", 0, ()),
+        ("2,3", "3,", ("3",)),
+        ("2,3", "1,0", ("3", "2")),
+        *[
+            (visible, given, None)
+            for visible, given in (("2,3", 4), ("2,3", "0,3"), ("0", 2), ("0", "GPU-1"))
+        ],
+        *[(none, 1, None) for none in ("", "-1", "NoDevFiles")],
+    ],
+)
+def test_gpus_stay_among_the_visible_ones(monkeypatch, visible, given, offered):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    if offered is None:
+        with pytest.raises(ad.UsageError, match="CUDA_VISIBLE_DEVICES allows"):
+            settings.resolve({"gpus": given})
+    else:
+        assert settings.resolve({"gpus": given}).devices == offered
 
 
 def test_default_workers_follow_affinity(monkeypatch):

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import adryad as ad
+from adryad import platform
 from adryad.transports import Frame, compression, end_of_stream, file, transport
 from adryad.wire.frames import frame_of
 
@@ -388,10 +389,10 @@ async def test_a_reader_refuses_a_listener_that_is_not_its_writer(channels, tmp_
 
 @pytest.mark.parametrize("name", ["shm"])
 async def test_shm_works_where_the_system_gives_no_shared_memory(channels, monkeypatch):
-    def refuse(name):
+    def refuse(size):
         raise OSError(errno.ENOSYS, "not here")
 
-    monkeypatch.setattr(os, "memfd_create", refuse)
+    monkeypatch.setattr(platform, "anonymous_file", refuse)
     payloads = [os.urandom(5 * MIB), b"x"]
     assert await channels.exchange(sending(payloads), drain) == [payloads]
 

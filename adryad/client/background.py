@@ -6,13 +6,11 @@ import os
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import uvloop
 
 from adryad.errors import AdryadError, JobFailed
-
-T = TypeVar("T")
 
 
 def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -43,13 +41,13 @@ class BackgroundLoop:
         """A forked child has a copy of this object, but none of its threads."""
         return not self._closed and self._owner == os.getpid()
 
-    def _begin(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+    def _begin[T](self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         if not self.is_open:
             work.close()
             raise JobFailed("the job's cluster has been closed; use its results inside the `with` block")
         return asyncio.run_coroutine_threadsafe(self._track(work), self._loop)
 
-    async def _track(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _track[T](self, work: Coroutine[Any, Any, T]) -> T:
         task = asyncio.current_task()
         assert task
         self._actions.add(task)
@@ -69,7 +67,7 @@ class BackgroundLoop:
         with suppress(JobFailed, RuntimeError):
             self._begin(work)
 
-    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+    def wait[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the cluster's loop, and block. An interruption cancels it."""
         future = self._begin(work)
         try:
@@ -78,7 +76,7 @@ class BackgroundLoop:
             future.cancel()
             del future  # It holds the exception, whose traceback holds this frame.
 
-    async def call(self, work: Coroutine[Any, Any, T]) -> T:
+    async def call[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the cluster's loop, from another loop. Cancelling this cancels it."""
         return await asyncio.wrap_future(self._begin(work))
 

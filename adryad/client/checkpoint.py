@@ -17,10 +17,10 @@ from adryad.settings import CHECKPOINT_SCRATCH, Settings
 from adryad.vertex.checkpoint.folder import MANIFEST, VERSION, Checkpoint, without_places
 
 _OWN_FILES = {MANIFEST, f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls"}
-_open: dict[str, "CheckpointFolder"] = {}
+_open: dict[str, CheckpointFolder] = {}
 
 
-def use(path: str) -> "CheckpointFolder":
+def use(path: str) -> CheckpointFolder:
     """A process's clusters share one. Each must `give_up` its use."""
     folder = _open[path] = _open.get(path) or CheckpointFolder(path)
     folder.users += 1

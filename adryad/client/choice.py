@@ -92,10 +92,10 @@ class Block:
         self._options, self.link = options, link
         self._clusters: list[Cluster] = []
 
-    def __enter__(self) -> "Block":
+    def __enter__(self) -> Block:
         return self._enter(_make(self._options, self.link).open())
 
-    def _enter(self, cluster: Cluster) -> "Block":
+    def _enter(self, cluster: Cluster) -> Block:
         self._clusters.append(cluster)
         _of_blocks.append(cluster)
         _of_this_task.set((*_of_this_task.get(), cluster))
@@ -111,7 +111,7 @@ class Block:
     def __exit__(self, *error: object) -> None:
         self._leave().close()
 
-    async def __aenter__(self) -> "Block":
+    async def __aenter__(self) -> Block:
         return self._enter(await _make(self._options, self.link).open_async())
 
     async def __aexit__(self, *error: object) -> None:

@@ -74,7 +74,7 @@ class Cluster(BackgroundLoop):
         self._given_up, self._why_given_up = asyncio.Event(), ""
         super().__init__()  # Last, so that a refused option leaves no thread.
 
-    def open(self) -> "Cluster":
+    def open(self) -> Cluster:
         try:
             self.wait(self._open())
         except BaseException:
@@ -82,7 +82,7 @@ class Cluster(BackgroundLoop):
             raise
         return self
 
-    async def open_async(self) -> "Cluster":
+    async def open_async(self) -> Cluster:
         """A scheduler may take hours, so the wait must be one that can be cancelled."""
         try:
             await self.call(self._open())
@@ -96,7 +96,7 @@ class Cluster(BackgroundLoop):
         return self._link.settings.manager
 
     @property
-    def fetcher(self) -> "Fetcher | None":
+    def fetcher(self) -> Fetcher | None:
         return self._link.fetcher
 
     async def _open(self) -> None:
@@ -107,7 +107,7 @@ class Cluster(BackgroundLoop):
             self._dashboard = Dashboard(self._link.server)
             terminal.say(f"the dashboard is at {await self._dashboard.start(self.settings.dashboard)}")
 
-    def _watch(self) -> "Watching":
+    def _watch(self) -> Watching:
         """A short job never needs this, nor pays for importing it."""
         from adryad.client.watching import Watching
 

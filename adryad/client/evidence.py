@@ -50,7 +50,7 @@ def _folder() -> str:
     return os.path.join(state_folder(), "failures")
 
 
-async def save(start: Start, submit: Submit, fetcher: "Fetcher | None") -> str:
+async def save(start: Start, submit: Submit, fetcher: Fetcher | None) -> str:
     """Returns how to replay it, or why it cannot be."""
     if any(not part.address for inlet in start.inlets for part in inlet.channels()):
         return 'It cannot be replayed, as it read a pipe; use via("file") to keep its input'
@@ -87,7 +87,7 @@ def _within_limit(size: int) -> int:
     return size
 
 
-async def _write(path: str, start: Start, submit: Submit, fetcher: "Fetcher | None") -> None:
+async def _write(path: str, start: Start, submit: Submit, fetcher: Fetcher | None) -> None:
     own_modules = submit.archive
     if not submit.modules:
         with suppress(OSError, AdryadError):  # They are only a fallback.

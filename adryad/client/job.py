@@ -46,7 +46,7 @@ class Job:
     """The manager holds the job's outputs until `release`, or until this object is gone."""
 
     def __init__(
-        self, cluster: "Cluster", graph: Graph, window: int | None = None, *, keep: bool = False
+        self, cluster: Cluster, graph: Graph, window: int | None = None, *, keep: bool = False
     ) -> None:
         self.cluster = cluster
         self.number = int.from_bytes(os.urandom(7)) or 1

@@ -28,7 +28,7 @@ class Owner(Protocol):
 
 class Link(ABC):
     send: Callable[[Message], None]  # What is sent between connections is dropped.
-    fetcher: "Fetcher | None" = None  # Only where daemons are other processes, and code has to travel.
+    fetcher: Fetcher | None = None  # Only where daemons are other processes, and code has to travel.
     size_varies = False
     server: Server | None = None  # If the manager is in this process.
 
@@ -48,7 +48,7 @@ class Link(ABC):
 
 
 def own_manager(owner: Owner) -> Server:
-    def broke(fault: "asyncio.Future[None]") -> None:
+    def broke(fault: asyncio.Future[None]) -> None:
         trace = "".join(traceback.format_exception(fault.exception()))
         owner.give_up(f"the manager has stopped, through a fault in adryad:\n{trace}")
         fault.get_loop().call_later(1, broke, fault)  # For jobs that come later.

@@ -46,7 +46,7 @@ class RemoteManager(Link):
     size_varies = True
     token: str | None = None  # If it is not the user's own.
     _connection: Connection | None = None
-    _keeper: "asyncio.Task[None] | None" = None
+    _keeper: asyncio.Task[None] | None = None
 
     def how_to_add_a_daemon(self) -> str:
         return f"start one with `adryad daemon --join {self.settings.manager}`"
@@ -108,7 +108,7 @@ def _daemon_command(settings: Settings, join: Address, number: int, count: int) 
 class OwnCluster(Link):
     """A manager on the cluster's own loop, and daemons that divide the workers and memory."""
 
-    _watcher: "asyncio.Task[None] | None" = None
+    _watcher: asyncio.Task[None] | None = None
 
     async def open(self, owner: Owner) -> None:
         settings, token = self.settings, security.new_token()

@@ -103,7 +103,7 @@ async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIt
             yield blocks
 
 
-def _query(stretch: Stretch, feeds: Sequence[_Feed], room: int) -> "list[Block] | Spill":
+def _query(stretch: Stretch, feeds: Sequence[_Feed], room: int) -> list[Block] | Spill:
     results: list[Block] = []
     spill = None
     in_arrow: dict[str, Any] = {}

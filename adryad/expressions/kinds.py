@@ -22,7 +22,7 @@ class Scalar:
 @dataclass(frozen=True)
 class Row:
     form: Literal["dict", "tuple", "list", "object"]
-    fields: tuple[tuple[Any, "Kind"], ...]
+    fields: tuple[tuple[Any, Kind], ...]
     optional: bool = False  # Whether the whole of it is ever None.
 
 

@@ -1,7 +1,5 @@
 """`ad.col`, and what can be written with it."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from collections.abc import Callable, Iterable

@@ -44,16 +44,16 @@ class Value:
 
     kind: Kind
     sql: str = "true"
-    parts: dict[Any, "Value"] = field(default_factory=dict)
+    parts: dict[Any, Value] = field(default_factory=dict)
     superset: str = ""  # Of a list: a quicker one that also has empty texts.
     unsigned: str = ""  # Of a Decimal: a quicker one that gives 0 also for -0.
 
     @property
-    def equal(self) -> "Value":
+    def equal(self) -> Value:
         """Will do where it is only compared or added up."""
         return Value(self.kind, self.unsigned) if self.unsigned else self
 
-    def leaves(self) -> Iterator["Value"]:
+    def leaves(self) -> Iterator[Value]:
         """One for each column that holds it."""
         if not isinstance(self.kind, Row):
             yield self

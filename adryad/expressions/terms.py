@@ -26,7 +26,7 @@ class Term:
     """`value` is a constant's value, an item's name, a dict's names, or the members for `is_in`."""
 
     op: str
-    args: tuple["Term", ...] = ()
+    args: tuple[Term, ...] = ()
     value: Any = field(default=None, compare=False)
     spelling: str = field(init=False)  # Tells 1 from 1.0 and True.
     depth: int = field(init=False, compare=False)
@@ -72,29 +72,29 @@ class Term:
             for each in self.args:
                 yield from each.paths()
 
-    def walk(self) -> Iterator["Term"]:
+    def walk(self) -> Iterator[Term]:
         yield self
         for each in self.args:
             yield from each.walk()
 
-    def after(self, first: "Term") -> "Term":
+    def after(self, first: Term) -> Term:
         """This, of what `first` gives."""
         return self.replacing(RECORD, first)
 
-    def replacing(self, old: "Term", new: "Term") -> "Term":
+    def replacing(self, old: Term, new: Term) -> Term:
         if self == old:
             return new
         args = tuple(each.replacing(old, new) for each in self.args)
         return item(args[0], self.value) if self.op == "item" else Term(self.op, args, self.value)
 
     @property
-    def parts(self) -> dict[Any, "Term"]:
+    def parts(self) -> dict[Any, Term]:
         """The fields of a dict or tuple that it builds."""
         names = self.value if self.op == "dict" else range(len(self.args)) if self.op == "tuple" else ()
         return dict(zip(names, self.args, strict=False))
 
     @property
-    def conditions(self) -> tuple["Term", ...]:
+    def conditions(self) -> tuple[Term, ...]:
         """Those that must all hold for it to."""
         return self.args if self.op == "&" else (self,)
 

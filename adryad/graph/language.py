@@ -58,11 +58,11 @@ class Graph:
         stages = dict.fromkeys([stage for stage, _ in self.vertices])
         return {stage: self.captured.get(stage) or _capture(stage.program) for stage in stages}
 
-    def pinned(self) -> "Graph":
+    def pinned(self) -> Graph:
         """The same graph, with every program captured by now."""
         return replace(self, captured=self.programs())
 
-    def twin(self, changes: Callable[[Stage], dict[str, Any]] = lambda stage: {}) -> "Graph":
+    def twin(self, changes: Callable[[Stage], dict[str, Any]] = lambda stage: {}) -> Graph:
         """The same graph made of other vertices, each with the `index` and `count` of its original."""
         stages = {
             stage: replace(stage, program=replace(each, **changes(stage)))
@@ -70,7 +70,7 @@ class Graph:
         }
         return self._mapped({(stage, index): (stages[stage], index) for stage, index in self.vertices})
 
-    def _mapped(self, twins: Mapping[Vertex, Vertex]) -> "Graph":
+    def _mapped(self, twins: Mapping[Vertex, Vertex]) -> Graph:
         def mapped(vertices: tuple[Vertex, ...]) -> tuple[Vertex, ...]:
             return tuple([twins[vertex] for vertex in vertices])
 
@@ -80,7 +80,7 @@ class Graph:
         transports = {twins[vertex]: name for vertex, name in self.next_transports.items() if vertex in twins}
         return Graph(mapped(self.vertices), tuple(bundles), transports)
 
-    def __mul__(self, count: int) -> "Graph":
+    def __mul__(self, count: int) -> Graph:
         count = whole_number(count, "the number of copies in `graph * n`")
         sizes = Counter([stage for stage, _ in self.vertices])
         places = {
@@ -115,7 +115,7 @@ class Graph:
 
     __rmul__ = __mul__
 
-    def __getitem__(self, which: int | slice) -> "Graph":
+    def __getitem__(self, which: int | slice) -> Graph:
         if not self.copies:
             raise GraphError("only the result of `graph * n` has copies to pick from")
         try:
@@ -136,17 +136,17 @@ class Graph:
         transports = {each: self.next_transports[each] for each in vertices if each in self.next_transports}
         return Graph(vertices, pick(self.bundles), transports, copies=len(chosen))
 
-    def __or__(self, other: "Graph") -> "Graph":
+    def __or__(self, other: Graph) -> Graph:
         return self._join(other, pointwise(self.outputs, as_graph(other).inputs), "direct")
 
-    def __rshift__(self, other: "Graph") -> "Graph":
+    def __rshift__(self, other: Graph) -> Graph:
         targets = as_graph(other).inputs
         return self._join(other, [(self.outputs, targets)], "shuffle" if len(targets) > 1 else "direct")
 
-    def __ror__(self, other: "Graph") -> "Graph":
+    def __ror__(self, other: Graph) -> Graph:
         return as_graph(other) | self
 
-    def __rrshift__(self, other: "Graph") -> "Graph":
+    def __rrshift__(self, other: Graph) -> Graph:
         return as_graph(other) >> self
 
     def __ge__(self, other: object) -> NoReturn:
@@ -158,7 +158,7 @@ class Graph:
     def __add__(self, other: object) -> NoReturn:
         raise GraphError("join graphs with `a | b` or `a >> b`, or put them side by side: `ad.merge(a, b)`")
 
-    def _join(self, other: "Graph", ends: Iterable[tuple[Any, Any]], kind: Kind) -> "Graph":
+    def _join(self, other: Graph, ends: Iterable[tuple[Any, Any]], kind: Kind) -> Graph:
         joining = [
             Bundle(tuple(run), targets, transport, kind)
             for sources, targets in ends
@@ -166,7 +166,7 @@ class Graph:
         ]
         return _union([self, other], [*self.bundles, *joining, *other.bundles], other.next_transports)
 
-    def via(self, transport: str) -> "Graph":
+    def via(self, transport: str) -> Graph:
         """Choose the transport of the edges that next leave this graph's outputs: "file", "tcp" or "shm".
 
         Files lie in scratch. The other two hold a buffer for each channel, which overflows to scratch.
@@ -180,7 +180,7 @@ class Graph:
         transport_class(transport if isinstance(transport, str) else repr(transport))
         return replace(self.pinned(), next_transports=dict.fromkeys(self.outputs, transport))
 
-    def sized(self, up_to: int = 64, *, memory: int | str = "128MiB") -> "Graph":
+    def sized(self, up_to: int = 64, *, memory: int | str = "128MiB") -> Graph:
         """A fresh copy that runs as up to `up_to` vertices: as many as keep each one's input within `memory`.
 
         Its writers see `up_to` outputs for it, and each vertex reads a run of those from every writer.
@@ -202,7 +202,7 @@ class Graph:
             lambda stage: {"divides": Divides("key"), "sized": sized if stage in first else None}
         )
 
-    def merged_by(self, merge: "Graph", *, commutative: bool = False) -> "Graph":
+    def merged_by(self, merge: Graph, *, commutative: bool = False) -> Graph:
         """A fresh copy whose outputs `merge` may combine, on each daemon and in each rack, on their way.
 
         `merge` reads some of the channels that go to one reader, and yields what can stand for them all. It
@@ -230,7 +230,7 @@ class Graph:
         first, *rest = plan.stages[0]
         return Merge((first._replace(feeds=(0,)), *rest), plan.layout.tasks[0].argument, commutative)
 
-    def bind(self, /, **arguments: Any) -> "Graph":
+    def bind(self, /, **arguments: Any) -> Graph:
         """A fresh vertex of this program with keyword arguments. Each running copy holds its own in memory.
 
         >>> @ad.program

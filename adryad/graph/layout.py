@@ -85,5 +85,5 @@ class Layout(Struct, array_like=True):
         return all(0 <= task.stage < len(self.stages) for task in self.tasks)
 
     @staticmethod
-    def decode(data: bytes) -> "Layout":
+    def decode(data: bytes) -> Layout:
         return msgspec.msgpack.decode(data, type=Layout)

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
+from typing import Any, Literal, NamedTuple
 
 
 class Divides(NamedTuple):
@@ -26,7 +23,7 @@ class Sized(NamedTuple):
 class Merge(NamedTuple):
     """A task that may be put between some writers and their reader."""
 
-    members: tuple["Member", ...]
+    members: tuple[Member, ...]
     argument: bytes
     commutative: bool
 
@@ -76,7 +73,7 @@ class Placing(NamedTuple):
     seat: str = ""  # Names a step that at most `seats` worker processes may run.
     seats: int = 0
 
-    def fused_with(self, other: "Placing") -> "Placing":
+    def fused_with(self, other: Placing) -> Placing:
         reader = max(self, other, key=lambda each: (each.only_there, each.size))
         seated = min(self, other, key=lambda each: (not each.seats, each.seats))
         apart = other.apart if self.apart is None else self.apart
@@ -94,7 +91,7 @@ class Stage:
     items: Sequence[Any] | None = None
     placings: Sequence[Placing] | None = None
 
-    def vertices(self) -> tuple["Vertex", ...]:
+    def vertices(self) -> tuple[Vertex, ...]:
         return tuple([(self, index) for index in range(self.count)])
 
 
@@ -125,7 +122,7 @@ class Bundle(NamedTuple):
     spans: bool = False  # Each target of the broadcast reads only a span of it.
 
 
-def pointwise(sources: Sequence[T], targets: Sequence[U]) -> Iterator[tuple[Sequence[T], Sequence[U]]]:
+def pointwise[T, U](sources: Sequence[T], targets: Sequence[U]) -> Iterator[tuple[Sequence[T], Sequence[U]]]:
     """Edge i joins source i mod m to target i mod n. That makes min(m, n) separate bundles."""
     groups = min(len(sources), len(targets))
     for first in range(groups):

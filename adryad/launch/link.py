@@ -150,7 +150,7 @@ class Launched(RemoteManager):
             self._launcher.stop()  # Not on the thread: none can be given work while Python exits.
 
 
-def _end(manager: "subprocess.Popen[bytes]", lifeline: int) -> None:
+def _end(manager: subprocess.Popen[bytes], lifeline: int) -> None:
     manager.send_signal(signal.SIGKILL)
     manager.wait()
     process.cut(lifeline)

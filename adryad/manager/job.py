@@ -22,11 +22,11 @@ class Client:
     given_up_at: float | None = None  # If it has not connected again by then.
     archive: bytes = b""  # That of its last job.
     running: int = 0
-    jobs: dict[int, "Job"] = field(default_factory=dict)  # Until released.
+    jobs: dict[int, Job] = field(default_factory=dict)  # Until released.
 
 
 class Job:
-    def __init__(self, client: Client, submit: Submit, workers: int, earlier: Mapping[int, "Job"]) -> None:
+    def __init__(self, client: Client, submit: Submit, workers: int, earlier: Mapping[int, Job]) -> None:
         self.number, self.client, self.submit = submit.job, client, replace(submit, layout=b"")
         self.weight = len(submit.layout) + len(submit.code)
         layout = Layout.decode(submit.layout)

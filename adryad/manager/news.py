@@ -29,7 +29,7 @@ class Unreported:
         del self.lines[:-MOST_LINES]
 
 
-def state_of(job: "Job") -> str:
+def state_of(job: Job) -> str:
     if job.failed:
         return "failed"
     if job.unfinished or not job.outcome:
@@ -37,7 +37,7 @@ def state_of(job: "Job") -> str:
     return "persisted" if job.submit.keep else "finished"
 
 
-def waiting_for(job: "Job", daemons: int) -> str:
+def waiting_for(job: Job, daemons: int) -> str:
     if state_of(job) != "waiting":
         return ""
     if not daemons:
@@ -47,7 +47,7 @@ def waiting_for(job: "Job", daemons: int) -> str:
     return "the script" if job.submit.window else "lost records to be made again"
 
 
-def take(job: "Job", now: float, daemons: int) -> News:
+def take(job: Job, now: float, daemons: int) -> News:
     unreported = job.unreported
     for vertex in job.vertices[unreported.vertices :]:
         vertex.stage.vertices += 1

@@ -19,7 +19,7 @@ class Machine:
     peer: Peer
     offer: Offer
     busy: set[int] = field(default_factory=set)  # Attempts sent to it and not yet reported on.
-    products: dict[str, "Product"] = field(default_factory=dict)  # By address.
+    products: dict[str, Product] = field(default_factory=dict)  # By address.
     incoming: set[str] = field(default_factory=set)  # Addresses that it is copying.
     packages: dict[Package, str] = field(default_factory=dict)  # Its own version of each.
     modules: list[str] = field(default_factory=list)  # The archives that it has, oldest first.

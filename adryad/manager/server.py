@@ -28,7 +28,7 @@ MOST_UNREAD_BYTES = 64 << 20  # Beyond this, a client that is not reading loses 
 class Server:
     def __init__(
         self,
-        journal: "Journal | None" = None,
+        journal: Journal | None = None,
         say: Callable[[str], None] = lambda text: None,
         patience: float = 0.0,
     ) -> None:
@@ -76,7 +76,7 @@ class Server:
         if self._idle and self.core.books.active:
             self._set_timer()
 
-    def _keep(self, write: "Callable[[Journal], None]") -> None:
+    def _keep(self, write: Callable[[Journal], None]) -> None:
         try:
             if self._journal and not self.broken.done():
                 write(self._journal)
@@ -104,7 +104,7 @@ class Server:
             lambda: self._connection(welcome), sock=sock, **options
         )
 
-    def _connection(self, welcome: Welcome) -> "Connection":
+    def _connection(self, welcome: Welcome) -> Connection:
         from adryad.wire.connection import Connection
 
         peer, muted = next(self._numbers), False
@@ -147,7 +147,7 @@ class Server:
                     message = Notice(message.job, text)
             connection.send(message)
 
-        def closed(outcome: "asyncio.Future[Exception | None]") -> None:
+        def closed(outcome: asyncio.Future[Exception | None]) -> None:
             del self._peers[peer]
             self._connections.remove(connection)
             if machine := self.core.books.pool.machines.get(peer):

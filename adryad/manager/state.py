@@ -39,8 +39,8 @@ class Stage:
 class Product:
     """What one vertex stores for one bundle."""
 
-    vertex: "Vertex"
-    bundles: list["Bundle"]  # Its own, then those of later jobs that read it.
+    vertex: Vertex
+    bundles: list[Bundle]  # Its own, then those of later jobs that read it.
     order: tuple[int, int, int]  # Its source's place in the bundle, and the start of that vertex's share.
     level: int = 0  # How many merges it has been through.
     part: Part | None = None  # Stays known when its files are gone.
@@ -81,11 +81,11 @@ class Tree:
 
 @dataclass(eq=False, slots=True)
 class Bundle:
-    job: "Job"
+    job: Job
     number: int
     link: Link
-    sources: list["Vertex"]
-    targets: list["Vertex"]
+    sources: list[Vertex]
+    targets: list[Vertex]
     output: int | None = None  # Its place among the job's outputs.
     unwritten: int = 0  # Products that its readers need, and no daemon holds.
     unread: int = 0  # Readers that have yet to finish. The client is one.
@@ -202,7 +202,7 @@ class Vertex:
     number: int
     stage: Stage
     task: Task
-    gang: "Gang"
+    gang: Gang
     inputs: list[tuple[Bundle, int]] = field(default_factory=list)  # Each with this vertex's place in it.
     outputs: list[tuple[Bundle, Product | None]] = field(default_factory=list)
     won: Finished | None = None
@@ -238,7 +238,7 @@ class Vertex:
 class Gang:
     """Vertices that start, fail and finish together. Most gangs have one."""
 
-    job: "Job"
+    job: Job
     number: int
     members: list[Vertex] = field(default_factory=list)
     won_on: int | None = None  # The basis of its winning attempts.
@@ -252,7 +252,7 @@ class Gang:
     patience: float = 0.0  # How long it waits for a daemon near its input.
     size: int = 0
     promised: Machine | None = None  # Where its input is being fetched to.
-    tries: tuple["Try", ...] = ()  # A second one is a backup.
+    tries: tuple[Try, ...] = ()  # A second one is a backup.
     failures: int = 0
     mishaps: int = 0  # Tries that ended through no fault of its own.
     avoid: tuple[Machine, ...] = ()
@@ -281,7 +281,7 @@ class Try:
     gang: Gang
     basis: int
     began: float
-    attempts: dict[Vertex, "Attempt"] = field(default_factory=dict)
+    attempts: dict[Vertex, Attempt] = field(default_factory=dict)
     broke_at: float | None = None  # When one of its pipes broke, for a cause that is not known yet.
 
 

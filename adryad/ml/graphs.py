@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from operator import add
-from typing import Any, TypeVar
+from typing import Any
 
 import adryad as ad
 from adryad.ml.batches import at_least_one
 
-N = TypeVar("N")
 
-
-def pagerank(
+def pagerank[N](
     edges: ad.Dataset[tuple[N, N]], alpha: float = 0.85, *, max_iter: int = 1000, tol: float = 1e-6
 ) -> ad.Dataset[tuple[N, float]]:
     """(node, rank), where the ranks add up to 1. A repeated edge counts once.

@@ -1,10 +1,11 @@
 """Actions that have not run yet, and running one or several of them."""
 
 import os
+import traceback
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from adryad.client.choice import current_cluster
 from adryad.client.cluster import Cluster
@@ -14,16 +15,11 @@ from adryad.query.plan import Node, walk
 from adryad.records.batches import Records
 from adryad.storage.places import is_url, without_secrets
 
-T_co = TypeVar("T_co", covariant=True)
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-
 # Called for each run, with a stack that unwinds after it. Gives the plan, and what makes the result.
-Preparation = Callable[[ExitStack], tuple[Node, Callable[[Records], A]]]
+type Preparation[A] = Callable[[ExitStack], tuple[Node, Callable[[Records], A]]]
 
 
-class Action(Generic[T_co]):
+class Action[T]:
     """What `ds.later.<action>(...)` returns. Await it, or give it to `ad.run` or `ad.together`.
 
     It holds a plan and no result, so it runs afresh each time.
@@ -33,9 +29,7 @@ class Action(Generic[T_co]):
     (3,)
     """
 
-    def __init__(
-        self, prepare: Preparation[T_co], target: str | None = None, table: str | None = None
-    ) -> None:
+    def __init__(self, prepare: Preparation[T], target: str | None = None, table: str | None = None) -> None:
         self.prepare = prepare
         self.target = target  # The folder that it writes.
         self.table = table  # Or the database's table; then what makes its result is async.
@@ -43,19 +37,31 @@ class Action(Generic[T_co]):
     def __bool__(self) -> bool:
         raise UsageError("this action has not run; await it, or call it without `.later`")
 
-    def __await__(self) -> Generator[Any, None, T_co]:
+    def __await__(self) -> Generator[Any, None, T]:
         (result,) = yield from together(self).__await__()
         return result
 
 
-def action(plan: Node, finish: Callable[[Records], A]) -> Action[A]:
+def action[A](plan: Node, finish: Callable[[Records], A]) -> Action[A]:
     return Action(lambda _: (plan, finish))
+
+
+def _is_reloading_script() -> bool:
+    places = (
+        (frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None)
+    )
+    return ("__mp_main__", "<module>") in places
 
 
 def _checked(actions: Sequence[Any]) -> Sequence[Action[Any]]:
     for each in actions:
         if not isinstance(each, Action):
             raise UsageError(f"expected an action such as `ds.later.count()`, not {type(each).__name__}")
+    if any(each.target or each.table for each in actions) and _is_reloading_script():
+        raise UsageError(
+            "`multiprocessing` imports the script in each process that it starts, so the script would write "
+            'its output again. Move this under `if __name__ == "__main__":`'
+        )
     given = [each.target for each in actions if each.target]
     targets = sorted(
         (without_secrets(path) if is_url(path) else os.path.realpath(path)) + "/" for path in given
@@ -98,11 +104,11 @@ async def _run(actions: Sequence[Action[Any]], cluster: Cluster) -> tuple[Any, .
 
 
 @overload
-def run(a: Action[A], /) -> tuple[A]: ...
+def run[A](a: Action[A], /) -> tuple[A]: ...
 @overload
-def run(a: Action[A], b: Action[B], /) -> tuple[A, B]: ...
+def run[A, B](a: Action[A], b: Action[B], /) -> tuple[A, B]: ...
 @overload
-def run(a: Action[A], b: Action[B], c: Action[C], /) -> tuple[A, B, C]: ...
+def run[A, B, C](a: Action[A], b: Action[B], c: Action[C], /) -> tuple[A, B, C]: ...
 @overload
 def run(*actions: Action[Any]) -> tuple[Any, ...]: ...
 def run(*actions: Action[Any]) -> tuple[Any, ...]:
@@ -119,11 +125,11 @@ def run(*actions: Action[Any]) -> tuple[Any, ...]:
 
 
 @overload
-async def together(a: Action[A], /) -> tuple[A]: ...
+async def together[A](a: Action[A], /) -> tuple[A]: ...
 @overload
-async def together(a: Action[A], b: Action[B], /) -> tuple[A, B]: ...
+async def together[A, B](a: Action[A], b: Action[B], /) -> tuple[A, B]: ...
 @overload
-async def together(a: Action[A], b: Action[B], c: Action[C], /) -> tuple[A, B, C]: ...
+async def together[A, B, C](a: Action[A], b: Action[B], c: Action[C], /) -> tuple[A, B, C]: ...
 @overload
 async def together(*actions: Action[Any]) -> tuple[Any, ...]: ...
 async def together(*actions: Action[Any]) -> tuple[Any, ...]:

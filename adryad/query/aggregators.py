@@ -1,7 +1,7 @@
 """What `aggregate` computes, for each group or for a whole dataset."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from adryad.errors import UsageError
 from adryad.query.arguments import captured
@@ -11,10 +11,8 @@ from adryad.settings import whole_number
 from adryad.vertex.operators import folds
 from adryad.vertex.operators.folds import FoldSpecs
 
-R_co = TypeVar("R_co", covariant=True)
 
-
-class Aggregator(Generic[R_co]):
+class Aggregator[R]:
     """An aggregator of your own. `start()` makes a fresh state; `add` and `merge` return the state.
 
     Values are added, and states merged, in input order; if it is `commutative`, a cluster may merge states
@@ -33,7 +31,7 @@ class Aggregator(Generic[R_co]):
         start: Callable[[], Any],
         add: Callable[[Any, Any], Any],
         merge: Callable[[Any, Any], Any],
-        finish: Callable[[Any], R_co] | None = None,
+        finish: Callable[[Any], R] | None = None,
         commutative: bool = False,
     ) -> None:
         given = {"start": start, "add": add, "merge": merge} | ({"finish": finish} if finish else {})
@@ -51,7 +49,7 @@ class Aggregator(Generic[R_co]):
         return f"{type(self).__name__}({'' if self.value.part is None else self.value})"
 
 
-class _OfValue(Aggregator[R_co]):
+class _OfValue[R](Aggregator[R]):
     _fold: tuple[Any, ...]
 
     def __init__(self, value: Key = None) -> None:

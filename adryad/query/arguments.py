@@ -2,8 +2,8 @@
 
 import dis
 from collections.abc import Iterable
-from types import FunctionType
-from typing import Any, Union
+from types import FunctionType, UnionType
+from typing import Any
 
 from adryad.errors import UsageError
 from adryad.records.annotations import annotations_of
@@ -44,7 +44,7 @@ def result_type(function: Any) -> type | None:
     """What the function says that it returns. Nothing that affects an answer may rest on this."""
     said = function if isinstance(function, type) else annotations_of(function).get("return")
     said = getattr(said, "__origin__", said)
-    return said if isinstance(said, type) and said is not Union else None
+    return said if isinstance(said, type) and said is not UnionType else None
 
 
 def partition_count(n: int | None) -> int | None:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain
-from typing import Any, Generic, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from adryad.client.choice import chosen_cluster, current_cluster
 from adryad.graph.language import Graph
@@ -20,16 +20,13 @@ from adryad.storage.databases.address import TableName
 from adryad.storage.paths import PathLike
 from adryad.storage.schemas import SchemaLike
 
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
-
-class Actions(Generic[T_co]):
+class Actions[T]:
     def __init__(self, plan: Node) -> None:
         self._plan = plan
 
     @property
-    def later(self) -> Later[T_co]:
+    def later(self) -> Later[T]:
         """The same actions, not yet run: await one, or give several to `ad.run` or `ad.together`.
 
         Each holds what its blocking form does, once it runs.
@@ -42,14 +39,14 @@ class Actions(Generic[T_co]):
         """
         return Later(self._plan)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[T]:
         """The records in order, a batch in memory at a time. Leaving the loop cancels the job."""
         return chain.from_iterable(iteration.batches(self._plan))
 
-    def __aiter__(self) -> AsyncIterator[T_co]:
+    def __aiter__(self) -> AsyncIterator[T]:
         return iteration.records(self._plan)
 
-    def collect(self) -> list[T_co]:
+    def collect(self) -> list[T]:
         """All the records, in a list in the script's memory.
 
         >>> ad.range(3).collect()
@@ -57,7 +54,7 @@ class Actions(Generic[T_co]):
         """
         return run(self.later.collect())[0]
 
-    def take(self, n: int) -> list[T_co]:
+    def take(self, n: int) -> list[T]:
         """The first `n` records, in the script's memory. Work on later ones stops once these are known.
 
         >>> ad.range(10**9).take(2)
@@ -65,7 +62,7 @@ class Actions(Generic[T_co]):
         """
         return run(self.later.take(n))[0]
 
-    def first(self) -> T_co:
+    def first(self) -> T:
         """The first record. With none, this raises `ad.EmptyDataset`, as `last`, `min` and the like do.
 
         Work on later ones stops early. A worker holds a batch.
@@ -75,7 +72,7 @@ class Actions(Generic[T_co]):
         """
         return run(self.later.first())[0]
 
-    def last(self) -> T_co:
+    def last(self) -> T:
         """The last record. A worker holds a batch.
 
         >>> ad.range(5, 9).last()
@@ -83,7 +80,7 @@ class Actions(Generic[T_co]):
         """
         return run(self.later.last())[0]
 
-    def top(self, n: int, key: SortKey = None) -> list[T_co]:
+    def top(self, n: int, key: SortKey = None) -> list[T]:
         """The `n` records with the largest keys, largest first; of equals, the earlier.
 
         The script holds those, and a worker about `2 * n`. If that is too many, it sorts, which spills.
@@ -133,7 +130,7 @@ class Actions(Generic[T_co]):
         """
         return run(self.later.mean(value))[0]
 
-    def any(self, f: Callable[[T_co], object] = bool) -> bool:
+    def any(self, f: Callable[[T], object] = bool) -> bool:
         """Whether `f` is true of some record. Work stops at the first. A worker holds a batch.
 
         >>> ad.range(10).any(lambda n: n > 8)
@@ -141,7 +138,7 @@ class Actions(Generic[T_co]):
         """
         return run(self.later.any(f))[0]
 
-    def all(self, f: Callable[[T_co], object] = bool) -> bool:
+    def all(self, f: Callable[[T], object] = bool) -> bool:
         """Whether `f` is true of every record. Work stops at the first that fails. A worker holds a batch.
 
         >>> ad.range(10).all(lambda n: n > 8)
@@ -149,7 +146,7 @@ class Actions(Generic[T_co]):
         """
         return run(self.later.all(f))[0]
 
-    def reduce(self, f: Callable[[T_co, T_co], T_co]) -> T_co:
+    def reduce(self, f: Callable[[T, T], T]) -> T:
         """Combine all the records in order. `f` need only be associative. The result must fit in memory.
 
         >>> ad.from_iterable("abc").reduce(lambda a, b: a + b)
@@ -158,7 +155,7 @@ class Actions(Generic[T_co]):
         return run(self.later.reduce(f))[0]
 
     @overload
-    def aggregate(self, aggregator: Aggregator[R], /) -> R: ...
+    def aggregate[R](self, aggregator: Aggregator[R], /) -> R: ...
     @overload
     def aggregate(self, /, **named: Aggregator[Any]) -> dict[str, Any]: ...
     def aggregate(self, /, *aggregator: Aggregator[Any], **named: Aggregator[Any]) -> Any:

@@ -53,7 +53,7 @@ def write_sql(
     return Action(prepare, table=f"{table!r} in {database.as_fingerprinted()}")
 
 
-async def _load(target: "Target", packs: Node, cluster: Cluster, _: Records) -> None:
+async def _load(target: Target, packs: Node, cluster: Cluster, _: Records) -> None:
     from adryad.storage.databases.writing import Spool
 
     os.makedirs(scratch := cluster.settings.scratch, exist_ok=True)

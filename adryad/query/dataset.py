@@ -1,10 +1,8 @@
 """`Dataset`: the operators that build queries."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Unpack, overload
 
 from adryad.errors import CaptureError, UsageError
 from adryad.expressions.language import Expression
@@ -24,17 +22,12 @@ from adryad.settings import parse_size, whole_number
 from adryad.vertex.operators import folds
 from adryad.vertex.operators.aggregation import Shape
 
-T_co = TypeVar("T_co", covariant=True)
-U = TypeVar("U")
-K = TypeVar("K")
-V = TypeVar("V")
-
 Field = str | int | tuple[Any, ...]
 _SAME_KEY: Any = object()
 _JOINS = ("inner", "left", "right", "outer", "semi", "anti")
 
 
-class Dataset(Actions[T_co]):
+class Dataset[T](Actions[T]):
     """A lazy, immutable sequence of records. Operators return new datasets; actions run them.
 
     A key or value is a function, a field name, a position, an expression or a tuple of these; None is the
@@ -56,12 +49,12 @@ class Dataset(Actions[T_co]):
     # Each record
 
     @overload
-    def map(
-        self, f: Callable[[T_co], Coroutine[Any, Any, U]], **options: Unpack[CallOptions]
+    def map[U](
+        self, f: Callable[[T], Coroutine[Any, Any, U]], **options: Unpack[CallOptions]
     ) -> Dataset[U]: ...
     @overload
-    def map(self, f: Callable[[T_co], U], **options: Unpack[CallOptions]) -> Dataset[U]: ...
-    def map(self, f: Callable[[T_co], Any], **options: Unpack[CallOptions]) -> Dataset[Any]:
+    def map[U](self, f: Callable[[T], U], **options: Unpack[CallOptions]) -> Dataset[U]: ...
+    def map(self, f: Callable[[T], Any], **options: Unpack[CallOptions]) -> Dataset[Any]:
         """`f` of each record. Holds a batch, and results that wait behind a slow call, within its share.
 
         Here and in `flat_map`, `filter`, `map_values` and `map_batches`, `f` may be async, and these apply:
@@ -74,9 +67,9 @@ class Dataset(Actions[T_co]):
         """
         return self._step("map", f, options)
 
-    def flat_map(
+    def flat_map[U](
         self,
-        f: Callable[[T_co], Iterable[U] | AsyncIterable[U] | Awaitable[Iterable[U]]],
+        f: Callable[[T], Iterable[U] | AsyncIterable[U] | Awaitable[Iterable[U]]],
         **options: Unpack[CallOptions],
     ) -> Dataset[U]:
         """All that `f` returns or yields for each record. It takes the keywords of `map`.
@@ -88,7 +81,7 @@ class Dataset(Actions[T_co]):
         """
         return self._step("flat_map", f, options)
 
-    def filter(self, f: Callable[[T_co], object], **options: Unpack[CallOptions]) -> Dataset[T_co]:
+    def filter(self, f: Callable[[T], object], **options: Unpack[CallOptions]) -> Dataset[T]:
         """The records for which `f` is true. It takes the keywords of `map`. Holds a batch.
 
         >>> ad.range(5).filter(lambda n: n % 2).collect()
@@ -97,11 +90,11 @@ class Dataset(Actions[T_co]):
         return self._step("filter", f, options)
 
     @overload
-    def map_values(
+    def map_values[K, V, U](
         self: Dataset[tuple[K, V]], f: Callable[[V], Coroutine[Any, Any, U]], **options: Unpack[CallOptions]
     ) -> Dataset[tuple[K, U]]: ...
     @overload
-    def map_values(
+    def map_values[K, V, U](
         self: Dataset[tuple[K, V]], f: Callable[[V], U], **options: Unpack[CallOptions]
     ) -> Dataset[tuple[K, U]]: ...
     def map_values(self, f: Callable[[Any], Any], **options: Unpack[CallOptions]) -> Dataset[Any]:
@@ -149,7 +142,7 @@ class Dataset(Actions[T_co]):
 
     # Position
 
-    def enumerate(self, start: int = 0) -> Dataset[tuple[int, T_co]]:
+    def enumerate(self, start: int = 0) -> Dataset[tuple[int, T]]:
         """(position, record) for each record. Holds a batch; its input goes to scratch first.
 
         >>> ad.from_iterable("ab").enumerate().collect()
@@ -157,7 +150,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.number, start=range(start).stop)
 
-    def limit(self, n: int) -> Dataset[T_co]:
+    def limit(self, n: int) -> Dataset[T]:
         """The first `n` records. Work on later ones stops early. Holds a batch; its input goes to scratch.
 
         >>> ad.range(9).limit(2).collect()
@@ -165,7 +158,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.limit, count=whole_number(n, "the limit", 0))
 
-    def skip(self, n: int) -> Dataset[T_co]:
+    def skip(self, n: int) -> Dataset[T]:
         """All but the first `n` records. Holds a batch; its input goes to scratch first.
 
         >>> ad.range(4).skip(2).collect()
@@ -173,7 +166,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.skip, count=whole_number(n, "the number to skip", 0))
 
-    def take_while(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
+    def take_while(self, f: Callable[[T], object]) -> Dataset[T]:
         """The records before the first for which `f` is false. Holds a batch; its input goes to scratch.
 
         >>> ad.from_iterable([1, 0, 2]).take_while(bool).collect()
@@ -181,7 +174,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.cut_while, test=captured(f, "take_while"), keep_rest=False)
 
-    def skip_while(self, f: Callable[[T_co], object]) -> Dataset[T_co]:
+    def skip_while(self, f: Callable[[T], object]) -> Dataset[T]:
         """The records from the first for which `f` is false. Holds a batch; its input goes to scratch.
 
         >>> ad.from_iterable([1, 0, 2]).skip_while(bool).collect()
@@ -189,7 +182,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.cut_while, test=captured(f, "skip_while"), keep_rest=True)
 
-    def reverse(self) -> Dataset[T_co]:
+    def reverse(self) -> Dataset[T]:
         """The records, last first. Holds a few batches; its input goes to scratch first.
 
         >>> ad.range(3).reverse().collect()
@@ -197,7 +190,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.reverse)
 
-    def sliding_window(self, n: int) -> Dataset[tuple[T_co, ...]]:
+    def sliding_window(self, n: int) -> Dataset[tuple[T, ...]]:
         """A tuple of each `n` records in a row. Neighbouring windows share their records.
 
         Holds a batch and `n` more records; its input goes to scratch first.
@@ -207,7 +200,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.sliding_window, size=whole_number(n, "the window's size"))
 
-    def zip(self, other: Dataset[U]) -> Dataset[tuple[T_co, U]]:
+    def zip[U](self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
         """Pairs of the records at each position, as far as the shorter dataset goes.
 
         Holds a batch of each; both go to scratch first.
@@ -217,7 +210,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.pair_up, other)
 
-    def concat(self, *others: Dataset[U]) -> Dataset[T_co | U]:
+    def concat[U](self, *others: Dataset[U]) -> Dataset[T | U]:
         """These records, then the others'. Holds a batch at most.
 
         >>> ad.range(2).concat(ad.range(1)).collect()
@@ -225,7 +218,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(recordwise.concat, *others)
 
-    def sample(self, fraction: float, seed: int | str | None = None) -> Dataset[T_co]:
+    def sample(self, fraction: float, seed: int | str | None = None) -> Dataset[T]:
         """Each record with this probability. With a seed, the same records whatever the partitions.
 
         Holds a batch; with a seed, its input goes to scratch first.
@@ -242,9 +235,9 @@ class Dataset(Actions[T_co]):
     # Grouping
 
     @overload
-    def count_by(self, key: None = None) -> Dataset[tuple[T_co, int]]: ...
+    def count_by(self, key: None = None) -> Dataset[tuple[T, int]]: ...
     @overload
-    def count_by(self, key: Callable[[T_co], K]) -> Dataset[tuple[K, int]]: ...
+    def count_by[K](self, key: Callable[[T], K]) -> Dataset[tuple[K, int]]: ...
     @overload
     def count_by(self, key: Field) -> Dataset[tuple[Any, int]]: ...
     def count_by(self, key: Key = None) -> Dataset[tuple[Any, int]]:
@@ -258,17 +251,17 @@ class Dataset(Actions[T_co]):
         return self._then(keyed.aggregate, name=name, key=selector, folds=counting, shape=Shape())
 
     @overload
-    def group_by(
-        self, key: Callable[[T_co], K], value: None = None, order_by: SortKey = None
-    ) -> Grouped[K, T_co]: ...
+    def group_by[K](
+        self, key: Callable[[T], K], value: None = None, order_by: SortKey = None
+    ) -> Grouped[K, T]: ...
     @overload
-    def group_by(
-        self, key: Callable[[T_co], K], value: Callable[[T_co], V], order_by: SortKey = None
+    def group_by[K, V](
+        self, key: Callable[[T], K], value: Callable[[T], V], order_by: SortKey = None
     ) -> Grouped[K, V]: ...
     @overload
     def group_by(
         self, key: Field | None, value: None = None, order_by: SortKey = None
-    ) -> Grouped[Any, T_co]: ...
+    ) -> Grouped[Any, T]: ...
     @overload
     def group_by(self, key: Key, value: Key, order_by: SortKey = None) -> Grouped[Any, Any]: ...
     def group_by(self, key: Key, value: Key = None, order_by: SortKey = None) -> Grouped[Any, Any]:
@@ -286,30 +279,30 @@ class Dataset(Actions[T_co]):
     # Two inputs
 
     @overload
-    def join(
+    def join[U](
         self, other: Dataset[U], key: Key, other_key: Key = ..., how: Literal["inner"] = ...,
         match_none: bool = ..., broadcast: bool | None = ...,
-    ) -> Dataset[tuple[T_co, U]]: ...  # fmt: skip
+    ) -> Dataset[tuple[T, U]]: ...  # fmt: skip
     @overload
-    def join(
+    def join[U](
         self, other: Dataset[U], key: Key, other_key: Key = ..., *, how: Literal["left"],
         match_none: bool = ..., broadcast: bool | None = ...,
-    ) -> Dataset[tuple[T_co, U | None]]: ...  # fmt: skip
+    ) -> Dataset[tuple[T, U | None]]: ...  # fmt: skip
     @overload
-    def join(
+    def join[U](
         self, other: Dataset[U], key: Key, other_key: Key = ..., *, how: Literal["right"],
         match_none: bool = ..., broadcast: bool | None = ...,
-    ) -> Dataset[tuple[T_co | None, U]]: ...  # fmt: skip
+    ) -> Dataset[tuple[T | None, U]]: ...  # fmt: skip
     @overload
-    def join(
+    def join[U](
         self, other: Dataset[U], key: Key, other_key: Key = ..., *, how: Literal["outer"],
         match_none: bool = ..., broadcast: bool | None = ...,
-    ) -> Dataset[tuple[T_co | None, U | None]]: ...  # fmt: skip
+    ) -> Dataset[tuple[T | None, U | None]]: ...  # fmt: skip
     @overload
     def join(
         self, other: Dataset[Any], key: Key, other_key: Key = ..., *, how: Literal["semi", "anti"],
         match_none: bool = ..., broadcast: bool | None = ...,
-    ) -> Dataset[T_co]: ...  # fmt: skip
+    ) -> Dataset[T]: ...  # fmt: skip
     def join(
         self,
         other: Dataset[Any],
@@ -336,14 +329,14 @@ class Dataset(Actions[T_co]):
             raise UsageError(f"`how` must be one of {', '.join(map(repr, _JOINS))}, not {how!r}")
         return self._join(other, key, other_key, how, match_none, broadcast)
 
-    def group_join(
+    def group_join[U](
         self,
         other: Dataset[U],
         key: Key,
         other_key: Key = _SAME_KEY,
         match_none: bool = True,
         broadcast: bool | None = None,
-    ) -> Dataset[tuple[T_co, list[U]]]:
+    ) -> Dataset[tuple[T, list[U]]]:
         """(left, [its matches, in order]) for each left record.
 
         Holds a table of `other` as `join` does, which spills; but each list must fit in memory.
@@ -372,7 +365,7 @@ class Dataset(Actions[T_co]):
         # No filter moves past a function, so later ones see what such a key has changed.
         return joined.map(_unchanged) if _may_change_records((key, other_key)) else joined
 
-    def cross(self, other: Dataset[U]) -> Dataset[tuple[T_co, U]]:
+    def cross[U](self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
         """(left, right) for every two records. Every worker holds all of `other`, which spills.
 
         >>> ad.range(1).cross(ad.from_iterable("ab")).collect()
@@ -382,7 +375,7 @@ class Dataset(Actions[T_co]):
 
     # Sets and order
 
-    def distinct(self, key: Key = None) -> Dataset[T_co]:
+    def distinct(self, key: Key = None) -> Dataset[T]:
         """The first record with each key, in no particular order. Holds a table of those, which spills.
 
         >>> ad.from_iterable(["a", "bb", "c"]).distinct(len).sort().collect()
@@ -390,7 +383,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(keyed.distinct, key=Selector.of(key))
 
-    def set_union(self, other: Dataset[U]) -> Dataset[T_co | U]:
+    def set_union[U](self, other: Dataset[U]) -> Dataset[T | U]:
         """The distinct records that are in either. Holds a table of them, which spills.
 
         >>> ad.range(2).set_union(ad.range(3)).count()
@@ -398,7 +391,7 @@ class Dataset(Actions[T_co]):
         """
         return self.concat(other).distinct()
 
-    def set_intersection(self, other: Dataset[Any]) -> Dataset[T_co]:
+    def set_intersection(self, other: Dataset[Any]) -> Dataset[T]:
         """The distinct records that are in both. Holds a table of each side's, which spills.
 
         >>> ad.range(3).set_intersection(ad.range(2, 9)).collect()
@@ -406,7 +399,7 @@ class Dataset(Actions[T_co]):
         """
         return self.distinct().join(other, None, how="semi")
 
-    def set_difference(self, other: Dataset[Any]) -> Dataset[T_co]:
+    def set_difference(self, other: Dataset[Any]) -> Dataset[T]:
         """The distinct records that are not in `other`. Holds a table of each side's, which spills.
 
         >>> ad.range(3).set_difference(ad.range(2)).collect()
@@ -414,7 +407,7 @@ class Dataset(Actions[T_co]):
         """
         return self.distinct().join(other, None, how="anti")
 
-    def sort(self, key: SortKey = None, reverse: bool = False) -> Dataset[T_co]:
+    def sort(self, key: SortKey = None, reverse: bool = False) -> Dataset[T]:
         """The records in the order of their keys; of equals, the earlier first. NaN sorts after every number.
 
         Holds a partition, which spills in sorted runs.
@@ -430,7 +423,7 @@ class Dataset(Actions[T_co]):
 
     # Layout
 
-    def hash_partition(self, key: Key, n: int | None = None) -> Dataset[T_co]:
+    def hash_partition(self, key: Key, n: int | None = None) -> Dataset[T]:
         """Put equal keys in one partition, so that grouping or joining by `key` needs no further shuffle.
 
         Holds a buffer for each partition; the records pass through scratch.
@@ -443,7 +436,7 @@ class Dataset(Actions[T_co]):
 
     def range_partition(
         self, key: SortKey, n: int | None = None, bounds: Sequence[Any] | None = None
-    ) -> Dataset[T_co]:
+    ) -> Dataset[T]:
         """Give each partition a range of keys, cut by samples or at `bounds`, each of which starts one.
 
         Holds a sample of the keys, and a buffer for each partition; the records pass through scratch.
@@ -463,7 +456,7 @@ class Dataset(Actions[T_co]):
             n, edges = len(bounds) + 1, Captured(bounds, f"{len(bounds)} given keys")
         return self._then(layout.range_partition, order=order, partitions=partition_count(n), bounds=edges)
 
-    def repartition(self, n: int) -> Dataset[T_co]:
+    def repartition(self, n: int) -> Dataset[T]:
         """The same records in the same order, in `n` partitions of equal length.
 
         Holds a batch; its input goes to scratch first.
@@ -473,7 +466,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(positional.repartition, partitions=whole_number(n, "the number of partitions"))
 
-    def persist(self) -> Dataset[T_co]:
+    def persist(self) -> Dataset[T]:
         """A dataset that its first action computes, and later ones read back.
 
         The records lie in scratch, not in memory, until `unpersist` or until nothing refers to that dataset.
@@ -485,7 +478,7 @@ class Dataset(Actions[T_co]):
         """
         return Dataset(deferred.persisted(self._plan))
 
-    def unpersist(self) -> Dataset[T_co]:
+    def unpersist(self) -> Dataset[T]:
         """Free the scratch that `persist` holds. The dataset still works, computing afresh for each action.
 
         >>> numbers = ad.range(3).persist()
@@ -499,7 +492,7 @@ class Dataset(Actions[T_co]):
 
     def hint(
         self, *, records: int | None = None, bytes: int | str | None = None, expensive: bool = False
-    ) -> Dataset[T_co]:
+    ) -> Dataset[T]:
         """Tell the planner this dataset's size, or that the query's functions are slow.
 
         No answer changes, and it holds nothing.
@@ -512,7 +505,7 @@ class Dataset(Actions[T_co]):
         size = None if bytes is None else parse_size(bytes or 1, "`bytes`")
         return self._then(recordwise.hint, records=records, bytes=size, expensive=expensive)
 
-    def assume_hash_partitioned(self, key: Key) -> Dataset[T_co]:
+    def assume_hash_partitioned(self, key: Key) -> Dataset[T]:
         """Say that the records still lie as `hash_partition(key)` lays them, which saves a shuffle.
 
         It is checked as they pass, and holds a batch.
@@ -523,7 +516,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(layout.assume_hash_partitioned, key=Selector.of(key))
 
-    def assume_range_partitioned(self, key: SortKey) -> Dataset[T_co]:
+    def assume_range_partitioned(self, key: SortKey) -> Dataset[T]:
         """Say that each partition's keys are all below the next one's, which saves a shuffle.
 
         It holds a batch; the records wait in scratch until that has been checked.
@@ -533,7 +526,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(layout.assume_ordered, order=Order.of(key), is_sorted=False)
 
-    def assume_sorted(self, key: SortKey = None, reverse: bool = False) -> Dataset[T_co]:
+    def assume_sorted(self, key: SortKey = None, reverse: bool = False) -> Dataset[T]:
         """Say that the records are sorted, which saves a sort and lets a join merge.
 
         It holds a batch; the records wait in scratch until that has been checked.
@@ -545,7 +538,7 @@ class Dataset(Actions[T_co]):
 
     # Escape hatches
 
-    def apply(self, f: Callable[..., Iterable[U]], *others: Dataset[Any]) -> Dataset[U]:
+    def apply[U](self, f: Callable[..., Iterable[U]], *others: Dataset[Any]) -> Dataset[U]:
         """What `f` yields, given each whole dataset as an iterator. It runs on one core.
 
         Holds a batch of each, and whatever `f` keeps.
@@ -556,7 +549,7 @@ class Dataset(Actions[T_co]):
         """
         return self._then(recordwise.apply, *others, function=captured(f, "apply"))
 
-    def apply_partitions(
+    def apply_partitions[U](
         self, f: Callable[..., Iterable[U]], *others: Dataset[Any], broadcast: Iterable[Dataset[Any]] = ()
     ) -> Dataset[U]:
         """What `f` yields for each partition, from an iterator for each input and a list for each broadcast.
@@ -570,7 +563,7 @@ class Dataset(Actions[T_co]):
         function = captured(f, "apply_partitions")
         return self._then(recordwise.apply_partitions, *others, *lists, function=function, lists=len(lists))
 
-    def fork(self, f: Callable[[Iterator[T_co]], Iterable[tuple[int, U]]], n: int) -> tuple[Dataset[U], ...]:
+    def fork[U](self, f: Callable[[Iterator[T]], Iterable[tuple[int, U]]], n: int) -> tuple[Dataset[U], ...]:
         """`n` datasets, made in one pass. `f` takes a partition's iterator and yields (branch, record).
 
         Holds a batch, and whatever `f` keeps.
@@ -601,7 +594,7 @@ class Dataset(Actions[T_co]):
             raise UsageError("a dataset is lazy, so it has no index; use `take`, `skip`, `limit` or `select`")
 
 
-def _unchanged(record: U) -> U:
+def _unchanged[U](record: U) -> U:
     return record
 
 

@@ -34,7 +34,7 @@ async def collect(roots: Sequence[Node], cluster: Cluster) -> list[Records]:
     return await run_plans(await settle(roots, cluster), cluster, read_all)
 
 
-async def stream(root: Node, cluster: Cluster) -> AsyncGenerator[Records, None]:
+async def stream(root: Node, cluster: Cluster) -> AsyncGenerator[Records]:
     async def read_first(job: Job, _: list[Physical]) -> tuple[Job, Records | None, AsyncIterator[Records]]:
         batches = job.batches()
         return job, await anext(batches, None), batches

@@ -7,7 +7,7 @@ from typing import Any
 from adryad.query.lowering import lower
 from adryad.query.optimizer import optimize
 from adryad.query.physical import Operator, Physical
-from adryad.query.plan import N, Node, walk
+from adryad.query.plan import HasInputs, Node, walk
 from adryad.query.record_kinds import check
 from adryad.settings import Settings
 
@@ -28,7 +28,7 @@ def explain(written: Node, known: Node, settings: Settings) -> str:
     )
 
 
-def _listing(roots: Sequence[N], describe: Callable[[N, list[str]], str]) -> list[str]:
+def _listing[N: HasInputs](roots: Sequence[N], describe: Callable[[N, list[str]], str]) -> list[str]:
     numbers = {each: f"#{number}" for number, each in enumerate(walk(roots), 1)}
     return [f"{label} {describe(each, [numbers[s] for s in each.inputs])}" for each, label in numbers.items()]
 

@@ -35,25 +35,25 @@ class Facts:
         """The memory that all the records would take."""
         return weight_of(self.records, self.bytes)
 
-    def but(self, **changes: Any) -> "Facts":
+    def but(self, **changes: Any) -> Facts:
         return replace(self, **changes)
 
-    def opaque(self, record_type: type | None = None) -> "Facts":
+    def opaque(self, record_type: type | None = None) -> Facts:
         """After a step that may make any records at all."""
         return self.but(record_type=record_type, hashed=None, ranges=None, order=None)
 
-    def unsure(self, *, larger: bool = False) -> "Facts":
+    def unsure(self, *, larger: bool = False) -> Facts:
         """After a step that drops records; and with `larger`, one that may also add some."""
         return self.but(may_be_smaller=True, may_be_larger=self.may_be_larger or larger)
 
-    def scaled(self, share: float) -> "Facts":
+    def scaled(self, share: float) -> Facts:
         return self.but(records=self.records * share, bytes=self.bytes * share)
 
-    def resliced(self, partitions: int) -> "Facts":
+    def resliced(self, partitions: int) -> Facts:
         """The same records in the same order, cut elsewhere."""
         return self.but(partitions=partitions, hashed=None, ranges=None, buckets=0)
 
-    def keeping(self, key: Selector) -> "Facts":
+    def keeping(self, key: Selector) -> Facts:
         """After a step that changes records but for this key."""
         return self.opaque().but(
             hashed=self.hashed if self.hashed == key else None,
@@ -61,13 +61,13 @@ class Facts:
             order=self.order if self.order and self.order.selector == key else None,
         )
 
-    def rekeyed(self, old: Selector, new: Selector | None) -> "Facts":
+    def rekeyed(self, old: Selector, new: Selector | None) -> Facts:
         """After a step that keeps each key in its partition, but under another name and in any order."""
         kept = self.keeping(old)
         ranges = kept.ranges and new and replace(kept.ranges, order=replace(kept.ranges.order, selector=new))
         return kept.but(hashed=kept.hashed and new, ranges=ranges, order=None)
 
-    def mapped(self, term: Term) -> "Facts":
+    def mapped(self, term: Term) -> Facts:
         """After a map by an expression, which may keep a key under another name."""
 
         def order(old: Order | None) -> Order | None:

@@ -58,7 +58,7 @@ def _columns(columns: Iterable[str] | None, schema: SchemaLike | None = None) ->
     return None if columns is None else field_names(columns, "`columns`")
 
 
-def _spelling(decimal: str | None, date_order: str | None) -> "Spelling":
+def _spelling(decimal: str | None, date_order: str | None) -> Spelling:
     from adryad.storage.spellings import Spelling
 
     if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy", "ymd"):

@@ -1,7 +1,7 @@
 """A dataset that has been grouped, and waits to be told what to make of each group."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from adryad.errors import UsageError
 from adryad.query.aggregators import Aggregator, specs_of
@@ -17,20 +17,15 @@ from adryad.vertex.operators.folds import FoldSpecs
 if TYPE_CHECKING:
     from adryad.query.dataset import Dataset
 
-K = TypeVar("K")
-V = TypeVar("V")
-V_co = TypeVar("V_co", covariant=True)
-R = TypeVar("R")
 
-
-class Values(Protocol[V_co]):
+class Values[V_co](Protocol):
     """A group's values. They can be counted and read many times, and are a list if they fit in memory."""
 
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[V_co]: ...
 
 
-class Grouped(Generic[K, V]):
+class Grouped[K, V]:
     """What `group_by` returns. Groups come in no particular order; their values keep theirs.
 
     It holds only a plan. With `order_by`, every method first gathers whole groups, which spill.
@@ -40,10 +35,10 @@ class Grouped(Generic[K, V]):
     [(2, 'to be'), (3, 'not')]
     """
 
-    def __init__(self, source: "Dataset[Any]", key: Selector, value: Selector, order: Order | None) -> None:
+    def __init__(self, source: Dataset[Any], key: Selector, value: Selector, order: Order | None) -> None:
         self._source, self._key, self._value, self._order = source, key, value, order
 
-    def _fold(self, name: str, specs: FoldSpecs, shape: Shape) -> "Dataset[Any]":
+    def _fold(self, name: str, specs: FoldSpecs, shape: Shape) -> Dataset[Any]:
         arguments: dict[str, Any] = {"name": f"group_by({self._key}).{name}", "key": self._key}
         if self._order:
             return self._source._then(
@@ -51,7 +46,7 @@ class Grouped(Generic[K, V]):
             )
         return self._source._then(keyed.aggregate, folds=specs, shape=shape, **arguments)
 
-    def reduce(self, f: Callable[[V, V], V]) -> "Dataset[tuple[K, V]]":
+    def reduce(self, f: Callable[[V, V], V]) -> Dataset[tuple[K, V]]:
         """(key, result) for each group. `f` need only be associative. Holds a table of results, which spills.
 
         >>> sales = ad.from_iterable([("Oslo", 3), ("Oslo", 5)])
@@ -62,12 +57,12 @@ class Grouped(Generic[K, V]):
         return self._fold(f"reduce({function})", ((self._value, folds.Reduce, (function,)),), Shape())
 
     @overload
-    def aggregate(self, aggregator: Aggregator[R], /) -> "Dataset[tuple[K, R]]": ...
+    def aggregate[R](self, aggregator: Aggregator[R], /) -> Dataset[tuple[K, R]]: ...
     @overload
-    def aggregate(self, /, **named: Aggregator[Any]) -> "Dataset[dict[str, Any]]": ...
+    def aggregate(self, /, **named: Aggregator[Any]) -> Dataset[dict[str, Any]]: ...
     def aggregate(
         self, aggregator: Aggregator[Any] | None = None, /, **named: Aggregator[Any]
-    ) -> "Dataset[Any]":
+    ) -> Dataset[Any]:
         """(key, result) for one aggregator; for named ones, a dict of the key's fields and those names.
 
         Holds a table of each key's states, which spills.
@@ -81,11 +76,11 @@ class Grouped(Generic[K, V]):
             raise UsageError(f"`{clash.pop()}` names both the key and an aggregator; rename the aggregator")
         return self._fold(*specs_of(aggregator, named, self._value), Shape(True, fields, tuple(named)))
 
-    def _map(self, f: Callable[..., Any], flat: bool) -> "Dataset[Any]":
+    def _map(self, f: Callable[..., Any], flat: bool) -> Dataset[Any]:
         how = {"key": self._key, "value": self._value, "order": self._order}
         return self._source._then(keyed.map_groups, function=captured(f, "map_groups"), flat=flat, **how)
 
-    def map_groups(self, f: Callable[[Values[V]], R]) -> "Dataset[tuple[K, R]]":
+    def map_groups[R](self, f: Callable[[Values[V]], R]) -> Dataset[tuple[K, R]]:
         """(key, f(values)) for each group. The values are sized, and can be read many times.
 
         Holds a partition's groups, which spill. One that is too large for memory reaches `f` from scratch.
@@ -96,7 +91,7 @@ class Grouped(Generic[K, V]):
         """
         return self._map(f, flat=False)
 
-    def flat_map_groups(self, f: Callable[[K, Values[V]], Iterable[R]]) -> "Dataset[R]":
+    def flat_map_groups[R](self, f: Callable[[K, Values[V]], Iterable[R]]) -> Dataset[R]:
         """All that `f(key, values)` yields for each group. Holds what `map_groups` does.
 
         >>> visits = ad.from_iterable([("ann", 9), ("ann", 2)]).group_by(0, value=1, order_by=1)

@@ -4,7 +4,7 @@ import builtins
 import reprlib
 from collections.abc import Callable
 from operator import not_
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from adryad.errors import EmptyDataset
 from adryad.query import aggregators, database_writer
@@ -25,37 +25,34 @@ from adryad.storage.schemas import SchemaLike
 from adryad.vertex.operators import folds
 from adryad.vertex.operators.folds import FoldSpecs
 
-T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
-
 
 def _empty(name: str) -> EmptyDataset:
     return EmptyDataset(f"{name} needs at least one record, and the dataset has none; `take(1)` tells")
 
 
-class Later(Writers, Generic[T_co]):
+class Later[T](Writers):
     def __init__(self, plan: Node) -> None:
         self._plan = plan
 
-    def collect(self) -> Action[list[T_co]]:
+    def collect(self) -> Action[list[T]]:
         return action(self._plan, lambda records: records)
 
-    def _head(self, count: int, finish: Callable[[Records], R], plan: Node | None = None) -> Action[R]:
+    def _head[R](self, count: int, finish: Callable[[Records], R], plan: Node | None = None) -> Action[R]:
         count = whole_number(count, "the number of records", 0)
         return action(node(positional.limit, plan or self._plan, count=count, last=True), finish)
 
-    def take(self, n: int) -> Action[list[T_co]]:
+    def take(self, n: int) -> Action[list[T]]:
         return self._head(n, list)
 
-    def first(self) -> Action[T_co]:
-        def only(records: list[T_co]) -> T_co:
+    def first(self) -> Action[T]:
+        def only(records: list[T]) -> T:
             if not records:
                 raise _empty("first")
             return records[0]
 
         return self._head(1, only)
 
-    def top(self, n: int, key: SortKey = None) -> Action[list[T_co]]:
+    def top(self, n: int, key: SortKey = None) -> Action[list[T]]:
         order, count = Order.of(key, reverse=True), whole_number(n, "the number of records", 0)
         return self._head(n, list, node(layout.best, self._plan, order=order, count=count))
 
@@ -64,10 +61,10 @@ class Later(Writers, Generic[T_co]):
     ) -> Action[bool]:
         return self._head(1, finish, step_node(self._plan, kind, f, {}))
 
-    def any(self, f: Callable[[T_co], object] = bool) -> Action[bool]:
+    def any(self, f: Callable[[T], object] = bool) -> Action[bool]:
         return self._search("any", f, bool)
 
-    def all(self, f: Callable[[T_co], object] = bool) -> Action[bool]:
+    def all(self, f: Callable[[T], object] = bool) -> Action[bool]:
         return self._search("all", f, not_)
 
     def _fold(self, name: str, specs: FoldSpecs, names: tuple[str, ...] = ()) -> Action[Any]:
@@ -79,12 +76,12 @@ class Later(Writers, Generic[T_co]):
 
         return action(node(keyed.fold_all, self._plan, name=name, folds=specs), finish)
 
-    def _single(self, aggregator: Aggregator[R]) -> Action[R]:
+    def _single[R](self, aggregator: Aggregator[R]) -> Action[R]:
         title = repr(aggregator)
         return self._fold(title[0].lower() + title[1:], specs_of(aggregator, {}, Selector())[1])
 
     @overload
-    def aggregate(self, aggregator: Aggregator[R], /) -> Action[R]: ...
+    def aggregate[R](self, aggregator: Aggregator[R], /) -> Action[R]: ...
     @overload
     def aggregate(self, /, **named: Aggregator[Any]) -> Action[dict[str, Any]]: ...
     def aggregate(
@@ -107,10 +104,10 @@ class Later(Writers, Generic[T_co]):
     def mean(self, value: Key = None) -> Action[Any]:
         return self._single(aggregators.Mean(value))
 
-    def last(self) -> Action[T_co]:
+    def last(self) -> Action[T]:
         return self._single(aggregators.Last())
 
-    def reduce(self, f: Callable[[T_co, T_co], T_co]) -> Action[T_co]:
+    def reduce(self, f: Callable[[T, T], T]) -> Action[T]:
         function = captured(f, "reduce")
         return self._fold(f"reduce({function})", ((Selector(), folds.Reduce, (function,)),))
 

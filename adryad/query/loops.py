@@ -7,7 +7,7 @@ import itertools
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from adryad.client.cluster import Cluster
 from adryad.errors import JobFailed, UsageError
@@ -19,8 +19,6 @@ from adryad.query.settling import hold, settle
 from adryad.records.functions import describe, refuse_async
 from adryad.records.remembering import Remembered
 from adryad.settings import whole_number
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +69,7 @@ async def _on_a_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     return result
 
 
-def iterate(
+def iterate[T](
     start: Dataset[T],
     step: Callable[[Dataset[T]], Dataset[T]],
     rounds: int | None = None,

@@ -21,7 +21,7 @@ SPAN: Reading = "span"
 class Physical:
     name: str
     facts: Facts
-    inputs: tuple["Physical", ...] = ()
+    inputs: tuple[Physical, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,10 +38,10 @@ class Operator(Physical):
     needs: tuple[Any, ...] = ()
     branches: int = 0  # If it yields (branch, records) for `Branch`es to read.
     enough: int | None = None  # The records of its input after which the rest do not matter.
-    stands_for: "Operator | None" = None  # Of a columnar one: the first of those that it replaces.
+    stands_for: Operator | None = None  # Of a columnar one: the first of those that it replaces.
     lopsided: bool = False  # A source with most of its records in too few partitions.
     why: str = ""  # Why records move to reach it.
-    sampler: Callable[[int], "Operator"] | None = None  # A source's cheap way to about this many records.
+    sampler: Callable[[int], Operator] | None = None  # A source's cheap way to about this many records.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

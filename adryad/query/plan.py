@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 serials = itertools.count()
 
@@ -13,14 +13,14 @@ class Node:
     """`operation(planner, *inputs, **arguments)` gives the physical plan, from those of the inputs."""
 
     operation: Callable[..., Any]
-    inputs: tuple["Node", ...]
+    inputs: tuple[Node, ...]
     arguments: Mapping[str, Any]
     serial: int = field(default_factory=lambda: next(serials))  # Tells what was written before a loop began.
 
-    def on(self, *inputs: "Node") -> "Node":
+    def on(self, *inputs: Node) -> Node:
         return self if inputs == self.inputs else replace(self, inputs=inputs)
 
-    def but(self, **arguments: Any) -> "Node":
+    def but(self, **arguments: Any) -> Node:
         return replace(self, arguments={**self.arguments, **arguments})
 
     def __getitem__(self, name: str) -> Any:
@@ -31,16 +31,12 @@ def node(operation: Callable[..., Any], /, *inputs: Node, **arguments: Any) -> N
     return Node(operation, inputs, arguments)
 
 
-class _HasInputs(Protocol):
+class HasInputs(Protocol):
     @property
     def inputs(self) -> Sequence[Self]: ...
 
 
-N = TypeVar("N", bound=_HasInputs)
-T = TypeVar("T")
-
-
-def walk(roots: Iterable[N], stop_at: Callable[[N], bool] = lambda _: False) -> Iterator[N]:
+def walk[N: HasInputs](roots: Iterable[N], stop_at: Callable[[N], bool] = lambda _: False) -> Iterator[N]:
     """Each node once, after its inputs. It does not recurse, since a chain may be thousands long."""
     seen: set[N] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -55,7 +51,7 @@ def walk(roots: Iterable[N], stop_at: Callable[[N], bool] = lambda _: False) -> 
                 stack += [(each, False) for each in reversed(current.inputs)]
 
 
-def fold(roots: Sequence[Node], visit: Callable[[Node, list[T]], T]) -> list[T]:
+def fold[T](roots: Sequence[Node], visit: Callable[[Node, list[T]], T]) -> list[T]:
     """Visit each node once, with the results of its inputs. A node that several read stays one."""
     results: dict[Node, T] = {}
     for current in walk(roots):

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from adryad.errors import UsageError
 from adryad.graph.language import Graph, as_graph
@@ -15,12 +15,10 @@ from adryad.records.batches import cut
 from adryad.records.capture import Captured
 from adryad.settings import in_force
 
-T = TypeVar("T")
-
 PIECES_PER_WORKER = 16
 
 
-def from_iterable(items: Iterable[T], partitions: int | None = None) -> Dataset[T]:
+def from_iterable[T](items: Iterable[T], partitions: int | None = None) -> Dataset[T]:
     """A dataset of `items`, which are consumed and copied at once, and held in the script's memory.
 
     >>> ad.from_iterable(["a", "b"]).count()

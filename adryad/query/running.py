@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
@@ -14,8 +13,6 @@ from adryad.query.plan import Node, walk
 from adryad.vertex.operators import dealing
 from adryad.vertex.operators.joining import broadcast_join, hash_join, merge_join
 
-T = TypeVar("T")
-
 
 def _is_informed_join(plan: Physical) -> bool:
     def changes_size(each: Physical) -> bool:
@@ -25,7 +22,7 @@ def _is_informed_join(plan: Physical) -> bool:
     return is_join and any(isinstance(each, Held) for each in walk(plan.inputs, changes_size))
 
 
-async def run_plans(
+async def run_plans[T](
     roots: Sequence[Node],
     cluster: Cluster,
     follow: Callable[[Job, list[Physical]], Awaitable[T]],

@@ -23,17 +23,17 @@ OF_A_CLASS = (
 )
 
 
-def _leniently(evaluate: Callable[..., Any], subject: Any) -> Any:
+def _leniently(evaluate: Callable[..., Any], subject: Any, otherwise: Any) -> Any:
     """Python runs a program whose annotations raise, as long as nothing looks at them."""
-    for form in (Format.VALUE, Format.FORWARDREF):
+    for form in (Format.VALUE, Format.FORWARDREF, Format.STRING):
         with suppress(Exception):
             return evaluate(subject, format=form)
-    return evaluate(subject, format=Format.STRING)
+    return otherwise
 
 
 def annotations_of(definition: Any) -> dict[str, Any]:
     """A callable's or a class's own annotations."""
-    return dict(_leniently(get_annotations, definition)) if callable(definition) else {}
+    return dict(_leniently(get_annotations, definition, {})) if callable(definition) else {}
 
 
 def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
@@ -44,14 +44,14 @@ def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signa
 def late_parts(obj: Any) -> dict[str, Any]:
     """What an alias or a type parameter works out on first use: its value, bound, constraints or default."""
     found = {part: getattr(obj, f"evaluate_{part}", None) for part in _LATE}
-    return {part: _leniently(call_evaluate_function, each) for part, each in found.items() if each}
+    return {part: _leniently(call_evaluate_function, each, Any) for part, each in found.items() if each}
 
 
 class Evaluated:
     """Stands for an `__annotate__` function, whose closure holds the whole namespace of its class."""
 
     def __init__(self, annotate: FunctionType) -> None:
-        self.annotations = _leniently(call_annotate_function, annotate)
+        self.annotations = _leniently(call_annotate_function, annotate, {})
 
     def __call__(self, format: Format) -> dict[str, Any]:
         if format is Format.STRING:

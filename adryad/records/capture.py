@@ -9,7 +9,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from adryad.errors import CaptureError
-from adryad.records import classes, module_state, pickling, randomness
+from adryad.records import annotations, classes, module_state, pickling, randomness
 from adryad.records.functions import (
     CACHED_FUNCTION,
     describe,
@@ -170,7 +170,11 @@ def _parts(value: Any) -> dict[str, Any]:
     if isinstance(value, (dict, list, tuple)):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return {f"[{key!r}]": item for key, item in itertools.islice(items, 1000)}
-    return {**getattr(value, "__dict__", {}), type(value).__name__: type(value)}
+    members = dict(getattr(value, "__dict__", {}))
+    if isinstance(value, type):
+        members = {name: each for name, each in members.items() if name not in annotations.OF_A_CLASS}
+        members["__annotations__"] = annotations.annotations_of(value)
+    return {**members, type(value).__name__: type(value)}
 
 
 def _can_pickle(value: Any) -> bool:

@@ -17,6 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import msgspec
 import xxhash
 
 from adryad.records import annotations, randomness, structs
@@ -35,8 +36,16 @@ _SORTABLE = frozenset({str, int, bytes})
 _METHODS = (FunctionType, CACHED_FUNCTION, staticmethod, classmethod, property, cached_property)
 # What Python keeps in a class, and is either derived from the rest or changes with its place or its use.
 _DERIVED = re.compile(
-    r"_abc_impl|__(dict|weakref|doc|firstlineno|static_attributes|slotnames|annotat\w+|classdictcell|msgspec_cache)__"
+    r"_abc_impl|__(dict|weakref|doc|firstlineno|static_attributes|slotnames|annotat\w+|classdictcell)__"
+    r"|__msgspec_cache__"
+    r"|__pydantic_(core_schema|validator|serializer|parent_namespace|setattr_handlers|complete)__"
 )
+# What these of pydantic's objects are made from. The rest of each holds addresses.
+_PYDANTIC_SOURCES = {
+    "Decorator": ("cls_var_name", "func", "info"),
+    "LazyClassAttribute": ("name",),
+    "TypeAdapter": ("_type", "_config"),
+}
 
 
 class Fingerprint(pickle.Pickler):
@@ -114,11 +123,15 @@ class Fingerprint(pickle.Pickler):
             return ["code"]
         if kind is cached_property:
             return ["cached", obj.func]
+        if kind is msgspec.Meta:
+            return [repr(obj)]
         if kind is ForwardRef:
             return [obj.__forward_arg__]
         if kind in annotations.TYPING_OBJECTS:
             self._name(obj)
             return [obj.__name__, getattr(obj, "__supertype__", None), annotations.late_parts(obj)]
+        if kind.__module__.startswith("pydantic.") and kind.__name__ in _PYDANTIC_SOURCES:
+            return [kind, *(getattr(obj, name) for name in _PYDANTIC_SOURCES[kind.__name__])]
         if kind is dataclasses.Field:
             return [getattr(obj, name) for name in obj.__slots__]
         if kind.__module__ == "dataclasses" and kind.__name__ != "InitVar":  # Its markers and options.

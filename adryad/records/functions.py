@@ -20,7 +20,9 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DISPATCHING = getattr(functools.singledispatch(repr), "__code__", None)
 CACHED_FUNCTION: Any = type(cache(repr))
 # From Python 3.15, what `lazy import` leaves among the globals until the name is first used.
-LAZY_IMPORTS: tuple[type, ...] = (types.LazyImportType,) if sys.version_info >= (3, 15) else ()
+LAZY_IMPORTS: tuple[type, ...] = ()
+if sys.version_info >= (3, 15):
+    LAZY_IMPORTS = (types.LazyImportType,)
 
 
 def is_adryad_file(path: str) -> bool:

@@ -80,7 +80,7 @@ class Order:
     turned: tuple[bool, ...] = ()  # For each part of a tuple, unless all go the same way.
 
     @classmethod
-    def of(cls, key: SortKey, reverse: bool = False, *, capture: bool = True) -> "Order":
+    def of(cls, key: SortKey, reverse: bool = False, *, capture: bool = True) -> Order:
         if isinstance(key, Descending):
             return cls.of(key.key, not reverse, capture=capture)
         parts = _flattened(key) if isinstance(key, tuple) else ()
@@ -95,7 +95,7 @@ class Order:
     def __repr__(self) -> str:
         return f"{self.selector}{', partly descending' if self.turned else ', descending' * self.reverse}"
 
-    def load(self, vertex: int) -> "Order":
+    def load(self, vertex: int) -> Order:
         return replace(self, selector=self.selector.load(vertex))
 
     def __call__(self, records: Records) -> Records:

@@ -8,6 +8,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+import msgspec
 
 from adryad.records import annotations, structs
 from adryad.records.functions import (
@@ -20,7 +21,7 @@ from adryad.records.functions import (
 
 _HOOK = "__init_subclass__"
 DEFINITIONS = (type, FunctionType, ModuleType, CACHED_FUNCTION, cached_property)
-SPECIAL = frozenset({*DEFINITIONS, CodeType, *annotations.TYPING_OBJECTS, *LAZY_IMPORTS})
+SPECIAL = frozenset({*DEFINITIONS, CodeType, msgspec.Meta, *annotations.TYPING_OBJECTS, *LAZY_IMPORTS})
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -37,6 +38,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # repeatable bytes, and that cannot write a slice, so the constants are left to pickle.
             bare = obj.replace(co_consts=(None,) * len(obj.co_consts))
             return _make_code, (marshal.dumps(bare, 2), obj.co_consts)
+        if kind is msgspec.Meta:
+            return structs.reduce_constraints(obj)
         if kind in LAZY_IMPORTS:
             return _same, (obj.resolve(),)
         if kind in annotations.TYPING_OBJECTS:

@@ -25,10 +25,10 @@ Part = Callable[[Any], Any] | Captured | str | int | None
 class Selector:
     """A key or value argument in its checked form. Equal selectors pick the same from any record."""
 
-    part: "Part | tuple[Selector, ...]" = None
+    part: Part | tuple[Selector, ...] = None
 
     @classmethod
-    def of(cls, key: Key, *, capture: bool = True) -> "Selector":
+    def of(cls, key: Key, *, capture: bool = True) -> Selector:
         if isinstance(key, tuple) and key:
             return cls(tuple(cls.of(part, capture=capture) for part in key))
         if key is None or isinstance(key, str):
@@ -45,7 +45,7 @@ class Selector:
         )
 
     @classmethod
-    def of_term(cls, term: Term) -> "Selector":
+    def of_term(cls, term: Term) -> Selector:
         if term.op == "tuple" and term.args:
             return cls(tuple(map(cls.of_term, term.args)))
         return cls(None if term == terms.RECORD else term)
@@ -129,14 +129,14 @@ class Selector:
             return any(part.looks_random for part in self.part)
         return isinstance(self.part, Captured) and self.part.looks_random
 
-    def after(self, first: "Selector") -> "Selector":
+    def after(self, first: Selector) -> Selector:
         """Picks from what `first` picks."""
         if (self.expressions or first.expressions) and self.term and first.term:
             with suppress(TooLarge):
                 return Selector.of_term(self.term.after(first.term))
         return self if first.part is None else first if self.part is None else _Chained(self.part, first)
 
-    def load(self, vertex: int) -> "Selector":
+    def load(self, vertex: int) -> Selector:
         if isinstance(self.part, tuple):
             return Selector(tuple(part.load(vertex) for part in self.part))
         return Selector(self.part.load(vertex)) if isinstance(self.part, Captured) else self

@@ -22,13 +22,18 @@ def declaration(cls: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     fields = {}
     for name in [each for each in annotations_of(cls) if each in encoded]:
         fields[name] = {"name": encoded[name]}
-        if type(default := defaults.get(name, msgspec.NODEFAULT)) is msgspec._core.Factory:  # type: ignore[attr-defined]
+        if type(default := defaults.get(name, msgspec.NODEFAULT)) is msgspec._core.Factory:
             fields[name]["default_factory"] = default.factory
         elif default is not msgspec.NODEFAULT:
             fields[name]["default"] = default
     options = {name: getattr(cls.__struct_config__, name) for name in _OPTIONS}
     options["tag"] = False if options["tag"] is None else options["tag"]
     return options | {"kw_only": not set(fields) <= set(cls.__match_args__)}, fields
+
+
+def reduce_constraints(meta: msgspec.Meta) -> Any:
+    given = {name: value for name, value, *_ in meta.__rich_repr__()}  # type: ignore[misc]
+    return partial(msgspec.Meta, **given), ()
 
 
 def metaclass_for(cls: Any) -> Any:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any, BinaryIO, Self, TypeVar
+from typing import Any, BinaryIO, Self
 
 from adryad.errors import DataError
 from adryad.expressions.kinds import Kind
@@ -23,8 +23,6 @@ from adryad.storage.schemas import Field, Schema
 from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, line_start
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ class CsvFormat(InputFormat):
             start, _ = self._span(file, piece, layout)
         return self.text.lines_before(storage, Piece(piece.file, start, None))
 
-    def _read(
+    def _read[T](
         self,
         storage: Storage,
         piece: Piece,

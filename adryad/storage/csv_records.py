@@ -32,7 +32,7 @@ def written_by_us(file: File) -> dict[str, Any] | None:
 class Converter:
     """Makes records of one file's rows."""
 
-    def __init__(self, format: "CsvFormat", layout: Layout, file: File) -> None:
+    def __init__(self, format: CsvFormat, layout: Layout, file: File) -> None:
         written = written_by_us(file)
         self.keeps_blank_rows, self._guarded = bool(written), bool(written and written["guarded"])
         self._schema: Schema | None = format.schema

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -132,7 +132,7 @@ class ParquetOutput(OutputFormat):
 def _unpacked(value: Any) -> Any:
     if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
         value = as_dicts([value])[0]
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {name: _unpacked(each) for name, each in value.items()}
     return list(map(_unpacked, value)) if isinstance(value, (list, tuple)) else value
 

@@ -65,7 +65,7 @@ class Location:
     storage: Storage
 
     @classmethod
-    def of(cls, paths: Paths, options: Mapping[str, Any] | None = None) -> "Location":
+    def of(cls, paths: Paths, options: Mapping[str, Any] | None = None) -> Location:
         try:
             given = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
             patterns = tuple(map(_as_path, given))

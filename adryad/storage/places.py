@@ -128,7 +128,7 @@ class Storage:
         """Its options are credentials, which change no record."""
         return None
 
-    def fresh(self) -> "Storage":
+    def fresh(self) -> Storage:
         return Storage(self._options)
 
     def filesystem(self, url: str) -> Any:

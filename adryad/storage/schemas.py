@@ -52,14 +52,14 @@ class Schema(NamedTuple):
             not hooked and getattr(getattr(made.__init__, "__code__", None), "co_filename", "") == "<string>"
         )
 
-    def narrowed(self, names: Sequence[str]) -> "Schema":
+    def narrowed(self, names: Sequence[str]) -> Schema:
         """One whose records have at least these fields, and may be dicts."""
         if not set(names) <= self.fields.keys() or not self._is_plain:
             return self
         kept = {name: self.fields[name] for name in self.fields if name in (names or list(self.fields)[:1])}
         return self if any(each.has_default for each in kept.values()) else Schema(kept, None)
 
-    def of_fields(self, names: Collection[str]) -> "Schema | None":
+    def of_fields(self, names: Collection[str]) -> Schema | None:
         """One for dicts of those of these fields that it has. None unless they reach its records as read."""
         kept = {name: field for name, field in self.fields.items() if name in names}
         return Schema(kept, None) if kept and self._is_plain else None
@@ -120,7 +120,7 @@ class Declared:
     captured: Captured
 
     @classmethod
-    def of(cls, given: SchemaLike | None) -> "Declared | None":
+    def of(cls, given: SchemaLike | None) -> Declared | None:
         return None if given is None else cls(schema := schema_of(given), Captured(schema, "the schema"))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -71,7 +71,7 @@ class TextFormat(InputFormat):
             return iter((lines,))
         return self._read_piece(storage, piece)
 
-    def lenient(self) -> "TextFormat":
+    def lenient(self) -> TextFormat:
         """Lets bad bytes through, for `has_bad_bytes` to find, if they cannot hide a line's end."""
         can_go_on = self.errors == "strict" and _SPLITTABLE.fullmatch(self._codec.name)
         return replace(self, errors="surrogateescape") if can_go_on else self

@@ -43,7 +43,7 @@ class Destination:
     drafts: str
     format: OutputFormat
 
-    def load(self, vertex: int) -> "Destination":
+    def load(self, vertex: int) -> Destination:
         return Destination(self.storage, process.replays_in or self.drafts, self.format.load(vertex))
 
     def as_fingerprinted(self) -> object:

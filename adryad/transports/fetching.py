@@ -29,7 +29,7 @@ class Fetcher:
         self.patience = trust.patience or PATIENCE_SECONDS
         self._idle: defaultdict[str, list[Line]] = defaultdict(list)
 
-    async def ask(self, place: str, request: Fetch, *, pipe: bool = False) -> "Answer":
+    async def ask(self, place: str, request: Fetch, *, pipe: bool = False) -> Answer:
         """A pipe's writer may be silent for any time. `OSError` means that the daemon cannot be reached."""
         while self._idle[place] and not pipe:
             with suppress(ConnectionError):  # It may have been closed while it lay idle.
@@ -74,7 +74,7 @@ class Answer(StreamReader):
         self._waiting = self._timed_out = False
         self._watchdog = Watchdog(fetcher.patience, self._give_up, self._excuse)
 
-    async def begun(self, pipe: bool) -> "Answer":
+    async def begun(self, pipe: bool) -> Answer:
         try:
             self._line.write(encoding.encode(self._request))
             await self.next_channel()

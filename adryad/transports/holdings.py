@@ -36,7 +36,7 @@ class Gathered:
     losses: dict[str, Loss] = field(default_factory=dict)
     why: str = ""
     readers: int = 0  # Attempts that wait for it or read it.
-    task: "asyncio.Task[None]" = field(init=False)
+    task: asyncio.Task[None] = field(init=False)
 
     def has_brought(self, address: str) -> bool:
         """Ask only once its task is done."""

@@ -5,14 +5,11 @@ import socket
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import TypeVar
 
 from adryad.records.codec import Buffer
 
-T = TypeVar("T")
 
-
-async def when_ready(sock: socket.socket, call: Callable[[], T], *, writing: bool = False) -> T:
+async def when_ready[T](sock: socket.socket, call: Callable[[], T], *, writing: bool = False) -> T:
     loop = asyncio.get_running_loop()
     watch, unwatch = (
         (loop.add_writer, loop.remove_writer) if writing else (loop.add_reader, loop.remove_reader)

@@ -17,15 +17,14 @@ from adryad.wire.messages import Failure, Furnished, Load, Message, Release, Sta
 
 def post_mortem(error: BaseException, described: Failure) -> None:
     """The debugger, in the innermost of the user's own frames."""
-    import bdb
     import pdb
 
-    if isinstance(error, bdb.BdbQuit):  # The user has just left it.
-        return
     traces, trace = [], error.__traceback__
     while trace:
         traces.append(trace)
         trace = trace.tb_next
+    if traces and traces[-1].tb_frame.f_globals.get("__name__") in ("bdb", "pdb"):  # The user has just quit.
+        return
     own = [each for each in traces if _is_users(each.tb_frame.f_code.co_filename)]
     shown = None
     for each in reversed(own or traces):

@@ -25,7 +25,7 @@ _BREATH_SECONDS = 0.01
 _ANSWER_SECONDS = 1.0
 
 # What the present call has counted, which a checkpoint counts again in place of making the call.
-tally: "ContextVar[dict[Counter, float] | None]" = ContextVar("tally", default=None)
+tally: ContextVar[dict[Counter, float] | None] = ContextVar("tally", default=None)
 
 
 class Counter:
@@ -88,7 +88,7 @@ class Running:
 
     name: str
     context: Context
-    generator: AsyncGenerator[Any, None]
+    generator: AsyncGenerator[Any]
 
 
 @dataclass
@@ -121,9 +121,9 @@ class Attempt:
     trails: dict[int, deque[Any]] = field(default_factory=dict)
     # The output files that it has written, or None if no checkpoint could keep them.
     drafts: list[str] | None = field(default_factory=list)
-    open_log: "Callable[[Any, str], CallLog | None] | None" = None  # With a checkpoint.
+    open_log: Callable[[Any, str], CallLog | None] | None = None  # With a checkpoint.
     captures: dict[int, Any] = field(default_factory=dict)  # What each function, by its id, was loaded from.
-    _questions: "dict[tuple[type, str], asyncio.Future[Message]]" = field(default_factory=dict)
+    _questions: dict[tuple[type, str], asyncio.Future[Message]] = field(default_factory=dict)
     uniform_ports: tuple[int, ...] = ()
     feeds_pipe: bool = False
     unchecked_handoff: bool = True
@@ -139,7 +139,7 @@ class Attempt:
     def spilled_bytes(self) -> int:
         return sum(spool.size for spool in self._spools)
 
-    def call_log(self, function: Any, plain_kind: str = "") -> "CallLog | None":
+    def call_log(self, function: Any, plain_kind: str = "") -> CallLog | None:
         captured = self.captures.get(id(function))
         return self.open_log(captured, plain_kind) if self.open_log and captured else None
 

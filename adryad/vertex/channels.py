@@ -28,7 +28,7 @@ trust: Trust | None = None  # Set in the workers of a cluster.
 
 
 @cache
-def own_fetcher() -> "Fetcher":
+def own_fetcher() -> Fetcher:
     from adryad.transports.fetching import Fetcher
 
     assert trust
@@ -112,7 +112,7 @@ class BatchChannel(Channel):
 class ShieldedChannel(BatchChannel):
     """For user code, which may give up on a read. Cancelling the generator would end the channel early."""
 
-    _pending: "asyncio.Task[Records | BaseException | None] | None" = None
+    _pending: asyncio.Task[Records | BaseException | None] | None = None
 
     def __init__(self, batches: AsyncIterator[Any]) -> None:
         super().__init__(batches)
@@ -150,7 +150,7 @@ async def cut_iterators(batches: AsyncIterator[Any]) -> AsyncIterator[Any]:
 
 
 async def read_frames(
-    part: Part, port: int, start: int = 0, fetcher: "Fetcher | None" = None
+    part: Part, port: int, start: int = 0, fetcher: Fetcher | None = None
 ) -> AsyncIterator[tuple[int, Frame]]:
     """A stored channel's frames, with their positions in records. Those before `start` may be skipped."""
     if not part.records:

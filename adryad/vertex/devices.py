@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from adryad.machine_limits import usable_cores
 from adryad.settings import Settings
@@ -16,9 +16,6 @@ class Candidate(Protocol):
     attempts: dict[int, int]
     gpus: tuple[str, ...]
     seats: set[str]
-
-
-W = TypeVar("W", bound=Candidate)
 
 
 def thread_limits(workers: int) -> dict[str, str]:
@@ -35,7 +32,7 @@ def variables_for(settings: Settings, gpus: tuple[str, ...]) -> dict[str, str]:
     )
 
 
-def best_for(start: Start, workers: Sequence[W]) -> W | None:
+def best_for[W: Candidate](start: Start, workers: Sequence[W]) -> W | None:
     """None if no worker has the GPUs that it needs."""
     seated = [each for each in workers if start.seat in each.seats]
     if start.seat and len(seated) >= start.seats:

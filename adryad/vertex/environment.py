@@ -30,7 +30,7 @@ _own_variables, _own_path = dict(os.environb), list(sys.path)
 _set_aside: dict[str, dict[str, ModuleType]] = {}  # For each folder of users' modules but the present one.
 _present = ""
 _imported_at: dict[str, int] = {}
-_applied: "Environment | None" = None
+_applied: Environment | None = None
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Environment:
     script: str
 
     @classmethod
-    def of_this_process(cls, travels: bool) -> "Environment":
+    def of_this_process(cls, travels: bool) -> Environment:
         named = list(logging.root.manager.loggerDict.values())
         loggers = [logging.root, *(each for each in named if isinstance(each, logging.Logger))]
         return cls(

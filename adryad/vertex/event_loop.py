@@ -8,11 +8,9 @@ programs run with the loop hidden, and it shows again wherever they wait for a c
 import asyncio
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-
-_hidden: tuple[asyncio.AbstractEventLoop, "asyncio.Task[Any]"] | None = None
+_hidden: tuple[asyncio.AbstractEventLoop, asyncio.Task[Any]] | None = None
 
 
 def is_hidden() -> bool:
@@ -34,7 +32,7 @@ def _set_hidden(hide: bool) -> bool:
     return before is not None
 
 
-def call_hidden(function: Callable[..., T], *arguments: Any) -> T:
+def call_hidden[T](function: Callable[..., T], *arguments: Any) -> T:
     before = _set_hidden(True)
     try:
         return function(*arguments)
@@ -43,7 +41,7 @@ def call_hidden(function: Callable[..., T], *arguments: Any) -> T:
 
 
 @types.coroutine
-def _stepping(work: Awaitable[T], hide: bool) -> Generator[Any, Any, T]:
+def _stepping[T](work: Awaitable[T], hide: bool) -> Generator[Any, Any, T]:
     """Await `work`, switching around each of its steps, so that other tasks never notice."""
     steps = work.__await__()
     resume: Callable[[Any], Any] = steps.send
@@ -63,12 +61,12 @@ def _stepping(work: Awaitable[T], hide: bool) -> Generator[Any, Any, T]:
             resume, value = steps.throw, error
 
 
-def shown(work: Awaitable[T]) -> Awaitable[T]:
+def shown[T](work: Awaitable[T]) -> Awaitable[T]:
     """`work`, with the loop in sight whoever awaits it."""
     return _stepping(work, False) if _hidden else work
 
 
-def uses_the_loop(operator: T) -> T:
+def uses_the_loop[T](operator: T) -> T:
     """Marks a stock program that keeps the loop in sight, and so must run plain functions on threads."""
     operator.uses_the_loop = True  # type: ignore[attr-defined]
     return operator
@@ -81,10 +79,10 @@ def is_needed_by(stock_program: Any) -> bool:
 class Batches:
     """A program's batches, made with the loop hidden or in sight."""
 
-    def __init__(self, generator: AsyncGenerator[Any, None], *, hide: bool) -> None:
+    def __init__(self, generator: AsyncGenerator[Any], *, hide: bool) -> None:
         self._generator, self._hide = generator, hide
 
-    def __aiter__(self) -> "Batches":
+    def __aiter__(self) -> Batches:
         return self
 
     def __anext__(self) -> Awaitable[Any]:

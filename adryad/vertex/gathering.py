@@ -36,7 +36,7 @@ class _Gatherer:
         self.error: BaseException | None = None
         self.since = time.monotonic()
 
-    async def fill(self, generator: AsyncGenerator[Any, None]) -> None:
+    async def fill(self, generator: AsyncGenerator[Any]) -> None:
         for_all = self.for_all
         try:
             async for item in generator:
@@ -114,7 +114,7 @@ class _Gatherer:
         return taken
 
 
-async def gather(program: Running) -> AsyncGenerator[Any, None]:
+async def gather(program: Running) -> AsyncGenerator[Any]:
     """Yield as a stock program does. Where a pipe is downstream, a batch is also cut by time."""
     loop, attempt = asyncio.get_running_loop(), current()
     prompt = attempt.feeds_pipe

@@ -61,7 +61,7 @@ def _trip() -> NoReturn:
 class HandoffChannel(ShieldedChannel):
     """Gives the generator itself to an `async for` in the consumer's own code, and batches to all else."""
 
-    def __init__(self, generator: AsyncGenerator[Any, None], batches: AsyncIterator[Any]) -> None:
+    def __init__(self, generator: AsyncGenerator[Any], batches: AsyncIterator[Any]) -> None:
         super().__init__(batches)
         self._generator = generator
         self._lent = self._batched = False

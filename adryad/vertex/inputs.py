@@ -29,14 +29,14 @@ class Inputs:
         self.channels = [channel for bundle in bundles for channel in bundle]
         self._port = 0  # The channels before it have ended.
 
-    def sides(self) -> list["Inputs"]:
+    def sides(self) -> list[Inputs]:
         """The channels of each bundle."""
         return [Inputs(bundle) for bundle in self._bundles]
 
     def __len__(self) -> int:
         return len(self.channels)
 
-    def __getitem__(self, ports: int | slice) -> "Inputs":
+    def __getitem__(self, ports: int | slice) -> Inputs:
         if isinstance(ports, slice):
             return Inputs(self.channels[ports])
         if not hasattr(ports, "__index__") or not -len(self) <= ports < len(self):
@@ -90,7 +90,7 @@ class Inputs:
             async for records in channel.streams():
                 yield records
 
-    def merged(self) -> "Inputs":
+    def merged(self) -> Inputs:
         """The records in the order that they arrive. Each channel keeps its own order. Holds a batch of each.
 
         >>> @ad.program
@@ -101,7 +101,7 @@ class Inputs:
         """
         return _AsTheyArrive(self.channels)
 
-    def sorted(self, key: SortKey = None, *, reverse: bool = False) -> "Inputs":
+    def sorted(self, key: SortKey = None, *, reverse: bool = False) -> Inputs:
         """Merge channels that are each sorted by `key`. Equal keys keep port order. Holds a batch of each.
 
         The result reads ahead: to go on after breaking off, loop over that same object again.

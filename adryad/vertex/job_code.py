@@ -42,7 +42,7 @@ def pack(
     into: Submit,
     *,
     travels: bool,
-    label: "Callable[[list[str]], Checkpoint] | None",
+    label: Callable[[list[str]], Checkpoint] | None,
     samples: bool,
 ) -> set[Captured]:
     """Returns the captures that define classes, which any later job that reads the output needs."""
@@ -109,7 +109,7 @@ class JobCode:
         classes.supply({token: each.define for each in captures for token in each.tokens})
         return stages[stage]
 
-    def checkpoint_entry(self, start: Start, attempt: Attempt) -> "Entry":
+    def checkpoint_entry(self, start: Start, attempt: Attempt) -> Entry:
         from adryad.vertex.checkpoint import opened
         from adryad.vertex.checkpoint.entries import Entry, stage_prints
 
@@ -124,7 +124,7 @@ class JobCode:
         opened.watch_records()
         return entry
 
-    def start_sampler(self, attempt: Attempt) -> "Sampler | None":
+    def start_sampler(self, attempt: Attempt) -> Sampler | None:
         if not (self._samples and process.is_worker):
             return None
         from adryad.vertex.sampling import Sampler

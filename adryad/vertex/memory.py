@@ -5,13 +5,11 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from adryad import platform
 from adryad.graph.model import Member
-
-F = TypeVar("F", bound=Callable[..., Any])
+from adryad.platform import resident_bytes
 
 INTERPRETER_BYTES = 40 << 20  # An idle worker, and the batches on their way through a busy one.
 ESTIMATE_MARGIN = 0.75  # Sizes are estimates, and freed memory is fragmented.
@@ -19,7 +17,7 @@ _SLACK_BYTES = 48 << 20
 _WATCH_SECONDS = 0.05
 
 
-def holds_records(operator: F) -> F:
+def holds_records[F: Callable[..., Any]](operator: F) -> F:
     """Marks an operator that keeps up to `Attempt.memory` bytes of records."""
     operator.holds_records = True  # type: ignore[attr-defined]
     return operator
@@ -33,17 +31,6 @@ def share_of(budget: int, members: Sequence[Member], cached: int) -> int:
     holders = sum(hasattr(member.program.function, "holds_records") for member in members)
     working = working_memory(budget)
     return max(working - cached, working // 4) // max(1, holders)
-
-
-@cache
-def _process() -> Any:
-    import psutil
-
-    return psutil.Process()
-
-
-def resident_bytes() -> int:
-    return int(_process().memory_info().rss)
 
 
 def _collect(generation: int) -> int:

@@ -23,7 +23,7 @@ class _Sink:
     outlet: Outlet
     path: str
     writer: Writer | None = None  # A file is made only once there is something to put in it.
-    loads: "array[int] | None" = None
+    loads: array[int] | None = None
     records: int = 0
     size: int = 0
     digest: int = 0  # Tells whether another attempt wrote the same.

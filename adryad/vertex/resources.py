@@ -10,15 +10,12 @@ import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, overload
 
 from adryad.errors import UsageError
 from adryad.records.annotations import signature_of
 from adryad.records.functions import describe
 from adryad.vertex import process
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @dataclass
@@ -143,13 +140,13 @@ def _clean_up_script() -> None:
 
 
 @overload
-def per_worker(function: Callable[P, AsyncIterator[T]]) -> Callable[P, Awaitable[T]]: ...
+def per_worker[**P, T](function: Callable[P, AsyncIterator[T]]) -> Callable[P, Awaitable[T]]: ...
 @overload
-def per_worker(function: Callable[P, Iterator[T]]) -> Callable[P, T]: ...
+def per_worker[**P, T](function: Callable[P, Iterator[T]]) -> Callable[P, T]: ...
 @overload
-def per_worker(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Awaitable[T]]: ...
+def per_worker[**P, T](function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Awaitable[T]]: ...
 @overload
-def per_worker(function: Callable[P, T]) -> Callable[P, T]: ...
+def per_worker[**P, T](function: Callable[P, T]) -> Callable[P, T]: ...
 def per_worker(function: Callable[..., Any]) -> Callable[..., Any]:
     """Run the function once for each worker process and set of arguments, and keep its result in memory.
 

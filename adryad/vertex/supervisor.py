@@ -88,7 +88,7 @@ class Supervisor:
         worker.seats.update(filter(None, [start.seat]))
         worker.tell(start)
 
-    def _free_gpus(self, count: int, usable: "list[_Worker]") -> tuple[str, ...]:
+    def _free_gpus(self, count: int, usable: list[_Worker]) -> tuple[str, ...]:
         """CUDA reads its variable once, so GPUs go to a new process, for which idle ones make way."""
         for idle in sorted(
             [each for each in usable if not each.attempts], key=lambda each: (len(each.gpus), len(each.seats))
@@ -102,12 +102,12 @@ class Supervisor:
             raise OSError("its GPUs are in use")
         return tuple(free_ones[:count])
 
-    def _spawn(self, gpus: tuple[str, ...] = ()) -> "_Worker":
+    def _spawn(self, gpus: tuple[str, ...] = ()) -> _Worker:
         worker = _Worker(self, gpus)
         self._workers[worker] = asyncio.create_task(self._supervise(worker))
         return worker
 
-    async def _supervise(self, worker: "_Worker") -> None:
+    async def _supervise(self, worker: _Worker) -> None:
         await worker.run()
         del self._workers[worker]
         # One that died by itself is replaced only when there is work, lest a broken Python restart forever.

@@ -15,7 +15,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: object, name: str, port: int = MANAGER_PORT) -> "Address":
+    def parse(cls, text: object, name: str, port: int = MANAGER_PORT) -> Address:
         written = str(text).strip()
         match = re.fullmatch(
             r"(?:\[([\w:.%]+)\]|([\w.-]*))(?::(\d{1,5}))?|([\w.%]*:[\w.%]*:[\w:.%]*)", written

@@ -35,7 +35,7 @@ class Frame(NamedTuple):
             payload = bytearray(zstandard.decompress(payload))
         return codec.decode(payload)
 
-    def compress(self) -> "Frame":
+    def compress(self) -> Frame:
         import zstandard
 
         return Frame(self.records, [zstandard.compress(b"".join(self.parts), 1)], compressed=True)
@@ -86,7 +86,7 @@ class Header(NamedTuple):
     flags: int
 
     @classmethod
-    def parse(cls, data: Buffer) -> "Header":
+    def parse(cls, data: Buffer) -> Header:
         fields = bytes(data[: _FIELDS.size])
         if len(data) != HEADER_BYTES or xxhash.xxh3_64_digest(fields) != data[_FIELDS.size :]:
             raise ChannelLost("a frame's header is damaged or cut short")

@@ -289,7 +289,7 @@ class Ended(Message):
     failure: Failure | None = None
     tries: int = 0
     rejects: list[Rejects] = []
-    evidence: "Start | None" = None
+    evidence: Start | None = None
 
 
 class Unknown(Message):

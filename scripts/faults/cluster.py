@@ -9,13 +9,12 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import psutil
 
 from faults.network import Loopback
 
-T = TypeVar("T")
 Process = subprocess.Popen[bytes]
 
 MANAGER, CLIENT = "manager", "client"
@@ -23,7 +22,7 @@ ADRYAD = (sys.executable, "-m", "adryad")
 _DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "KILL")
 
 
-def wait_for(condition: Callable[[], T | None], what: str, seconds: float = 60) -> T:
+def wait_for[T](condition: Callable[[], T | None], what: str, seconds: float = 60) -> T:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:

@@ -9,11 +9,10 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import adryad as ad
 
-T = TypeVar("T")
 Row = tuple[int, int, str]  # A key, the row's number, and bulk.
 
 ROWS, KEYS, PARTITIONS = 36_000, 5_000, 12
@@ -33,7 +32,7 @@ def random_key(number: int) -> int:
     return random.randrange(KEYS)
 
 
-def slowly(record: T, number: int) -> T:
+def slowly[T](record: T, number: int) -> T:
     if not number % ROWS_PER_SLEEP:
         time.sleep(SECONDS_PER_ROW * ROWS_PER_SLEEP)
     return record

@@ -16,7 +16,7 @@ _CHANGED = m.Failure("hopeless", "the job", "records that the script was given c
 
 
 class Job:
-    def __init__(self, client: "Client", plan: Plan) -> None:
+    def __init__(self, client: Client, plan: Plan) -> None:
         self.client, self.plan, self.number = client, plan, plan.submit.job
         self.outputs: list[m.Produced | None] = [None] * len(plan.answer)
         self.found: list[Records] = [()] * len(plan.answer)

@@ -14,7 +14,7 @@ from simulation import oracle
 from simulation.computing import ALWAYS, Program
 
 Action = Literal["collect", "stream", "keep"]
-PYTHON = "3.11"
+PYTHON = "3.14"
 PACKAGE = Package("numpy", "2.0")
 
 
@@ -38,7 +38,7 @@ def _outputs_of(plan: Plan | None) -> tuple[Kept, ...]:
 class _Graph:
     """Grows by one stage at a time. `last` is the stage that the next one reads."""
 
-    def __init__(self, writer: "Writer", reads: Plan | None, table: Plan | None, widest: int) -> None:
+    def __init__(self, writer: Writer, reads: Plan | None, table: Plan | None, widest: int) -> None:
         self.chance, self.causes, self.disks = writer.chance, writer.causes, writer.disks
         self.traits, self.widest = writer.traits, widest
         self.layout = Layout([], [], [])

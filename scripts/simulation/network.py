@@ -24,7 +24,7 @@ class Process(Protocol):
 
 
 class Connection:
-    def __init__(self, server: "Server", process: Process) -> None:
+    def __init__(self, server: Server, process: Process) -> None:
         self.server, self.process, self.world = server, process, server.world
         self.peer = next(self.world.numbers)
         self.is_open = True

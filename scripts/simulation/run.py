@@ -22,7 +22,7 @@ class Report:
     faults: Counter[str] = field(default_factory=Counter)  # The runs that had each.
     bugs: dict[int, str] = field(default_factory=dict)  # By seed.
 
-    def add(self, other: "Report") -> None:
+    def add(self, other: Report) -> None:
         self.outcomes += other.outcomes
         self.tally += other.tally
         self.faults += other.faults

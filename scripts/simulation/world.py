@@ -43,7 +43,7 @@ class World:
         if self.verbose:
             print(f"{self.now:9.3f}", *words)
 
-    def reach(self, origin: str, place: str) -> "Daemon | None":
+    def reach(self, origin: str, place: str) -> Daemon | None:
         daemon = self.daemons.get(place)
         if not daemon or daemon.paused_until > self.now + PATIENCE or {origin, place} in self.cuts:
             return None

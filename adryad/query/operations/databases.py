@@ -18,7 +18,7 @@ PARTITION_ROWS = 2_000_000
 CELL_BYTES = 12
 
 
-def _partitions(planner: Planner, selection: "Selection", asked: int | None) -> int:
+def _partitions(planner: Planner, selection: Selection, asked: int | None) -> int:
     from adryad.storage.databases.selection import FEW_ROWS
 
     if asked and asked > 1 and selection.key is None:
@@ -33,7 +33,7 @@ def _partitions(planner: Planner, selection: "Selection", asked: int | None) -> 
     return max(1, min(rows, max(least, planner.whole_rounds(rows / PARTITION_ROWS))))
 
 
-def read(planner: Planner, *, database: Database, format: "Selection", partitions: int | None) -> Physical:
+def read(planner: Planner, *, database: Database, format: Selection, partitions: int | None) -> Physical:
     from adryad.storage.databases.reading import read_rows
 
     selection = format if format.relation else format.but()
@@ -50,7 +50,7 @@ def read(planner: Planner, *, database: Database, format: "Selection", partition
 
 
 def pack(
-    planner: Planner, records: Physical, *, name: str, dialect: "Dialect", names: tuple[str, ...] | None
+    planner: Planner, records: Physical, *, name: str, dialect: Dialect, names: tuple[str, ...] | None
 ) -> Physical:
     from adryad.storage.databases.writing import pack_rows
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from adryad.graph.language import Graph
 from adryad.query.facts import Facts
@@ -14,13 +14,11 @@ from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.vertex.operators import dealing, sources
 
-S = TypeVar("S", bound=Sequence[Any])
-
 RANGE_PARTITION_RECORDS = 4 << 20
 UNKNOWN_RECORDS_PER_PARTITION = 1_000_000
 
 
-def even_slices(whole: S, length: int, count: int) -> list[S]:
+def even_slices[S: Sequence[Any]](whole: S, length: int, count: int) -> list[S]:
     cuts = [length * part // count for part in range(count + 1)]
     return [whole[start:stop] for start, stop in pairwise(cuts)]  # type: ignore[misc]
 

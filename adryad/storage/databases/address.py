@@ -109,7 +109,7 @@ class Database:
             cause = getattr(error, "orig", None) or error
             said = " ".join(self._without_secrets(f"{type(cause).__name__}: {cause}").split())
             message = f"cannot {doing} {self} ({said:.600})"
-            if isinstance(error, (ImportError, exc.NoSuchModuleError)):
+            if isinstance(error, (ModuleNotFoundError, exc.NoSuchModuleError)):
                 failure: Exception = UsageError(f"{message}; install its driver, or name another, {_EXAMPLE}")
             elif retried and kinds & {"OperationalError", "InterfaceError"}:
                 failure = ConnectionError(message)

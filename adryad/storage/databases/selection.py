@@ -50,10 +50,10 @@ class Selection:
             relation.check_has(self.partition_by, "`partition_by`")
         return relation
 
-    def but(self, **changes: Any) -> "Selection":
+    def but(self, **changes: Any) -> Selection:
         return replace(self, relation=self.described, **changes)
 
-    def narrowed(self, names: Sequence[str]) -> "Selection":
+    def narrowed(self, names: Sequence[str]) -> Selection:
         return replace(self, names=tuple(names))
 
     def kind(self) -> kinds.Row | None:

@@ -53,7 +53,7 @@ class Found:
     digits: int = 0
     places: int = 0
 
-    def __or__(self, other: "Found") -> "Found":
+    def __or__(self, other: Found) -> Found:
         sizes = max(self.bits, other.bits), max(self.digits, other.digits), max(self.places, other.places)
         return Found(self.types | other.types, *sizes)
 

@@ -36,7 +36,7 @@ class Call:
         self.tried = record  # What the function was last given, and may have changed.
         self.rejected = b""  # Its lines for the quarantine file.
 
-    def join(self, halves: "list[Call]") -> None:
+    def join(self, halves: list[Call]) -> None:
         self.rejected = b"".join(half.rejected for half in halves)
         self.results = [record for half in halves for record in half.results or ()]
 

@@ -74,7 +74,7 @@ def _stretch(guard: Guard, calls: Iterator[Call], most: int) -> list[Call]:
 
 async def one_by_one(
     guard: Guard, batches: AsyncIterator[list[Call]], demand: int | None
-) -> AsyncGenerator[list[Call], None]:
+) -> AsyncGenerator[list[Call]]:
     async for batch in batches:
         calls = iter(batch)
         while done := event_loop.call_hidden(_stretch, guard, calls, 1 if demand else MOST_IN_STRETCH):

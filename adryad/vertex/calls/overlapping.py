@@ -35,7 +35,7 @@ class Overlapping:
         self._failure: BaseException | None = None
         self._news = asyncio.Event()
 
-    async def run(self, batches: AsyncIterator[list[Call]]) -> AsyncGenerator[list[Call], None]:
+    async def run(self, batches: AsyncIterator[list[Call]]) -> AsyncGenerator[list[Call]]:
         more = True
         self._spawn(self._keep_up(self._gate.renew))
         self._spawn(self._keep_up(self._turnstile.renew))

@@ -36,7 +36,7 @@ class Policy:
     def overlaps_calls(self) -> bool:
         return self.is_async or bool(self.concurrency or self.rate)
 
-    def load(self, vertex: int) -> "Policy":
+    def load(self, vertex: int) -> Policy:
         # Under a debugger, a call takes as long as the user likes.
         timeout = (
             self.timeout if process.is_worker or (process.replays_in and "pdb" not in sys.modules) else None

@@ -74,7 +74,7 @@ async def merge_early(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Reco
 
 
 @holds_records
-async def merge(inputs: Inputs, *, folds: FoldSpecs, shape: "Shape") -> AsyncIterator[Records]:
+async def merge(inputs: Inputs, *, folds: FoldSpecs, shape: Shape) -> AsyncIterator[Records]:
     table = FoldTable(folds)
     async for keys, columns in _merged(inputs.batches(), table, 0):
         results = [fold.finish(column) for (_, fold), column in zip(table.folds, columns, strict=True)]

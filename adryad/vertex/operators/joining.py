@@ -42,7 +42,7 @@ class _Load:
         self.weight = 0
         self.complete = False
 
-    async def fill(self, side: _Side, memory: float) -> "_Load":
+    async def fill(self, side: _Side, memory: float) -> _Load:
         async for keys, values in side.columns():
             self.keys += keys
             self.values += values
