@@ -100,7 +100,7 @@ def swap_paths(first: str, second: str) -> bool:
     import ctypes
 
     one, other, swap = os.fsencode(first), os.fsencode(second), 2  # RENAME_EXCHANGE, and RENAME_SWAP.
-    if rename := _linux_function("renameat2"):
+    if rename := _c_function("renameat2"):
         failed = rename(-100, one, -100, other, swap)  # AT_FDCWD
     elif rename := _c_function("renamex_np"):
         failed = rename(one, other, swap)

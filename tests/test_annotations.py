@@ -131,8 +131,8 @@ PROBES = [
     "Tree.__type_params__[0].__constraints__, Tree.__type_params__[2].__default__, UserId, UserId(1), Old",
     "msgspec.convert([1], list[Count]), MODELS.validate_python([{'tree': [[1]], 'user': '-2'}])",
     "Click(1), Click(2).doubled(), Click.KIND, Drag(1, [], 'a', 2, user_id=3), Box(1) < Box(2)",
-    "msgspec.json.encode([Click(1, user_id=4), Drag(2)]), msgspec.json.decode(b'{\"item\": 1}', type=Box[float])",
-    'msgspec.json.decode(b\'{"type": "Click", "x": 1, "trail": [{"x": 2, "userId": 3}]}\', type=Event | Click)',
+    "msgspec.json.encode([Click(1, user_id=4), Drag(2)]), msgspec.convert({'item': 1}, Box[float])",
+    "msgspec.convert({'type': 'Click', 'x': 1, 'trail': [{'x': 2, 'userId': 3}]}, Event | Click)",
     "Click(13)",
     "Drag(13)",
     "Event(1)",
@@ -167,7 +167,8 @@ def test_workers_see_what_the_script_sees(tmp_path):
 def test_a_comment_does_not_void_a_checkpoint_and_a_new_default_does(tmp_path):
     def run(definitions):
         ending = f"""
-ad.range(1).map(lambda _: [outcome(lambda: ({", ".join(PROBES[:10])})), open("calls", "a").write(".")]).count()
+probe = lambda: ({", ".join(PROBES[:10])})
+ad.range(1).map(lambda _: [outcome(probe), open("calls", "a").write(".")]).count()
 """
         run_script(tmp_path, definitions + ending, env={"ADRYAD_CHECKPOINT": "kept"})
         return len((tmp_path / "calls").read_text())

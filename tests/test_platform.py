@@ -59,7 +59,8 @@ def test_a_low_limit_on_open_files_is_raised_and_the_umask_travels(tmp_path, env
         import os, resource
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
         os.umask(0o027)
-        print(*ad.range(1).map(lambda n: (resource.getrlimit(resource.RLIMIT_NOFILE)[0], os.umask(0))).first())
+        seen = ad.range(1).map(lambda n: (resource.getrlimit(resource.RLIMIT_NOFILE)[0], os.umask(0)))
+        print(*seen.first())
     """
     wanted = min(1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     assert run_script(tmp_path, script, command=PYTHON, env=env).stdout == f"{wanted} {0o027}\n"

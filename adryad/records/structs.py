@@ -32,7 +32,7 @@ def declaration(cls: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def reduce_constraints(meta: msgspec.Meta) -> Any:
-    given = {name: value for name, value, *_ in meta.__rich_repr__()}  # type: ignore[misc]
+    given = {name: value for name, value, *_ in meta.__rich_repr__()}
     return partial(msgspec.Meta, **given), ()
 
 
