@@ -15,7 +15,7 @@ from adryad.client import quarantine, terminal
 from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
 from adryad.records.batches import Records, weigh_batch
-from adryad.records.functions import printable
+from adryad.udf.functions import printable
 from adryad.vertex import failure, job_code
 from adryad.vertex.channels import read_frames
 from adryad.wire.encoding import MOST_MESSAGE_BYTES

@@ -14,10 +14,10 @@ from adryad.graph.fusion import Plan, fuse
 from adryad.graph.model import Bundle, Divides, Kind, Merge, Program, Sized, Stage, Vertex, pointwise
 from adryad.graph.transport_names import transport_class
 from adryad.graph.union import distinct_edges, refuse_cycle
-from adryad.records import functions
 from adryad.records.annotations import signature_of
 from adryad.records.capture import Captured
 from adryad.settings import in_force, parse_size, whole_number
+from adryad.udf import functions
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,8 +8,8 @@ from typing import Any
 from adryad.errors import UsageError
 from adryad.records.annotations import annotations_of
 from adryad.records.capture import Captured
-from adryad.records.functions import is_user_file, names_in, nested_code, refuse_async, variables
 from adryad.settings import whole_number
+from adryad.udf.functions import is_user_file, names_in, nested_code, refuse_async, variables
 
 _STORES = {
     code

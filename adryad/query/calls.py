@@ -15,8 +15,8 @@ from adryad.query.arguments import captured, may_change_records, result_type
 from adryad.query.operations import recordwise
 from adryad.query.plan import Node, node
 from adryad.records.capture import Captured
-from adryad.records.functions import is_async, names_in, variables
 from adryad.settings import whole_number
+from adryad.udf.functions import is_async, names_in, variables
 from adryad.vertex.calls.policy import Bin, Policy
 
 ENDLESS = 10**9  # More than this would overflow timers and messages.

@@ -16,9 +16,9 @@ from adryad.query.operations import deferred, positional
 from adryad.query.plan import Node, node, serials
 from adryad.query.rules.loop_invariants import Invariants
 from adryad.query.settling import hold, settle
-from adryad.records.functions import describe, refuse_async
 from adryad.records.remembering import Remembered
 from adryad.settings import whole_number
+from adryad.udf.functions import describe, refuse_async
 
 
 @dataclass(frozen=True, eq=False)

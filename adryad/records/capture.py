@@ -10,7 +10,7 @@ from typing import Any
 
 from adryad.errors import CaptureError
 from adryad.records import annotations, classes, module_state, pickling, randomness
-from adryad.records.functions import (
+from adryad.udf.functions import (
     CACHED_FUNCTION,
     describe,
     ship_unimportable,

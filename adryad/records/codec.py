@@ -12,7 +12,7 @@ from adryad.errors import CaptureError
 from adryad.records import classes, pickling
 from adryad.records.batches import Records
 from adryad.records.columns import as_columns
-from adryad.records.functions import ship_unimportable
+from adryad.udf.functions import ship_unimportable
 
 Buffer = bytes | bytearray | memoryview
 

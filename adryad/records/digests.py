@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from adryad.records import classes
-from adryad.records.functions import is_user_module
+from adryad.udf.functions import is_user_module
 
 
 @lru_cache(maxsize=256)

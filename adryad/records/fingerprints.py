@@ -22,7 +22,7 @@ import xxhash
 
 from adryad.records import annotations, randomness, structs
 from adryad.records.capture import Captured
-from adryad.records.functions import (
+from adryad.udf.functions import (
     CACHED_FUNCTION,
     nested_code,
     reduce_decorated,

@@ -17,7 +17,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from adryad.records import randomness
-from adryad.records.functions import is_user_module, names_in, resolved, variables
+from adryad.udf.functions import is_user_module, names_in, resolved, variables
 
 Place = tuple[str, ...]  # A module's name, then attributes.
 ModuleState = dict[Place, bytes]

@@ -11,7 +11,7 @@ import cloudpickle
 import msgspec
 
 from adryad.records import annotations, structs
-from adryad.records.functions import (
+from adryad.udf.functions import (
     CACHED_FUNCTION,
     LAZY_IMPORTS,
     reduce_decorated,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
-from adryad.records.functions import outer_variables
+from adryad.udf.functions import outer_variables
 
 
 class Remembered:

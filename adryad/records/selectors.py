@@ -15,7 +15,7 @@ from adryad.expressions.python import has_items
 from adryad.expressions.terms import Term, TooLarge
 from adryad.records.batches import Pacer, Records
 from adryad.records.capture import Captured
-from adryad.records.functions import describe, refuse_async
+from adryad.udf.functions import describe, refuse_async
 
 Key = Callable[[Any], Any] | str | int | tuple[Any, ...] | None
 Part = Callable[[Any], Any] | Captured | str | int | None

@@ -8,8 +8,8 @@ from types import TracebackType
 
 import uvloop
 
-from adryad.records.functions import is_user_file
 from adryad.settings import Settings
+from adryad.udf.functions import is_user_file
 from adryad.vertex import failure, process, resources
 from adryad.vertex.worker import Worker
 from adryad.wire.messages import Failure, Furnished, Load, Message, Release, Start, Trust, Watched

@@ -14,8 +14,8 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 from adryad.errors import UsageError
-from adryad.records.functions import printable
 from adryad.transports.spool import Spool
+from adryad.udf.functions import printable
 from adryad.wire.messages import Advanced, Message, Share, Slots, Suspect, Tickets, WantSlots, WantTickets
 
 if TYPE_CHECKING:

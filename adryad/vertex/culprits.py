@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from adryad.records import selectors
-from adryad.records.functions import is_adryad_file, printable
+from adryad.udf.functions import is_adryad_file, printable
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.calls.trails import Origin
 

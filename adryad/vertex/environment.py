@@ -16,7 +16,7 @@ from typing import Any
 
 from adryad import platform
 from adryad.errors import DiskFault
-from adryad.records.functions import is_user_module
+from adryad.udf.functions import is_user_module
 from adryad.vertex import log_relay, process
 
 _SECRET = re.compile(rb"ADRYAD_TOKEN")

@@ -10,7 +10,7 @@ from typing import Any
 
 from adryad import errors
 from adryad.records import codec
-from adryad.records.functions import is_adryad_file, is_user_file, printable
+from adryad.udf.functions import is_adryad_file, is_user_file, printable
 from adryad.vertex import culprits, process
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.environment import shown_path, why_missing

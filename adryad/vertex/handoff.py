@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 from adryad.graph import markers
 from adryad.records.batches import Records
-from adryad.records.functions import is_user_file, names_in, nested_code, variables
+from adryad.udf.functions import is_user_file, names_in, nested_code, variables
 from adryad.vertex.attempt import current
 from adryad.vertex.channels import ShieldedChannel
 

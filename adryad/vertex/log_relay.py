@@ -8,7 +8,7 @@ import logging
 import pickle
 from collections.abc import Callable, Iterator
 
-from adryad.records.functions import printable
+from adryad.udf.functions import printable
 
 Handlers = dict[str, set[str]]  # For each logger that has some, what they are and where they write.
 

@@ -20,7 +20,7 @@ from types import CodeType
 import xxhash
 
 from adryad.errors import CaptureError
-from adryad.records.functions import is_user_file, is_user_module
+from adryad.udf.functions import is_user_file, is_user_module
 from adryad.wire.messages import Package
 
 MOST_DATA_FILE_BYTES = 1 << 20

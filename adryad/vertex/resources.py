@@ -14,7 +14,7 @@ from typing import Any, overload
 
 from adryad.errors import UsageError
 from adryad.records.annotations import signature_of
-from adryad.records.functions import describe
+from adryad.udf.functions import describe
 from adryad.vertex import process
 
 

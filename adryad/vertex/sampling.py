@@ -10,7 +10,7 @@ from functools import cache
 from types import FrameType
 
 from adryad import platform
-from adryad.records.functions import is_adryad_file, is_user_file, printable
+from adryad.udf.functions import is_adryad_file, is_user_file, printable
 
 INTERVAL_SECONDS = 0.01
 MOST_LINES = 20

@@ -5,7 +5,7 @@ import os
 import re
 from contextlib import suppress
 
-from adryad.records.functions import is_adryad_file, is_user_file
+from adryad.udf.functions import is_adryad_file, is_user_file
 from adryad.vertex.process import STACK_SIGNAL, Spawned
 
 WRITING_SECONDS = 0.2

@@ -9,7 +9,7 @@ from typing import Any
 import zstandard
 
 from adryad.errors import DataError
-from adryad.records.functions import printable
+from adryad.udf.functions import printable
 from adryad.vertex.attempt import current
 from adryad.vertex.calls.policy import Bin
 from adryad.vertex.calls.trails import Origin

@@ -16,7 +16,7 @@ from adryad.graph.layout import FILE
 from adryad.graph.model import Member
 from adryad.records.capture import Captured
 from adryad.records.fingerprints import Fingerprint
-from adryad.records.functions import printable
+from adryad.udf.functions import printable
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.calls.policy import Bin, Policy
 from adryad.vertex.checkpoint import opened, prints

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from adryad import platform
-from adryad.records.functions import is_adryad_file, is_user_file
+from adryad.udf.functions import is_adryad_file, is_user_file
 from adryad.vertex.checkpoint import prints
 
 # A function may keep what it read in an earlier vertex, so what one place in the code reads first always

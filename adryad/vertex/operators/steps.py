@@ -9,7 +9,7 @@ from typing import Any
 from adryad.expressions.python import Compiler
 from adryad.expressions.terms import Term
 from adryad.records.batches import Pacer
-from adryad.records.functions import nested_code
+from adryad.udf.functions import nested_code
 from adryad.vertex.attempt import current
 from adryad.vertex.calls import trails
 from adryad.vertex.culprits import RECORD_NAMES

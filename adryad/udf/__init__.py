@@ -1,0 +1,1 @@
+"""Users' functions: their names and variables, their source, and what they do."""
