@@ -16,7 +16,7 @@ from adryad.errors import UsageError
 from adryad.settings import CHECKPOINT_SCRATCH, Settings
 from adryad.vertex.checkpoint.folder import MANIFEST, VERSION, Checkpoint, without_places
 
-_OWN_FILES = {MANIFEST, f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls"}
+_OWN_FILES = {MANIFEST, f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls", "commits"}
 _open: dict[str, CheckpointFolder] = {}
 
 
