@@ -227,7 +227,11 @@ class Queries:
         match_none = self.chance.random() < 0.5
         broadcast = None if how in ("right", "outer") else self.chance.choice((None, True, False))
         dataset = table.dataset.join(
-            other.dataset, *(key.expression for key in keys), how, match_none, broadcast
+            other.dataset,
+            *(key.expression for key in keys),
+            how=how,
+            match_none=match_none,
+            broadcast=broadcast,
         )
         # Copies, so that each row is told from its repeats.
         rights = [[row] for row in other.rows]

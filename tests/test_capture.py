@@ -239,7 +239,7 @@ def test_each_record_counts_once_though_random_code_runs_again():
             raise OSError("try again")
         return random.randrange(7), [n]
 
-    groups = ad.range(1000, partitions=4).map(scatter).group_by(0, 1).reduce(lambda a, b: a + b)
+    groups = ad.range(1000, partitions=4).map(scatter).group_by(0, value=1).reduce(lambda a, b: a + b)
     assert Counter(n for _, members in groups for n in members) == Counter(range(1000))
 
 

@@ -118,7 +118,7 @@ def check_order_is_kept(watch, large, allowed=()):
         n for n, k in rows if n % 7 or k == 3
     ]
     by_key = values_by_key([(k, n) for n, k in rows])
-    found = dataset.group_by(k, n).aggregate(a=ad.First(), z=ad.Last(), all=ad.Collect())
+    found = dataset.group_by(k, value=n).aggregate(a=ad.First(), z=ad.Last(), all=ad.Collect())
     assert {x["k"]: (x["a"], x["z"], x["all"]) for x in watch.collect(found, allowed)} == {
         k: (ns[0], ns[-1], ns) for k, ns in by_key.items()
     }

@@ -115,10 +115,10 @@ def test_wherever_a_key_or_a_function_goes():
             ds.flat_map(words).flat_map(lambda word: [word, word]),
             pairs.map_values(n),
             ds.select("s", a=n, b=(k, n), c=lambda row: row["n"]),
-            ds.group_by(k, n, order_by=ad.desc(n)).aggregate(ad.First()).sort(),
+            ds.group_by(k, value=n, order_by=ad.desc(n)).aggregate(ad.First()).sort(),
             ds.group_by(k, order_by=n).aggregate(ad.Top(2, n)).sort(0),
-            ds.group_by(k, n).map_groups(list).sort(),
-            ds.group_by(k, n).reduce(max).sort(),
+            ds.group_by(k, value=n).map_groups(list).sort(),
+            ds.group_by(k, value=n).reduce(max).sort(),
             ds.group_join(ds, n, k).sort(col(0, "n")),
             ds.range_partition(n, bounds=[5]).sort(n),
             ds.hash_partition(k, n=2).assume_hash_partitioned(k).sort(n),
@@ -236,6 +236,6 @@ def test_the_deepest_expression_that_may_be_written_runs(grow):
         while True:
             deepest, count = grow(deepest), count + 1
     assert ad.range(1).map(deepest).filter(deepest).collect() == [count]
-    assert dict(ad.range(1).group_by(deepest, deepest).aggregate(ad.Sum(deepest)).collect()) == {
+    assert dict(ad.range(1).group_by(deepest, value=deepest).aggregate(ad.Sum(deepest)).collect()) == {
         count: 2 * count
     }

@@ -175,7 +175,7 @@ def test_the_cause_is_the_users_own_exception(raised):
         lambda ds, f: ds.flat_map(f),
         lambda ds, f: ds.count_by(f),
         lambda ds, f: ds.group_by(f).reduce(max),
-        lambda ds, f: ds.group_by(bool, f).reduce(max),
+        lambda ds, f: ds.group_by(bool, value=f).reduce(max),
         lambda ds, f: ds.group_by(bool).reduce(f),
         lambda ds, f: ds.sort(f),
         lambda ds, f: ds.distinct(f),

@@ -42,8 +42,8 @@ def by_key(records):
 
 CASES = {
     "sort": (lambda: rows().sort(0).collect(), lambda: sorted(ROWS, key=lambda r: r[0])),
-    "group": (lambda: dict(rows().group_by(0, 1).map_groups(list)), lambda: by_key(ROWS)),
-    "aggregate": (lambda: dict(rows().group_by(0, 1).aggregate(ad.Collect())), lambda: by_key(ROWS)),
+    "group": (lambda: dict(rows().group_by(0, value=1).map_groups(list)), lambda: by_key(ROWS)),
+    "aggregate": (lambda: dict(rows().group_by(0, value=1).aggregate(ad.Collect())), lambda: by_key(ROWS)),
     "distinct": (lambda: sorted(rows().concat(rows()).distinct()), lambda: sorted(ROWS)),
     "join": (
         lambda: sorted(rows().join(rows().skip(5), 1, how="outer"), key=lambda pair: pair[0][1]),
@@ -75,7 +75,7 @@ def test_one_group_larger_than_memory(order_by, small_stats):
         return type(values) is list, len(values), hash(tuple(map(int, values))), sum(1 for _ in values)
 
     numbers = tuple(range(COUNT))[:: -1 if order_by else 1]
-    assert rows().group_by(bool, 1, order_by).map_groups(summary).collect() == [
+    assert rows().group_by(bool, value=1, order_by=order_by).map_groups(summary).collect() == [
         (True, (False, COUNT, hash(numbers), COUNT))
     ]
 

@@ -48,7 +48,7 @@ def test_combining_that_does_not_shrink_turns_itself_off(jobs):
     [
         (PAIRS.hash_partition(0).filter(bool).map_values(abs).group_by(0).map_groups(len), 1),
         (PAIRS.hash_partition(0).group_by((0, 1)).aggregate(ad.Count()), 1),
-        (PAIRS.count_by(0).distinct(0).group_by(0, 1).reduce(max), 1),
+        (PAIRS.count_by(0).distinct(0).group_by(0, value=1).reduce(max), 1),
         (PAIRS.hash_partition(0, 3).join(PAIRS.limit(9).hash_partition(0, 3), 0), 2),
         (PAIRS.hash_partition(0).map(tuple).count_by(0), 2),
         (PAIRS.hash_partition(0).map(tuple).assume_hash_partitioned(0).count_by(0), 1),

@@ -136,7 +136,8 @@ def unordered_step(chance, ds, xs):
     def sorted_side(side, records, down):
         records = sorted(((v % 20, v) for _, v in records), key=lambda r: r[0], reverse=down)
         made = ad.from_iterable(records, partitions=chance.choice([1, 4]))
-        return made.assume_sorted(key, down) if chance.random() < 0.5 else made.sort(key, down), records
+        in_order = made.assume_sorted if chance.random() < 0.5 else made.sort
+        return in_order(key, reverse=down), records
 
     down = chance.random() < 0.5
     named = {
@@ -153,16 +154,18 @@ def unordered_step(chance, ds, xs):
             [(k, digest(vs)) for k, vs in values],
         ),
         lambda: (
-            ds.group_by(key, 1).aggregate(ad.Collect()).map_values(digest),
+            ds.group_by(key, value=1).aggregate(ad.Collect()).map_values(digest),
             [(k, digest(v)) for k, v in values],
         ),
         lambda: (
             ds.group_by(key).aggregate(**named).map(lambda r: (r["key"], digest(r[name] for name in named))),
             [(k, digest([len(vs), min(vs), vs[-1], len(set(vs)), sum(vs)])) for k, vs in values],
         ),
-        lambda: (ds.group_by(key, 1).map_groups(digest), [(k, digest(vs)) for k, vs in values]),
+        lambda: (ds.group_by(key, value=1).map_groups(digest), [(k, digest(vs)) for k, vs in values]),
         lambda: (
-            ds.group_by(key, 1, order_by=ad.desc(residue)).flat_map_groups(lambda k, vs: [(k, digest(vs))]),
+            ds.group_by(key, value=1, order_by=ad.desc(residue)).flat_map_groups(
+                lambda k, vs: [(k, digest(vs))]
+            ),
             [(k, digest(sorted(vs, key=lambda v: -(v % 5)))) for k, vs in values],
         ),
         lambda: (

@@ -198,15 +198,15 @@ class TestShuffles:
     @pytest.mark.parametrize("hot", [-1, 50, 200])
     def test_a_sort_spreads_equal_keys_and_stays_stable(self, rewrites, hot, reverse):
         pairs = skewed(3000, hot)
-        ordered = ad.from_iterable(pairs, partitions=6).sort(0, reverse)
+        ordered = ad.from_iterable(pairs, partitions=6).sort(0, reverse=reverse)
         assert ordered.collect() == list(ordered) == sorted(pairs, key=first, reverse=reverse)
         assert rewrites()[HOT_KEY]
 
     @pytest.mark.parametrize("reverse", [False, True])
     def test_what_follows_a_divided_sort_finds_its_keys_together(self, rewrites, tmp_path, reverse):
         pairs, others = skewed(3000), [(n % 60, -n) for n in range(120)]
-        ordered = ad.from_iterable(pairs, partitions=6).sort(0, reverse)
-        other = ad.from_iterable(others, partitions=3).sort(0, reverse)
+        ordered = ad.from_iterable(pairs, partitions=6).sort(0, reverse=reverse)
+        other = ad.from_iterable(others, partitions=3).sort(0, reverse=reverse)
         kept = ordered.persist()
         kept.count()
         assert rewrites()[HOT_KEY]

@@ -6,6 +6,7 @@ from typing import Any
 from adryad.errors import UsageError
 from adryad.query.arguments import captured
 from adryad.records.ordering import Order, SortKey
+from adryad.records.second_keys import one_key
 from adryad.records.selectors import Key, Selector
 from adryad.settings import whole_number
 from adryad.vertex.operators import folds
@@ -52,6 +53,7 @@ class Aggregator[R]:
 class _OfValue[R](Aggregator[R]):
     _fold: tuple[Any, ...]
 
+    @one_key
     def __init__(self, value: Key = None) -> None:
         self._define(value, *self._fold)
 
@@ -154,6 +156,7 @@ class Top(Aggregator[list[Any]]):
     [(0, [8, 6]), (1, [7, 5])]
     """
 
+    @one_key
     def __init__(self, n: int, key: SortKey = None) -> None:
         order = Order.of(key, reverse=True)
         self._define(None, folds.Top, whole_number(n, "Top's `n`", 0), order, order.reverse)

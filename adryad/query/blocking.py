@@ -14,6 +14,7 @@ from adryad.query.file_writers import TableOptions, WriteOptions
 from adryad.query.later import Later
 from adryad.query.plan import Node
 from adryad.records.ordering import SortKey
+from adryad.records.second_keys import one_key
 from adryad.records.selectors import Key
 from adryad.settings import in_force
 from adryad.storage.databases.address import TableName
@@ -80,6 +81,7 @@ class Actions[T]:
         """
         return run(self.later.last())[0]
 
+    @one_key
     def top(self, n: int, key: SortKey = None) -> list[T]:
         """The `n` records with the largest keys, largest first; of equals, the earlier.
 
@@ -98,6 +100,7 @@ class Actions[T]:
         """
         return run(self.later.count())[0]
 
+    @one_key
     def sum(self, value: Key = None) -> Any:
         """The sum of the values, or 0. A worker holds a batch.
 
@@ -106,6 +109,7 @@ class Actions[T]:
         """
         return run(self.later.sum(value))[0]
 
+    @one_key
     def min(self, value: Key = None) -> Any:
         """The least value. For the record that has it, use `sort(value).first()`. A worker holds a batch.
 
@@ -114,6 +118,7 @@ class Actions[T]:
         """
         return run(self.later.min(value))[0]
 
+    @one_key
     def max(self, value: Key = None) -> Any:
         """The greatest value. For the record that has it, use `top(1, value)`. A worker holds a batch.
 
@@ -122,6 +127,7 @@ class Actions[T]:
         """
         return run(self.later.max(value))[0]
 
+    @one_key
     def mean(self, value: Key = None) -> Any:
         """The sum of the values over their number. A worker holds a batch.
 

@@ -17,6 +17,7 @@ from adryad.query.plan import Node, node
 from adryad.records import tabular
 from adryad.records.capture import Captured
 from adryad.records.ordering import Order, SortKey, check_sorted, orderable
+from adryad.records.second_keys import one_key, refuse_as_count
 from adryad.records.selectors import Key, Selector
 from adryad.settings import parse_size, whole_number
 from adryad.vertex.operators import folds
@@ -240,6 +241,7 @@ class Dataset[T](Actions[T]):
     def count_by[K](self, key: Callable[[T], K]) -> Dataset[tuple[K, int]]: ...
     @overload
     def count_by(self, key: Field) -> Dataset[tuple[Any, int]]: ...
+    @one_key
     def count_by(self, key: Key = None) -> Dataset[tuple[Any, int]]:
         """(key, count) for each key, in no particular order. Holds a table of the keys, which spills.
 
@@ -252,19 +254,20 @@ class Dataset[T](Actions[T]):
 
     @overload
     def group_by[K](
-        self, key: Callable[[T], K], value: None = None, order_by: SortKey = None
+        self, key: Callable[[T], K], *, value: None = None, order_by: SortKey = None
     ) -> Grouped[K, T]: ...
     @overload
     def group_by[K, V](
-        self, key: Callable[[T], K], value: Callable[[T], V], order_by: SortKey = None
+        self, key: Callable[[T], K], *, value: Callable[[T], V], order_by: SortKey = None
     ) -> Grouped[K, V]: ...
     @overload
     def group_by(
-        self, key: Field | None, value: None = None, order_by: SortKey = None
+        self, key: Field | None, *, value: None = None, order_by: SortKey = None
     ) -> Grouped[Any, T]: ...
     @overload
-    def group_by(self, key: Key, value: Key, order_by: SortKey = None) -> Grouped[Any, Any]: ...
-    def group_by(self, key: Key, value: Key = None, order_by: SortKey = None) -> Grouped[Any, Any]:
+    def group_by(self, key: Key, *, value: Key, order_by: SortKey = None) -> Grouped[Any, Any]: ...
+    @one_key
+    def group_by(self, key: Key, *, value: Key = None, order_by: SortKey = None) -> Grouped[Any, Any]:
         """Gather each key's values, in input order or by `order_by`. All three pick from the record.
 
         What it holds depends on the method of `Grouped` that follows.
@@ -280,7 +283,7 @@ class Dataset[T](Actions[T]):
 
     @overload
     def join[U](
-        self, other: Dataset[U], key: Key, other_key: Key = ..., how: Literal["inner"] = ...,
+        self, other: Dataset[U], key: Key, other_key: Key = ..., *, how: Literal["inner"] = ...,
         match_none: bool = ..., broadcast: bool | None = ...,
     ) -> Dataset[tuple[T, U]]: ...  # fmt: skip
     @overload
@@ -303,11 +306,13 @@ class Dataset[T](Actions[T]):
         self, other: Dataset[Any], key: Key, other_key: Key = ..., *, how: Literal["semi", "anti"],
         match_none: bool = ..., broadcast: bool | None = ...,
     ) -> Dataset[T]: ...  # fmt: skip
+    @one_key
     def join(
         self,
         other: Dataset[Any],
         key: Key,
         other_key: Key = _SAME_KEY,
+        *,
         how: str = "inner",
         match_none: bool = True,
         broadcast: bool | None = None,
@@ -329,11 +334,13 @@ class Dataset[T](Actions[T]):
             raise UsageError(f"`how` must be one of {', '.join(map(repr, _JOINS))}, not {how!r}")
         return self._join(other, key, other_key, how, match_none, broadcast)
 
+    @one_key
     def group_join[U](
         self,
         other: Dataset[U],
         key: Key,
         other_key: Key = _SAME_KEY,
+        *,
         match_none: bool = True,
         broadcast: bool | None = None,
     ) -> Dataset[tuple[T, list[U]]]:
@@ -375,6 +382,7 @@ class Dataset[T](Actions[T]):
 
     # Sets and order
 
+    @one_key
     def distinct(self, key: Key = None) -> Dataset[T]:
         """The first record with each key, in no particular order. Holds a table of those, which spills.
 
@@ -407,7 +415,8 @@ class Dataset[T](Actions[T]):
         """
         return self.distinct().join(other, None, how="anti")
 
-    def sort(self, key: SortKey = None, reverse: bool = False) -> Dataset[T]:
+    @one_key
+    def sort(self, key: SortKey = None, *, reverse: bool = False) -> Dataset[T]:
         """The records in the order of their keys; of equals, the earlier first. NaN sorts after every number.
 
         Holds a partition, which spills in sorted runs.
@@ -418,11 +427,12 @@ class Dataset[T](Actions[T]):
         order = Order.of(key, reverse)
         if callable(key) and _may_change_records(key):  # A sort picks each key more than once.
             pairs = self._then(recordwise.pair_with_key, key=order.selector)
-            return pairs.sort(0, reverse).map(itemgetter(1))
+            return pairs.sort(0, reverse=reverse).map(itemgetter(1))
         return self._then(layout.sort, order=order)
 
     # Layout
 
+    @one_key
     def hash_partition(self, key: Key, n: int | None = None) -> Dataset[T]:
         """Put equal keys in one partition, so that grouping or joining by `key` needs no further shuffle.
 
@@ -432,10 +442,12 @@ class Dataset[T](Actions[T]):
         >>> by_length.apply_partitions(lambda part: ["".join(part)]).filter(bool).sort().collect()
         ['ac', 'bb']
         """
+        refuse_as_count("hash_partition", key, n)
         return self._then(layout.hash_partition, key=Selector.of(key), partitions=partition_count(n))
 
+    @one_key
     def range_partition(
-        self, key: SortKey, n: int | None = None, bounds: Sequence[Any] | None = None
+        self, key: SortKey, n: int | None = None, *, bounds: Sequence[Any] | None = None
     ) -> Dataset[T]:
         """Give each partition a range of keys, cut by samples or at `bounds`, each of which starts one.
 
@@ -445,6 +457,7 @@ class Dataset[T](Actions[T]):
         >>> ages.apply_partitions(lambda part: [list(part)]).collect()
         [[9], [18, 40], [70]]
         """
+        refuse_as_count("range_partition", key, n)
         order, edges = Order.of(key), None
         if bounds is not None:
             bounds = list(bounds)
@@ -505,6 +518,7 @@ class Dataset[T](Actions[T]):
         size = None if bytes is None else parse_size(bytes or 1, "`bytes`")
         return self._then(recordwise.hint, records=records, bytes=size, expensive=expensive)
 
+    @one_key
     def assume_hash_partitioned(self, key: Key) -> Dataset[T]:
         """Say that the records still lie as `hash_partition(key)` lays them, which saves a shuffle.
 
@@ -516,6 +530,7 @@ class Dataset[T](Actions[T]):
         """
         return self._then(layout.assume_hash_partitioned, key=Selector.of(key))
 
+    @one_key
     def assume_range_partitioned(self, key: SortKey) -> Dataset[T]:
         """Say that each partition's keys are all below the next one's, which saves a shuffle.
 
@@ -526,7 +541,8 @@ class Dataset[T](Actions[T]):
         """
         return self._then(layout.assume_ordered, order=Order.of(key), is_sorted=False)
 
-    def assume_sorted(self, key: SortKey = None, reverse: bool = False) -> Dataset[T]:
+    @one_key
+    def assume_sorted(self, key: SortKey = None, *, reverse: bool = False) -> Dataset[T]:
         """Say that the records are sorted, which saves a sort and lets a join merge.
 
         It holds a batch; the records wait in scratch until that has been checked.

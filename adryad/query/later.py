@@ -18,6 +18,7 @@ from adryad.query.plan import Node, node
 from adryad.records import tabular
 from adryad.records.batches import Records
 from adryad.records.ordering import Order, SortKey
+from adryad.records.second_keys import one_key
 from adryad.records.selectors import Key, Selector
 from adryad.settings import whole_number
 from adryad.storage.databases.address import TableName
@@ -52,6 +53,7 @@ class Later[T](Writers):
 
         return self._head(1, only)
 
+    @one_key
     def top(self, n: int, key: SortKey = None) -> Action[list[T]]:
         order, count = Order.of(key, reverse=True), whole_number(n, "the number of records", 0)
         return self._head(n, list, node(layout.best, self._plan, order=order, count=count))
@@ -92,15 +94,19 @@ class Later[T](Writers):
     def count(self) -> Action[int]:
         return self._single(aggregators.Count())
 
+    @one_key
     def sum(self, value: Key = None) -> Action[Any]:
         return self._single(aggregators.Sum(value))
 
+    @one_key
     def min(self, value: Key = None) -> Action[Any]:
         return self._single(aggregators.Min(value))
 
+    @one_key
     def max(self, value: Key = None) -> Action[Any]:
         return self._single(aggregators.Max(value))
 
+    @one_key
     def mean(self, value: Key = None) -> Action[Any]:
         return self._single(aggregators.Mean(value))
 

@@ -13,6 +13,7 @@ from typing import Any
 from adryad.errors import BadKeyError, DataError
 from adryad.records.batches import Records
 from adryad.records.keys import NanKey, Special, may_be_nan
+from adryad.records.second_keys import one_key
 from adryad.records.selectors import Key, Selector
 
 
@@ -51,6 +52,7 @@ class Descending:
     key: Key
 
 
+@one_key
 def desc(key: Key = None) -> Descending:
     """Turn a sort key, or one part of it, round. It holds no records.
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from adryad.errors import GraphError
 from adryad.records.batches import Records
 from adryad.records.ordering import Order, SortKey
+from adryad.records.second_keys import one_key
 from adryad.vertex import event_loop
 from adryad.vertex.channels import Channel, PipeChannel, ShieldedChannel
 from adryad.vertex.merging import merge_sorted
@@ -101,6 +102,7 @@ class Inputs:
         """
         return _AsTheyArrive(self.channels)
 
+    @one_key
     def sorted(self, key: SortKey = None, *, reverse: bool = False) -> Inputs:
         """Merge channels that are each sorted by `key`. Equal keys keep port order. Holds a batch of each.
 

@@ -198,7 +198,7 @@ JOBS = {
         True,
     ),
     "group reduce": Job(
-        lambda a, _, s: a.group_by(s.key, s.number).reduce(add).max(1),
+        lambda a, _, s: a.group_by(s.key, value=s.number).reduce(add).max(1),
         lambda a, _, s: max(totals(a, s).values()),
         lambda a, _, s: a.map(lambda r: (s.key(r), s.number(r))).reduceByKey(add).values().max(),
         lambda a, _, s: a.foldby(s.key, lambda n, r: n + s.number(r), 0, add, 0).pluck(1).max().compute(),
