@@ -45,6 +45,7 @@ def write(steps: Mapping[tuple[str, str], str], rejects: Sequence[Rejects]) -> d
     counts = dict.fromkeys([path for path, _ in steps], 0)
     latest: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
     for each in rejects:
+        assert isinstance(each.lines, bytes)
         latest[each.path, steps.get((each.path, each.step), each.step)].append(each.lines)
         counts[each.path] = counts.get(each.path, 0) + each.count
     for (path, step), piles in latest.items():

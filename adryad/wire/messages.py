@@ -93,7 +93,7 @@ class Rejects(Struct, array_like=True):
     limit: int | None
     count: int = 0
     last: str = ""
-    lines: bytes = b""
+    lines: Part | bytes = b""  # Their file. Version 1 of the journal and the checkpoint has bytes here.
 
     def too_many(self) -> str:
         return (
@@ -608,6 +608,10 @@ _listings = msgspec.msgpack.Decoder(list[Part])
 
 def listing_of(parts: list[Part]) -> bytes:
     return _encoder.encode(parts)
+
+
+def files_of(piles: list[Rejects]) -> list[Part]:
+    return [each.lines for each in piles if isinstance(each.lines, Part)]
 
 
 def parts_in(listing: bytes) -> list[Part]:
