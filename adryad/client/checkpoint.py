@@ -3,6 +3,9 @@
 import fcntl
 import json
 import os
+import re
+import sys
+import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,9 +17,10 @@ import xxhash
 from adryad import platform
 from adryad.errors import UsageError
 from adryad.settings import CHECKPOINT_SCRATCH, Settings
-from adryad.vertex.checkpoint.folder import MANIFEST, VERSION, Checkpoint, without_places
+from adryad.vertex.checkpoint.folder import MANIFEST, REUSING, VERSION, Checkpoint, without_places
 
-_OWN_FILES = {MANIFEST, f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls", "commits"}
+_SUCCESSES = "successes"
+_OWN_FILES = {MANIFEST, f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls", "commits", _SUCCESSES}
 _open: dict[str, CheckpointFolder] = {}
 
 
@@ -52,6 +56,17 @@ class CheckpointFolder:
                 f"cannot keep a checkpoint in {path}: {error.strerror}; choose another folder"
             ) from None
         self.name: str = self._manifest["name"]
+        self._successes = self._read_successes()
+        self._number = max([time.time_ns(), *(number + 1 for number, _ in self._successes)])
+        self._has_failed = self._has_said_reusing = False
+        self._earlier_error = getattr(sys, "last_exc", None)  # Such as a notebook's.
+
+    def _read_successes(self) -> list[tuple[int, str]]:
+        with suppress(OSError), open(f"{self.path}/{_SUCCESSES}", errors="replace") as file:
+            return [
+                (int(number), date) for number, date in re.findall(r"(?m)^(\d{1,20}) (.+)\n", file.read())
+            ]
+        return []
 
     def _read(self) -> dict[str, Any]:
         manifest: Any = None
@@ -102,10 +117,27 @@ class CheckpointFolder:
         return labels
 
     def for_job(self, stages: Iterable[str], functions: Iterable[str]) -> Checkpoint:
-        return Checkpoint(self.path, self._labels("stage ", stages), self._labels("function ", functions))
+        labels = self._labels("stage ", stages), self._labels("function ", functions)
+        return Checkpoint(self.path, *labels, self.name, self._number, self._successes)
+
+    def has_said(self, notice: str) -> bool:
+        """Each job that reuses a finished run's work tells of it, and the user is told once."""
+        if not notice.startswith(REUSING):
+            return False
+        said, self._has_said_reusing = self._has_said_reusing, True
+        return said
+
+    def note_outcome(self, error: BaseException | None) -> None:
+        self._has_failed |= error is not None and not (isinstance(error, SystemExit) and not error.code)
 
     def give_up(self) -> None:
         self.users -= 1
+        self.note_outcome(sys.exception())
+        if (uncaught := getattr(sys, "last_exc", None)) is not self._earlier_error:
+            self.note_outcome(uncaught)
         if not self.users:
+            if self._seen and not self._has_failed:
+                with suppress(OSError), open(f"{self.path}/{_SUCCESSES}", "a") as file:
+                    file.write(f"{self._number} {time.strftime('%Y-%m-%d at %H:%M %Z')}\n")
             del _open[self.path]
             os.close(self._lock)
