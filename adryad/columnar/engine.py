@@ -82,10 +82,10 @@ async def scan_and_run(inputs: Inputs, *, stretch: Stretch, **source: Any) -> As
 async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIterator[Records]:
     feeds = [_Feed(each, kind, []) for each, kind in zip(streams, stretch.inputs, strict=True)]
     main, room = feeds[0], min(current().memory // 8, LARGEST_CHUNK)
-    why = ""
+    chunk, why = room // 8 if stretch.gathers_values else room, ""
     while not (why or main.ended):
         for feed in feeds[::-1]:
-            if not why and not await feed.fill(room):
+            if not why and not await feed.fill(chunk if feed is main else room):
                 why = "values that columns cannot hold"
             elif not feed.ended and (feed is not main or stretch.needs_all):
                 why = why or "more rows than fit"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adryad.expressions.kinds import Kind
+from adryad.vertex.operators.folds import Gathering
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,12 @@ class Stretch:
     # Each with its arguments and its number of inputs: the operator before it, then the stretch's next ones.
     operators: tuple[tuple[Callable[..., Any], Mapping[str, Any], int], ...]
     needs_all: bool  # Otherwise its first input may be taken in chunks.
+
+    @property
+    def gathers_values(self) -> bool:
+        """Whether its results are partial lists or sets, which are many times larger as Python's objects."""
+        folds = [fold for _, arguments, _ in self.operators for _, fold, _ in arguments.get("folds", ())]
+        return not self.needs_all and any(issubclass(fold, Gathering) for fold in folds)
 
     def sql(self, inputs: Sequence[str] = ()) -> str:
         named = [f"input{n} AS NOT MATERIALIZED ({text})" for n, text in enumerate(inputs)]

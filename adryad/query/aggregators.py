@@ -70,7 +70,7 @@ class Count(Aggregator[int]):
 
 
 class Sum(_OfValue[Any]):
-    """The sum of the values. Holds a total for each group.
+    """The sum of the values. Floats are added exactly, and rounded once. Holds a total for each group.
 
     >>> ad.from_iterable([{"price": 3}, {"price": 5}]).aggregate(ad.Sum("price"))
     8
@@ -130,7 +130,7 @@ class Last(_OfValue[Any]):
 
 
 class Collect(_OfValue[list[Any]]):
-    """A list of the values, in order. Each list must fit in memory.
+    """A list of the values, in order. They spill until the list is made, which must fit in memory.
 
     >>> ad.from_iterable(["to", "be", "not"]).group_by(len).aggregate(ad.Collect()).sort().collect()
     [(2, ['to', 'be']), (3, ['not'])]
@@ -140,7 +140,7 @@ class Collect(_OfValue[list[Any]]):
 
 
 class CountDistinct(_OfValue[int]):
-    """The exact number of different values. Each group's different values must fit in memory.
+    """The exact number of different values. Holds a set of them for each group, which spills.
 
     >>> ad.from_iterable(["to", "be", "not"]).aggregate(ad.CountDistinct(len))
     2

@@ -102,7 +102,7 @@ class Actions[T]:
 
     @one_key
     def sum(self, value: Key = None) -> Any:
-        """The sum of the values, or 0. A worker holds a batch.
+        """The sum of the values, or 0. Floats are added exactly, and rounded once. A worker holds a batch.
 
         >>> ad.from_iterable([("a", 1), ("b", 2)]).sum(1)
         3

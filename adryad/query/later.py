@@ -24,6 +24,7 @@ from adryad.settings import whole_number
 from adryad.storage.databases.address import TableName
 from adryad.storage.schemas import SchemaLike
 from adryad.vertex.operators import folds
+from adryad.vertex.operators.aggregation import results_of
 from adryad.vertex.operators.folds import FoldSpecs
 
 
@@ -71,7 +72,7 @@ class Later[T](Writers):
 
     def _fold(self, name: str, specs: FoldSpecs, names: tuple[str, ...] = ()) -> Action[Any]:
         def finish(records: Records) -> Any:
-            (results,) = records
+            results = results_of(records)
             if builtins.any(result is folds.ABSENT for result in results):
                 raise _empty(name)
             return dict(zip(names, results, strict=True)) if names else results[0]

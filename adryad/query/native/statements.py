@@ -19,6 +19,7 @@ from adryad.expressions.sql import (
     value_of,
 )
 from adryad.expressions.terms import Term, at
+from adryad.query.native import float_sums
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.vertex.operators import aggregation, dealing, folds, joining, sorting
@@ -107,6 +108,8 @@ def _of_all(function: str, value: Value) -> str:
 
 
 def _sum(value: Value) -> Value:
+    if value.kind in (FLOAT, float_sums.TERMS):
+        return float_sums.state_of(value)
     if family(value.kind) is not float:
         raise Inexact
     value = Value(INT, f"({value.sql})::BIGINT") if value.kind == BOOL else value
@@ -130,6 +133,8 @@ def _folded(fold: Any, arguments: tuple[Any, ...], given: Value, *, of_states: b
     """A group's state, from its values or from their states."""
     if fold is folds.Count and not of_states:
         return Value(INT, "count(*)")
+    if fold in (folds.Sum, folds.Mean) and isinstance(given.kind, Many) and not of_states:
+        raise Inexact
     if fold in (folds.Count, folds.Sum):
         return Value(INT, f"sum({given.sql})") if fold is folds.Count else _sum(given)
     if fold is folds.Mean:
@@ -194,7 +199,10 @@ def _fold_partition(query: Query, *, folds: FoldSpecs) -> None:
 
 
 def _finished(fold: Any, state: Value) -> Value:
-    return value_of(Term("/", (at((0,)), at((1,)))), state) if fold is folds.Mean else state
+    if fold is folds.Mean:
+        total, count = state.parts.values()
+        return value_of(Term("/", (at((0,)), at((1,)))), tuple_of(_finished(folds.Sum, total), count))
+    return float_sums.rounded(state) if fold is folds.Sum and state.kind == float_sums.TERMS else state
 
 
 def _merge(query: Query, *, folds: FoldSpecs, shape: Shape) -> None:

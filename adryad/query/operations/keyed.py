@@ -64,7 +64,7 @@ def distinct(planner: Planner, source: Physical, *, key: Selector, eager: bool =
 
 
 def fold_all(planner: Planner, source: Physical, *, name: str, folds: FoldSpecs) -> Physical:
-    """One record: a list of each fold's result."""
+    """The records that `aggregation.results_of` reads."""
     few = Facts(source.facts.partitions, 1, 0)
     states = operator(f"{name} of each partition", aggregation.fold_partition, few, source, folds=folds)
     return reading(operator(name, aggregation.fold_states, Facts(1, 1, 0), states, folds=folds), "all")

@@ -4,23 +4,23 @@ Between them go rows of a key and a state for each fold, or bare keys if there a
 """
 
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
-from adryad.records.batches import Records
+from adryad.records.batches import BATCH_BYTES, Records
 from adryad.records.builders import builder
 from adryad.records.keys import originals
 from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
-from adryad.vertex.operators.fold_table import FoldTable, as_rows, table_for
-from adryad.vertex.operators.folds import ABSENT, FoldSpecs, make_folds
-from adryad.vertex.operators.spilling import HashedSpill
+from adryad.vertex.operators.fold_table import FoldTable, as_rows, only, table_for
+from adryad.vertex.operators.folds import ABSENT, Collect, Fold, FoldSpecs, Gathering, is_spilled, make_folds
+from adryad.vertex.operators.spilling import DEEPEST_SPILL, HashedSpill
 
 TRIAL_KEYS = 50_000
 REST_RECORDS = 2_000_000  # How long combining stays off before another trial: the data may change.
-DEEPEST_SPILL = 6
 
 
 @holds_records
@@ -77,8 +77,20 @@ async def merge_early(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Reco
 async def merge(inputs: Inputs, *, folds: FoldSpecs, shape: Shape) -> AsyncIterator[Records]:
     table = FoldTable(folds)
     async for keys, columns in _merged(inputs.batches(), table, 0):
-        results = [fold.finish(column) for (_, fold), column in zip(table.folds, columns, strict=True)]
-        yield shape(originals(keys), results)
+        for rows in _apart(table, columns, len(keys)):
+            pairs = zip(table.folds, columns, strict=True)
+            yield shape(originals(keys[rows]), [fold.finish(column[rows]) for (_, fold), column in pairs])
+
+
+def _apart(table: FoldTable, columns: list[Records], count: int) -> Iterator[slice]:
+    """Cuts a batch so that states come back from scratch one at a time."""
+    cuts = {0, count}
+    for (_, fold), states in zip(table.folds, columns, strict=True):
+        if isinstance(fold, Gathering) and fold.has_spilled:
+            cuts.update(
+                row + side for row, state in enumerate(states) if is_spilled(state) for side in (0, 1)
+            )
+    return (slice(start, stop) for start, stop in pairwise(sorted(cuts)))
 
 
 @dataclass(frozen=True)
@@ -105,7 +117,10 @@ async def _merged(
     spill = None
     async for rows in batches:
         table.merge(rows)
-        if depth < DEEPEST_SPILL and len(table) > 2 and table.is_full(rows):
+        if table.is_full(rows):
+            cannot_split = depth >= DEEPEST_SPILL or len(table) <= 2
+            if (spill is None or cannot_split) and table.spill_large_states(regardless=cannot_split):
+                continue
             spill = HashedSpill(table.key_of_row, depth) if spill is None else spill
             for held in table.rows():
                 spill.add(held)
@@ -120,30 +135,76 @@ async def _merged(
             yield columns
 
 
+class Accumulator:
+    """A state for each fold, over one sequence of records."""
+
+    def __init__(self, folds: list[tuple[Selector, Fold]]) -> None:
+        self.folds = folds
+        self.states = [fold.start() for _, fold in folds]
+
+    def add(self, records: Records) -> None:
+        pairs = zip(self.folds, self.states, strict=True)
+        self.states = [fold.add_all(state, value(records)) for (value, fold), state in pairs]
+
+    def too_large(self, room: int) -> Iterator[tuple[int, Gathering]]:
+        """The places of the states that hold more than their share of this memory."""
+        for place, (_, fold) in enumerate(self.folds):
+            if (
+                isinstance(fold, Gathering)
+                and len(self.states[place]) * fold.value_bytes * len(self.folds) > room
+            ):
+                yield place, fold
+
+    def spill(self, room: int) -> None:
+        for place, fold in self.too_large(room):
+            self.states[place] = fold.spilled(self.states[place])
+
+    def results(self) -> Records:
+        pairs = zip(self.folds, self.states, strict=True)
+        return [state if state is ABSENT else fold.finish([state])[0] for (_, fold), state in pairs]
+
+
 async def fold_partition(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Records]:
-    """Yields one record, of each fold's state, unless the partition is empty."""
-    made = make_folds(folds)
-    states = None
+    """Yields lists of each fold's state: none for an empty partition, and several if the states are large."""
+    made, so_far = make_folds(folds), None
+
+    def in_pieces(so_far: Accumulator, room: int) -> Iterator[Records]:
+        for place, fold in so_far.too_large(room):
+            state, so_far.states[place] = so_far.states[place], fold.start()
+            yield from ([only(piece, place, made)] for piece in fold.pieces(state))
+
     async for batch in inputs.batches():
-        states = states or [fold.start() for _, fold in made]
-        states = [
-            fold.add_all(state, value(batch)) for (value, fold), state in zip(made, states, strict=True)
-        ]
-    if states:
-        yield [states]
+        so_far = so_far or Accumulator(made)
+        so_far.add(batch)
+        for rows in in_pieces(so_far, current().memory // 2):
+            yield rows
+    if so_far:
+        for rows in in_pieces(so_far, BATCH_BYTES):
+            yield rows
+        yield [so_far.states]
 
 
+@holds_records
 async def fold_states(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Records]:
-    """Yields one record, of each fold's result."""
-    made = [fold for _, fold in make_folds(folds)]
-    states = None
+    """Yields what `results_of` reads. The values of `Collect` only pass through to the script."""
+    so_far = Accumulator(make_folds(folds))
+    states, is_first = so_far.states, [True] * len(folds)
     async for later in inputs:
-        pairs = zip(made, states or later, later, strict=True)
-        states = [fold.merge_all(state, [new]) for fold, state, new in pairs] if states else later
-    states = states or [fold.start() for fold in made]
-    yield [
-        [
-            state if state is ABSENT else fold.finish([state])[0]
-            for fold, state in zip(made, states, strict=True)
-        ]
-    ]
+        for place, ((_, fold), state) in enumerate(zip(so_far.folds, later, strict=True)):
+            if isinstance(fold, Collect):
+                yield [(place, state)] if state else []
+            elif isinstance(fold, Gathering):
+                states[place] = fold.add_all(states[place], list(state))
+            elif state is not ABSENT:
+                states[place] = state if is_first[place] else fold.merge_all(states[place], [state])
+                is_first[place] = False
+        so_far.spill(current().memory * 2 // 3)
+    yield [so_far.results()]
+
+
+def results_of(records: Records) -> Records:
+    """Each fold's result, from the records of `fold_states`."""
+    results: Records = records.pop()
+    for place, piece in records:
+        results[place] += piece
+    return results

@@ -7,8 +7,9 @@ import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain, islice
-from operator import itemgetter
+from itertools import chain, compress, islice, repeat
+from operator import is_, itemgetter
+from sys import getsizeof
 from typing import Any
 
 from adryad.errors import BadKeyError
@@ -20,7 +21,9 @@ from adryad.vertex.culprits import RECORD_NAMES
 from adryad.vertex.operators.folds import (
     ABSENT,
     Count,
+    Fold,
     FoldSpecs,
+    Gathering,
     Reduce,
     States,
     keep_first,
@@ -29,6 +32,8 @@ from adryad.vertex.operators.folds import (
 )
 
 DICT_ENTRY_BYTES = 64
+STATE_BYTES = 216  # An empty set.
+LARGE_SHARE = 256  # A state is worth spilling by itself once it takes one in so many bytes of the memory.
 
 
 def key_of_row(folds: FoldSpecs) -> Selector:
@@ -39,13 +44,20 @@ def as_rows(keys: Records, columns: list[Records]) -> Records:
     return list(zip(keys, *columns, strict=True)) if columns else keys
 
 
+def only(state: Any, place: int, folds: list[tuple[Selector, Fold]]) -> Records:
+    """States that add to the fold at this place, and to no other."""
+    states = [fold.start() if isinstance(fold, Gathering) else ABSENT for _, fold in folds]
+    states[place] = state
+    return states
+
+
 class FoldTable:
     """A dict for each fold. All have the same keys in the same order."""
 
     def __init__(self, specs: FoldSpecs) -> None:
         self.folds = make_folds(specs)
         self.key_of_row = key_of_row(specs)
-        self._fixed_size = all(fold.fixed_size for _, fold in self.folds)
+        self._gathering = {n: fold for n, (_, fold) in enumerate(self.folds) if isinstance(fold, Gathering)}
         self._memory = current().memory
         self._pacer = Pacer()
         self._clear()
@@ -53,6 +65,11 @@ class FoldTable:
     def _clear(self) -> None:
         self._states: list[States] = [{} for _ in self.folds] or [{}]
         self._records = self._most_bytes = self._weighed_keys = 0
+        self._gathered_bytes = self._bytes_added()
+        self._has_gaps = False  # Whether a key may have come in a row with no state for some folds.
+
+    def _bytes_added(self) -> int:
+        return sum(fold.bytes_added for fold in self._gathering.values())
 
     def __len__(self) -> int:
         return len(self._states[0])
@@ -88,15 +105,35 @@ class FoldTable:
     def merge(self, rows: Records) -> None:
         if not self.folds:
             self._states[0].update(dict.fromkeys(rows))
-        for column, ((_, fold), states) in enumerate(zip(self.folds, self._states, strict=False), 1):
-            fold.merge_by_key(states, rows if len(self.folds) == 1 else map(itemgetter(0, column), rows))
+        for place, ((_, fold), states) in enumerate(zip(self.folds, self._states, strict=False)):
+            pairs = rows if len(self.folds) == 1 else map(itemgetter(0, place + 1), rows)
+            if self._gathering and place not in self._gathering:
+                pairs = self._without_gaps(fold, states, list(pairs))
+            fold.merge_by_key(states, pairs)
+
+    def _without_gaps(self, fold: Fold, states: States, pairs: Records) -> Records:
+        """Merges the pairs itself if any state is absent, as in the later rows of a key with several."""
+        if not (self._has_gaps or any(map(is_, map(itemgetter(1), pairs), repeat(ABSENT)))):
+            return pairs
+        for key, state in pairs:
+            if state is ABSENT:
+                self._has_gaps |= states.setdefault(key, ABSENT) is ABSENT
+                continue
+            known = {} if (earlier := states.get(key, ABSENT)) is ABSENT else {key: earlier}
+            fold.merge_by_key(known, [(key, state)])
+            states[key] = known[key]
+        return []
 
     def is_full(self, added: Records) -> bool:
         """It grows by no more than went in, so it is weighed only when that sum nears the limit."""
         growth, self._weighed_keys = len(self) - self._weighed_keys, len(self)
-        if self._fixed_size and not growth:
+        fixed_size = all(fold.fixed_size for _, fold in self.folds)
+        if fixed_size and not growth:
             return False
-        grown_by = weigh_batch(added) * (growth if self._fixed_size else len(added)) // len(added)
+        grown_by = weigh_batch(added) * (growth if fixed_size else len(added)) // len(added)
+        if self._gathering:  # What is picked may be larger than its record, and each key has containers.
+            before, self._gathered_bytes = self._gathered_bytes, self._bytes_added()
+            grown_by += max(0, self._gathered_bytes - before) + growth * STATE_BYTES * len(self._gathering)
         self._most_bytes += grown_by + growth * DICT_ENTRY_BYTES * len(self._states)
         if self._most_bytes > self._memory:
             self._most_bytes = self._weigh()
@@ -108,12 +145,34 @@ class FoldTable:
         total = (
             weigh_batch(sample := list(islice(self._states[0], 0, None, stride))) * len(self) // len(sample)
         )
-        for states in self._states:
+        may_vary = not all(fold.fixed_size for _, fold in self.folds)
+        for place, states in enumerate(self._states):
+            if fold := self._gathering.get(place):
+                total += sum(map(len, states.values())) * fold.value_bytes
+                total += len(self) * (getsizeof(fold.start()) + DICT_ENTRY_BYTES)
+                continue
             sample = list(islice(states.values(), stride // 2, None, stride))
             total += len(self) * (sum(map(weigh, sample)) // len(sample) + DICT_ENTRY_BYTES)
-            if not self._fixed_size:  # A hot key comes early, and a sample could miss it.
+            if may_vary:  # A hot key comes early, and a sample could miss it.
                 total += sum(map(weigh, islice(states.values(), min(stride // 2, 64))))
         return total
+
+    def spill_large_states(self, *, regardless: bool) -> bool:
+        """Move the largest states to scratch, if that frees half of the table. Returns whether it does."""
+        large = []
+        for place, fold in self._gathering.items():
+            states = self._states[place]
+            least = 1 if regardless else max(1, self._memory // LARGE_SHARE // fold.value_bytes)
+            large += [
+                (fold, states, key) for key in compress(states, map(least.__le__, map(len, states.values())))
+            ]
+        freed = sum(len(states[key]) * fold.value_bytes for fold, states, key in large)
+        if not regardless and freed < self._most_bytes / 2:
+            return False
+        for fold, states, key in large:
+            states[key] = fold.spilled(states[key])
+        self._most_bytes -= freed
+        return True
 
     def columns(self) -> Iterator[tuple[Records, list[Records]]]:
         """Empty the table, as batches of keys with a list of states for each fold."""
@@ -124,7 +183,19 @@ class FoldTable:
             yield batch, [list(islice(column, len(batch))) for column in columns]
 
     def rows(self) -> Iterator[Records]:
-        return (as_rows(keys, columns) for keys, columns in self.columns())
+        """Empty the table. A large state that holds values is cut up, over several rows of its key."""
+        for keys, columns in self.columns():
+            columns = [fold.shrink(each) for (_, fold), each in zip(self.folds, columns, strict=True)]
+            large = []
+            for place, fold in self._gathering.items():
+                if fold.has_spilled or fold.is_large(max(columns[place], key=len)):
+                    for row in compress(range(len(keys)), map(fold.is_large, columns[place])):
+                        large.append((keys[row], place, columns[place][row]))
+                        columns[place][row] = fold.start()
+            yield as_rows(keys, columns)
+            for key, place, state in large:
+                for piece in self._gathering[place].pieces(state):
+                    yield [(key, *only(piece, place, self.folds))]
 
 
 class CountingTable(FoldTable):

@@ -2,20 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from functools import reduce
-from itertools import compress, repeat, starmap
+from itertools import chain, compress, repeat, starmap
 from numbers import Number
-from operator import add, gt, itemgetter, lt, mul
+from operator import add, gt, iadd, ior, itemgetter, lt, mul
 from typing import Any
 
-from adryad.records.batches import Records
+from adryad.records.batches import BATCH_BYTES, Records, cut, weigh_batch
 from adryad.records.keys import canonical, originals
 from adryad.records.ordering import comparing, orderable, sort_by
 from adryad.records.selectors import Selector
+from adryad.transports.spool import Spool
+from adryad.vertex.attempt import current
+from adryad.vertex.operators import totals
+from adryad.vertex.operators.spilling import SET_SLOT_BYTES, Spill, count_distinct
 
 States = dict[Any, Any]
+
+FEW_VALUES = 32  # Shorter lists are weighed only now and then.
 
 
 class Absent(Enum):
@@ -54,6 +60,10 @@ class Fold(ABC):
 
     def merge_all(self, state: Any, later: Records) -> Any:
         return reduce(self.merge, later) if state is ABSENT else reduce(self.merge, later, state)
+
+    def shrink(self, states: Records) -> Records:
+        """The same states, as they should travel."""
+        return states
 
     def finish(self, states: Records) -> Records:
         return states
@@ -108,56 +118,134 @@ class Extreme(Reduce):
         return originals(states)
 
 
-class Sum(Fold):
+class Count(Fold):
     fixed_size = True
-
-    def merge(self, earlier: Any, later: Any) -> Any:
-        return earlier + later
+    merge = staticmethod(add)
 
     def lift(self, values: Records) -> Records:
-        return list(map(add, repeat(0), values))  # As in sum(): True counts as 1, and text is refused.
+        return [1] * len(values)
 
     def add_by_key(self, states: States, keys: Records, values: Records) -> None:
-        self.merge_by_key(states, zip(keys, values, strict=True))
+        _add_by_key(states, zip(keys, repeat(1)))
 
     def merge_by_key(self, states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
-        get = states.get
-        for key, value in pairs:
-            states[key] = get(key, 0) + value
+        _add_by_key(states, pairs)
 
     def start(self) -> Any:
         return 0
 
     def add_all(self, state: Any, values: Records) -> Any:
-        return sum(values, state)
-
-
-class Count(Sum):
-    def lift(self, values: Records) -> Records:
-        return [1] * len(values)
-
-    def add_by_key(self, states: States, keys: Records, values: Records) -> None:
-        self.merge_by_key(states, zip(keys, repeat(1)))
-
-    def add_all(self, state: Any, values: Records) -> Any:
         return state + len(values)
 
 
-class Mean(Fold):
-    fixed_size = True
+def _add_by_key(states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
+    get = states.get
+    for key, value in pairs:
+        states[key] = get(key, 0) + value
 
-    def merge(self, earlier: Any, later: Any) -> Any:
-        return earlier[0] + later[0], earlier[1] + later[1]
+
+class Sum(Fold):
+    """A state is a total, as `totals` has them."""
+
+    fixed_size = True  # Until it meets a float.
+    merge = staticmethod(totals.plus)
+
+    def _has_floats(self, kinds: set[type]) -> bool:
+        """Whether any state may be a list of terms, once values or states of these types have gone in."""
+        if list in kinds or totals.has_inexact(kinds):
+            self.fixed_size = False
+        return not self.fixed_size
 
     def lift(self, values: Records) -> Records:
-        return list(zip(map(mul, values, repeat(1)), repeat(1)))  # NumPy's booleans add up only as numbers.
+        if values and type(values[0]) is float and set(map(type, values)) == {float}:
+            return [[value] for value in values]
+        return _as_numbers(values)
+
+    def add_by_key(self, states: States, keys: Records, values: Records) -> None:
+        kinds: set[type] = {int} if totals.are_integers(values) else set(map(type, values))
+        if not kinds <= {int, float} and (list in kinds or self._has_floats(kinds)):
+            values = _as_numbers(values)
+        if not self._has_floats(kinds):
+            return _add_by_key(states, zip(keys, values, strict=True))
+        get, most = states.get, totals.MOST_TERMS
+        for key, value in zip(keys, values, strict=True):
+            if type(terms := get(key)) is not list:
+                states[key] = [value] if terms is None else [terms, value]
+            elif len(terms) < most:
+                terms.append(value)
+            else:
+                states[key] = totals.condensed([*terms, value])
+
+    def merge_by_key(self, states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
+        pairs = list(pairs)
+        later = list(map(itemgetter(1), pairs))
+        if self._has_floats(set() if totals.are_integers(later) else set(map(type, later))):
+            super().merge_by_key(states, pairs)
+        else:
+            _add_by_key(states, pairs)
+
+    def start(self) -> Any:
+        return 0
 
     def add_all(self, state: Any, values: Records) -> Any:
-        return self.merge_all(state, [(reduce(add, values[1:], values[0] * 1), len(values))])
+        return _total_of(values, state)
+
+    def shrink(self, states: Records) -> Records:
+        return states if self.fixed_size else list(map(totals.shortened, states))
 
     def finish(self, states: Records) -> Records:
-        # As in sum(), a total of -0.0 is 0.0. Durations cannot be added to 0.
-        return [(add(0, total) if isinstance(total, Number) else total) / count for total, count in states]
+        return totals.values_of(states)
+
+
+def _as_numbers(values: Records) -> Records:
+    return list(map(add, repeat(0), values))  # As in sum(): True counts as 1, and text is refused.
+
+
+def _total_of(values: Records, start: Any) -> Any:
+    if type(start) is not list and not totals.is_inexact(type(total := sum(values, start))):
+        return total
+    return totals.condensed([*start, *values] if type(start) is list else [start, *values])
+
+
+class Mean(Fold):
+    """A state is a total and a count."""
+
+    fixed_size = True  # Until it meets a float.
+
+    def merge(self, earlier: Any, later: Any) -> Any:
+        return totals.plus(earlier[0], later[0]), earlier[1] + later[1]
+
+    def lift(self, values: Records) -> Records:
+        kinds = set(map(type, values))
+        if kinds == {float}:
+            return [([value], 1) for value in values]
+        if list in kinds:
+            _as_numbers(values)  # Refuses it, or it would pass for a total.
+        # NumPy's booleans add up only as numbers.
+        return list(zip(values if kinds == {int} else map(mul, values, repeat(1)), repeat(1)))
+
+    def merge_by_key(self, states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
+        get, plus, total = states.get, totals.plus, None
+        for key, state in pairs:
+            if (earlier := get(key)) is None:
+                states[key] = state
+            else:
+                states[key] = (total := plus(earlier[0], state[0])), earlier[1] + state[1]
+        self.fixed_size = self.fixed_size and type(total) is not list
+
+    def add_all(self, state: Any, values: Records) -> Any:
+        total, _ = self.lift(values[:1])[0]  # Durations cannot be added to 0.
+        return self.merge_all(state, [(_total_of(values[1:], total), len(values))])
+
+    def shrink(self, states: Records) -> Records:
+        return states if self.fixed_size else [(totals.shortened(total), count) for total, count in states]
+
+    def finish(self, states: Records) -> Records:
+        pairs = zip(totals.values_of(list(map(itemgetter(0), states))), states, strict=True)
+        # As in sum(), a total of -0.0 is 0.0.
+        return [
+            (add(0, total) if isinstance(total, Number) else total) / count for total, (_, count) in pairs
+        ]
 
 
 class Custom(Fold):
@@ -192,37 +280,106 @@ class CommutativeCustom(Custom):
     pass
 
 
-class Collect(Fold):
-    def start(self) -> Any:
-        return []
+class _SpilledList(list[Any]):
+    """The latest values of a state. The earlier ones are in `spill`."""
 
-    def merge(self, earlier: Any, later: Any) -> Any:
-        earlier += later
-        return earlier
+    spill: Spill
+
+
+class _SpilledSet(set[Any]):
+    """The latest values of a state. `spill` has the others, and may have these too."""
+
+    spill: Spill
+
+
+class Gathering(Fold):
+    """A fold whose state holds the values themselves, so it may lie in scratch, and travel in pieces."""
+
+    _form: Callable[..., Any]
+    _spilled_form: type[_SpilledList | _SpilledSet]
+    _slot_bytes: int  # What a state takes for each value, beyond the value.
+
+    def __init__(self) -> None:
+        self._values = self._probed = self._probed_bytes = 0
+        self._spool: Spool | None = None
+        self.has_spilled = False
+
+    def _noted(self, values: Records) -> Records:
+        self._values += len(values)
+        if len(values) > FEW_VALUES or not self._probed or not self._values % FEW_VALUES:
+            self._probed += len(values)
+            self._probed_bytes += weigh_batch(values)
+        return values
+
+    @property
+    def value_bytes(self) -> int:
+        """What a value takes in a state, going by those that have gone in."""
+        return self._probed_bytes // max(1, self._probed) + self._slot_bytes
+
+    @property
+    def bytes_added(self) -> int:
+        return self._values * self.value_bytes
+
+    def start(self) -> Any:
+        return self._form()
+
+    def merge_by_key(self, states: States, pairs: Iterable[tuple[Any, Any]]) -> None:
+        pairs = list(pairs)
+        self._noted(list(chain.from_iterable(map(itemgetter(1), pairs))))
+        super().merge_by_key(states, pairs)
+
+    def spilled(self, state: Any) -> Any:
+        """The same state, with its values in scratch."""
+        emptied = self._spilled_form()
+        self._spool, self.has_spilled = self._spool or current().spool(), True
+        emptied.spill = state.spill if is_spilled(state) else Spill(self._spool)
+        emptied.spill.add(list(state))
+        state.clear()
+        return emptied
+
+    def is_large(self, state: Any) -> bool:
+        return is_spilled(state) or len(state) * self.value_bytes > BATCH_BYTES
+
+    def pieces(self, state: Any) -> Iterator[Any]:
+        """Small states that merge into this one, in order."""
+        return map(self._form, chain(state.spill.read() if is_spilled(state) else (), cut(list(state))))
+
+
+def is_spilled(state: Any) -> bool:
+    return type(state) in (_SpilledList, _SpilledSet)
+
+
+class Collect(Gathering):
+    _form, _spilled_form, _slot_bytes = list, _SpilledList, 2
+    merge = staticmethod(iadd)
 
     def lift(self, values: Records) -> Records:
         return [[value] for value in values]
 
     def add_all(self, state: Any, values: Records) -> Any:
-        return self.merge(state, values)
+        return self.merge(state, self._noted(values))
+
+    def finish(self, states: Records) -> Records:
+        return [[*each.spill, *each] if type(each) is _SpilledList else each for each in states]
 
 
-class CountDistinct(Fold):
-    def start(self) -> Any:
-        return set()
-
-    def merge(self, earlier: Any, later: Any) -> Any:
-        earlier.update(later)
-        return earlier
+class CountDistinct(Gathering):
+    _form, _spilled_form, _slot_bytes = set, _SpilledSet, SET_SLOT_BYTES
+    merge = staticmethod(ior)
 
     def lift(self, values: Records) -> Records:
         return [{value} for value in canonical(values)]
 
     def add_all(self, state: Any, values: Records) -> Any:
-        return self.merge(state, canonical(values))
+        state.update(self._noted(canonical(values)))
+        return state
 
     def finish(self, states: Records) -> Records:
-        return list(map(len, states))
+        if not self.has_spilled:
+            return list(map(len, states))
+        return [
+            count_distinct(self.spilled(each).spill) if is_spilled(each) else len(each) for each in states
+        ]
 
 
 class Top(Fold):

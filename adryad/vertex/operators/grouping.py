@@ -13,7 +13,7 @@ from adryad.records.selectors import Selector
 from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
-from adryad.vertex.operators.aggregation import Shape
+from adryad.vertex.operators.aggregation import Accumulator, Shape
 from adryad.vertex.operators.folds import FoldSpecs, make_folds
 from adryad.vertex.operators.sorting import sorted_batches
 from adryad.vertex.operators.spilling import HashedSpill, Spill
@@ -137,14 +137,16 @@ async def fold_groups(
     shape: Shape,
 ) -> AsyncIterator[Records]:
     """For ordered groups, which cannot be folded until they are whole."""
-    made = make_folds(folds)
+    made, room = make_folds(folds), current().memory // 2
 
     def results(groups: Iterable[tuple[Any, Group]]) -> Iterator[Any]:
         for each, values in groups:
-            states = [fold.start() for _, fold in made]
+            so_far = Accumulator(made)
             for batch in values.read() if isinstance(values, Spill) else cut(values):
-                states = [fold.add_all(s, pick(batch)) for (pick, fold), s in zip(made, states, strict=True)]
-            yield from shape([each], [fold.finish([s]) for (_, fold), s in zip(made, states, strict=True)])
+                so_far.add(batch)
+                if isinstance(values, Spill):
+                    so_far.spill(room)
+            yield from shape([each], [[result] for result in so_far.results()])
 
     pacer = Pacer()
     async for groups in _groups(inputs, key, value, order, is_sorted):

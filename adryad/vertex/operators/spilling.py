@@ -6,11 +6,14 @@ from typing import Any
 
 from adryad.records.batches import BATCH_BYTES, Records, cut, weigh_batch
 from adryad.records.keys import deal
+from adryad.records.selectors import Selector
 from adryad.transports.spool import Spool
 from adryad.vertex.attempt import current
 from adryad.wire.frames import frame_of
 
 FAN_OUT = 16
+DEEPEST_SPILL = 6
+SET_SLOT_BYTES = 64  # A set's table is mostly empty, and is there twice while it grows.
 
 
 class Spill:
@@ -82,6 +85,24 @@ class HashedSpill:
         """The disk space is freed after the last."""
         yield from self._parts
         self._spool.close()
+
+
+def count_distinct(values: Spill, depth: int = 0) -> int:
+    """The number of different values. It holds a third of the memory, since its caller holds a table."""
+    room = current().memory // 3
+    value_bytes = values.weight // max(1, len(values)) + SET_SLOT_BYTES
+    seen: set[Any] = set()
+    for batch in values.read():
+        seen.update(batch)
+        if len(seen) > max(2, room // value_bytes) and depth < DEEPEST_SPILL:
+            break
+    else:
+        return len(seen)
+    seen.clear()
+    split = HashedSpill(Selector(), depth)
+    for batch in values.read():
+        split.add(batch)
+    return sum(count_distinct(part, depth + 1) for part in split.parts())
 
 
 async def preceded_by(first: Records, rest: AsyncIterator[Records] | None = None) -> AsyncIterator[Records]:
