@@ -227,8 +227,13 @@ class Dataset[T](Actions[T]):
         >>> ad.range(10).sample(0.5, seed=7).collect()
         [1, 5, 7, 8]
         """
+        if isinstance(fraction, bool):  # Spark's first argument.
+            raise UsageError("`sample` takes the fraction first, and always draws without replacement")
         if not isinstance(fraction, (int, float)) or not 0 <= fraction <= 1:
-            raise UsageError(f"the fraction must be from 0 to 1, not {fraction!r}; for a number, use `limit`")
+            raise UsageError(
+                f"the fraction must be from 0 to 1, not {fraction!r}. For a number of records, sort by a "
+                "random number from `map`, and `limit` that"
+            )
         if seed is None:
             return self._then(recordwise.sample_afresh, fraction=fraction)
         return self._then(positional.sample, fraction=fraction, seed=str(seed))
