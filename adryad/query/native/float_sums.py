@@ -43,7 +43,7 @@ def state_of(value: Value) -> Value:
 
 
 def _carry(limb: str) -> str:
-    return f"({limb} - ({limb} & {_LIMB - 1})) // {_LIMB}"
+    return f"({limb} >> {_BITS})"
 
 
 def rounded(state: Value) -> Value:
