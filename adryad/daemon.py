@@ -133,7 +133,7 @@ class Daemon:
                 self._load(message)
             case m.Stop() | m.PipeOpened() if message.attempt in self._attempts:
                 self._tell_attempt(self._attempts[message.attempt], message)
-            case m.Shorten() | m.Slots() | m.Tickets():
+            case m.Shorten() | m.Slots() | m.Tickets() | m.Pause():
                 self._workers.tell_attempt(message)
             case m.Release():
                 self._workers.release(message)

@@ -51,6 +51,10 @@ async def _run(load: m.Load, start: m.Start, scratch: str) -> m.Finished | m.Fai
                 outcome.set_result(message)
             case m.WantSlots():
                 worker.receive(m.Slots(message.attempt, message.step, message.limit, message.limit, 1e9))
+            case m.WantPause():
+                worker.receive(m.Pause(message.attempt, message.step, message.seconds))
+            case m.Remark():
+                terminal.say(message.text)
             case m.WantTickets():
                 worker.receive(limits.tickets(message, loop.time()))
 

@@ -75,7 +75,11 @@ def _execute(path: str) -> None:
     loader = SourceFileLoader("__main__", path)
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__file__=path, __loader__=loader)
-    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
+    try:
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
+    except BaseException as error:
+        sys.last_exc = error  # As Python leaves it. A checkpoint knows by this that the run failed.
+        raise
 
 
 def _end_as_a_filter_does() -> None:
@@ -93,6 +97,7 @@ def _close_clusters(status: int) -> None:
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
+    sys.last_exc = SystemExit(128 + number)
     _close_clusters(128 + number)
     signal.signal(number, signal.SIG_DFL)
     raise SystemExit(128 + number)

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -115,7 +116,9 @@ class Block:
         return self._enter(await _make(self._options, self.link).open_async())
 
     async def __aexit__(self, *error: object) -> None:
-        await asyncio.to_thread(self._leave().close)
+        if (cluster := self._leave()).checkpoint:
+            cluster.checkpoint.note_outcome(sys.exception())
+        await asyncio.to_thread(cluster.close)
 
 
 def local(

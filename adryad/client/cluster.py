@@ -147,6 +147,8 @@ class Cluster(BackgroundLoop):
             terminal.say(text)
 
     def _notify(self, notice: str) -> None:
+        if self.checkpoint and self.checkpoint.has_said(notice):
+            return
         advice = notice == NO_DAEMON and self._link.how_to_add_a_daemon()
         self.say(f"{notice}; {advice}" if advice else notice)
 

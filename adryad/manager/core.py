@@ -137,6 +137,11 @@ class Manager:
                 books.order(machine, self.limits.slots(event, machine, expected, books.pool, books.now))
             case m.WantTickets() if event.attempt in books.attempts:
                 books.order(machine, self.limits.tickets(event, books.now))
+            case m.WantPause() if event.attempt in books.attempts:
+                for pause in self.limits.pauses(event, books.attempts, books.now):
+                    books.order(books.attempts[pause.attempt].machine, pause)
+            case m.Remark() if attempt := books.attempts.get(event.attempt):
+                books.say_once(attempt.vertex.gang.job, event.text)
             case m.Checked():
                 fitness.checked(books, machine, event)
             case m.Copied():

@@ -1,13 +1,15 @@
-"""`concurrency=` and `rate=` over the whole cluster. Attempts keep asking, so any answer may be lost."""
+"""`concurrency=`, `rate=` and pauses, cluster-wide. Attempts keep asking, so any answer may be lost."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from adryad.manager.pool import Machine, Pool
-from adryad.wire.messages import Slots, Tickets, WantSlots, WantTickets
+from adryad.wire.messages import Pause, Slots, Tickets, WantPause, WantSlots, WantTickets
 
 LEASE_SECONDS = 2.0
 AFTER_LEASE_SECONDS = 0.5  # For calls that a lost daemon's workers began just before it lapsed.
 NEVER = 1e9
+SPARE_SECONDS = 0.05  # Added to a pause, so that refusals that come together are announced once.
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Limits:
         self._closed_until = closed_until  # An earlier manager's leases may last this long.
         self.holders: dict[str, dict[int, _Holder]] = {}
         self.next_ticket: dict[str, float] = {}
+        self.paused_until: dict[str, float] = {}
 
     def slots(self, ask: WantSlots, machine: Machine, expected: int, pool: Pool, now: float) -> Slots:
         """`expected` attempts run the step, some of which may not have asked yet."""
@@ -49,7 +52,17 @@ class Limits:
         self.next_ticket[ask.step] = first + ask.count / ask.rate
         return Tickets(ask.attempt, ask.step, ask.count, first - now)
 
+    def pauses(self, ask: WantPause, running: Iterable[int], now: float) -> list[Pause]:
+        """A longer pause goes to every attempt, since only they know which steps they run."""
+        left = max(0.0, self.paused_until.get(ask.step, now) - now)
+        if ask.seconds <= left:
+            return [Pause(ask.attempt, ask.step, left)]
+        left = ask.seconds + SPARE_SECONDS
+        self.paused_until[ask.step] = now + left
+        return [Pause(attempt, ask.step, left) for attempt in running]
+
     def tidy(self, pool: Pool, now: float) -> None:
+        self.paused_until = {step: when for step, when in self.paused_until.items() if when > now}
         self.next_ticket = {step: when for step, when in self.next_ticket.items() if when > now}
         self.holders = {
             step: held

@@ -34,6 +34,8 @@ def makes_sense(books: Books, sender: Peer, message: m.Message) -> bool:
             return is_new and _fits(message) and attempt.vertex.could_report(message)
         case m.WantSlots():
             return min(message.limit - 1, message.in_flight, message.allowed, message.wanted) >= 0
+        case m.WantPause():
+            return 0 <= message.seconds < float("inf")
         case m.WantTickets():
             return message.rate > 0 and message.count > 0
         case m.PipeOpened() if attempt := books.attempts.get(message.attempt):

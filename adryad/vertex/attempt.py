@@ -16,7 +16,18 @@ from typing import TYPE_CHECKING, Any
 from adryad.errors import UsageError
 from adryad.transports.spool import Spool
 from adryad.udf.functions import printable
-from adryad.wire.messages import Advanced, Message, Share, Slots, Suspect, Tickets, WantSlots, WantTickets
+from adryad.wire.messages import (
+    Advanced,
+    Message,
+    Pause,
+    Share,
+    Slots,
+    Suspect,
+    Tickets,
+    WantPause,
+    WantSlots,
+    WantTickets,
+)
 
 if TYPE_CHECKING:
     from adryad.vertex.checkpoint.call_log import CallLog
@@ -124,6 +135,7 @@ class Attempt:
     open_log: Callable[[Any, str], CallLog | None] | None = None  # With a checkpoint.
     captures: dict[int, Any] = field(default_factory=dict)  # What each function, by its id, was loaded from.
     _questions: dict[tuple[type, str], asyncio.Future[Message]] = field(default_factory=dict)
+    paused_until: dict[str, float] = field(default_factory=dict)  # By step.
     uniform_ports: tuple[int, ...] = ()
     feeds_pipe: bool = False
     unchecked_handoff: bool = True
@@ -143,15 +155,20 @@ class Attempt:
         captured = self.captures.get(id(function))
         return self.open_log(captured, plain_kind) if self.open_log and captured else None
 
-    async def ask(self, question: WantSlots | WantTickets) -> Message | None:
+    async def ask(self, question: WantSlots | WantTickets | WantPause) -> Message | None:
         """The manager's answer, unless it is slow to come."""
-        kind = Slots if isinstance(question, WantSlots) else Tickets
+        kind = {WantSlots: Slots, WantTickets: Tickets, WantPause: Pause}[type(question)]
         answer = self._questions[kind, question.step] = asyncio.get_running_loop().create_future()
         self.report(question)
         await asyncio.wait([answer], timeout=_ANSWER_SECONDS)
         return answer.result() if answer.done() else None
 
-    def answered(self, answer: Slots | Tickets) -> None:
+    def pause(self, step: str, seconds: float) -> None:
+        self.paused_until[step] = max(self.paused_until.get(step, 0.0), time.monotonic() + seconds)
+
+    def answered(self, answer: Slots | Tickets | Pause) -> None:
+        if isinstance(answer, Pause):
+            self.pause(answer.step, answer.seconds)
         if answer.attempt == self.identity and (
             waiting := self._questions.pop((type(answer), answer.step), None)
         ):

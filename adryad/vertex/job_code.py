@@ -99,6 +99,7 @@ class JobCode:
     def enter(self, stage: int) -> tuple[Member, ...]:
         """Make this process ready for the job, and return the stage's programs."""
         environment, stages, captures = self._opened
+        process.has_run_without_checkpoint |= not self.checkpoint
         if environment.apply(self._modules):
             for each in captures:
                 each.return_to()

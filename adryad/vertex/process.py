@@ -38,6 +38,8 @@ is_in_script = False  # Whether vertices run in the script's own process.
 replays_in = ""  # The folder for all that a replayed vertex writes.
 data = ""  # In a worker: its daemon's folder for tables.
 own_variables: dict[bytes, bytes] = {}  # In a worker: those that its daemon chose for it.
+has_run_without_checkpoint = False
+must_retire = False  # Its attempt stops, and starts again in a new worker.
 abandoned_threads: list[threading.Thread] = []
 _lifelines: set[int] = set()
 

@@ -91,7 +91,7 @@ async def run(
         task = asyncio.current_task()
         if isinstance(attempt.fault, NeedsChecks):
             code.stages_with_markers.add(start.stage)
-        if isinstance(attempt.fault, NeedsChecks) or (task and task.cancelling()):
+        if isinstance(attempt.fault, NeedsChecks) or process.must_retire or (task and task.cancelling()):
             outcome = Failure("stopped")
         else:
             outcome = failure.describe(attempt.fault or error, attempt)

@@ -24,6 +24,7 @@ from adryad.wire.messages import (
     Furnished,
     Load,
     Message,
+    Pause,
     PipeOpened,
     Printed,
     Release,
@@ -59,7 +60,7 @@ class Supervisor:
         for _ in range(settings.workers):
             self._spawn()
 
-    def tell_attempt(self, message: Stop | Shorten | Slots | Tickets | PipeOpened) -> None:
+    def tell_attempt(self, message: Stop | Shorten | Slots | Tickets | Pause | PipeOpened) -> None:
         for worker in self._workers:
             if message.attempt in worker.attempts:
                 worker.tell(message)

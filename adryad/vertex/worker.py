@@ -23,6 +23,7 @@ from adryad.wire.messages import (
     Load,
     Logged,
     Message,
+    Pause,
     PipeOpened,
     Release,
     Retire,
@@ -73,7 +74,7 @@ class Worker:
                 attempts.running and self._running and self._running[0].attempt == message.attempt
             ):
                 attempts.running.asked_to_stop_short = True
-            case Slots() | Tickets() if attempts.running:
+            case Slots() | Tickets() | Pause() if attempts.running:
                 attempts.running.answered(message)
             case Retire():
                 self._retiring = True
@@ -115,6 +116,8 @@ class Worker:
     def _is_spoilt(self, outcome: Message) -> bool:
         if not self._watcher:
             return False
+        if process.must_retire:
+            return True
         # An attempt that asked to start again with checks would ask the same of each new worker.
         stopped = isinstance(outcome, Failed) and outcome.failure.kind == "stopped"
         stuck = process.abandoned_threads[:] = [each for each in process.abandoned_threads if each.is_alive()]

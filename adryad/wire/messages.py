@@ -438,6 +438,14 @@ class Tickets(Message):
     delay: float  # Of the first. The rest follow at the step's rate.
 
 
+class Pause(Message):
+    """No call of this step is to start for so long."""
+
+    attempt: int
+    step: str
+    seconds: float
+
+
 class Retire(Message):
     """A daemon tells a worker to clean up and exit."""
 
@@ -564,6 +572,21 @@ class WantTickets(Message):
     step: str
     rate: float
     count: int
+
+
+class WantPause(Message):
+    """With no seconds, it only asks whether the step is paused."""
+
+    attempt: int
+    step: str
+    seconds: float
+
+
+class Remark(Message):
+    """For the user, once in a job."""
+
+    attempt: int
+    text: str
 
 
 class Watched(Message):
