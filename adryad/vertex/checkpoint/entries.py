@@ -23,7 +23,7 @@ from adryad.vertex.checkpoint import opened, prints
 from adryad.vertex.checkpoint.call_log import CallLog
 from adryad.vertex.checkpoint.folder import MANIFEST, Checkpoint, without_places
 from adryad.vertex.checkpoint.prints import Prints
-from adryad.wire.messages import Finished, Rejects, Start
+from adryad.wire.messages import Finished, Part, Rejects, Start, files_of
 
 # Arguments that change no record.
 _FOR_SHOW = {"title", "titles", "table_name", "join_name", "trail", "is_traced_on", "demand"}
@@ -35,6 +35,7 @@ class _Kept(msgspec.Struct):
     report: Finished
     parts: list[int | None]  # The checksum of each one's file, if it has one.
     drafts: dict[str, int]
+    rejects: list[int] = []  # The checksum of each file of quarantined records.
 
 
 def _what_matters(argument: Any) -> object:
@@ -144,6 +145,10 @@ class Entry:
             for place, (path, checksum) in enumerate(zip(addresses, kept.parts, strict=True))
         ]
         files += [(name, f"{self._drafts}/{name}", checksum) for name, checksum in kept.drafts.items()]
+        for place, checksum in enumerate(kept.rejects):
+            files.append((f"rejects-{place}", path := f"{self._attempt.path}rejects-{place}", checksum))
+            if isinstance(lines := kept.report.rejects[place].lines, Part):
+                kept.report.rejects[place].lines = replace(lines, address=path)
         files = [each for each in files if each[2] is not None]
         if any(_checksum(f"{self._folder}/{name}") != checksum for name, _, checksum in files):
             raise ValueError
@@ -206,7 +211,8 @@ class Entry:
         ]
         files = [(os.fsencode(path), stamp) for path, stamp in opened.since(None).items()]
         checksums = {name: kept(f"{self._drafts}/{name}", name) for name in drafts}
-        body = msgspec.msgpack.encode(_Kept(self._prints, files, report, parts, checksums))
+        piles = [kept(each.address, f"rejects-{n}") for n, each in enumerate(files_of(report.rejects))]
+        body = msgspec.msgpack.encode(_Kept(self._prints, files, report, parts, checksums, piles))
         with open(f"{self._folder}/new", "wb") as file:
             file.write(xxhash.xxh3_64_digest(body) + body)
         os.rename(f"{self._folder}/new", f"{self._folder}/entry")
