@@ -186,6 +186,12 @@ def test_the_database_does_the_work(url, jobs):
     assert ad.run(some.later.count(), some.later.max("id"), table.later.count()) == (50, 49, 120)
 
 
+def test_floats_are_added_exactly(url):
+    ad.from_iterable([1e100, 1.0, -1e100, 1.0] * 50).enumerate().select(id=0, x=1).write_sql(url, "t")
+    table = ad.read_sql(url, "t", partition_by="id", partitions=3)
+    assert table.aggregate(total=ad.Sum("x"), mean=ad.Mean("x")) == {"total": 100.0, "mean": 0.5}
+
+
 def test_aggregates_meet_none_and_emptiness_as_python_does(url):
     ad.from_iterable([{"k": 1, "v": 1, "x": 1e308}, {"k": 2, "v": None, "x": 1e308}]).write_sql(url, "t")
     table = ad.read_sql(url, "t")

@@ -2,7 +2,6 @@
 
 import datetime
 import decimal
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -72,8 +71,6 @@ def _result(part: _Part, read: Callable[[Any], Any], cells: Any, count: int) -> 
     present, *found = islice(cells, 1 + (len(part.factors) or 1))
     if not (part.factors and present):
         result = read(found[0])
-    elif None in found:  # SQLite's name for NaN.
-        result = math.nan
     else:
         kind: Any = part.column.type
         result = sum(kind(each) * factor for each, factor in zip(found, part.factors, strict=True))
@@ -132,8 +129,8 @@ class Summary:
                 raise Untranslatable
             self._outputs.append((sa.func.min if arguments == (min,) else sa.func.max)(given))
             return _Part(fold, arguments, column)
-        # Python rounds a sum of Decimals to the digits of its context.
-        if not is_number or (column.digits or 0) + ROW_DIGITS > decimal.getcontext().prec:
+        # A database rounds floats at each addition, and Python a sum of Decimals to its context's digits.
+        if not is_number or kind is float or (column.digits or 0) + ROW_DIGITS > decimal.getcontext().prec:
             raise Untranslatable
         sums, factors = zip(*self._dialect.sum_in_parts(given, kind), strict=True)
         self._outputs += sums

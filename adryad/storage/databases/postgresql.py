@@ -10,11 +10,10 @@ import sqlalchemy as sa
 
 from adryad.errors import UsageError
 from adryad.records.batches import Records
-from adryad.storage.databases.dialect import Dialect, Sql, bound, description, insertion_target
+from adryad.storage.databases.dialect import Dialect, Sql, description, insertion_target
 from adryad.storage.databases.values import Column, Found, Instant, Json, as_json
 
 LONGEST_NAME = 63
-_HUGE, _SHRINKING = 1e280, 2.0**64
 # By the type's id. `real` and `char(n)` are missing, since they do not compare as the values that they give.
 _TYPES: dict[int, type] = {
     16: bool,
@@ -82,15 +81,6 @@ class PostgreSql(Dialect):
 
     def position(self, text: Sql, part: Sql) -> Sql:
         return sa.func.strpos(text, part)
-
-    def sum_in_parts(self, value: Sql, kind: type | None) -> list[tuple[Sql, Any]]:
-        if kind is not float:
-            return super().sum_in_parts(value, kind)
-        # An overflow is an error here, and infinity in Python.
-        is_usual, zero = sa.func.abs(value) < bound(_HUGE), bound(0.0)
-        usual = sa.case((is_usual, value), else_=zero)
-        huge = sa.case((is_usual, zero), else_=value * bound(1 / _SHRINKING))
-        return [(sa.func.sum(usual), 1), (sa.func.sum(huge), _SHRINKING)]
 
     def column_type(self, kind: type, found: Found) -> Any:
         is_wide = kind is Decimal or (kind is int and found.bits > 63)
