@@ -122,8 +122,14 @@ class Daemon:
         if self._closing:
             return
         match message:
-            case m.Start():
+            case m.Start() if message.job in self._listings:
                 self._start(message)
+            case m.Start():  # Its `Load` was garbled.
+                self.send(m.Failed(message.attempt, m.Failure("stopped")))
+            case m.Garbled():
+                self.send(message)
+                if message.kind == "Start":
+                    self.send(m.Failed(message.attempt, m.Failure("stopped")))
             case m.Discard():
                 for address in message.addresses:
                     self._unclaim(address)

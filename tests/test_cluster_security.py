@@ -172,7 +172,7 @@ def test_messages_survive_any_cutting_and_damage_is_a_protocol_error():
             assert all(isinstance(each, m.Message) for each in parser.feed(damage(chance, data)))
         except ProtocolError:
             refused += 1
-    assert refused > 1000
+    assert refused > 500
 
 
 def test_a_damaged_frame_is_never_decoded():

@@ -561,7 +561,7 @@ async def test_no_exception_passes_for_the_end_of_a_fused_producer(error, reader
         await records(broken | reader)
 
 
-async def test_a_counter_may_be_named_by_any_value_and_says_when_it_overflows():
+async def test_a_counter_may_be_named_by_any_value():
     @ad.program
     async def tally(inputs, amount):
         for name in (404, 404, "404", "caf\udce9"):
@@ -569,8 +569,6 @@ async def test_a_counter_may_be_named_by_any_value_and_says_when_it_overflows():
         yield
 
     assert (await ad.run_graph(tally.bind(amount=1))).counters == {"404": 3, "caf\\udce9": 1}
-    with pytest.raises(ad.JobFailed, match="'404' has outgrown 64 bits"):
-        await ad.run_graph(tally.bind(amount=2**70))
 
 
 async def test_a_program_that_swallows_its_cancellation_is_still_stopped():

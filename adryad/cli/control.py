@@ -15,7 +15,17 @@ from adryad.manager.status import MOST_STACKS
 from adryad.monitor.units import inert
 from adryad.settings import resolve
 from adryad.wire.addresses import LOOPBACK, Address
-from adryad.wire.messages import AskStack, AskStatus, Cancel, DaemonStatus, JobStatus, Message, Stack, Status
+from adryad.wire.messages import (
+    AskStack,
+    AskStatus,
+    Cancel,
+    DaemonStatus,
+    Garbled,
+    JobStatus,
+    Message,
+    Stack,
+    Status,
+)
 
 STACK_SECONDS = 3
 
@@ -28,7 +38,8 @@ async def _ask(options: dict[str, Any], question: Message, stacks: list[Stack] |
     connection.closed.add_done_callback(answers.put_nowait)
     connection.send(question)
     if not isinstance(found := await answers.get(), Status):
-        raise ClusterError(f"the manager at {manager} did not answer; try again")
+        why = f": {found.why}" if isinstance(found, Garbled) else "; try again"
+        raise ClusterError(f"the manager at {manager} did not answer{why}")
     if isinstance(question, AskStack) and stacks is not None:
         running = sum(each.running for each in found.jobs if each.job == question.job)
         with suppress(TimeoutError):

@@ -18,7 +18,7 @@ from adryad.transports.serving import ChannelServer
 from adryad.wire import security
 from adryad.wire.addresses import LOOPBACK, Address, is_everywhere, is_loopback
 from adryad.wire.connection import Connection, bind, dial
-from adryad.wire.messages import Dismissed, Drain, Message, Trust, Welcome
+from adryad.wire.messages import Dismissed, Drain, Garbled, Message, Trust, Welcome
 
 RETRY_SECONDS = 0.1, 2.0  # At first, and at most.
 LAST_FETCHES_SECONDS = 5.0
@@ -38,7 +38,7 @@ class _Member:
         self._manager = Address.parse(settings.join or LOOPBACK, "--join")
         self._socket = bind(Address.parse(settings.listen, "--listen", 0)) if settings.listen else None
         self._connection: Connection | None = None
-        self._dismissed = False
+        self._dismissed, self._why_refused = False, ""
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -91,6 +91,8 @@ class _Member:
             self._daemon.send(self._daemon.joining())
             self._say(f"{JOINED} at {self._manager}, with {self._settings.workers} worker(s)")
             await asyncio.wait([self._connection.closed])
+            if self._why_refused:
+                raise ClusterError(f"cannot join the manager at {self._manager}: {self._why_refused}")
             if self._daemon.draining and not self._dismissed:
                 self._wait_for_manager()
             await asyncio.sleep(RETRY_SECONDS[0])  # Lest a manager that hangs up at once be hammered.
@@ -131,6 +133,9 @@ class _Member:
     def _receive(self, message: Message) -> None:
         if isinstance(message, Dismissed) and self._connection:
             self._dismissed = True
+            self._connection.abort()
+        elif isinstance(message, Garbled) and message.kind == "Joined" and self._connection:
+            self._why_refused = message.why
             self._connection.abort()
         else:
             self._daemon.receive(message)

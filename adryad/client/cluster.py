@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from adryad.client import terminal
+from adryad.client import own_files, terminal
 from adryad.client.background import BackgroundLoop, fill_standard_descriptors
 from adryad.client.links import Link
 from adryad.client.stats import StatsFile, stats_file
@@ -22,6 +22,7 @@ from adryad.settings import Settings
 from adryad.wire.messages import (
     Capacity,
     Ended,
+    Garbled,
     Hello,
     Logged,
     Message,
@@ -54,6 +55,7 @@ class Cluster(BackgroundLoop):
         fill_standard_descriptors()
         self._link = link
         self.settings: Settings = (settings := link.settings)
+        own_files.check_options(settings.stats, settings.report)
         self.stats: StatsFile | None = stats_file(settings.stats) if settings.stats else None
         self._watching: Watching | None = None
         self._dashboard: Dashboard | None = None
@@ -188,6 +190,10 @@ class Cluster(BackgroundLoop):
                 _in_no_context(self._notify, message.text)
             case Produced() | Ended() if job := self.jobs.get(message.job):
                 job.receive(message)
+            case Garbled() if job := self.jobs.get(message.job):
+                job.fail(message.why)
+            case Garbled() if not message.job:
+                self.give_up(message.why)
             case Unknown() if job := self.jobs.get(message.job):
                 job.reconnected(known=False)
             case Capacity() if self._link.size_varies and message.workers:

@@ -18,6 +18,7 @@ from adryad.records.batches import Records, weigh_batch
 from adryad.udf.functions import printable
 from adryad.vertex import failure, job_code
 from adryad.vertex.channels import read_frames
+from adryad.wire import counters
 from adryad.wire.encoding import MOST_MESSAGE_BYTES
 from adryad.wire.messages import (
     Consumed,
@@ -122,11 +123,12 @@ class Job:
         if not self.stats:
             self.stats = asdict(message.stats) | {"seconds": round(time.perf_counter() - self._began, 6)}
             self.stats["refinements"] = self.refinements | message.stats.refinements
+            self.stats["counters"] = counters.totals([message.stats.counters])
             self._sum_up(message)
             if self.cluster.stats:
                 try:
                     self.cluster.stats.add(self.stats)
-                except (OSError, ValueError) as error:
+                except (OSError, ValueError, UsageError) as error:
                     terminal.say(f"the job's stats were not written: {error}")
         if self._keep and not message.failure:
             self._submit = self._graph = None

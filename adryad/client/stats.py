@@ -1,5 +1,6 @@
 """The `--stats` file: a JSON list with an object for each job, valid after every job."""
 
+import math
 import os
 import threading
 from functools import cache
@@ -7,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from adryad.client.own_files import check_replaceable
 from adryad.errors import UsageError
 
 
@@ -28,12 +30,25 @@ class StatsFile:
     def add(self, figures: dict[str, Any]) -> None:
         if self._path == os.devnull:
             return
+        figures = figures | {"counters": {name: _in_json(each) for name, each in figures["counters"].items()}}
         with self._lock:
+            check_replaceable("stats", self._path)  # The script may have put something there since.
             if not os.path.exists(self._path) or not os.path.getsize(self._path):
                 self.restart()
             with open(self._path, "r+b") as file:
                 first = file.seek(-len(b"\n]\n"), os.SEEK_END) == 1
                 file.write(b"%b\n  %b\n]\n" % (b"" if first else b",", msgspec.json.encode(figures)))
+
+
+def _in_json(amount: int | float) -> object:
+    """msgspec writes null for what JSON has no word for, and `str` refuses an integer of many digits."""
+    if isinstance(amount, int):
+        from decimal import Decimal
+
+        return msgspec.Raw(str(Decimal(amount)))
+    if math.isinf(amount):
+        return msgspec.Raw("1e999" if amount > 0 else "-1e999")
+    return "NaN" if math.isnan(amount) else amount
 
 
 @cache

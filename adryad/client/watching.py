@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 
+from adryad.client.own_files import check_replaceable
 from adryad.errors import UsageError
 from adryad.monitor import analysis, units
 from adryad.monitor.history import History
@@ -45,8 +46,11 @@ class Watching:
             from adryad.monitor import pages
 
             try:
+                check_replaceable("report", path)  # The script may have put something there since.
                 with open(path, "w", encoding="utf-8") as file:
                     file.write(pages.report(self._history, self._daemons, profile=self._settings.profile))
+            except UsageError as error:
+                say(f"the report was not written: {error}")
             except OSError as error:
                 say(f"the report was not written to {path}: {error.strerror}")
         elif self._settings.profile:

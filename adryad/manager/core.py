@@ -71,7 +71,9 @@ class Manager:
         """Journal what `take_facts` then gives before sending the mail."""
         books = self.books
         books.now = books.now if now is None else now
-        if machine := books.pool.machines.get(sender):
+        if isinstance(event, m.Garbled):
+            self._garbled(sender, event)
+        elif machine := books.pool.machines.get(sender):
             self._from_daemon(machine, event)
         elif client := self._clients.get(sender):
             self._from_client(sender, client, event)
@@ -97,6 +99,16 @@ class Manager:
         while self._awaited:
             self.books.facts.append(Present(0, min(self._awaited), False))
             self._awaited.remove(min(self._awaited))
+
+    def _garbled(self, sender: Peer, garbled: m.Garbled) -> None:
+        """Without a job to fail, a script or a daemon that is joining is told, and gives up."""
+        books = self.books
+        attempt = books.attempts.get(garbled.attempt)
+        job = attempt.vertex.gang.job if attempt else books.jobs.get(garbled.job)
+        if job and (sender in books.pool.machines or sender == job.client.peer):
+            ending.fail(books, job, m.Failure("hopeless", "the job", garbled.why))
+        elif sender not in books.pool.machines:
+            books.mail.append((sender, garbled))
 
     def _from_stranger(self, peer: Peer, event: Event) -> None:
         books = self.books

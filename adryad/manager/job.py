@@ -12,6 +12,7 @@ from adryad.manager.news import Unreported
 from adryad.manager.pool import Machine, Peer
 from adryad.manager.ready import Ready
 from adryad.manager.state import Bundle, Gang, Product, Stage, Vertex
+from adryad.wire import counters
 from adryad.wire.messages import Ended, Rejects, Stats, Submit
 
 
@@ -120,12 +121,12 @@ class Job:
         """Only winning attempts count, however often a vertex ran."""
         stats = Stats(len(self.vertices), self.attempts, self.backups, refinements=dict(self.refinements))
         stats.quarantined = self.rejected.total()
-        for won in [vertex.won for vertex in self.vertices if vertex.won]:
+        winners = [vertex.won for vertex in self.vertices if vertex.won]
+        stats.counters = counters.packed(counters.totals([won.counters for won in winners]))
+        for won in winners:
             stats.reused += won.reused
             stats.spilled_bytes += won.spilled_bytes
             stats.remote_bytes += won.remote_bytes
-            for name, amount in won.counters.items():
-                stats.counters[name] = stats.counters.get(name, 0) + amount
         for vertex in dict.fromkeys([source for bundle in self.shuffles for source in bundle.sources]):
             for (bundle, _), part in zip(
                 vertex.outputs, vertex.won.parts if vertex.won else (), strict=False

@@ -1,8 +1,9 @@
 """What has happened in each job, put together from the manager's news."""
 
-from collections import Counter, deque
+from collections import deque
 from dataclasses import dataclass, field
 
+from adryad.wire.counters import Counters, totals
 from adryad.wire.messages import AttemptNews, Edge, Line, News, Stats
 
 MOST_JOBS = 200
@@ -19,7 +20,6 @@ class StageHistory:
     retries: int = 0
     began: float | None = None
     ended: float = 0.0
-    counters: Counter[str] = field(default_factory=Counter)
     _records: int = 0
     _spilled: int = 0
 
@@ -36,8 +36,6 @@ class StageHistory:
             earlier = self.won.get(attempt.vertex)
             self._records += attempt.records - (earlier.records if earlier else 0)
             self._spilled += attempt.spilled - (earlier.spilled if earlier else 0)
-            self.counters.update(attempt.counters)
-            self.counters.subtract(earlier.counters if earlier else {})
             self.won[attempt.vertex] = attempt
 
     @property
@@ -90,11 +88,9 @@ class JobHistory:
         return self.state not in ("running", "waiting")
 
     @property
-    def counters(self) -> dict[str, int | float]:
-        total: Counter[str] = Counter()
-        for stage in self.stages:
-            total.update(stage.counters)
-        return self.stats.counters or dict(total)
+    def counters(self) -> Counters:
+        so_far = (each.counters for stage in self.stages for each in stage.won.values())
+        return totals([self.stats.counters] if self.stats.counters else so_far)
 
     def add(self, news: News) -> None:
         self.version += 1

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from typing import Any
 
 from msgspec.structs import asdict
@@ -76,7 +77,7 @@ def detail(job: JobHistory, *, profile: bool = False) -> View:
         "lines": [asdict(each) for each in job.lines],
         # As text, since JSON has no infinity and JavaScript rounds large integers.
         "counters": [
-            (name, f"{value:,}" if isinstance(value, int) else f"{value:,.10g}")
+            (name, f"{Decimal(value):,}" if isinstance(value, int) else f"{value:,.10g}")
             for name, value in sorted(job.counters.items())[:MOST_COUNTERS]
         ],
     }

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from adryad.errors import UsageError
 from adryad.transports.spool import Spool
 from adryad.udf.functions import printable
+from adryad.wire.counters import Packed, packed
 from adryad.wire.messages import (
     Advanced,
     Message,
@@ -182,12 +183,8 @@ class Attempt:
             self.identity, self.records_read or self.records_written, self.share_done, self.spilled_bytes
         )
 
-    def counted(self) -> dict[str, int | float]:
-        """The counters, as a message can hold them."""
-        for name, counter in self.counters.items():
-            if type(counter.value) is int and counter.value.bit_length() > 63:
-                raise UsageError(f"the counter {name!r} has outgrown 64 bits; add floats to it instead")
-        return {printable(name): counter.value for name, counter in self.counters.items()}
+    def counted(self) -> Packed:
+        return packed({printable(name): counter.value for name, counter in self.counters.items()})
 
     async def breathe(self) -> None:
         """Let the event loop run now and then, so that pipes move and a request to stop is heard."""

@@ -20,6 +20,7 @@ from adryad.wire.messages import (
     Failed,
     Failure,
     Furnished,
+    Garbled,
     Load,
     Logged,
     Message,
@@ -76,6 +77,8 @@ class Worker:
                 attempts.running.asked_to_stop_short = True
             case Slots() | Tickets() | Pause() if attempts.running:
                 attempts.running.answered(message)
+            case Garbled():
+                self._report(message)
             case Retire():
                 self._retiring = True
             case Stop():

@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from adryad.wire.counters import Packed
+
 WHOLE_ITEM = 1 << 30  # The units that an input split is divided in.
 
 
@@ -140,7 +142,7 @@ class Stats(Struct):
     shuffled_bytes: int = 0
     remote_bytes: int = 0
     spilled_bytes: int = 0
-    counters: dict[str, int | float] = {}
+    counters: Packed = {}
     refinements: dict[str, int] = {}
     reused: int = 0
     quarantined: int = 0
@@ -184,6 +186,15 @@ class Welcome(Message):
 
 class Beat(Message):
     pass
+
+
+class Garbled(Message):
+    """Stands for a message that could not be encoded or decoded. It fails the job or attempt, if any."""
+
+    kind: str
+    job: int
+    attempt: int
+    why: str
 
 
 # From a client to the manager.
@@ -329,7 +340,7 @@ class AttemptNews(Struct, array_like=True, gc=False):
     error: str = ""
     phases: dict[str, float] = {}
     lines: dict[str, float] = {}
-    counters: dict[str, int | float] = {}
+    counters: Packed = {}
 
 
 class Edge(Struct, array_like=True, frozen=True):
@@ -487,7 +498,7 @@ class Finished(Message):
     parts: list[Part]
     seconds: float = 0.0
     spilled_bytes: int = 0
-    counters: dict[str, int | float] = {}
+    counters: Packed = {}
     remote_bytes: int = 0
     reached: int | None = None
     rejects: list[Rejects] = []
