@@ -276,6 +276,8 @@ class Daemon:
             if isinstance(outcome, m.Finished):
                 outcome.remote_bytes, gathered.bytes = outcome.remote_bytes + gathered.bytes, 0
             self.holdings.give_back(gathered, suspect=lost, wanted=gathered.shared)
+        piles = outcome.rejects if isinstance(outcome, m.Finished) else outcome.failure.rejects
+        self.holdings.held |= {part.address: part for part in m.files_of(piles)}
         if isinstance(outcome, m.Finished):
             claim = _claim(attempt.start, outcome)
             for part in outcome.parts:

@@ -1,5 +1,6 @@
 """The manager's journal on disk."""
 
+import os
 import stat
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from adryad.errors import UsageError
 from adryad.manager import journal
 from adryad.manager.core import Manager
-from adryad.manager.facts import Accepted, Archived, Forgotten, Present, Read, Released, Won
+from adryad.manager.facts import Accepted, Forgotten, Present, Read, Released, Won
 from adryad.manager.journal import Journal
 from adryad.wire.messages import Finished, Joined, Offer, Part, Start, Submit
 
@@ -17,8 +18,7 @@ HEADER = journal.SIGNATURE + b"%d\n" % journal.VERSION
 
 def facts_of(job, modules="modules"):
     return [
-        Archived(job, modules, b"archive" * 10),
-        Accepted(job, "client", Submit(job, b"layout", b"code" * 10, modules=modules), 2),
+        Accepted(job, "client", Submit(job, b"layout", b"", modules=modules), 2, 40),
         Won(job, 0, -5, [Finished(1, [Part("file", "address", 3, 30, 7)])]),
         Read(job, 0, 7),
     ]
@@ -122,3 +122,17 @@ def test_a_stored_journal_of_version_1_goes_on_where_it_stopped(tmp_path):
     assert [each.inlets[0].port for each in starts] == [0, 1]
     assert [part.address for part in starts[0].inlets[0].channels()] == ["first", "second"]
     assert manager.books.jobs[7].stats().counters == {"seen": 10}
+
+
+def test_a_journal_of_version_1_loses_its_secrets_and_keeps_its_jobs(tmp_path):
+    """Its script had persisted a dataset, with one record in quarantine, and had written to a folder."""
+    old = (Path(__file__).parent / "fixtures/state-v1-with-code/journal").read_bytes()
+    assert b"made-up-key" in old
+    assert b"made-up-option" in old
+    managers = [Manager(2, opened(tmp_path / "state", old).take_recovered())]
+    assert os.listdir(tmp_path / "state") == ["journal"]
+    assert b"made-up" not in (tmp_path / "state/journal").read_bytes()
+    managers.append(Manager(3, recovered(tmp_path / "state")))
+    for manager in managers:
+        stats = [job.stats() for job in manager.books.jobs.values() if job.submit.keep]
+        assert [(each.counters, each.quarantined) for each in stats] == [({"seen": 3}, 1)]

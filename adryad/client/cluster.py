@@ -21,6 +21,7 @@ from adryad.manager.fitness import NO_DAEMON
 from adryad.settings import Settings
 from adryad.wire.messages import (
     Capacity,
+    Collect,
     Ended,
     Garbled,
     Hello,
@@ -33,6 +34,7 @@ from adryad.wire.messages import (
     Release,
     Submit,
     Unknown,
+    WantCode,
 )
 
 if TYPE_CHECKING:  # Loaded later, while the workers start.
@@ -69,6 +71,8 @@ class Cluster(BackgroundLoop):
         if not link.size_varies:
             self._plan_for(settings)
         self.jobs: WeakValueDictionary[int, Job] = WeakValueDictionary()  # Until released.
+        # Jobs with kept outputs, until the manager has forgotten them. Its successor may want their code.
+        self._kept: dict[int, Submit] = {}
         script = os.path.basename(sys.argv[0] if sys.argv else "") or "python"
         self._name = f"{script!a} on {os.uname().nodename}#{os.urandom(8).hex()}".replace("'", "")
         self._modules = ""  # The digest of the archive that this connection sent last.
@@ -122,7 +126,8 @@ class Cluster(BackgroundLoop):
     def connected(self) -> None:
         self._modules = ""
         jobs = list(self.jobs.values())
-        self._link.send(Hello(self._name, [job.number for job in jobs]))
+        held = [job.number for job in jobs]
+        self._link.send(Hello(self._name, held, sorted(self._kept.keys() - held)))
         for job in jobs:
             job.reconnected(known=True)
 
@@ -166,6 +171,8 @@ class Cluster(BackgroundLoop):
         submit.news = (
             "all" if settings.report or settings.profile else "none" if settings.quiet else "if long"
         )
+        if submit.keep and not self._link.server:
+            self._kept[submit.job] = submit
         sent, self._modules = self._modules, submit.modules
         self._link.send(replace(submit, archive=b"") if sent == submit.modules else submit)
 
@@ -194,8 +201,16 @@ class Cluster(BackgroundLoop):
                 job.fail(message.why)
             case Garbled() if not message.job:
                 self.give_up(message.why)
-            case Unknown() if job := self.jobs.get(message.job):
-                job.reconnected(known=False)
+            case Collect() if job := self.jobs.get(message.job):
+                job.collect(message)
+            case Unknown():
+                self._kept.pop(message.job, None)
+                if job := self.jobs.get(message.job):
+                    job.reconnected(known=False)
+            case WantCode() if message.job in self._kept:
+                self.submit(self._kept[message.job])
+            case WantCode() if job := self.jobs.get(message.job):
+                job.send_code()
             case Capacity() if self._link.size_varies and message.workers:
                 memory = message.workers * message.memory_per_worker
                 self._plan_for(dataclasses.replace(self.settings, workers=message.workers, memory=memory))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
-from adryad.client import quarantine, terminal
+from adryad.client import terminal
 from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
 from adryad.records.batches import Records, weigh_batch
@@ -21,6 +21,7 @@ from adryad.vertex.channels import read_frames
 from adryad.wire import counters
 from adryad.wire.encoding import MOST_MESSAGE_BYTES
 from adryad.wire.messages import (
+    Collect,
     Consumed,
     Ended,
     Failure,
@@ -34,6 +35,7 @@ from adryad.wire.messages import (
 
 if TYPE_CHECKING:
     from adryad.client.cluster import Cluster
+    from adryad.client.collecting import Collection
 
 HANDOVER_BYTES = 1 << 20  # Of records for the script's thread at a time: waking it costs as much as 500.
 _ENVELOPE_BYTES = 1 << 20  # Room for the rest of a `Submit`.
@@ -85,9 +87,12 @@ class Job:
             (getattr(each.get("policy"), "bin", None) or each.get("bin"), each.get("title", ""))
             for each in arguments
         ]
-        self._quarantines = {(bin.path, printable(title)): bin.step for bin, title in bins if bin}
-        for path, _ in self._quarantines:
-            quarantine.check(path)
+        self._rejects: Collection | None = None
+        self._writes_rejects = False
+        if steps := {(bin.path, printable(title)): bin.step for bin, title in bins if bin}:
+            from adryad.client import collecting
+
+            self._rejects = collecting.Collection(cluster, self.number, steps)
         size = len(submit.layout) + len(submit.code) + len(submit.archive)
         if size > MOST_MESSAGE_BYTES - _ENVELOPE_BYTES:
             raise UsageError(
@@ -106,6 +111,10 @@ class Job:
         """Cancel the job if it still runs. Any thread may call this."""
         self.cluster.jobs.pop(self.number, None)
         self._release()
+
+    def collect(self, order: Collect) -> None:
+        if self._rejects:
+            self._rejects.collect(order.part, self.fail)
 
     def receive(self, message: Produced | Ended) -> None:
         self._news.set()
@@ -139,32 +148,43 @@ class Job:
                 f"{ended.stats.reused:,} of the job's {ended.stats.vertices:,} vertices came from the "
                 "checkpoint"
             )
-        rejects = ended.rejects + (ended.failure.rejects if ended.failure else [])
+        if self._rejects:
+            self._writes_rejects = True
+            self.cluster.start(self._write_rejects(self._rejects, ended))
+
+    async def _write_rejects(self, rejects: Collection, ended: Ended) -> None:
         try:
-            counts = quarantine.write(self._quarantines, rejects) if self._quarantines else {}
-        except OSError as error:
+            await rejects.write(ended.rejects + (ended.failure.rejects if ended.failure else []))
+        except Exception as error:
             self._ended = replace(
                 ended, failure=Failure("hopeless", "writing the quarantine file", str(error))
             )
-            return
-        for path, count in counts.items():
-            if count:
-                self.cluster.say(f"{count:,} record(s) failed, and are in {path}")
+        finally:
+            self._writes_rejects = False
+            self._news.set()
+
+    @property
+    def _has_succeeded(self) -> bool:
+        return bool(self._ended and not self._ended.failure and not self._writes_rejects)
 
     def fail(self, why: str) -> None:
         self.receive(Ended(self.number, Stats(), Failure("hopeless", "the job", why)))
+
+    def send_code(self) -> None:
+        if self._submit:
+            self.cluster.submit(self._submit)
 
     def reconnected(self, known: bool) -> None:
         """What was sent either way since the last connection began may not have arrived."""
         if self._submit and not (self._ended and self._ended.failure):
             self._ended = None
             if not known:
-                self.cluster.submit(self._submit)
+                self.send_code()
             for output, digest in self._read.items():
                 self.cluster.send(Consumed(self.number, output, digest))
 
     async def _wait(self) -> None:
-        if self._ended and (stopped := self._ended.failure):
+        if self._ended and (stopped := self._ended.failure) and not self._writes_rejects:
             tries = f" after {self._ended.tries} attempts" if self._ended.tries > 1 else ""
             tries += stopped.host and f"{', the last' * bool(tries)} on {stopped.host}"
             gap = "\n" if "\n" in (details := stopped.in_brief()) else " "
@@ -181,7 +201,7 @@ class Job:
         await self._news.wait()
 
     async def end(self) -> None:
-        while not self._ended or self._ended.failure:
+        while not self._has_succeeded:
             await self._wait()
 
     async def whole_outputs(self) -> list[Produced]:
@@ -264,7 +284,7 @@ class Job:
                 for place, each in enumerate(self.outputs)
                 if not each or each.digest != self._read.get(place)
             ]
-            if not unread and self._ended and not self._ended.failure:
+            if not unread and self._has_succeeded:
                 return found
             for output in unread:
                 with suppress(ChannelLost):

@@ -5,15 +5,18 @@ import os
 import re
 import shutil
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 
+from adryad.client.stored_lines import StoredLines, as_os_errors, temporary_database
 from adryad.errors import OutputExists, UsageError
-from adryad.wire.messages import Rejects
 
 _FIELDS = {"record", "step", "error", "source"}
-_held: defaultdict[str, dict[str, list[bytes]]] = defaultdict(dict)  # Compressed lines, by path and step.
+_held: defaultdict[str, dict[str, list[StoredLines]]] = defaultdict(dict)  # By path and step.
+_turn = threading.Lock()
+os.register_at_fork(after_in_child=_held.clear)  # A database cannot be shared with a child.
 
 
 def check(path: str) -> None:
@@ -40,26 +43,18 @@ def check(path: str) -> None:
         raise OutputExists(f"{path} exists, and is not a quarantine file; choose another name or remove it")
 
 
-def write(steps: Mapping[tuple[str, str], str], rejects: Sequence[Rejects]) -> dict[str, int]:
-    """`steps` names each of the job's, by path and title. Returns the job's count for each file."""
-    counts = dict.fromkeys([path for path, _ in steps], 0)
-    latest: defaultdict[tuple[str, str], list[bytes]] = defaultdict(list)
-    for each in rejects:
-        assert isinstance(each.lines, bytes)
-        latest[each.path, steps.get((each.path, each.step), each.step)].append(each.lines)
-        counts[each.path] = counts.get(each.path, 0) + each.count
-    for (path, step), piles in latest.items():
-        _held[path][step] = piles + _not_among(piles, _held[path].get(step, []))
-    for path in counts:
-        _replace(os.path.realpath(path), [pile for piles in _held[path].values() for pile in piles])
-    return counts
+def write(path: str, steps: Mapping[str, list[StoredLines]]) -> None:
+    """Add a job's records, by step, to those of this process's earlier jobs."""
+    with _turn:
+        check(path)  # The script may have put something there since.
+        held = _held[path]
+        for step, piles in steps.items():
+            held[step] = piles + _not_among(piles, held.get(step, []))
+        _replace(os.path.realpath(path), [pile for piles in held.values() for pile in piles])
 
 
-def _lines(piles: Iterable[bytes]) -> Iterator[bytes]:
-    import zstandard
-
-    for pile in piles:
-        yield from zstandard.ZstdDecompressor().decompressobj().decompress(pile).splitlines(keepends=True)
+def _lines(piles: Iterable[StoredLines]) -> Iterator[bytes]:
+    return (line for pile in piles for piece in pile.pieces() for line in piece.splitlines(keepends=True))
 
 
 def _identity(line: bytes) -> int:
@@ -67,26 +62,28 @@ def _identity(line: bytes) -> int:
     return hash(re.sub(r" at 0x[0-9a-f]+", "", repr((entry["record"], entry["source"]))))
 
 
-def _not_among(latest: list[bytes], earlier: list[bytes]) -> list[bytes]:
+def _not_among(latest: list[StoredLines], earlier: list[StoredLines]) -> list[StoredLines]:
     """A `show` after a `write_jsonl` meets only some of the failed records, and must not drop the rest."""
-    import zstandard
-
-    if not earlier:
+    if not earlier or [each.digest for each in earlier] == [each.digest for each in latest]:
         return []
-    unmatched, others = Counter(map(_identity, _lines(latest))), []
-    for line in _lines(earlier):
-        unmatched[identity := _identity(line)] -= 1
-        if unmatched[identity] < 0:
-            others.append(line)
-    return [zstandard.compress(b"".join(others), 1)] if others else []
+    table = "unmatched (identity INTEGER PRIMARY KEY, count INTEGER)"
+    with as_os_errors(), closing(temporary_database(table)) as database:
+        database.execute("BEGIN")
+        count = "INSERT INTO unmatched VALUES (?, 1) ON CONFLICT (identity) DO UPDATE SET count = count + 1"
+        database.executemany(count, zip(map(_identity, _lines(latest))))
+        match = "UPDATE unmatched SET count = count - 1 WHERE identity = ? AND count > 0"
+        others = StoredLines(
+            line for line in _lines(earlier) if not database.execute(match, [_identity(line)]).rowcount
+        )
+    return [others] if others else []
 
 
-def _replace(path: str, piles: list[bytes]) -> None:
+def _replace(path: str, piles: list[StoredLines]) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".")
     try:
         with open(descriptor, "wb") as file, open(path, "ab"):
-            file.writelines(_lines(piles))
+            file.writelines(piece for pile in piles for piece in pile.pieces())
         shutil.copymode(path, draft)
         os.replace(draft, path)
     finally:

@@ -60,6 +60,10 @@ class Layout(Struct, array_like=True):
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
+    def all_tasks(self) -> list[Task]:
+        """With the merges that may be added."""
+        return self.tasks + [link.merge for link in self.links if link.merge]
+
     def is_sound(self) -> bool:
         """Whether its numbers name tasks and stages that it has, and its links form no cycle."""
         order: TopologicalSorter[int] = TopologicalSorter()

@@ -29,6 +29,8 @@ def due(books: Books) -> Iterator[tuple[Gang, Machine]]:
         placing = attempt.vertex.task.placing
         if len(gang.members) > 1 or len(gang.tries) > 1 or gang.waiting_for or (placing and placing.once):
             continue
+        if not gang.job.has_code:
+            continue
         usual = pace(stage) * (gang.size + OVERHEAD_BYTES) if stage.timings else float("inf")
         if attempt.machine.slow or books.now - attempt.within.began > LATE * usual + SLACK_SECONDS:
             unfit = (attempt.machine, *gang.avoid)

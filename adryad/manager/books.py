@@ -7,7 +7,7 @@ from adryad.manager.facts import Fact
 from adryad.manager.job import Client, Job
 from adryad.manager.pool import Machine, Peer, Pool
 from adryad.manager.state import Attempt, Product, Try
-from adryad.wire.messages import Discard, DropTable, Message, News, Notice, Stop
+from adryad.wire.messages import Discard, DropTable, Message, News, Notice, Stop, files_left_by
 
 Mail = list[tuple[Peer, Message]]
 
@@ -107,4 +107,4 @@ class Books:
                     self.strike_off(attempt)
                     self.order(attempt.machine, Stop(attempt.number))
                 elif attempt.finished:
-                    self.discard(attempt.machine, [part.address for part in attempt.finished.parts])
+                    self.discard(attempt.machine, [part.address for part in files_left_by(attempt.finished)])

@@ -66,6 +66,7 @@ def drain(books: Books, machine: Machine) -> None:
         if product.is_needed and all(holder.draining for holder in product.holders):
             own = product.bundles[0]
             for_script = own.announced and not own.job.submit.keep and own.job not in books.active
+            for_script |= own is own.job.quarantine and own.job.client.peer is not None
             waiting |= (not product.losses and _copy_elsewhere(books, product)) or for_script
         elif product.holders[-1] is machine and not all(holder.draining for holder in product.holders):
             # Readers turn to the last holder.

@@ -19,11 +19,12 @@ from adryad.manager import (
     prefetch,
     progress,
     recovery,
+    rejects,
     restoring,
     status,
 )
 from adryad.manager.books import Books, Mail
-from adryad.manager.facts import Accepted, Archived, Fact, Present
+from adryad.manager.facts import Accepted, Fact, Present
 from adryad.manager.job import Client, Job
 from adryad.manager.limits import AFTER_LEASE_SECONDS, LEASE_SECONDS, Limits
 from adryad.manager.pool import Machine, Peer
@@ -174,19 +175,32 @@ class Manager:
             books.strike_off(attempt)
             attempt.worker = outcome.worker
             if isinstance(outcome, m.Failed):
-                attempt.failure = outcome.failure
+                attempt.failure, piles = outcome.failure, outcome.failure.rejects
+                rejects.enter(books, attempt.vertex, piles)
+                rejects.hand_over(books, attempt.vertex.gang.job, piles, machine)
             else:
                 attempt.finished = outcome
             failures.attempt_ended(books, attempt)
-        elif isinstance(outcome, m.Finished):
+        elif isinstance(outcome, m.Finished) or outcome.failure.rejects:
             books.tally["finished too late"] += 1
-            books.discard(machine, [part.address for part in outcome.parts])
+            books.discard(machine, [part.address for part in m.files_left_by(outcome)])
 
     def _from_client(self, peer: Peer, client: Client, event: Event) -> None:
         books = self.books
         match event:
-            case m.Submit() if event.job not in books.jobs:
-                self._submit(peer, client, event)
+            case m.Submit():
+                client.archive = event.archive or client.archive
+                whole = replace(event, archive=client.archive if event.modules else b"")
+                if not (known := books.jobs.get(event.job)):
+                    self._submit(peer, client, whole)
+                elif known.client is client and not known.has_code:
+                    books.tally["code sent again"] += 1
+                    known.take_code(whole)
+            case m.Collected(lost=None) if event.job in client.jobs:
+                rejects.collected(books, client.jobs[event.job], event.address)
+            case m.Collected() if event.lost and event.job in client.jobs:
+                books.unsettled[client.jobs[event.job]] = None
+                failures.report_losses(books, client.jobs[event.job], event.lost, None)
             case m.Consumed() if event.job in client.jobs:
                 progress.consumed(books, client.jobs[event.job], event.output, event.digest)
             case m.Unreadable() if event.job in client.jobs:
@@ -197,6 +211,8 @@ class Manager:
                     books.active[job] = books.unsettled[job] = None
             case m.Release() if event.job in client.jobs:
                 ending.release(books, client.jobs[event.job])
+            case m.Release() if event.job not in books.jobs:
+                books.mail.append((peer, m.Unknown(event.job)))
             case m.DropTable():
                 books.dropped_tables.append(event)
                 books.mail += [(each, event) for each in books.pool.machines]
@@ -207,20 +223,15 @@ class Manager:
 
     def _submit(self, peer: Peer, client: Client, submit: m.Submit) -> None:
         books = self.books
-        client.archive = submit.archive or client.archive
         readable = {number: job for number, job in client.jobs.items() if not job.failed}
         workers = max(1, books.pool.workers)
-        job = Job(
-            client, replace(submit, archive=client.archive if submit.modules else b""), workers, readable
-        )
+        job = Job(client, submit, workers, readable)
         if job.reads_missing_job:
             why = "the manager no longer has them; call `unpersist()`, or run the script again"
             failure = m.Failure("hopeless", "reading persisted records", why)
             books.mail.append((peer, m.Ended(job.number, m.Stats(), failure)))
             return
-        if submit.modules:
-            books.facts.append(Archived(job.number, submit.modules, client.archive))
-        books.facts.append(Accepted(job.number, client.name, replace(submit, archive=b""), workers))
+        books.facts.append(Accepted(job.number, client.name, submit, workers))
         books.jobs[job.number] = client.jobs[job.number] = job
         books.active[job] = books.unsettled[job] = None
         job.began = books.now
@@ -253,7 +264,7 @@ class Manager:
     def _start_one(self) -> bool:
         books = self.books
         for job in placement.in_fair_order(books.active):
-            if match := placement.match(job, books.pool, books.now):
+            if job.has_code and (match := placement.match(job, books.pool, books.now)):
                 gang, machines = match
                 if machines:
                     dispatch.start(books, gang, machines)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from adryad.manager import copies, dispatch, lineage, status
+from adryad.manager import copies, dispatch, lineage, rejects, status
 from adryad.manager.books import Books
 from adryad.manager.facts import Concluded, Released
 from adryad.manager.job import Job
@@ -28,7 +28,7 @@ def announce(books: Books, output: Bundle) -> None:
 
 def rest(books: Books, job: Job) -> None:
     """Nothing of the job has to run, at least for now."""
-    if is_rolling_back(job):
+    if is_rolling_back(job) or (job.is_live and job.uncollected):
         return
     _clear(books, job)
     if job.is_live:
@@ -63,7 +63,7 @@ def fail(books: Books, job: Job, failure: Failure, tries: int = 0, culprit: Vert
 
 def _keep_evidence(vertex: Vertex) -> Start | None:
     bundles = [bundle for bundle, _ in vertex.inputs]
-    if any(bundle.unwritten for bundle in bundles):
+    if any(bundle.unwritten for bundle in bundles) or not vertex.gang.job.has_code:
         return None
     for bundle in bundles:
         bundle.is_evidence = True
@@ -73,9 +73,10 @@ def _keep_evidence(vertex: Vertex) -> Start | None:
 def release(books: Books, job: Job) -> None:
     books.facts.append(Released(job.number))
     job.released = True
+    rejects.forget(books, job, *job.uncollected)
     del job.client.jobs[job.number]
     if job.needed_by and not job.is_cut_off:
-        if is_rolling_back(job):  # Perhaps for the sake of its own outputs alone.
+        if is_rolling_back(job) or job in books.active:  # Perhaps for the script's sake alone.
             books.unsettled[job] = None
         for output in job.outputs:
             output.unread = 0

@@ -15,6 +15,8 @@ class Present(Fact):
 
 
 class Archived(Fact):
+    """Only in version 1 of the journal."""
+
     modules: str
     archive: bytes
 
@@ -23,6 +25,7 @@ class Accepted(Fact):
     client: str
     submit: Submit
     workers: int
+    weight: int | None = None  # What the job came to, if it is without its code.
 
 
 class Won(Fact):
@@ -50,6 +53,12 @@ class Merged(Fact):
 class Read(Fact):
     output: int
     digest: int
+
+
+class Delivered(Fact):
+    """The script has this file of quarantined records."""
+
+    address: str
 
 
 class Concluded(Fact):

@@ -30,7 +30,9 @@ class Job:
     def __init__(self, client: Client, submit: Submit, workers: int, earlier: Mapping[int, Job]) -> None:
         self.number, self.client, self.submit = submit.job, client, replace(submit, layout=b"")
         self.weight = len(submit.layout) + len(submit.code)
+        self.has_code = True
         layout = Layout.decode(submit.layout)
+        self._tasks = layout.all_tasks()
         arrangement = arrange(layout, workers)
         self.notices = arrangement.notices
         self.gangs = [Gang(self, number, rank=number) for number in range(len(arrangement.gangs))]
@@ -75,9 +77,16 @@ class Job:
         self.refinements: Counter[str] = Counter()
         self.seats: dict[str, dict[Machine, tuple[int, dict[int, int]]]] = {}  # With the attempts in them.
         self.rejected: Counter[str] = Counter()  # For each quarantine.
+        self.uncollected: dict[str, Product] = {}  # Files of quarantined records, by address.
+        self.quarantine = Bundle(self, -1, Link([], []), [], [], unread=1)  # What those are products of.
         self.unreported = Unreported()
         self.said: set[str] = set()
         self.stranded_at: float | None = None
+
+    def take_code(self, submit: Submit) -> None:
+        self.submit, self.has_code = replace(self.submit, code=submit.code, archive=submit.archive), True
+        for task, whole in zip(self._tasks, Layout.decode(submit.layout).all_tasks(), strict=False):
+            task.argument = whole.argument
 
     def _connect(self, number: int, link: Link) -> Bundle:
         sources, targets = ([self.vertices[each] for each in end] for end in (link.sources, link.targets))

@@ -1,4 +1,7 @@
-"""The manager's facts on disk: a signature and version, then each fact after its length and checksum."""
+"""The manager's facts on disk: a signature and version, then each fact after its length and checksum.
+
+Whatever may hold a secret is left out: code, arguments, records, and the text of errors.
+"""
 
 import fcntl
 import os
@@ -9,20 +12,62 @@ from typing import Union
 
 import msgspec
 import xxhash
+from msgspec.structs import replace
 
 from adryad import platform
 from adryad.errors import UsageError
-from adryad.manager.facts import Accepted, Archived, Fact, Forgotten, Present
+from adryad.graph.layout import Layout
+from adryad.manager.facts import Accepted, Archived, Concluded, Fact, Forgotten, Present, Won
+from adryad.wire.messages import Ended, Failure, Part, Rejects, Stats
 
-VERSION = 1
+VERSION = 2
 SIGNATURE = b"adryad journal\n"
 SLACK_BYTES = 1 << 20  # It is rewritten at twice what it has to hold, plus this.
+_UNHEARD = "the manager restarted before the script had heard why; run it again"
 _RECORD = struct.Struct("<QQ")
 _decoder: msgspec.msgpack.Decoder[Fact] = msgspec.msgpack.Decoder(Union[*Fact.__subclasses__()])
 
 
+def _without_secrets(fact: Fact) -> Fact:
+    match fact:
+        case Accepted(submit=submit, weight=None):
+            layout = Layout.decode(submit.layout)
+            for task in layout.all_tasks():
+                task.argument = b""
+            bare = replace(submit, layout=layout.encode(), code=b"", archive=b"")
+            return replace(fact, submit=bare, weight=len(submit.layout) + len(submit.code))
+        case Won() if any(each.rejects for each in fact.members):
+            members = [replace(each, rejects=list(map(_only_counted, each.rejects))) for each in fact.members]
+            return replace(fact, members=members)
+        case Concluded(outcome=Ended(failure=Failure() as failure)):
+            unheard = Failure(failure.kind, failure.step, _UNHEARD, host=failure.host)
+            return replace(fact, outcome=replace(fact.outcome, failure=unheard))
+    return fact
+
+
+def _only_counted(pile: Rejects) -> Rejects:
+    return replace(pile, last="", lines=pile.lines if isinstance(pile.lines, Part) else b"")
+
+
+def _from_version_1(facts: Iterable[Fact]) -> Iterator[Fact]:
+    """It held each job's code, and its modules in a fact of their own."""
+    archives: dict[str, bytes] = {}
+    for fact in facts:
+        if isinstance(fact, Archived):
+            archives[fact.modules] = fact.archive
+            continue
+        if isinstance(fact, Accepted):
+            fact.submit.archive = archives.get(fact.submit.modules, b"")
+        yield fact
+
+
 def encode(fact: Fact) -> bytes:
-    body = msgspec.msgpack.encode(fact)
+    fact = _without_secrets(fact)
+    try:
+        body = msgspec.msgpack.encode(fact)
+    except OverflowError:  # Only a job's figures are sums. The manager works them out again.
+        assert isinstance(fact, Concluded)
+        body = msgspec.msgpack.encode(replace(fact, outcome=replace(fact.outcome, stats=Stats())))
     return _RECORD.pack(len(body), xxhash.xxh3_64_intdigest(body)) + body
 
 
@@ -39,19 +84,16 @@ def decode(data: bytes) -> Iterator[Fact]:
 
 
 def compacted(facts: Iterable[Fact]) -> list[Fact]:
-    """Without forgotten jobs, daemons that have left, and archives that no job uses."""
+    """Without forgotten jobs, and daemons that have left."""
     facts = list(facts)
     forgotten_at = {each.job: place for place, each in enumerate(facts) if isinstance(each, Forgotten)}
     daemons = {each.daemon: each for each in facts if isinstance(each, Present)}
-    archives = {each.modules: each for each in facts if isinstance(each, Archived)}
     of_jobs = [
         each
         for place, each in enumerate(facts)
-        if not isinstance(each, (Present, Archived)) and place > forgotten_at.get(each.job, -1)
+        if not isinstance(each, Present) and place > forgotten_at.get(each.job, -1)
     ]
-    used = {each.submit.modules for each in of_jobs if isinstance(each, Accepted)}
-    present = [each for each in daemons.values() if each.present]
-    return [*present, *(each for each in archives.values() if each.modules in used), *of_jobs]
+    return [*(each for each in daemons.values() if each.present), *of_jobs]
 
 
 class Journal:
@@ -82,6 +124,8 @@ class Journal:
             signature, version = file.read(len(SIGNATURE)), file.readline(16).strip()
             if signature != SIGNATURE:
                 raise UsageError(f"{self._path} is not a manager's journal; choose another --state")
+            if version == b"1":
+                return _from_version_1(decode(file.read()))
             if version != b"%d" % VERSION:
                 shown = version.decode(errors="replace")
                 raise UsageError(f"{self._path} is a journal of version {shown}; upgrade adryad to use it")
@@ -90,8 +134,6 @@ class Journal:
     def _rewrite(self) -> list[Fact]:
         facts = compacted(self._read())
         self._bytes: Counter[int] = Counter()  # For each job.
-        self._archives: set[str] = set()
-        # Jobs hold the script's code and environment.
         descriptor = os.open(f"{self._path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._file = open(descriptor, "wb")  # noqa: SIM115
         self._size = self._live = self._file.write(SIGNATURE + b"%d\n" % VERSION)
@@ -105,15 +147,11 @@ class Journal:
 
     def _write(self, facts: Iterable[Fact]) -> None:
         for fact in facts:
-            if isinstance(fact, Archived):
-                if fact.modules in self._archives:
-                    continue
-                self._archives.add(fact.modules)
             size = self._file.write(encode(fact))
             self._size += size
             if isinstance(fact, Forgotten):
                 self._live -= self._bytes.pop(fact.job, 0)
-            elif not isinstance(fact, (Present, Archived)):
+            elif not isinstance(fact, Present):
                 self._bytes[fact.job] += size
                 self._live += size
         self._file.flush()

@@ -4,6 +4,7 @@ from adryad.manager.books import Books
 from adryad.manager.facts import CutOff, Forgotten
 from adryad.manager.job import Job
 from adryad.manager.state import Bundle, Product
+from adryad.wire.messages import Unknown
 
 # A loop would be remembered without end. Past these, a job's own outputs are where recovery starts.
 MOST_JOBS = 16
@@ -77,6 +78,8 @@ def forget(books: Books, job: Job) -> None:
         forgotten += _detach(each)
         books.facts.append(Forgotten(each.number))
         del books.jobs[each.number]
+        if each.submit.keep and each.client.peer is not None:  # The script has held on to its code.
+            books.mail.append((each.client.peer, Unknown(each.number)))
         books.unsettled.pop(each, None)
         if each in books.active:  # It was running again, for the sake of a job that is now gone.
             books.unsettled[each] = None

@@ -1,6 +1,6 @@
 """Daemons and clients come, go and come back. Each new connection starts from what they hold."""
 
-from adryad.manager import ending, failures, fitness, progress, seats
+from adryad.manager import ending, failures, fitness, progress, resupply, seats
 from adryad.manager.books import Books
 from adryad.manager.facts import Present
 from adryad.manager.job import Client
@@ -116,6 +116,7 @@ def client_arrived(books: Books, peer: Peer, hello: Hello) -> Client:
         else:
             books.active[job] = books.unsettled[job] = None
     books.mail += [(peer, Unknown(number)) for number in hello.jobs if number not in client.jobs]
+    resupply.ask(books, client, hello)
     return client
 
 

@@ -42,6 +42,8 @@ def waiting_for(job: Job, daemons: int) -> str:
         return ""
     if not daemons:
         return "a daemon to join"
+    if not job.has_code or (job.uncollected and not job.unfinished):
+        return "the script"
     if job.ready.count:
         return "a daemon that can run it" if job.stranded_at else "a free worker"
     return "the script" if job.submit.window else "lost records to be made again"

@@ -15,7 +15,7 @@ LEAST_BYTES = 1 << 20
 
 
 def advise(books: Books, job: Job) -> None:
-    for bundle in job.shuffles:
+    for bundle in job.shuffles if job.has_code else ():
         written = len(bundle.sources) - bundle.unwritten
         waits = bundle.unread and bundle.unwritten and not bundle.link.merge
         if waits and (written - bundle.prefetched) * ROUNDS >= len(bundle.sources):

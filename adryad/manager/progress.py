@@ -1,6 +1,6 @@
 """What follows when a gang wins: its readers may start, its inputs may go, and its job may be done."""
 
-from adryad.manager import backups, ending, health, placement
+from adryad.manager import backups, ending, health, placement, rejects
 from adryad.manager.books import Books
 from adryad.manager.facts import Read, Won
 from adryad.manager.job import Job
@@ -46,6 +46,8 @@ def _accept_products(books: Books, winner: Try, reports: list[Finished]) -> None
         for _, product in attempt.vertex.outputs:
             if product:
                 books.hold(product, attempt.machine)
+        if attempt.finished:
+            rejects.hand_over(books, gang.job, attempt.finished.rejects, attempt.machine)
     for product in changed:
         _changed(books, product)
 
@@ -84,7 +86,6 @@ def record(books: Books, gang: Gang, basis: int, reports: list[Finished]) -> lis
             gang.job.rejected[earlier.path] -= earlier.count
         for pile in report.rejects:
             gang.job.rejected[pile.path] += pile.count
-        vertex.won = report
         for (_, product), part in zip(vertex.outputs, report.parts, strict=True):
             if product:
                 before = product.mark
@@ -100,6 +101,8 @@ def record(books: Books, gang: Gang, basis: int, reports: list[Finished]) -> lis
                 for bundle in product.bundles:
                     if bundle.cut_at is None or product in bundle.in_use():
                         bundle.marks += product.mark - before
+        rejects.record(books, vertex, report.rejects)
+        vertex.won = report
     return changed
 
 

@@ -1,6 +1,6 @@
 """Works out from the facts alone what has to run. Every fault comes down to a change of facts, and this."""
 
-from adryad.manager import ending, lineage, progress
+from adryad.manager import ending, lineage, progress, rejects
 from adryad.manager.books import Books
 from adryad.manager.job import Job
 from adryad.manager.ready import Ready
@@ -34,7 +34,7 @@ def _replan(books: Books, jobs: list[Job]) -> None:
             # Persisted records that are lost are made again only when a job reads them.
             if bundle.unread and job.is_live and not (job.submit.keep and job.outcome):
                 awaited.append(bundle)
-    _want(stale, awaited)
+    _want(stale + [gang for job in jobs for gang in rejects.to_make_again(books, job)], awaited)
     for job in jobs:
         if job.unfinished:
             books.active[job] = None
@@ -115,6 +115,7 @@ def _resume(books: Books, job: Job) -> None:
         if not bundle.unread:
             for product in bundle.products:
                 progress.spend(books, product)
+    rejects.remind(books, job)
     for output in job.outputs if job.is_live else ():
         output.announced &= not output.unwritten
         ending.announce(books, output)

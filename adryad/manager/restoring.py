@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from adryad.manager import facts, failures, lineage, progress
+from adryad.manager import facts, failures, lineage, progress, rejects
 from adryad.manager.books import Books
 from adryad.manager.job import Client, Job
 from adryad.manager.refinement import rewrites
@@ -11,14 +11,10 @@ from adryad.manager.refinement import rewrites
 def restore(books: Books, journal: Iterable[facts.Fact]) -> set[str]:
     """Returns the daemons that were present. Until they say otherwise, no product is held anywhere."""
     daemons: set[str] = set()
-    archives: dict[str, bytes] = {}
     for fact in journal:
         if isinstance(fact, facts.Present):
             (daemons.add if fact.present else daemons.discard)(fact.daemon)
-        elif isinstance(fact, facts.Archived):
-            archives[fact.modules] = fact.archive
         elif isinstance(fact, facts.Accepted):
-            fact.submit.archive = archives.get(fact.submit.modules, b"")
             _accept(books, fact)
         elif job := books.jobs.get(fact.job):
             _apply(books, job, fact)
@@ -40,6 +36,8 @@ def _accept(books: Books, fact: facts.Accepted) -> None:
     job = books.jobs[fact.job] = client.jobs[fact.job] = Job(client, fact.submit, fact.workers, books.jobs)
     job.is_cut_off = job.reads_missing_job
     job.began = books.now
+    if fact.weight is not None:
+        job.weight, job.has_code = fact.weight, False
     lineage.attach(job)
 
 
@@ -61,12 +59,15 @@ def _apply(books: Books, job: Job, fact: facts.Fact) -> None:
         case facts.Read():
             job.outputs[fact.output].consumed = True
             job.read = max(job.read, fact.output + 1)
+        case facts.Delivered():
+            rejects.forget(books, job, fact.address)
         case facts.Concluded():
             job.outcome = fact.outcome
         case facts.CutOff():
             lineage.cut_off(books, job)
         case facts.Released():
             job.released = True
+            rejects.forget(books, job, *job.uncollected)
             del job.client.jobs[job.number]
         case facts.Forgotten() if not job.needed_by:
             lineage.forget(books, job)

@@ -28,7 +28,7 @@ _SLOW_TO_DELETE = 4 << 20
 
 class FileTransport(Transport):
     async def create(self, path: str, ports: int) -> Writer:
-        return _FileWriter(path, ports)
+        return FileWriter(path, ports)
 
     async def open(self, address: str, port: int) -> Reader:
         return _FileReader(address, port)
@@ -42,7 +42,9 @@ class FileTransport(Transport):
             await aiofiles.os.remove(address)
 
 
-class _FileWriter(Writer):
+class FileWriter(Writer):
+    """It never waits, so code that is not async may use `put` and `complete`."""
+
     def __init__(self, path: str, ports: int) -> None:
         self.address = path
         self._indexes: list[list[tuple[int, int]]] = [[] for _ in range(ports)]
@@ -59,6 +61,9 @@ class _FileWriter(Writer):
         return offset
 
     async def write(self, ports: Sequence[int], frame: Frame) -> None:
+        self.put(ports, frame)
+
+    def put(self, ports: Sequence[int], frame: Frame) -> None:
         frame = self._compression.prepare(frame)
         began = time.perf_counter()
         with explaining_full_disk(self.address):
@@ -68,6 +73,9 @@ class _FileWriter(Writer):
             self._indexes[port].append(entry)
 
     async def finish(self) -> None:
+        self.complete()
+
+    def complete(self) -> None:
         with explaining_full_disk(self.address):
             offsets = [
                 _OFFSET.pack(

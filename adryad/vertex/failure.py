@@ -48,7 +48,6 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
         failure.kind = "misplaced"
     elif isinstance(error, _HOPELESS):
         failure.kind = "hopeless"
-        failure.rejects = [pile.finish() for pile in attempt.piles.values() if pile.is_over_limit]
     elif isinstance(error, errors.ChannelLost):
         failure.kind, failure.losses = "lost", error.losses
     if process.is_in_script and failure.kind == "raised":

@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
-from adryad.errors import ChannelLost
+from adryad.errors import ChannelLost, ScratchFull
 from adryad.graph.model import Member
 from adryad.transports import Reader, transport
 from adryad.vertex import attempt as attempts
@@ -95,12 +95,17 @@ async def run(
             outcome = Failure("stopped")
         else:
             outcome = failure.describe(attempt.fault or error, attempt)
+        if outcome.kind == "hopeless":
+            with suppress(OSError, ScratchFull):
+                outcome.rejects = [pile.finish() for pile in attempt.piles.values() if pile.is_over_limit]
         code.forget_loaded()
         return Failed(start.attempt, outcome)
     finally:
         watch_markers(None)
         attempts.running = None
         attempt.programs.clear()
+        for pile in attempt.piles.values():
+            pile.close()
 
 
 async def _port_by_port(

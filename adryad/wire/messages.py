@@ -205,6 +205,7 @@ class Hello(Message):
 
     client: str
     jobs: list[int] = []
+    released: list[int] = []  # Those whose code it still has.
 
 
 class Submit(Message):
@@ -233,6 +234,14 @@ class Unreadable(Message):
     job: int
     output: int
     failure: Failure
+
+
+class Collected(Message):
+    """The client has this file of quarantined records, unless it was `lost`."""
+
+    job: int
+    address: str
+    lost: Failure | None = None
 
 
 class Release(Message):
@@ -304,7 +313,22 @@ class Ended(Message):
 
 
 class Unknown(Message):
+    """The manager never had this job, or has forgotten it."""
+
     job: int
+
+
+class WantCode(Message):
+    """Answered with the job's `Submit`."""
+
+    job: int
+
+
+class Collect(Message):
+    """A file of quarantined records is ready. The job ends only once the client has them all."""
+
+    job: int
+    part: Part
 
 
 class Gauges(Message):
@@ -646,6 +670,12 @@ def listing_of(parts: list[Part]) -> bytes:
 
 def files_of(piles: list[Rejects]) -> list[Part]:
     return [each.lines for each in piles if isinstance(each.lines, Part)]
+
+
+def files_left_by(outcome: Finished | Failed) -> list[Part]:
+    if isinstance(outcome, Failed):
+        return files_of(outcome.failure.rejects)
+    return outcome.parts + files_of(outcome.rejects)
 
 
 def parts_in(listing: bytes) -> list[Part]:

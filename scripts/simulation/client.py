@@ -25,6 +25,20 @@ class Job:
         self._submit: m.Submit | None = plan.submit
         self._read: dict[int, int] = {}
         self._given: dict[int, int] = {}
+        self._collected: set[str] = set()
+
+    def collect(self, part: m.Part) -> None:
+        world, lost = self.client.world, None
+        if self.client.has_exited:
+            return
+        if part.address not in self._collected and isinstance(
+            found := world.fetch(self.client.name, part), m.Loss
+        ):
+            world.tally["quarantined records lost"] += 1
+            lost = m.Failure("lost", summary="quarantined records could not be read", losses=[found])
+        else:
+            self._collected.add(part.address)
+        self.client.send(m.Collected(self.number, part.address, lost))
 
     def receive(self, message: m.Produced | m.Ended) -> None:
         if self.failure:
@@ -32,6 +46,9 @@ class Job:
         # A real script holds them until this job ends, so that it can be submitted again.
         self.client.release([number for number in self.plan.unpersists if number in self.client.jobs])
         if isinstance(message, m.Ended):
+            if self._submit and not message.failure:
+                files = {part.address for part in m.files_of(message.rejects)}
+                assert files <= self._collected, "quarantined records are missing"
             self.ended, self.failure = True, message.failure
             if self.plan.action == "keep":
                 self._submit = None
@@ -106,6 +123,7 @@ class Client:
         self.connection: Connection | None = None
         self.jobs: dict[int, Job] = {}
         self.running: list[Job] = []
+        self._kept: dict[int, m.Submit] = {}
         self.reading_seconds = self.world.chance.choice([0.02, 0.3, 1.5])
         self.apart_until = 0.0
         self.has_exited = self._has_begun = False
@@ -118,7 +136,7 @@ class Client:
         if not self.server.core or self.world.now < self.apart_until:
             return self.world.after(0.2 + self.world.chance.random(), self._connect)
         self.connection, self._modules = Connection(self.server, self), ""
-        self.send(m.Hello(self.name, list(self.jobs)))
+        self.send(m.Hello(self.name, list(self.jobs), sorted(self._kept.keys() - self.jobs.keys())))
         for job in self.jobs.values():
             job.reconnected(known=True)
 
@@ -131,6 +149,8 @@ class Client:
             self.connection.send(message)
 
     def submit(self, submit: m.Submit) -> None:
+        if submit.keep:
+            self._kept[submit.job] = submit
         sent, self._modules = self._modules, submit.modules
         self.send(replace(submit, archive=b"") if sent == submit.modules else submit)
 
@@ -138,8 +158,16 @@ class Client:
         match message:
             case m.Produced() | m.Ended() if job := self.jobs.get(message.job):
                 job.receive(message)
-            case m.Unknown() if job := self.jobs.get(message.job):
-                job.reconnected(known=False)
+            case m.Collect() if job := self.jobs.get(message.job):
+                self.world.after(self.world.chance.random() * self.reading_seconds, job.collect, message.part)
+            case m.Unknown():
+                self._kept.pop(message.job, None)
+                if job := self.jobs.get(message.job):
+                    job.reconnected(known=False)
+            case m.WantCode() if message.job in self._kept:
+                self.submit(self._kept[message.job])
+            case m.WantCode() if job := self.jobs.get(message.job):
+                self.submit(job.plan.submit)
             case m.Capacity() if message.workers and not self._has_begun:
                 self._has_begun = True
                 self._next()

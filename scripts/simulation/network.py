@@ -6,8 +6,9 @@ from typing import Protocol
 
 from adryad.manager import journal
 from adryad.manager.core import Event, Left, Manager, Tick
-from adryad.manager.facts import Divided, Merged
+from adryad.manager.facts import Concluded, Divided, Merged
 from adryad.wire import messages as m
+from simulation import oracle
 from simulation.tracing import shown
 from simulation.world import PATIENCE, World
 
@@ -97,6 +98,8 @@ class Server:
             world.tally["backup stopped short"] += attempt.within is not attempt.vertex.gang.tries[0]
         mail = core.handle(peer, event, world.now)
         for fact in core.take_facts():
+            if isinstance(fact, Concluded) and (failure := fact.outcome.failure):
+                assert oracle.is_excused(failure, world.causes), f"no excuse: {failure.summary}"
             self._journal += journal.encode(fact)
             self.rewrites += isinstance(fact, (Divided, Merged))
             if isinstance(fact, Merged) and (job := core.books.jobs.get(fact.job)):

@@ -34,6 +34,8 @@ EXCUSES: list[tuple[str, list[set[str]]]] = [
     ("could not be read", [{"cut", "long pause"}]),
     ("on the disk of", [{"only there"}, ABSENCES | {"drain", "unfit"}]),
     ("Install the same there", [{"unfit"}, ABSENCES | {"drain", "restart", "pause"}]),
+    # The journal keeps no error's text. That was checked as the job failed.
+    ("before the script had heard why", [{"restart", "torn journal"}]),
     ("adryad cancel", [{"cancel"}]),
     ("no longer has them", [{"cancel"}]),
 ]

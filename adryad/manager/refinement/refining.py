@@ -31,6 +31,8 @@ def _divide(books: Books, vertex: Vertex, shares: list[Share], why: str) -> list
     books.facts.append(Divided(job.number, vertex.number, shares, why))
     books.tally[why] += 1
     books.unsettled |= dict.fromkeys(job.needed_by)
+    if any(bundle.cut_at for bundle, _ in vertex.outputs):  # The new products may come before the cut.
+        books.unsettled[job] = None
     return [_count_in(gang) for gang in rewrites.divide(job, vertex, shares, why)]
 
 

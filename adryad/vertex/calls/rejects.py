@@ -1,21 +1,25 @@
-"""Records that an attempt sets aside. They go with its report, so only a winning attempt's count."""
+"""Records that an attempt sets aside. They go to files in scratch, and the script collects the winners'."""
 
 import dataclasses
 import json
+import os
+import threading
 import traceback
 from collections import Counter
 from typing import Any
 
-import zstandard
-
 from adryad.errors import DataError
+from adryad.graph.layout import FILE
+from adryad.transports.file import FileWriter
 from adryad.udf.functions import printable
 from adryad.vertex.attempt import current
 from adryad.vertex.calls.policy import Bin
 from adryad.vertex.calls.trails import Origin
-from adryad.wire.messages import Rejects
+from adryad.wire.frames import Frame
+from adryad.wire.messages import Part, Rejects
 
-MOST_BYTES = 256 << 20  # For one step of one vertex, compressed.
+FRAME_BYTES = 256 << 10  # Of whole lines, before they are compressed.
+_making = threading.Lock()
 
 
 def shown(value: Any) -> str:
@@ -32,10 +36,11 @@ def _plain(value: Any) -> Any:
 
 
 class Pile:
-    def __init__(self, bin: Bin, step: str) -> None:
+    def __init__(self, bin: Bin, step: str, path: str) -> None:
         self._rejects = Rejects(bin.path, step, bin.limit)
-        self._compressor = zstandard.ZstdCompressor(1).compressobj()
-        self._packed = bytearray()
+        self._file = FileWriter(path, 1)
+        self._unwritten = bytearray()
+        self._size = 0
         self._failed = 0
         self._waiting: Counter[bytes] = Counter()  # Lines whose turn to be kept has not come.
         self.is_over_limit = False
@@ -62,29 +67,47 @@ class Pile:
             self.is_over_limit = True
             self.keep(b"".join(self._waiting.elements()))
             raise DataError(rejects.too_many()) from error
-        if len(self._packed) > MOST_BYTES:
-            raise DataError(
-                f"over {MOST_BYTES >> 20} MiB of one partition's records have failed; the last was "
-                f"{rejects.last}"
-            ) from error
         return made
 
     def keep(self, lines: bytes) -> None:
-        self._packed += self._compressor.compress(lines)
         for line in lines.splitlines(keepends=True):
+            self._unwritten += line
+            if len(self._unwritten) >= FRAME_BYTES:
+                self._flush()
             self._rejects.count += 1
             self._waiting[line] -= 1
             if not self._waiting[line]:
                 del self._waiting[line]
 
+    def _flush(self) -> None:
+        if self._unwritten:
+            self._file.put((0,), frame := Frame(self._unwritten.count(b"\n"), [self._unwritten]).compress())
+            self._size += frame.size
+            self._unwritten.clear()
+
     def finish(self) -> Rejects:
-        self._rejects.lines = bytes(self._packed + self._compressor.flush())
+        self._flush()
+        self._file.complete()
+        path = self._file.address
+        if self.is_over_limit:  # The attempt fails, and files that start with its name are then deleted.
+            folder, name = os.path.split(path)
+            os.rename(path, path := f"{folder}/too-many-{name}")
+        if self._rejects.count:
+            self._rejects.lines = Part(FILE, path, self._rejects.count, self._size)
+        else:
+            os.remove(path)
         return self._rejects
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def pile(bin: Bin, step: str) -> Pile:
     piles: dict[Bin, Pile] = current().piles
-    return piles.get(bin) or piles.setdefault(bin, Pile(bin, printable(step)))
+    with _making:  # Calls on several threads may fail at once.
+        if bin not in piles:
+            piles[bin] = Pile(bin, printable(step), f"{current().path}rejects-{len(piles)}")
+    return piles[bin]
 
 
 def add(bin: Bin, step: str, record: Any, error: Exception, origin: Origin | None) -> None:
