@@ -69,6 +69,7 @@ class Job:
                 "this job reads records that are held by another cluster; build it again in this one"
             )
         plan = graph.plan()
+        self._stages = plan.layout.stages
         submit = Submit(
             self.number, plan.layout.encode(), b"", window, keep, wants_evidence=not cluster.settings.debug
         )
@@ -188,12 +189,12 @@ class Job:
             tries = f" after {self._ended.tries} attempts" if self._ended.tries > 1 else ""
             tries += stopped.host and f"{', the last' * bool(tries)} on {stopped.host}"
             gap = "\n" if "\n" in (details := stopped.in_brief()) else " "
-            if self._ended.evidence and self._submit:
+            if (start := self._ended.evidence) and self._submit:
                 from adryad.client import evidence
 
                 async with self._saving:
                     self._how_to_replay = self._how_to_replay or await evidence.save(
-                        self._ended.evidence, self._submit, self.cluster.fetcher
+                        start, [self._stages[start.stage]], self._submit, self.cluster.fetcher
                     )
                 details += f"\n{self._how_to_replay}"
             raise JobFailed(f"{stopped.step} failed{tries}:{gap}{details}") from failure.cause_of(stopped)

@@ -211,8 +211,6 @@ class Manager:
                     books.active[job] = books.unsettled[job] = None
             case m.Release() if event.job in client.jobs:
                 ending.release(books, client.jobs[event.job])
-            case m.Release() if event.job not in books.jobs:
-                books.mail.append((peer, m.Unknown(event.job)))
             case m.DropTable():
                 books.dropped_tables.append(event)
                 books.mail += [(each, event) for each in books.pool.machines]
@@ -230,6 +228,7 @@ class Manager:
             why = "the manager no longer has them; call `unpersist()`, or run the script again"
             failure = m.Failure("hopeless", "reading persisted records", why)
             books.mail.append((peer, m.Ended(job.number, m.Stats(), failure)))
+            books.mail += [(peer, m.Unknown(job.number))] * submit.keep  # It need not hold on to the code.
             return
         books.facts.append(Accepted(job.number, client.name, submit, workers))
         books.jobs[job.number] = client.jobs[job.number] = job

@@ -1,6 +1,7 @@
 """Where files are: on a local disk, or at any URL that fsspec knows."""
 
 import io
+import json
 import os
 import re
 import shutil
@@ -13,14 +14,17 @@ from urllib.parse import unquote
 
 from adryad.errors import AdryadError, UsageError
 from adryad.storage import archives
+from adryad.vertex import secrets
 
 READ_AHEAD_BYTES = 8 << 20  # s3fs would fetch 50 MB to find the end of one line.
 REUSE_SECONDS = 60  # So that a change to a file of credentials still comes to be seen.
+OPTIONS_VARIABLE = "ADRYAD_STORAGE_OPTIONS"  # For a replay.
+_PUBLIC_OPTIONS = ("endpoint_url", "region_name", "anon")  # Without them, a replay would ask another server.
 
 # A chain such as `simplecache::zip://a.txt::s3://bucket/b.zip`: wrappers, the file, and what holds it.
 _URL = re.compile(r"((?:\w+::)*)([A-Za-z][\w+.-]*://(?:\[[^]/]*\])?.*?)(::.*)?", re.DOTALL)
 # A web address's login, any other's password, and a query string, which may sign it.
-_SECRET = re.compile(
+SECRET = re.compile(
     r"(?:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s:]*:[^/\s]*@|\?[^\s/=]*=(?:(?!::)[^\s'\"])*"
 )
 
@@ -55,7 +59,7 @@ def parent_and_name(path: str) -> tuple[str, str]:
 
 def without_secrets(path: str) -> str:
     """For messages: a URL without its password, or the query string that may sign it."""
-    return _SECRET.sub("", path) if is_url(path) else path
+    return SECRET.sub("", path) if is_url(path) else path
 
 
 def own_name(path: str) -> str:
@@ -65,8 +69,8 @@ def own_name(path: str) -> str:
 
 def reason_without_secrets(error: BaseException, url: str) -> str:
     """What a library says went wrong. It may quote the URL in a spelling of its own."""
-    text = _SECRET.sub("", str(error))
-    for secret in _SECRET.findall(url):
+    text = SECRET.sub("", str(error))
+    for secret in SECRET.findall(url):
         text = text.replace(secret, "").replace(unquote(secret), "")
     return f"{type(error).__name__}: {text}"
 
@@ -109,6 +113,36 @@ def _connect(url: str, options: dict[str, Any]) -> Any:
     return known[1]
 
 
+def _note_secrets(options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            _note_secrets(value)
+        elif isinstance(value, str) and secrets.NAME.search(str(name)):
+            secrets.note(value, f"the `{name}` of `storage_options`")
+
+
+def _public(options: Mapping[str, Any]) -> dict[str, Any]:
+    inner = {name: _public(value) for name, value in options.items() if isinstance(value, Mapping)}
+    return {name: each for name, each in inner.items() if each} | {
+        name: without_secrets(value) if isinstance(value, str) else value
+        for name, value in options.items()
+        if name in _PUBLIC_OPTIONS and isinstance(value, (str, bool))
+    }
+
+
+def _unpickled(public: dict[str, Any], options: dict[str, Any] | secrets.Withheld) -> Storage:
+    if not isinstance(options, secrets.Withheld):
+        return Storage(options)
+    if not options.text:
+        return Storage(public)
+    with suppress(ValueError):
+        if isinstance(given := json.loads(options.text), dict):
+            return Storage(given if _public(given) else public | given)
+    raise UsageError(
+        f"""{options.variable} must be a JSON object, such as {{"key": "...", "secret": "..."}}"""
+    )
+
+
 class Storage:
     """Opens paths and URLs. It holds connections, and no listings, for as long as one job runs."""
 
@@ -117,9 +151,13 @@ class Storage:
             raise UsageError(f"`storage_options` must be a dict, not {type(options).__name__}")
         self._options = dict(options or {})
         self._connected: dict[str, Any] = {}
+        _note_secrets(self._options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Storage, (self._options,)
+        if (public := _public(self._options)) == self._options:
+            return Storage, (public,)
+        what = "the `storage_options`, as JSON. The filesystem's own, such as AWS_ACCESS_KEY_ID, serve too"
+        return _unpickled, (public, secrets.Secret(self._options, OPTIONS_VARIABLE, what))
 
     def __repr__(self) -> str:
         return "Storage()"  # The options may hold keys.
@@ -133,6 +171,9 @@ class Storage:
 
     def filesystem(self, url: str) -> Any:
         """The fsspec filesystem, whose methods take the URL's own link as it is."""
+        for secret in SECRET.findall(url) if "?" in url or "@" in url else ():
+            kind = "query" if secret.startswith("?") else "login"
+            secrets.note(secret if kind == "query" else secret[:-1], f"the {kind} of {without_secrets(url)}")
         before, own, after = links(url)
         server = before + "/".join(own.split("/")[: 1 if after else 3]) + after
         if server not in self._connected:

@@ -9,7 +9,7 @@ import sys
 import time
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -18,6 +18,7 @@ from adryad import platform
 from adryad.errors import DiskFault
 from adryad.udf.functions import is_user_module
 from adryad.vertex import log_relay, process
+from adryad.vertex.secrets import Secret
 
 _SECRET = re.compile(rb"ADRYAD_TOKEN")
 # On a cluster these stay the daemon's own.
@@ -39,7 +40,7 @@ class Environment:
     umask: int
     path: list[str]
     argv: list[str]
-    variables: dict[bytes, bytes]
+    variables: dict[bytes, bytes] = field(repr=False)
     log_levels: dict[str, int]
     log_handlers: log_relay.Handlers
     logging_disabled: int
@@ -79,6 +80,9 @@ class Environment:
             getattr(sys.modules["__main__"], "__file__", None) or "",
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"variables": Secret(self.variables)}
+
     def apply(self, modules: str) -> bool:
         """On a cluster, `modules` is the folder of the user's own. Says whether another job ran last."""
         global _applied
@@ -100,7 +104,7 @@ class Environment:
             _drop_stale_modules(everything=_applied is not None and not set(_applied.path) <= set(self.path))
             sys.path[:] = self.path
         importlib.invalidate_caches()
-        if not _applied or self.variables != _applied.variables:
+        if not process.replays_in and (not _applied or self.variables != _applied.variables):
             variables = (_own_variables if modules else process.own_variables) | self.variables
             variables |= {
                 name: value for name, value in process.own_variables.items() if name.startswith(b"CUDA")
@@ -121,6 +125,19 @@ class Environment:
         sys.setrecursionlimit(self.recursion_limit + 200)  # For the frames beneath the user's.
         _applied = self
         return True
+
+
+def variables_so_far() -> list[tuple[str, str]]:
+    """Those that this process began with, some of which it may have removed, and those that it has now."""
+    import psutil
+
+    with suppress(psutil.Error, OSError):
+        return [*psutil.Process().environ().items(), *os.environ.items()]
+    return list(os.environ.items())
+
+
+def is_of_the_machine(name: str) -> bool:
+    return bool(_OF_THE_MACHINE.fullmatch(os.fsencode(name)))
 
 
 def _full_name(kind: type) -> tuple[str, str]:

@@ -27,13 +27,17 @@ class Frame(NamedTuple):
     def size(self) -> int:
         return sum(map(len, self.parts))
 
-    def decode(self) -> Records:
+    def payload(self) -> Buffer:
+        """Joined, and not compressed."""
         payload = self.parts[0] if len(self.parts) == 1 else bytearray().join(self.parts)
         if self.compressed:
             import zstandard
 
             payload = bytearray(zstandard.decompress(payload))
-        return codec.decode(payload)
+        return payload
+
+    def decode(self) -> Records:
+        return codec.decode(self.payload())
 
     def compress(self) -> Frame:
         import zstandard

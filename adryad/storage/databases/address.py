@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from adryad.errors import AdryadError, DataError, InputNotFound, UsageError
+from adryad.vertex import secrets
 
 LOCK_SECONDS = 60  # How long to wait for another writer of an SQLite file.
-_SECRET_OPTION = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
 _EXAMPLE = "such as 'sqlite:///shop.db' or 'postgresql+psycopg://user:password@host/shop'"
 
 TableName = str | tuple[str, str]
@@ -48,6 +48,11 @@ def _engine(url: Any) -> Any:
     )
 
 
+def _variable_for(option: str) -> str:
+    """From which a replay takes it."""
+    return f"ADRYAD_DATABASE_{option.upper() or 'PASSWORD'}"
+
+
 class Database:
     def __init__(self, url: Any) -> None:
         self._url = _parsed(url)
@@ -57,6 +62,33 @@ class Database:
             if path in ("", ":memory:") or self._url.query.get("mode") == "memory":
                 raise UsageError("workers cannot share an SQLite database in memory; use 'sqlite:///shop.db'")
             self.file = os.path.abspath(path)
+        for name, value in self._secrets().items():
+            for text in (value,) if isinstance(value, str) else value:
+                secrets.note(text, f"the {name or 'password'} of {self}", _variable_for(name))
+
+    def _secrets(self) -> dict[str, Any]:
+        """The URL's secret options and, under no name, its password."""
+        found = {name: value for name, value in self._url.query.items() if secrets.NAME.search(name)}
+        return found | ({"": str(self._url.password)} if self._url.password else {})
+
+    def __getstate__(self) -> dict[str, Any]:
+        url, found = self._url, self._secrets()
+        sealed = {
+            name: secrets.Secret(value, _variable_for(name), f"the {name or 'password'} of {self}")
+            for name, value in found.items()
+        }
+        return vars(self) | {"_url": (url._replace(password=None).difference_update_query(found), sealed)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        url, found = state["_url"]
+        for name, value in found.items():
+            if isinstance(value, secrets.Withheld):
+                value = value.text
+                if not name and value and "://" in value:  # The script had the whole URL from that variable.
+                    value = _parsed(value).password
+            if value is not None:
+                url = url.update_query_dict({name: value}) if name else url.set(password=value)
+        vars(self).update(state, _url=url)
 
     def __repr__(self) -> str:
         url = self._url
@@ -68,9 +100,9 @@ class Database:
 
     def _without_secrets(self, text: str) -> str:
         options = self._url.normalized_query
-        secrets = [each for name in options if _SECRET_OPTION.search(name) for each in options[name]]
-        secrets += [each for text in secrets for each in re.findall(r"(?i)pwd=\{?([^;}]+)", text)]
-        for secret in filter(None, [*secrets, str(self._url.password or "")]):
+        found = [each for name in options if secrets.NAME.search(name) for each in options[name]]
+        found += [each for text in found for each in re.findall(r"(?i)pwd=\{?([^;}]+)", text)]
+        for secret in filter(None, [*found, str(self._url.password or "")]):
             for spelling in (secret, quote(secret, safe=""), quote_plus(secret)):
                 text = text.replace(spelling, "***")
         return text
