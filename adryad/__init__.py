@@ -6,6 +6,7 @@
 """
 
 from adryad.platform import load_bundled_libraries as _load_bundled_libraries
+from adryad.records import seeded as _seeded  # noqa: F401  It must see `random` before the script draws from it.
 
 __version__ = "0.2.0"
 

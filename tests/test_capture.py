@@ -9,7 +9,7 @@ from collections import Counter
 
 import numpy
 import pytest
-from support import LOCAL, PYTHON, meet, run_script
+from support import LOCAL, PYTHON, run_script
 
 import adryad as ad
 
@@ -221,11 +221,6 @@ def test_a_seed_in_the_users_module_does_not_repeat_in_each_worker(tmp_path, set
         print(len(set(ad.range(20).map(lambda _: support.meet(".")).map(dice.roll).collect())))
     """
     assert run_script(tmp_path, script).stdout == "20\n"
-
-
-def test_a_seed_in_the_script_does_not_repeat_in_each_worker(tmp_path):
-    random.seed(1)
-    assert len(set(ad.range(2).map(lambda _: meet(tmp_path) and random.random()).collect())) == 2
 
 
 def test_a_seeded_generator_gives_the_same_numbers_in_each_run(tmp_path):

@@ -110,11 +110,11 @@ class Plain:
 @pytest.mark.parametrize(
     ("key", "named"),
     [
-        (Plain(), "Plain"),
-        ((1, Plain()), "Plain"),
-        (Place(Plain()), "Plain"),
-        ([1], "list"),
-        ((1, {}), "dict"),
+        (Plain, "Plain"),
+        (lambda: (1, Plain()), "Plain"),
+        (lambda: Place(Plain()), "Plain"),
+        (lambda: [1], "list"),
+        (lambda: (1, {}), "dict"),
     ],
 )
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ class Plain:
 )
 def test_keys_without_a_value_are_refused_by_type(key, named, use):
     with pytest.raises(ad.JobFailed, match=named) as failure:
-        use(ad.from_iterable([key])).collect()
+        use(ad.range(1).map(lambda _: key())).collect()
     assert isinstance(failure.value.__cause__, ad.BadKeyError)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from adryad.graph.layout import Division, Link, Task
 from adryad.graph.model import Divides, Member
+from adryad.records import randomness
 from adryad.records.capture import Captured
 
 
@@ -39,7 +40,7 @@ def _plain_inlet(members: Sequence[Member], feed: int) -> int | None:
 
 
 def keep_repeatable(tasks: Sequence[Task], stages: Sequence[Sequence[Member]], links: Sequence[Link]) -> None:
-    """Rule out shorter splits and merges on the way to a captured random generator.
+    """Rule out shorter splits and merges on the way to a captured or a seeded random generator.
 
     They depend on timing, and move records between vertices or within one, so a seed would not repeat.
     """
@@ -69,6 +70,9 @@ def draws_numbers(value: object) -> bool:
     if isinstance(value, tuple):
         return any(map(draws_numbers, value))
     if isinstance(value, Captured):
-        return value.has_generators
+        drawing = [value, *value.views.values()]
+        return any(each.has_generators for each in drawing) or (
+            any(each.draws_globally for each in drawing) and randomness.script_has_seeded()
+        )
     parts = getattr(value, "part", None) or getattr(value, "selector", None)
     return parts is not None and draws_numbers(parts)

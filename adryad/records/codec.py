@@ -4,15 +4,16 @@ import copyreg
 import pickle
 import struct
 from functools import lru_cache
+from types import MethodType
 from typing import Any
 
 import cloudpickle
 
 from adryad.errors import CaptureError
-from adryad.records import classes, pickling
+from adryad.records import classes, identities, pickling
 from adryad.records.batches import Records
 from adryad.records.columns import as_columns
-from adryad.udf.functions import ship_unimportable
+from adryad.udf.functions import is_user_module, ship_unimportable
 
 Buffer = bytes | bytearray | memoryview
 
@@ -43,10 +44,19 @@ class _BatchPickler(pickling.Pickler):
         self.dispatch_table = _flat_dispatch_table(len(copyreg.dispatch_table))
         super().__init__(file, 5, in_band)
         self.shipped = shipped
+        self.ordinary: set[type] = set()
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) not in pickling.SPECIAL and not isinstance(obj, type):
+        if (kind := type(obj)) in self.ordinary:
             return NotImplemented
+        if kind not in pickling.SPECIAL and not isinstance(obj, type):
+            if kind is MethodType:  # cloudpickle would copy its function, and the copy would not equal it.
+                place = obj.__self__, getattr(obj, "__name__", "")
+                return (getattr, place) if getattr(*place, None) == obj else NotImplemented
+            if not identities.may_be_named(kind):
+                self.ordinary.add(kind)
+                return NotImplemented
+            return self.reduce_identity(obj, naming=self.shipped is not None)
         if self.shipped is not None:
             ship_unimportable(obj)
         if isinstance(obj, type):
@@ -54,6 +64,8 @@ class _BatchPickler(pickling.Pickler):
             if self.shipped is not None and (token or super().reducer_override(obj) is not NotImplemented):
                 self.shipped.add(obj)
                 token = classes.register(obj)
+            elif self.shipped is not None and is_user_module(obj.__module__):
+                self.shipped.add(obj)
             if token:
                 return classes.resolve, (token,)
         return super().reducer_override(obj)

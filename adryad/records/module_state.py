@@ -1,22 +1,21 @@
 """The values in the user's own modules that a captured function reads.
 
 A worker imports those modules afresh, so it would miss a script's `config.LIMIT = 5`. Such values are
-copied at capture and set in the worker. Objects with an identity, such as clients and locks, are not.
+copied at capture and set in the worker. Objects with an identity and a state, such as clients, are not.
 """
 
 import importlib
-import inspect
 import io
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from adryad.records import randomness
+from adryad.records import identities, randomness
 from adryad.udf.functions import is_user_module, names_in, resolved, variables
 
 Place = tuple[str, ...]  # A module's name, then attributes.
@@ -26,20 +25,27 @@ _DEEPEST = 4
 
 
 class _ValuePickler(pickle.Pickler):
+    naming = False
+
     def reducer_override(self, obj: Any) -> Any:
         named = isinstance(obj, (type, FunctionType, BuiltinFunctionType))
         if named and obj.__module__ == "__main__":
             raise pickle.PicklingError("only the script can name it")
         kind: Any = type(obj)
+        if identities.may_be_named(kind) and identities.cannot_change(kind):
+            identities.look_in_modules(kind)
+            if (reduced := identities.reduce(obj, naming=self.naming)) is not NotImplemented:
+                return reduced
         if not named and not isinstance(obj, Enum) and kind.__eq__ is object.__eq__:
             raise pickle.PicklingError("a copy would not be equal to it")
         return NotImplemented
 
 
-def _pickled_value(value: Any) -> bytes | None:
-    file = io.BytesIO()
+def _pickled_value(value: Any, *, naming: bool = False) -> bytes | None:
+    pickler = _ValuePickler(file := io.BytesIO(), 5)
+    pickler.naming = naming
     try:
-        _ValuePickler(file, 5).dump(value)
+        pickler.dump(value)
     except Exception:
         return None
     return file.getvalue()
@@ -53,6 +59,7 @@ class _Walk:
         self.holders: dict[Place, Any] = {}
         self.seen: set[int] = set()
         self.generators: dict[Place, Any] = {}
+        self.classes: list[type] = []
 
     def enter(self, value: Any) -> None:
         if id(value) in self.seen:
@@ -70,6 +77,7 @@ class _Walk:
                     self.enter(inner)
         elif isinstance(value, type):
             if is_user_module(value.__module__):
+                self.classes.append(value)
                 if "<locals>" not in value.__qualname__ and not issubclass(value, Enum):
                     self.holders[(value.__module__, *value.__qualname__.split("."))] = value
                 for member in (*vars(value).values(), *value.__bases__):
@@ -99,22 +107,31 @@ class _Walk:
                     continue
                 if callable(value) or isinstance(value, ModuleType) or hasattr(type(value), "__get__"):
                     continue
-                if pickled := _pickled_value(value):
-                    state[place] = pickled
+                if pickled := _pickled_value(value, naming=True):
+                    if identities.place_of(identities.name_of(value) or "") != place:
+                        state[place] = pickled
                 elif is_user_module(type(value).__module__) and hasattr(value, "__dict__"):
                     self.holders.update({place: value} if len(place) < _DEEPEST else {})
         return state
 
 
-def snapshot(reached: Iterable[Any]) -> tuple[ModuleState, dict[Place, Any], set[str]]:
+class Snapshot(NamedTuple):
+    state: ModuleState
+    generators: dict[Place, Any]  # The random generators among the values.
+    names: set[str]  # All that the code mentions.
+    classes: list[type]  # Those of the user's modules that the code reaches.
+
+
+def snapshot(reached: Iterable[Any], objects: dict[Place, Any]) -> Snapshot:
     """`reached` are the functions, classes and modules that pickling a value came across.
 
-    Also returns the random generators among the values, and the names that their code mentions.
+    `objects` are the instances that it came across and that belong to a module.
     """
     walk = _Walk()
+    walk.holders |= {place: each for place, each in objects.items() if hasattr(each, "__dict__")}
     for value in reached:
         walk.enter(value)
-    return walk.state(), walk.generators, walk.names
+    return Snapshot(walk.state(), walk.generators, walk.names, walk.classes)
 
 
 def restore(state: ModuleState) -> None:
@@ -137,22 +154,6 @@ def assign(values: dict[Place, Any]) -> None:
         setattr(*slot)
 
 
-def pinned(function: Any, state: ModuleState) -> Any:
-    """The function, setting these values each time it runs, since its neighbours set others."""
-    slots = list(_slots({place: pickle.loads(pickled) for place, pickled in state.items()}))
-
-    def run(work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        for slot in slots:
-            setattr(*slot)
-        return work(*arguments, **keywords)
-
-    def resume(generator: Iterator[Any]) -> Iterator[Any]:
-        while (record := run(next, generator, slots)) is not slots:
-            yield record
-
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        result = run(function, *arguments, **keywords)
-        return resume(result) if inspect.isgenerator(result) else result
-
-    plain = callable(function) and not isinstance(function, type) and not inspect.isasyncgenfunction(function)
-    return run(lambda: call if plain else function)
+def slots_for(state: ModuleState) -> list[tuple[Any, str, Any]]:
+    """The arguments of `setattr` that set these values."""
+    return list(_slots({place: pickle.loads(pickled) for place, pickled in state.items()}))

@@ -3,6 +3,7 @@
 import marshal
 import sys
 from collections.abc import Callable
+from enum import Enum
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import cloudpickle
 import msgspec
 
-from adryad.records import annotations, structs
+from adryad.records import annotations, identities, structs
 from adryad.udf.functions import (
     CACHED_FUNCTION,
     LAZY_IMPORTS,
@@ -30,6 +31,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     @cached_property
     def _typing(self) -> annotations.TypingReducer:
         return annotations.TypingReducer()
+
+    @cached_property
+    def _looked_for(self) -> set[type]:
+        return set()
+
+    def reduce_identity(self, obj: Any, *, naming: bool) -> Any:
+        """For an instance of a type that `identities.may_be_named`."""
+        if (kind := type(obj)) not in self._looked_for:
+            self._looked_for.add(kind)
+            identities.look_in_modules(kind)
+        return identities.reduce(obj, naming=naming) if naming or identities.name_of(obj) else NotImplemented
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -69,12 +81,15 @@ def _reduce_class(cls: type, make: Any, arguments: tuple[Any, ...], state: Any =
     if state is None:  # A built-in that has no public name.
         return make, arguments
     members = state[0]
-    for name in (*annotations.OF_A_CLASS, "__msgspec_cache__"):
+    for name in (*annotations.OF_A_CLASS, "__msgspec_cache__", "__slotnames__"):
         members.pop(name, None)
     if found := annotations.annotations_of(cls):
         members["__annotations__"] = found
     if structs.is_struct_class(cls):
         arguments = structs.metaclass_for(cls), *arguments[1:]
+    elif "__slots__" in vars(cls) and not issubclass(cls, (tuple, Enum)):
+        # Without them a copy's instances have a `__dict__`, which the script's class cannot take back.
+        arguments[3]["__slots__"] = members.pop("__slots__", vars(cls)["__slots__"])
     if bases := [each for each in cls.__mro__[1:] if _HOOK in vars(each) and not travels_by_name(each)]:
         make, arguments = _make_unhooked, (bases, make, arguments)
     return make, arguments, state, *rest

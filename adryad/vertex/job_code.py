@@ -3,13 +3,16 @@
 import io
 import os
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from adryad.errors import CaptureError
 from adryad.graph.model import Member, Packages
-from adryad.records import classes
-from adryad.records.capture import Captured
+from adryad.records import classes, identities, randomness
+from adryad.records.capture import Captured, view_of
 from adryad.vertex import process
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.environment import Environment
@@ -49,9 +52,11 @@ def pack(
     file = io.BytesIO()
     packer = _Packer(file)
     packer.dump((Environment.of_this_process(travels), stages))
-    packer.dump(list(packer.captures))
-    packer.dump(label and label([each.name for each in packer.captures]))
+    packer.dump(captures := list(packer.captures))
+    packer.dump(label and label([each.name for each in captures]))
     packer.dump(samples)
+    packer.dump(_views_needed(captures))
+    packer.dump(randomness.take_seeds() if captures and not process.is_in_script else ({}, []))
     into.code = file.getvalue()
     if travels:
         from adryad.vertex import modules
@@ -68,7 +73,45 @@ def pack(
             for name in modules.imported_by(code, surely=True)
         }
         into.python, into.packages = process.PYTHON, modules.packages_needed(used | surely)
-    return set({token: each for each in packer.captures for token in each.tokens}.values())
+    of_modules = {kind: each.views.get(kind, each) for each in captures for kind in each.kinds}
+    return set((of_modules | {token: each for each in packer.captures for token in each.tokens}).values())
+
+
+def _views_needed(captures: list[Captured]) -> list[tuple[dict[str, Captured], tuple[str, ...]]]:
+    """For each capture, the views that must travel with it, and the classes that others saw differently."""
+    present = {kind for each in captures for kind in each.kinds}
+    while found := {
+        inner for each in captures for kind in present & each.views.keys() for inner in each.views[kind].kinds
+    }.difference(present):
+        present |= found
+    seen: defaultdict[str, set[Captured]] = defaultdict(set)
+    for each in captures:
+        for kind in present & each.unsendable.keys():
+            raise CaptureError(each.unsendable[kind])
+        for kind in present & (each.views.keys() | set(each.kinds)):
+            seen[kind].add(each.views.get(kind, each))
+    for cls in classes.noted() if process.is_in_script else ():  # There a class is the script's own.
+        with suppress(CaptureError):
+            if (kind := classes.note(cls)) in seen:
+                seen[kind].add(view_of(cls))
+    for view in {view for views in seen.values() for view in views if view.has_generators}:
+        view.mark_generators()
+    shipped = {token for each in captures for token in each.tokens}
+    needs = []
+    for each in captures:
+        views = {kind: view for kind, view in each.views.items() if kind in seen}
+        contested = [
+            kind
+            for kind, view in views.items()
+            if kind in view.tokens and (len(seen[kind]) > 1 or view.has_generators or kind not in shipped)
+        ]
+        needed = {
+            kind: view
+            for kind, view in views.items()
+            if kind not in each.kinds and (kind in contested or kind not in view.tokens)
+        }
+        needs.append((needed, tuple(contested)))
+    return needs
 
 
 class JobCode:
@@ -79,6 +122,7 @@ class JobCode:
         self._files_read: dict[Any, Any] = {}
         self.cache: dict[Any, Any] = {}
         self.stages_with_markers: set[int] = set()
+        self._all: list[Captured] = []  # The job's captures, after their views.
 
     @cached_property
     def _opened(self) -> tuple[Environment, list[tuple[Member, ...]], list[Captured]]:
@@ -87,6 +131,18 @@ class JobCode:
         self._packed = b""
         captures: list[Captured] = unpickler.load()
         self.checkpoint, self._samples = unpickler.load(), unpickler.load()
+        needs, (self._seeds, origin_of_seeds) = unpickler.load(), unpickler.load()
+        for each, (views, contested_classes) in zip(captures, needs, strict=True):
+            each.views, each.contested_classes = views, contested_classes
+            for view in views.values():
+                each.module_state = view.module_state | each.module_state
+            if any(part.draws_globally for part in (each, *views.values())):
+                each.origin_of_seeds = origin_of_seeds
+        self._all = [
+            *{id(view): view for each in captures for view in each.views.values()}.values(),
+            *captures,
+        ]
+        self._forget_objects()
         states = [each.module_state for each in captures]
         last = {place: value for state in states for place, value in state.items()}
         contested = {place for state in states for place, value in state.items() if value != last[place]}
@@ -98,16 +154,18 @@ class JobCode:
 
     def enter(self, stage: int) -> tuple[Member, ...]:
         """Make this process ready for the job, and return the stage's programs."""
-        environment, stages, captures = self._opened
+        environment, stages, _ = self._opened
         process.has_run_without_checkpoint |= not self.checkpoint
+        identities.enter(self._objects)
         if environment.apply(self._modules):
-            for each in captures:
+            for each in self._all:
                 each.return_to()
             if self.checkpoint:
                 from adryad.vertex.checkpoint import prints
 
                 prints.read_modules_again()
-        classes.supply({token: each.define for each in captures for token in each.tokens})
+        classes.supply({token: each.supply for each in self._all for token in each.tokens})
+        randomness.begin_task(None if process.is_in_script else self._seeds, stage)
         return stages[stage]
 
     def checkpoint_entry(self, start: Start, attempt: Attempt) -> Entry:
@@ -136,5 +194,10 @@ class JobCode:
     def forget_loaded(self) -> None:
         self.cache.clear()
         if not self._packed:
-            for each in self._opened[2]:
+            for each in self._all:
                 each.forget()
+            self._forget_objects()
+
+    def _forget_objects(self) -> None:
+        names = {name for each in self._all for name in each.objects}
+        self._objects = identities.Table(names, in_script=process.is_in_script)
