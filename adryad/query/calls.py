@@ -3,7 +3,9 @@
 import inspect
 import math
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
 from functools import partial
 from numbers import Real
 from types import FunctionType
@@ -18,6 +20,7 @@ from adryad.records.capture import Captured
 from adryad.settings import whole_number
 from adryad.udf.functions import is_async, names_in, variables
 from adryad.vertex.calls.policy import Bin, Policy
+from adryad.vertex.calls.retry_after import retry_after
 
 ENDLESS = 10**9  # More than this would overflow timers and messages.
 
@@ -39,10 +42,14 @@ def _number(value: Any, name: str, *, may_be_zero: bool = False) -> float:
 
 @dataclass(frozen=True)
 class Retry:
-    """Try a call up to `n` more times after the exceptions `on`.
+    """Try a call up to `n` more times after the exceptions `on`: classes, or a function that says which.
 
     The wait starts at `backoff` seconds and doubles, up to a minute; chance takes up to half off each.
     Meanwhile the worker holds the record, and a copy of it if the function may change it.
+
+    `wait(error)` gives the seconds that a service asked for, or `None`. By default it reads `Retry-After`
+    from the errors of HTTP clients. Such a wait pauses the whole step and uses up no try, until one call
+    has waited for `max_wait` seconds.
 
     >>> patiently = ad.Retry(5, on=(TimeoutError, ConnectionError), backoff=0.5)
     >>> ad.from_iterable(["1", "2"]).map(int, retries=patiently).collect()
@@ -50,15 +57,28 @@ class Retry:
     """
 
     n: int
-    on: ExceptionTypes = Exception
+    on: ExceptionTypes | Callable[[Any], object] = Exception
     backoff: float = 0.1
+    _: KW_ONLY
+    wait: Callable[[Any], float | timedelta | None] | None = None
+    max_wait: float = 3600
 
     def __post_init__(self) -> None:
         whole_number(self.n, "the number of retries", 0)
         _number(self.backoff, "`backoff`", may_be_zero=True)
+        _number(self.max_wait, "`max_wait`")
+        if self.wait is not None and (not callable(self.wait) or is_async(self.wait)):
+            raise UsageError(
+                f"`wait` takes a plain function from an exception to seconds, not {self.wait!r}; "
+                "the usual wait between tries is `backoff`"
+            )
+        if callable(self.on) and not isinstance(self.on, type) and not is_async(self.on):
+            return
         kinds = tuple(self.on) if isinstance(self.on, (tuple, list, set)) else (self.on,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
-            raise UsageError(f"`on` takes a class of exceptions or a tuple of them, not {self.on!r}")
+            raise UsageError(
+                f"`on` takes a class of exceptions, a tuple of them or a function of one, not {self.on!r}"
+            )
         object.__setattr__(self, "on", kinds)
 
 
@@ -135,6 +155,7 @@ def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
     if not (awaits := _gives_awaitables(function)) and not given:
         return None
     retry = given.get("retries", 0)
+    is_retried = bool(retry)  # `Retry(0)` still waits when it is told to.
     retry = retry if isinstance(retry, Retry) else Retry(whole_number(retry, "`retries`", 0))
     bin = bin_of(given.get("on_error"))
     checked: dict[str, Any] = {
@@ -148,10 +169,12 @@ def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
         os.urandom(8).hex(),
         awaits,
         retries=retry.n,
-        retry_on=Captured(retry.on, "the exceptions to retry on") if retry.n else None,
+        retry_on=Captured(retry.on, "the exceptions to retry on") if is_retried else None,
         backoff=retry.backoff,
+        wait=Captured(retry.wait or retry_after, "the `wait` of `Retry`") if is_retried else None,
+        max_wait=min(float(retry.max_wait), ENDLESS),
         bin=bin,
-        copies_records=bool(retry.n or bin) and may_change_records(function),
+        copies_records=bool(is_retried or bin) and may_change_records(function),
         **checked,
     )
 

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from adryad.records.tabular import from_table, to_table
 from adryad.vertex.attempt import current
 from adryad.vertex.calls import rejects
 from adryad.vertex.calls.flight import Flight
+from adryad.vertex.calls.pausing import Pausing, Refusals
 from adryad.vertex.calls.policy import Policy
 from adryad.vertex.calls.trails import Origin
 from adryad.vertex.culprits import RECORD_NOTE
@@ -27,12 +29,13 @@ _jitter = random.Random()
 class Call:
     """One record, or one batch, and the records that it has given."""
 
-    __slots__ = ("digest", "origins", "record", "rejected", "results", "tried", "tries")
+    __slots__ = ("digest", "origins", "record", "refusals", "rejected", "results", "tried", "tries")
 
     def __init__(self, record: Any, origins: list[Origin | None] | None = None) -> None:
         self.record, self.origins = record, origins
         self.results: Records | None = None
         self.tries = self.digest = 0
+        self.refusals: Refusals | None = None
         self.tried = record  # What the function was last given, and may have changed.
         self.rejected = b""  # Its lines for the quarantine file.
 
@@ -51,6 +54,7 @@ class Guard:
         # With calls of several steps under way at a death, it is not known which was the cause.
         self.takes_turns = len({each.step for each in attempt.suspects or ()}) > 1
         self.log = attempt.call_log(function)
+        self.pausing = Pausing(step, policy)
         self.flight: Flight | None = None
         if (careful := attempt.suspects is not None) or policy.timeout:
             self.flight = Flight(attempt.path, step, min(slots, MOST_WATCHED), describes=careful)
@@ -122,6 +126,7 @@ class Guard:
 
     def succeed(self, call: Call, results: Records, seconds: float) -> None:
         call.results = results
+        self.pausing.successes += 1
         if self.log:
             self.log.note(call.digest, results, seconds)
 
@@ -129,15 +134,21 @@ class Guard:
         return TimeoutError(f"the call took more than its timeout of {self.policy.timeout:g} s")
 
     def _retries_for(self, error: Exception) -> int:
-        return self.policy.retries if isinstance(error, self.policy.retry_on) else 0
+        return self.policy.retries if self.policy.retries_after(error) else 0
 
     def pause_after(self, call: Call, error: Exception) -> float | None:
         """The seconds until its next try, if it has one."""
         if isinstance(error, UsageError):
             raise error  # The fault is the program's, whatever the record.
-        if call.tries > self._retries_for(error):
+        if not self.policy.retries_after(error):
             return None
-        longest = min(LONGEST_BACKOFF, self.policy.backoff * 2.0 ** min(call.tries - 1, 64))
+        if (seconds := self.pausing.asked_by(error)) is not None:
+            call.refusals = call.refusals or Refusals(time.monotonic(), self.pausing.successes)
+            return 0.0 if self.pausing.grant(seconds, call.refusals, error) else None
+        failures = call.tries - (call.refusals.count if call.refusals else 0)
+        if failures > self.policy.retries:
+            return None
+        longest = min(LONGEST_BACKOFF, self.policy.backoff * 2.0 ** min(failures - 1, 64))
         return longest * _jitter.uniform(0.5, 1)
 
     def can_split(self, call: Call) -> bool:

@@ -1,5 +1,6 @@
 """Calls of a plain function, one after another on the worker's own thread."""
 
+import asyncio
 import signal
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -44,39 +45,47 @@ def _try(guard: Guard, call: Call) -> None:
     guard.succeed(call, results, time.perf_counter() - began)
 
 
-def _settle(guard: Guard, call: Call) -> None:
+def _settle(guard: Guard, call: Call) -> Iterator[float]:
+    """Yields the seconds to wait, so that the worker hears from its daemon meanwhile."""
     guard.begin(call)
     while call.results is None and not (guard.has_killed(call) and guard.can_split(call)):
+        while seconds := guard.pausing.seconds_left():
+            yield seconds
         try:
             return _try(guard, call)
         except Exception as error:
             if (pause := guard.pause_after(call, error)) is not None:
-                time.sleep(pause)
+                yield pause
             elif guard.can_split(call):
                 break
             else:
                 return guard.give_up(call, error)
     if call.results is None:
         for half in (halves := guard.halves(call)):
-            _settle(guard, half)
+            yield from _settle(guard, half)
         call.join(halves)
 
 
-def _stretch(guard: Guard, calls: Iterator[Call], most: int) -> list[Call]:
+def _stretches(guard: Guard, calls: list[Call], most: int) -> Iterator[list[Call] | float]:
     done, until = [], time.monotonic() + STRETCH_SECONDS
     for call in calls:
-        _settle(guard, call)
+        yield from _settle(guard, call)
         done.append(call)
         if len(done) >= most or len(call.results or ()) > MOST_IN_STRETCH or time.monotonic() > until:
-            break
-    return done
+            yield done
+            done, until = [], time.monotonic() + STRETCH_SECONDS
+    if done:
+        yield done
 
 
 async def one_by_one(
     guard: Guard, batches: AsyncIterator[list[Call]], demand: int | None
 ) -> AsyncGenerator[list[Call]]:
     async for batch in batches:
-        calls = iter(batch)
-        while done := event_loop.call_hidden(_stretch, guard, calls, 1 if demand else MOST_IN_STRETCH):
-            yield done
-            await current().breathe()
+        stretches = _stretches(guard, batch, 1 if demand else MOST_IN_STRETCH)
+        while (done_or_wait := event_loop.call_hidden(next, stretches, None)) is not None:
+            if isinstance(done_or_wait, list):
+                yield done_or_wait
+                await current().breathe()
+            else:
+                await asyncio.sleep(done_or_wait)

@@ -170,8 +170,13 @@ class Overlapping:
 
     async def _try(self, call: Call) -> None:
         guard = self._guard
-        if guard.policy.rate:
-            await self._turnstile.wait()
+        while True:
+            while seconds := guard.pausing.seconds_left():
+                await asyncio.sleep(seconds)
+            if guard.policy.rate:
+                await self._turnstile.wait()
+            if not guard.pausing.seconds_left():  # One may have begun at the turnstile.
+                break
         argument, slot, began = guard.argument(call), guard.enter(call), time.perf_counter()
         try:
             work = self._call(call, argument)

@@ -2,8 +2,10 @@
 
 import sys
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from types import CoroutineType
+from typing import Any, Literal, NamedTuple
 
+from adryad.errors import UsageError
 from adryad.vertex import process
 
 DEFAULT_IN_FLIGHT = 64  # For each worker.
@@ -27,8 +29,10 @@ class Policy:
     gpus: int = 0
     timeout: float | None = None
     retries: int = 0
-    retry_on: Any = None
+    retry_on: Any = None  # Classes of exceptions, or a function of one.
     backoff: float = 0.0
+    wait: Any = None
+    max_wait: float = 0.0
     bin: Bin | None = None
     copies_records: bool = False  # The function may change a record, and then fail.
 
@@ -41,9 +45,27 @@ class Policy:
         timeout = (
             self.timeout if process.is_worker or (process.replays_in and "pdb" not in sys.modules) else None
         )
-        return replace(
-            self, timeout=timeout, retry_on=self.retry_on.load(vertex) if self.retry_on else Exception
-        )
+        retry_on, wait = (each and each.load(vertex) for each in (self.retry_on, self.wait))
+        return replace(self, timeout=timeout, retry_on=retry_on or (), wait=wait)
+
+    def retries_after(self, error: Exception) -> bool:
+        if isinstance(self.retry_on, tuple):
+            return isinstance(error, self.retry_on)
+        return bool(self.consult("on", error))
+
+    def consult(self, keyword: Literal["on", "wait"], error: Exception) -> Any:
+        """A fault in one of `Retry`'s functions is not the record's."""
+        try:
+            answer = (self.retry_on if keyword == "on" else self.wait)(error)
+        except Exception as fault:
+            raise UsageError(
+                f"the `{keyword}` function of `Retry` raised {fault!r} when given a {type(error).__name__}; "
+                "it must answer for any exception"
+            ) from fault
+        if isinstance(answer, CoroutineType):
+            answer.close()
+            raise UsageError(f"the `{keyword}` function of `Retry` returned a coroutine; make it a plain one")
+        return answer
 
     def as_fingerprinted(self) -> object:
         return self.bin and self.bin.path

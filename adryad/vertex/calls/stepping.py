@@ -46,6 +46,7 @@ async def call_step(
 ) -> AsyncIterator[Records]:
     """With a `demand`, about that many records may be all that is wanted, so calls start few and grow."""
     guard = Guard(kind, title, function, policy, format, policy.concurrency or DEFAULT_IN_FLIGHT)
+    await guard.pausing.catch_up()
     calls, pacer = _calls(inputs, kind, size, trail), Pacer()
     done = (
         Overlapping(guard, demand).run(calls) if policy.overlaps_calls else one_by_one(guard, calls, demand)
