@@ -18,6 +18,8 @@ def _of_class(cls: type) -> bytes | None:
 
     if classes.token_of(cls):
         return Fingerprint(cls).of_value()
+    if cls.__module__.startswith("adryad."):  # A later release may move it.
+        return cls.__qualname__.encode()
     if not is_user_module(cls.__module__):
         return None
     digest = xxhash.xxh3_128(ascii(cls).encode())
@@ -30,6 +32,7 @@ def _of_class(cls: type) -> bytes | None:
 class _Hasher(pickle.Pickler):
     def __init__(self) -> None:
         self.digest = xxhash.xxh3_64()
+        self.may_have_sets = False
         super().__init__(self, 5)
         self.fast = (
             True  # Without its memo, equal values give equal bytes, whichever of their parts are shared.
@@ -37,10 +40,23 @@ class _Hasher(pickle.Pickler):
 
     def write(self, data: Any) -> None:
         self.digest.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+        self.may_have_sets |= type(data) is bytes and (pickle.EMPTY_SET in data or pickle.FROZENSET in data)
 
     def reducer_override(self, obj: Any) -> Any:
         of_class = _of_class(obj) if isinstance(obj, type) else None
         return (bytes, (of_class,)) if of_class else NotImplemented
+
+
+class _SetHasher(_Hasher):
+    """A set's order depends on how it came to be. This is slower, as it sees every object."""
+
+    def persistent_id(self, obj: Any) -> Any:
+        if type(obj) not in (set, frozenset):
+            return None
+        members = sorted(map(digest_of, obj))
+        if 0 in members:
+            raise pickle.PicklingError("a member has no digest")
+        return [type(obj), members]
 
 
 def digest_of(record: Any) -> int:
@@ -48,6 +64,8 @@ def digest_of(record: Any) -> int:
     hasher = _Hasher()
     try:
         hasher.dump([record])
+        if hasher.may_have_sets:
+            (hasher := _SetHasher()).dump([record])
     except Exception:
         return 0
     return hasher.digest.intdigest() or 1

@@ -1,6 +1,7 @@
 """Digests of functions and the values that they use, equal from run to run where pickles are not.
 
 Line numbers, the order of sets and which strings are shared all differ between runs, and are left out.
+A checkpoint finds paid calls by these digests, so a change to how one is made has them all made again.
 """
 
 import dataclasses
@@ -24,6 +25,8 @@ from adryad.records import annotations, randomness, structs
 from adryad.records.capture import Captured
 from adryad.udf.functions import (
     CACHED_FUNCTION,
+    is_adryad_file,
+    names_in,
     nested_code,
     reduce_decorated,
     travels_by_name,
@@ -108,7 +111,7 @@ class Fingerprint(pickle.Pickler):
 
     def _name(self, obj: Any) -> list[Any]:
         self.modules.add(module := getattr(obj, "__module__", None) or "")
-        return [module, getattr(obj, "__qualname__", "")]
+        return [lasting_name(module), getattr(obj, "__qualname__", "")]
 
     def _instance(self, obj: Any, kind: type) -> list[Any] | None:
         if issubclass(kind, (set, frozenset)):
@@ -116,7 +119,7 @@ class Fingerprint(pickle.Pickler):
         if issubclass(kind, ModuleType):
             if sys.modules.get(name := obj.__name__) is obj:
                 self.modules.add(name)
-                return [name]
+                return [lasting_name(name)]
             return [{name: each for name, each in vars(obj).items() if not name.startswith("__")}]
         if kind is CodeType:
             self.code += nested_code(obj)
@@ -162,7 +165,9 @@ class Fingerprint(pickle.Pickler):
             parts |= {name: each.value for name, each in members.items()}
         # A program may read either. The docstring that a dataclass is given can hold addresses.
         text = "" if str(cls.__doc__).startswith(f"{cls.__name__}(") else cls.__doc__
-        declared = annotations.annotations_of(cls), structs.is_struct_class(cls) and structs.declaration(cls)
+        declared: Any = annotations.annotations_of(cls)
+        if structs.is_struct_class(cls):
+            declared = declared, structs.declaration(cls)
         return [cls.__name__, type(cls), cls.__bases__, text, declared, sorted(parts.items())]
 
     def _function(self, function: Any) -> list[Any]:
@@ -172,9 +177,20 @@ class Fingerprint(pickle.Pickler):
             return [dispatching[2]]
         if annotations.is_annotate(function):
             return [annotations.Evaluated(function).annotations]
+        code = function.__code__
+        if is_adryad_file(code.co_filename) and code.co_filename[0] != "<" and code.co_name != "<lambda>":
+            own = names_in(function).difference(code.co_freevars, code.co_varnames)
+            return [code.co_qualname, [each for name, each in variables(function).items() if name not in own]]
+        if code.co_name == "__hash__" and code.co_filename.startswith("<attrs generated"):
+            return [code.co_names]  # It holds the hash of a string, which differs in each run.
         self.code += (nested := list(nested_code(function.__code__)))
         self.words.update(word for code in nested for word in _words_among(code.co_consts))
         return [function.__name__, annotations.annotations_of(function), variables(function), vars(function)]
+
+
+def lasting_name(module: str) -> str:
+    """A later release of adryad may keep a thing in another of its modules."""
+    return "adryad" if module.startswith("adryad.") else module
 
 
 def _is_built_in(obj: Any) -> bool:

@@ -37,8 +37,11 @@ class Pausing:
             await self._attempt.ask(WantPause(self._attempt.identity, self._policy.name, 0))
 
     def seconds_left(self) -> float:
-        until = self._attempt.paused_until.get(self._policy.name)
-        return max(0.0, until - time.monotonic()) if until else 0.0
+        if until := self._attempt.paused_until.get(self._policy.name):
+            if (left := until - time.monotonic()) > 0:
+                return left
+            del self._attempt.paused_until[self._policy.name]
+        return 0.0
 
     def asked_by(self, error: Exception) -> float | None:
         if not self._policy.wait or (seconds := self._policy.consult("wait", error)) is None:

@@ -1,6 +1,7 @@
 """The results of one function's slow calls in one vertex, written as they come and found again by record.
 
-They outlast the vertex, so that a change to a later step in the same loop does not repeat them. A file is
+They outlast the vertex, so that a change to a later step in the same loop does not repeat them, and
+they outlast this release of adryad. A file is
 frames: one that says what the function depended on, and then each call's results and what it counted,
 led by its record's digest.
 """
@@ -21,10 +22,13 @@ from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.digests import digest_of
 from adryad.transports.scratch import append_frame, read_frame
+from adryad.udf.functions import printable
 from adryad.vertex.attempt import Counter, current, tally
-from adryad.vertex.checkpoint import opened, prints
-from adryad.vertex.checkpoint.prints import Prints
+from adryad.vertex.checkpoint import opened, outcomes, prints, secrets, stamps
+from adryad.vertex.checkpoint.folder import MADE_IN, Checkpoint
+from adryad.vertex.checkpoint.prints import OfFunction, Prints
 from adryad.wire.frames import HEADER_BYTES, Frame
+from adryad.wire.messages import Remark
 
 SLOW_SECONDS = 200e-6
 SYNC_SECONDS = 2.0
@@ -33,9 +37,11 @@ _DIGEST = struct.Struct("<Q8x")
 
 
 class CallLog:
-    def __init__(self, folder: str, depends_on: Prints) -> None:
-        self._folder, self._prints = folder, depends_on
-        self._earlier: defaultdict[int, deque[tuple[int, int]]] = defaultdict(deque)
+    def __init__(self, checkpoint: Checkpoint, folder: str, function: OfFunction) -> None:
+        self._checkpoint, self._folder = checkpoint, folder
+        self._prints, self._functions = prints.OF_PYTHON | function, function.functions
+        self._runs_reused: set[int] = set()
+        self._earlier: defaultdict[int, deque[tuple[int, int, int]]] = defaultdict(deque)
         self._descriptors: list[int] = []
         self._file: BinaryIO | None = None
         self._closed = threading.Event()
@@ -49,22 +55,26 @@ class CallLog:
 
     def _index(self, path: str) -> None:
         self._descriptors.append(descriptor := os.open(path, os.O_RDONLY))
-        offset, found = 0, []
+        offset = run = 0
         with suppress(ChannelLost):  # Its end, or where a crash tore it.
             while True:
                 frame = read_frame(descriptor, offset)
                 (digest,) = _DIGEST.unpack_from(frame.parts[0])
                 if frame.records:
-                    found.append((digest, offset))
+                    self._earlier[digest].append((descriptor, offset, run))
                 else:
                     then, files = _results(frame)
-                    if changed := prints.first_difference(then, self._prints) or opened.first_changed(files):
+                    run = int(then.pop(MADE_IN, 0))
+                    if changed := self._first_change(then, files):
                         self.why = f"{changed} has changed"
-                        return os.remove(path)
-                    opened.inherit(files)
+                        # The calls before this frame had not yet read what it lists.
+                        return os.truncate(path, offset) if offset else os.remove(path)
+                    opened.inherit(files, self._functions)
                 offset += HEADER_BYTES + frame.size
-        for digest, offset in found:
-            self._earlier[digest].append((descriptor, offset))
+
+    def _first_change(self, then: Prints, files: stamps.Stamps) -> str | None:
+        then, salt = prints.of_logged_calls(then, self._prints), self._checkpoint.name
+        return prints.first_difference(then, self._prints, salt) or stamps.first_changed(files, salt)
 
     @property
     def is_wanted(self) -> bool:
@@ -80,13 +90,16 @@ class CallLog:
         """Each result is used once, so that equal records still get their own from a random function."""
         if digest not in self._earlier:
             return None
-        place = self._earlier[digest].popleft()
+        descriptor, offset, run = self._earlier[digest].popleft()
         if not self._earlier[digest]:
             del self._earlier[digest]
         try:
-            results, counted = _results(read_frame(*place))
+            results, counted = _results(read_frame(descriptor, offset))
         except Exception:  # Such as a class that the script no longer has.
             return None
+        if run not in self._runs_reused:
+            self._runs_reused.add(run)
+            tell_of_reusing(self._checkpoint, run)
         for name, amount in counted.items():
             current().counters.setdefault(name, Counter()).value += amount
         return list(results)
@@ -102,13 +115,14 @@ class CallLog:
         counted, counters = tally.get(), current().counters
         tally.set(None)
         if digest and self._is_slow() and not self._closed.is_set() and (counted is not None or not counters):
-            began = time.perf_counter()
+            began, is_first = time.perf_counter(), not self._file
             named = {
                 name: counted[each] for name, each in list(counters.items()) if counted and each in counted
             }
             with suppress(Exception):  # It is only not kept.
                 self._append(digest, [results, named])
-            self._cost += (time.perf_counter() - began - self._cost) / 32
+            if not is_first:  # That one may have sealed secrets, which is slow on purpose.
+                self._cost += (time.perf_counter() - began - self._cost) / 32
 
     def _append(self, digest: int, outcome: Records) -> None:
         encoded = codec.encode(outcome)
@@ -119,8 +133,12 @@ class CallLog:
                 target=self._sync, args=(os.dup(self._file.fileno()),), name="adryad-sync", daemon=True
             ).start()
         if self._files_noted != (count := opened.count()):
-            files, self._files_noted = opened.since(self._files_noted), count
-            append_frame(self._file, Frame(0, [_DIGEST.pack(0), *codec.encode([self._prints, files])]))
+            files = opened.since(self._files_noted, self._functions)
+            if files or self._files_noted is None:
+                parts = self._prints | {MADE_IN: str(self._checkpoint.run)}, files
+                header = codec.encode([secrets.sealed(each, self._checkpoint.name) for each in parts])
+                append_frame(self._file, Frame(0, [_DIGEST.pack(0), *header]))
+            self._files_noted = count
         append_frame(self._file, Frame(1, [_DIGEST.pack(digest), *encoded]))
         self._file.flush()
 
@@ -191,5 +209,10 @@ class CallLog:
                 self._file.close()
 
 
+def tell_of_reusing(checkpoint: Checkpoint, run: int) -> None:
+    if remark := checkpoint.remark_on_reusing(run):
+        current().report(Remark(current().identity, printable(remark)))
+
+
 def _results(frame: Frame) -> Records:
-    return codec.decode(memoryview(frame.parts[0])[_DIGEST.size :])
+    return outcomes.decode(memoryview(frame.parts[0])[_DIGEST.size :])

@@ -14,15 +14,18 @@ from msgspec.structs import replace
 
 from adryad.graph.layout import FILE
 from adryad.graph.model import Member
+from adryad.records import codec
 from adryad.records.capture import Captured
+from adryad.records.digests import digest_of
 from adryad.records.fingerprints import Fingerprint
 from adryad.udf.functions import printable
 from adryad.vertex.attempt import Attempt
 from adryad.vertex.calls.policy import Bin, Policy
-from adryad.vertex.checkpoint import opened, prints
-from adryad.vertex.checkpoint.call_log import CallLog
-from adryad.vertex.checkpoint.folder import MANIFEST, Checkpoint, without_places
-from adryad.vertex.checkpoint.prints import Prints
+from adryad.vertex.checkpoint import opened, prints, secrets, stamps
+from adryad.vertex.checkpoint.call_log import CallLog, tell_of_reusing
+from adryad.vertex.checkpoint.folder import MADE_IN, MANIFEST, Checkpoint, without_places
+from adryad.vertex.checkpoint.prints import OfFunction, Prints
+from adryad.vertex.operators import sources
 from adryad.wire.messages import Finished, Part, Rejects, Start, files_of
 
 # Arguments that change no record.
@@ -42,8 +45,21 @@ def _what_matters(argument: Any) -> object:
     if isinstance(argument, Bin):
         return argument.path
     if isinstance(argument, Policy) and argument.bin:  # These decide which records are given up.
-        return argument.bin.path, argument.timeout, argument.retries, argument.retry_on
+        retrying = argument.retries, argument.retry_on, argument.wait, argument.max_wait
+        return argument.bin.path, argument.timeout, retrying
     return argument
+
+
+def _as_compared(member: Member, own: dict[str, Any]) -> object:
+    """Each pydantic model holds a set, whose order, and so whose bytes, differ in each run of the script."""
+    if member.program.function is not sources.unpack:
+        return own
+    return [
+        [digest_of(record) or os.urandom(8) for record in codec.decode(bytearray(batch))]
+        if b"__pydantic_fields_set__" in batch
+        else batch
+        for _, batch in own["item"]
+    ]
 
 
 def stage_prints(members: Sequence[Member]) -> Prints:
@@ -70,25 +86,27 @@ class Entry:
         attempt: Attempt,
     ) -> None:
         self._start, self._attempt, self._root = start, attempt, checkpoint.folder
-        self._members = members
+        self._members, self._checkpoint = members, checkpoint
         self._has_folder = os.path.exists(f"{self._root}/{MANIFEST}")
         self._uses: Counter[str] = Counter()
         indexes, items = zip(*pickle.loads(start.argument), strict=True)
         self._vertex = prints.digest((indexes[0], start.share))[:16]
         self._folder = f"{checkpoint.folder}/vertices/{checkpoint.stages[start.stage]}/{self._vertex}"
+        self._functions = of_stage.functions if isinstance(of_stage, OfFunction) else frozenset()
         files: dict[str, object] = {}
         self._drafts = ""
         for member, own in zip(members, items, strict=True):
-            if stamps := getattr(member.program.function, "input_stamps", None):
-                files |= stamps(**member.program.arguments, **own)
+            if stamps_of := getattr(member.program.function, "input_stamps", None):
+                files |= stamps_of(**member.program.arguments, **own)
             self._drafts = getattr(member.program.arguments.get("to"), "drafts", "") or self._drafts
+        given = [_as_compared(member, own) for member, own in zip(members, items, strict=True) if own]
         read = [
             (inlet.reading, [(part.digest, part.records) for part in inlet.channels()])
             for inlet in start.inlets
         ]
         self._prints = of_stage | {
             "an input file": prints.digest(files),
-            "its input": prints.digest((read, Fingerprint([each for each in items if each]).of_value())),
+            "its input": prints.digest((read, Fingerprint(given).of_value())),
             "the number of partitions": prints.digest(
                 ([each.ports for each in start.outlets], start.buckets)
             ),
@@ -111,7 +129,7 @@ class Entry:
         # `map` and `flat_map` log the same with keywords as without, so adding `retries=` loses nothing.
         use = (plain_kind, "" if plain_kind in ("map", "flat_map") else "plain") if plain_kind else uses.pop()
         self._uses[folder := f"{self._root}/calls/{label}/{self._vertex}-{prints.digest(use)[:8]}"] += 1
-        log = CallLog(f"{folder}-{self._uses[folder]}", prints.OF_ENGINE | prints.of_capture(function))
+        log = CallLog(self._checkpoint, f"{folder}-{self._uses[folder]}", prints.of_capture(function))
         self._attempt.cleanup.callback(log.close)
         self.why = self.why or log.why
         return log
@@ -127,13 +145,16 @@ class Entry:
             if checksum != xxhash.xxh3_64_digest(body):
                 raise ValueError
             kept = msgspec.msgpack.decode(body, type=_Kept)
-            changed = prints.first_difference(kept.prints, self._prints) or opened.first_changed(
-                {os.fsdecode(path): then for path, then in kept.opened}
+            run, salt = int(kept.prints.pop(MADE_IN, 0)), self._checkpoint.name
+            changed = prints.first_difference(kept.prints, self._prints, salt) or stamps.first_changed(
+                {os.fsdecode(path): then for path, then in kept.opened}, salt
             )
             if changed:
                 self.why = f"{changed} has changed"
                 return None
-            return self._bring_back(kept)
+            report = self._bring_back(kept)
+            tell_of_reusing(self._checkpoint, run)
+            return report
         except OSError, ValueError, msgspec.DecodeError:
             self.why = "its entry is damaged"
             return None
@@ -183,6 +204,7 @@ class Entry:
 
     def keep(self, report: Finished) -> Finished:
         # Readers are then made again whenever this is, as the classes of its records may have changed.
+        self._prints = secrets.sealed(self._prints, self._checkpoint.name)
         salt = int(prints.digest(self._prints)[:15], 16)
         report = replace(
             report,
@@ -209,7 +231,9 @@ class Entry:
             kept(part.address, str(place)) if part.records else None
             for place, part in enumerate(report.parts)
         ]
-        files = [(os.fsencode(path), stamp) for path, stamp in opened.since(None).items()]
+        read = secrets.sealed(opened.by_attempt(self._functions), self._checkpoint.name)
+        files = [(os.fsencode(path), stamp) for path, stamp in read.items()]
+        self._prints[MADE_IN] = str(self._checkpoint.run)
         checksums = {name: kept(f"{self._drafts}/{name}", name) for name in drafts}
         piles = [kept(each.address, f"rejects-{n}") for n, each in enumerate(files_of(report.rejects))]
         body = msgspec.msgpack.encode(_Kept(self._prints, files, report, parts, checksums, piles))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 MANIFEST = "checkpoint.json"
 VERSION = 1
+MADE_IN = "made in"  # Beside stored fingerprints: the number of the run that stored them.
 REUSING = "reusing work from a run that succeeded on "
 
 

@@ -1,116 +1,161 @@
-"""What user code reads by itself: files, folders, and its records' modules. A change outdates the reader."""
+"""What user code reads by itself: files, variables and its records' modules. A change outdates the reader."""
 
 import os
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from itertools import islice
+from pathlib import PurePath
 from types import FrameType
 from typing import Any
 
 from adryad import platform
 from adryad.udf.functions import is_adryad_file, is_user_file
-from adryad.vertex.checkpoint import prints
+from adryad.vertex import attempt, process
+from adryad.vertex.checkpoint import stamps
+from adryad.vertex.checkpoint.prints import CodeName, name_of
+from adryad.vertex.checkpoint.stamps import Stamps
 
 # A function may keep what it read in an earlier vertex, so what one place in the code reads first always
 # counts. A place that reads more files than this is reading one for each record.
 MOST_REMEMBERED = 64
-_NOT_DATA = (".py", ".pyc", ".so", ".pth")
+MOST_HEARD = 1024
 _OF_THE_MACHINE = (
     *platform.SYSTEM_FOLDERS,
     *("/etc/ssl/", "/etc/pki/", "/etc/resolv.conf", "/etc/hosts"),
-    *("/etc/mime.types", "/etc/localtime", "/etc/os-release"),
+    *("/etc/mime.types", "/etc/localtime", "/etc/os-release", "/usr/share/zoneinfo/"),
 )
-_LOOK_FOR_MODULES = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources")
-_READERS = ("adryad.storage.", "adryad.vertex.checkpoint.", "adryad.vertex.modules")
-_MODULE, _FOLDER = "the module ", "the folder "
-_EVENTS = frozenset({"open", "sqlite3.connect", "os.listdir", "os.scandir", "pickle.find_class"})
+_READERS = ("adryad.storage.", "adryad.columnar.", "adryad.vertex.checkpoint.", "adryad.vertex.modules")
 
-Stamps = dict[str, Any]
-ByPlace = dict[tuple[tuple[str, int], ...], Stamps]
+# A name, and the script's functions that alone can have kept what it held; or none, if others may have.
+Reading = tuple[str, frozenset[CodeName]]
+Found = list[tuple[Reading, Any]]
+ByPlace = dict[tuple[tuple[str, int], ...], dict[Reading, Any]]
 
 _of_process: ByPlace = {}  # Read by `per_worker` functions and by modules, which outlast a job.
 _of_job: ByPlace = {}
-_in_attempt: Stamps = {}
+_in_attempt: dict[Reading, Any] = {}
 _made: set[str] = set()
+_written: set[str] = set()  # Those, and the files that it has added to.
+_heard: set[tuple[object, ...]] = set()
 _ignored: tuple[str, ...] = ()
+_watched = 0
 _sees_records = False
 
 
-def _stamp(name: str) -> Any:
-    if name.startswith(_MODULE):
-        return prints.of_module(name.removeprefix(_MODULE))
-    if name.startswith(_FOLDER):
-        try:
-            return prints.digest(sorted(os.listdir(name.removeprefix(_FOLDER))))
-        except OSError, ValueError:
-            return None
-    return (found := prints.stamp(name)) and list(found)
+def calls_steps(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return frame.f_code.co_filename.startswith("<adryad steps") or module.startswith(
+        ("adryad.vertex.calls.", "adryad.vertex.checkpoint.call_log")
+    )
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS:
+def _is_watched() -> bool:
+    """A later job on this worker may have no checkpoint."""
+    return bool(attempt.running and attempt.running.identity == _watched)
+
+
+def is_repeat(subject: object, frame: FrameType | None) -> bool:
+    """Whether the same lines have asked the same in this attempt, as they may do for each record."""
+    if type(subject) is not str and not isinstance(subject, PurePath):
+        return False
+    parts: list[object] = [subject]
+    while frame and not (module := str(frame.f_globals.get("__name__"))).startswith("adryad."):
+        parts += module, frame.f_lineno, frame.f_lasti
+        frame = frame.f_back
+    if (key := (*parts, frame and frame.f_lineno)) in _heard:
+        return _is_watched()
+    if len(_heard) < MOST_HEARD and _is_watched():
+        _heard.add(key)
+    return False
+
+
+def note_module(top: str) -> None:
+    if _sees_records and _is_watched() and top not in ("adryad", "cloudpickle", *sys.stdlib_module_names):
+        for name in (stamps.MODULE + top, stamps.PACKAGE_CODE + top):
+            if (reading := (name, frozenset[CodeName]())) not in _in_attempt:
+                _in_attempt[reading] = None  # Looking may come here again.
+                _in_attempt[reading] = stamps.stamp(name)
+
+
+def note_path(kind: str, given: str, frame: FrameType) -> None:
+    """It is kept as it was given, since from another working folder a relative path is another file."""
+    path = os.path.abspath(given)
+    if not (f"{path}/".startswith(_ignored) or path in _made) and is_user_file.__wrapped__(path):
+        note(kind + given, frame)
+
+
+def note_written(given: str, *, is_new: bool = True) -> None:
+    """The function's own doing, so what it asked of this path beforehand is no reason to run it again."""
+    if (path := os.path.abspath(given)).startswith(_ignored) or not _is_watched():
         return
-    if event == "pickle.find_class":
-        top = arguments[0].partition(".")[0]
-        is_theirs = _sees_records and top != "adryad" and top not in sys.stdlib_module_names
-        if is_theirs and _MODULE + top not in _in_attempt:
-            _in_attempt[_MODULE + top] = None  # Looking may raise this event again.
-            _in_attempt[_MODULE + top] = _stamp(_MODULE + top)
-        return
-    given = "." if arguments[0] is None else arguments[0]
-    caller = sys._getframe().f_back
-    if not (caller and isinstance(given, (str, bytes, os.PathLike))):
-        return
-    # As it was given, since from another working folder a relative path is another file.
-    name = os.fsdecode(given)
-    if event == "sqlite3.connect" and name.startswith("file:"):
-        name = name.removeprefix("file:").partition("?")[0]
-    path = os.path.abspath(name)
-    if f"{path}/".startswith(_ignored) or path.endswith(_NOT_DATA) or path in _made:
-        return
-    if event == "open" and arguments[2] & (os.O_TRUNC | os.O_EXCL):
+    if is_new:
         _made.add(path)
-    elif event in ("os.listdir", "os.scandir"):
-        if not str(caller.f_globals.get("__name__")).startswith(_LOOK_FOR_MODULES):
-            _note(_FOLDER + name, path, caller)
-    elif not (event == "open" and arguments[2] & (os.O_WRONLY | os.O_APPEND)) and not os.path.isdir(path):
-        _note(name, path, caller)
+    if path in _written:
+        return
+    _written.add(path)
+    for remembered in (*_of_job.values(), *_of_process.values()):
+        for reading in list(remembered):
+            if reading[0].endswith(os.path.basename(path)) and _is_about_own_file(reading[0]):
+                remembered.pop(reading, None)
 
 
-def _note(name: str, path: str, frame: FrameType | None) -> None:
-    place: list[tuple[str, int]] = []
-    outlasts_job = False
+def _is_about_own_file(name: str) -> bool:
+    kind, path = stamps.parts_of(name)
+    return kind in stamps.OF_ASKING and os.path.abspath(path) in _written
+
+
+def note(name: str, caller: FrameType) -> None:
+    place: list[tuple[str, int]] = [(stamps.parts_of(name)[0], 0)]
+    functions: list[CodeName] = []
+    outlasts_job = is_shared = False
+    frame: FrameType | None = caller
     while frame:
-        code, module = frame.f_code, frame.f_globals.get("__name__")
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if is_user_file(code.co_filename):
             place.append((code.co_name, frame.f_lasti))
+            functions.append(name_of(code))
             outlasts_job |= module != "__main__"
+            is_shared |= "." in code.co_qualname.rpartition("<locals>.")[2]  # Steps share their classes.
         elif module == "adryad.vertex.resources":
             outlasts_job = True
         elif is_adryad_file(code.co_filename):
-            if not place and str(module).startswith(_READERS):
+            if not functions and module.startswith(_READERS) and not calls_steps(frame):
                 return  # A reader answers for its own files.
             break
+        else:
+            outlasts_job |= code.co_name in ("<module>", "import_module")
+            is_shared |= module.partition(".")[0] not in sys.stdlib_module_names
         frame = frame.f_back
-    if is_user_file.__wrapped__(path):
-        if name not in _in_attempt:
-            _in_attempt[name] = _stamp(name)
-        remembered = (_of_process if outlasts_job else _of_job).setdefault(tuple(place), {})
-        if name in remembered or len(remembered) < MOST_REMEMBERED:
-            remembered[name] = _in_attempt[name]
+    is_shared |= outlasts_job or not (frame and calls_steps(frame))
+    reading = name, frozenset(() if is_shared else functions)
+    if is_watched := _is_watched():
+        if reading not in _in_attempt:
+            _in_attempt[reading] = stamps.stamp(name)
+    elif not outlasts_job:
+        return
+    remembered = (_of_process if outlasts_job else _of_job).setdefault(tuple(place), {})
+    if reading in remembered or len(remembered) < MOST_REMEMBERED or name.startswith(stamps.VARIABLE):
+        remembered[reading] = _in_attempt[reading] if is_watched else stamps.stamp(name)
 
 
 def watch(own_folders: Iterable[str], of_job: ByPlace) -> None:
     """For a new attempt, before it imports anything of the user's."""
-    global _ignored, _of_job, _sees_records
+    global _ignored, _of_job, _sees_records, _watched
     is_first = not _ignored
+    if is_first and process.is_worker and process.has_run_without_checkpoint:
+        process.must_retire = True
+        raise RuntimeError("this worker may hold what an earlier job read unwatched")
     _ignored = *_OF_THE_MACHINE, *(f"{each}/" for each in own_folders if each)
-    _of_job, _sees_records = of_job, False
+    _of_job, _sees_records, _watched = of_job, False, attempt.current().identity
     _in_attempt.clear()
     _made.clear()
+    _written.clear()
+    _heard.clear()
     if is_first:
-        sys.addaudithook(_audit)
+        from adryad.vertex.checkpoint import hooks
+
+        hooks.install()
 
 
 def watch_records() -> None:
@@ -119,30 +164,51 @@ def watch_records() -> None:
     _sees_records = True
 
 
-def inherit(stamps: Stamps) -> None:
+def inherit(read: Stamps, functions: frozenset[CodeName]) -> None:
     """What logged calls read. An attempt that reuses them rests on it too, and never opens it."""
-    _in_attempt.update(stamps)
+    _in_attempt.update({(name, functions): stamps.stamp(name) for name in read})
 
 
 def count() -> int:
     return len(_in_attempt)
 
 
-def since(count: int | None) -> Stamps:
-    """What was read since `count` was asked; or all that the attempt may rest on."""
+def since(count: int | None, functions: Set[CodeName]) -> Stamps:
+    """What these functions may have read since `count` was asked, or ever."""
     if count is None:
-        stamps = dict(_in_attempt)
-        for remembered in (*_of_job.values(), *_of_process.values()):
-            stamps |= remembered
-    else:  # In one step, since the user's threads may be adding more.
-        stamps = dict(islice(reversed(_in_attempt.items()), len(_in_attempt) - count))
-    return {name: then for name, then in stamps.items() if not (then and _was_temporary(name))}
+        return _stamps_of(_by(functions, [*_in_attempt.items(), *_remembered()]))
+    # In one step, since the user's threads may be adding more.
+    return _stamps_of(_by(functions, list(islice(reversed(_in_attempt.items()), len(_in_attempt) - count))))
 
 
-def _was_temporary(name: str) -> bool:
-    path = name.removeprefix(_FOLDER)
-    return path.startswith(tempfile.gettempdir()) and not os.path.lexists(path)
+def by_attempt(functions: Set[CodeName]) -> Stamps:
+    """All that it read, and what its stage's functions may have kept from earlier ones."""
+    return _stamps_of([*_in_attempt.items(), *_by(functions, _remembered())])
 
 
-def first_changed(stamps: Stamps) -> str | None:
-    return next((name for name, then in stamps.items() if _stamp(name) != then), None)
+def _remembered() -> Found:
+    return [each for place in (*_of_job.values(), *_of_process.values()) for each in list(place.items())]
+
+
+def _by(functions: Set[CodeName], found: Found) -> Found:
+    return [
+        ((name, readers), then)
+        for (name, readers), then in found
+        if not (readers and functions) or readers & functions
+    ]
+
+
+def _stamps_of(found: Found) -> Stamps:
+    read = {name: then for (name, _), then in found if _counts(name, then)}
+    if stamps.ENVIRONMENT in read:  # It stands for them all, and each would be slow to seal.
+        return {name: then for name, then in read.items() if not name.startswith(stamps.VARIABLE)}
+    return read
+
+
+def _counts(name: str, then: Any) -> bool:
+    kind, path = stamps.parts_of(name)
+    if kind not in stamps.OF_PATHS:
+        return True
+    was_temporary = then and path.startswith(tempfile.gettempdir()) and not os.path.lexists(path)
+    was_written = kind in (stamps.HANDED_ON, stamps.PROBED) and stamps.stamp(name) != then
+    return not (was_temporary or was_written or _is_about_own_file(name))
