@@ -101,7 +101,7 @@ def test_an_option_beats_its_variable(tmp_path, command, workers):
     ("command", "env"), [((*LOCAL, "--stats", "stats.json"), {}), (PYTHON, {"ADRYAD_STATS": "stats.json"})]
 )
 def test_stats_has_an_object_for_each_job(tmp_path, command, env):
-    (tmp_path / "stats.json").write_text("left by an earlier run")
+    (tmp_path / "stats.json").write_text('[\n  {"vertices":7,"attempts":7}\n]\n')
     script = """
         ad.range(1000, partitions=4).count_by(lambda n: n % 3).collect()
         with ad.local(workers=1):

@@ -98,6 +98,13 @@ def test_what_it_cannot_read_is_refused_and_left_alone(tmp_path, content, words)
     assert (tmp_path / "state/journal").read_bytes() == content
 
 
+def test_a_users_file_with_the_name_of_its_draft_is_left_alone(tmp_path):
+    (tmp_path / "journal.new").write_text("Dear diary")
+    with pytest.raises(UsageError, match="not a manager's journal"):
+        Journal(str(tmp_path))
+    assert (tmp_path / "journal.new").read_text() == "Dear diary"
+
+
 def test_two_managers_cannot_share_a_folder(tmp_path):
     Journal(str(tmp_path / "state")).append(FACTS)
     with pytest.raises(UsageError, match="another manager"):

@@ -67,6 +67,16 @@ def test_a_workers_garbled_message_fails_its_job_with_the_cause(site, spilled, w
         ad.range(1).map(garble).collect()
 
 
+def test_a_message_that_the_manager_refuses_is_not_sent_for_ever(site):
+    async def ask_nonsense(number):
+        running = attempt.current()
+        while True:
+            await running.ask(m.WantTickets(running.identity, "step", 0, 1))
+
+    with ad.connect(site.address), pytest.raises(ad.JobFailed, match="WantTickets message made no sense"):
+        ad.range(1).map(ask_nonsense).collect()
+
+
 def test_a_sum_that_the_manager_cannot_send_fails_the_job_and_nothing_else(site):
     def exaggerate(number):
         attempt.current().remote_bytes = 2**63

@@ -76,7 +76,7 @@ class Redactor(_Editor):
 
     def __init__(self) -> None:
         self.withheld: dict[str, str] = {}  # What each variable stands for, in the order of first use.
-        self._secrets = {text: ("", what) for text, what in _given_as_arguments() if not _is_word(text)}
+        self._secrets = {text: ("", what) for text, what in _given_as_arguments() if not os.path.exists(text)}
         self._secrets |= secrets.known
         sure = set(self._secrets)
         self._logins: dict[str, str] = {}  # The variables that hold URLs, by their passwords.
@@ -116,7 +116,10 @@ class Redactor(_Editor):
 
     def _emptied(self, variable: str, what: str, pickled: bytes) -> bytes:
         """It is taken from the variable that the script had it from, if any."""
-        if variable and isinstance(value := pickle.loads(pickled), str):
+        value = None
+        with suppress(Exception):
+            value = variable and pickle.loads(pickled)
+        if value and isinstance(value, str):
             source, kind = self._secrets.get(value, ("", ""))
             variable = (source if kind == _A_VARIABLE else self._logins.get(value)) or variable
         if variable:
@@ -156,8 +159,8 @@ class Redactor(_Editor):
 
 
 def _is_word(text: str) -> bool:
-    """Such as the `user_id` in KEY_COLUMN, which records may well hold."""
-    return bool(re.fullmatch(r"[A-Za-z_. ]{,11}", text))
+    """Such as the `user_id` in KEY_COLUMN or the number in MAX_TOKENS, which records may well hold."""
+    return len(text) < LONG and bool(re.fullmatch(r"[A-Za-z_. ]*|[0-9]*", text))
 
 
 class Restorer(_Editor):

@@ -8,6 +8,7 @@ import os
 import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Union
 
 import msgspec
@@ -134,6 +135,9 @@ class Journal:
     def _rewrite(self) -> list[Fact]:
         facts = compacted(self._read())
         self._bytes: Counter[int] = Counter()  # For each job.
+        with suppress(FileNotFoundError), open(f"{self._path}.new", "rb") as left:
+            if not SIGNATURE.startswith(left.read(len(SIGNATURE)).rstrip(b"\0")):
+                raise UsageError(f"{self._path}.new is not a manager's journal; choose another --state")
         descriptor = os.open(f"{self._path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._file = open(descriptor, "wb")  # noqa: SIM115
         self._size = self._live = self._file.write(SIGNATURE + b"%d\n" % VERSION)

@@ -117,6 +117,8 @@ class Server:
             connection.watch(welcome.patience)
 
         def receive(message: Message) -> None:
+            if connection.transport.is_closing():
+                return
             if not makes_sense(self.core.books, peer, message):
                 return refuse(message)
             if isinstance(message, Hello):
@@ -129,12 +131,19 @@ class Server:
             self._handle(peer, message)
 
         def refuse(message: Message) -> None:
-            if isinstance(message, m.Submit):  # Cut off, its client would only send it again.
+            """Its sender must hear why, or its job must fail, lest it be sent again on each connection."""
+            if isinstance(message, m.Submit):
                 failure = m.Failure("hopeless", "submitting the job", "the manager cannot follow its plan")
                 connection.send(m.Ended(message.job, m.Stats(), failure))
-            else:
-                self._say(f"closed a connection whose {type(message).__name__} message made no sense")
-                connection.abort()
+                return
+            kind = type(message).__name__
+            job, attempt = getattr(message, "job", 0), getattr(message, "attempt", 0)
+            self._say(f"closed a connection whose {kind} message made no sense")
+            self._handle(
+                peer, m.Garbled(kind, job, attempt, f"a {kind} message made no sense to the manager")
+            )
+            connection.flush()
+            connection.transport.close()
 
         def deliver(message: Message) -> None:
             nonlocal muted

@@ -9,7 +9,11 @@ from typing import Any
 from adryad.vertex import process
 
 MARK = b"\0a secret of adryad\0"  # Starts the bytes that stand for a `Secret` in a pickle.
-NAME = re.compile(r"pass|pwd|secret|token|key|cred|auth|sig|cookie|dsn|conn(ection)?_?str|odbc_connect", re.I)
+NAME = re.compile(
+    r"pass|pwd|secret|token(?!iz)|key(?!board|word)|cred|auth(?!or(?!i))|(?<![a-z])sig(?!nal)|signature|cookie"
+    r"|dsn|conn(ection)?_?str|odbc_connect",
+    re.IGNORECASE,
+)
 
 # In the script: the secrets that adryad has been given, which the user's own code may spell out too.
 # Each with the variable that gives it to a replay, if there is a usual one, and what it is.

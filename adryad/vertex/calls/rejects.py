@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import threading
 import traceback
 from collections import Counter
 from typing import Any
@@ -19,7 +18,6 @@ from adryad.wire.frames import Frame
 from adryad.wire.messages import Part, Rejects
 
 FRAME_BYTES = 256 << 10  # Of whole lines, before they are compressed.
-_making = threading.Lock()
 
 
 def shown(value: Any) -> str:
@@ -104,9 +102,8 @@ class Pile:
 
 def pile(bin: Bin, step: str) -> Pile:
     piles: dict[Bin, Pile] = current().piles
-    with _making:  # Calls on several threads may fail at once.
-        if bin not in piles:
-            piles[bin] = Pile(bin, printable(step), f"{current().path}rejects-{len(piles)}")
+    if bin not in piles:
+        piles[bin] = Pile(bin, printable(step), f"{current().path}rejects-{len(piles)}")
     return piles[bin]
 
 
