@@ -32,7 +32,7 @@ from adryad.wire.messages import Finished, Part, Rejects, Start, files_of
 _FOR_SHOW = {"title", "titles", "table_name", "join_name", "trail", "is_traced_on", "demand"}
 
 
-class _Kept(msgspec.Struct):
+class _Kept(msgspec.Struct, omit_defaults=True):
     prints: Prints
     opened: list[tuple[bytes, Any]]
     report: Finished
