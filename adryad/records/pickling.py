@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 import msgspec
 
-from adryad.records import annotations, identities, structs
+from adryad.records import annotations, identities, models, structs
 from adryad.udf.functions import (
     CACHED_FUNCTION,
     LAZY_IMPORTS,
@@ -60,6 +60,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _same, (annotations.Evaluated(obj),)
         if (reduced := reduce_decorated(obj)) is not NotImplemented:
             return reduced
+        if issubclass(kind, type):
+            models.complete(obj)
         if kind is FunctionType and not travels_by_name(obj):
             resolve_imports(obj)
             obj = annotations.with_evaluated_annotations(obj) if obj.__annotate__ else obj
@@ -83,6 +85,7 @@ def _reduce_class(cls: type, make: Any, arguments: tuple[Any, ...], state: Any =
     members = state[0]
     for name in (*annotations.OF_A_CLASS, "__msgspec_cache__", "__slotnames__"):
         members.pop(name, None)
+    models.compile_later(members)
     if found := annotations.annotations_of(cls):
         members["__annotations__"] = found
     if structs.is_struct_class(cls):
