@@ -569,6 +569,8 @@ def test_the_folder_is_private_and_serves_one_run_at_a_time(job):
     [
         ({"thesis.tex": "mine"}, "holds other files"),
         ({"checkpoint.json": '{"epoch": 3}', "weights": ""}, "holds other files"),
+        ({"checkpoint.json": '{"epoch": 3}'}, "holds other files"),
+        ({"checkpoint.json": '{"version": 1, "name": "my model"}'}, "holds other files"),
         ({"checkpoint.json": '{"version": 2}'}, "version 2; upgrade adryad"),
     ],
 )
@@ -589,6 +591,6 @@ def test_the_layout_of_version_1(job):
     checksum, body = entry.read_bytes()[:8], entry.read_bytes()[8:]
     assert checksum == xxhash.xxh3_64_digest(body)
     kept = msgspec.msgpack.decode(body)
-    assert kept.keys() == {"prints", "opened", "report", "parts", "drafts"}
+    assert kept.keys() == {"prints", "opened", "report", "parts", "drafts", "rejects"}
     assert kept["parts"] == [xxhash.xxh3_64_intdigest(entry.with_name("0").read_bytes())]
     assert len(list(job.checkpoint.glob("calls/*/*/*"))) == 1

@@ -72,6 +72,10 @@ class CheckpointFolder:
         manifest: Any = None
         with suppress(FileNotFoundError, ValueError), open(f"{self.path}/{MANIFEST}", "rb") as file:
             manifest = json.load(file)
+        if self._is_users(manifest):
+            raise UsageError(
+                f"{self.path} holds other files, and is not a checkpoint; choose a new or empty folder"
+            )
         match manifest:
             case {"version": int(version)} if version > VERSION:
                 raise UsageError(
@@ -87,11 +91,18 @@ class CheckpointFolder:
                 return {"version": VERSION, "name": name, "planned_for": planned_for}
             case {"version": 1, "name": str(name)}:
                 return {"version": VERSION, "name": name}
-        if set(os.listdir(self.path)) - _OWN_FILES:
-            raise UsageError(
-                f"{self.path} holds other files, and is not a checkpoint; choose a new or empty folder"
-            )
         return {"version": VERSION, "name": os.urandom(8).hex()}  # Each entry can be checked without the old.
+
+    def _is_users(self, manifest: Any) -> bool:
+        """Other programs write a `checkpoint.json` too. A damaged one of ours has entries beside it."""
+        match manifest:
+            case {"version": int(version)} if version > VERSION:
+                return False
+            case {"version": 1, "name": str(name)} if re.fullmatch("[0-9a-f]{16}", name):
+                return False
+        names = set(os.listdir(self.path))
+        is_filled = MANIFEST in names and os.path.getsize(f"{self.path}/{MANIFEST}") > 0
+        return bool(names - _OWN_FILES) or (is_filled and not names & {"vertices", "calls"})
 
     def _write(self) -> None:
         with open(f"{self.path}/{MANIFEST}.new", "w") as file:

@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
@@ -86,7 +87,7 @@ class Quarantine:
     """Put records that fail in a JSON Lines file, and go on. More than `limit` in a job make it fail.
 
     Each line has the `record`, `step`, `error` and `source`. The file is written as the job ends; until then
-    the manager holds its lines in memory, compressed.
+    its lines wait on disk, compressed.
 
     >>> ad.from_iterable(["1", "two"]).map(int, on_error=ad.Quarantine("bad.jsonl", limit=100)).collect()
     [1]
@@ -117,7 +118,10 @@ class CallOptions(TypedDict, total=False):
 def bin_of(on_error: Any) -> Bin | None:
     if on_error is not None and not isinstance(on_error, Quarantine):
         raise UsageError(f'`on_error` takes `ad.Quarantine("bad.jsonl")`, not {on_error!r}')
-    return Bin(on_error.path, on_error.limit, os.urandom(8).hex()) if on_error else None
+    if not on_error:
+        return None
+    limit = on_error.limit and min(on_error.limit, sys.maxsize)  # Messages hold no more.
+    return Bin(on_error.path, limit, os.urandom(8).hex())
 
 
 def _gives_awaitables(function: Any) -> bool:
