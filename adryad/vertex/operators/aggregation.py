@@ -198,7 +198,7 @@ async def fold_states(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Reco
             elif state is not ABSENT:
                 states[place] = state if is_first[place] else fold.merge_all(states[place], [state])
                 is_first[place] = False
-        so_far.spill(current().memory * 2 // 3)
+        so_far.spill(current().memory // 2)
     yield [so_far.results()]
 
 

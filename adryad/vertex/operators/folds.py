@@ -204,7 +204,7 @@ def _as_numbers(values: Records) -> Records:
 def _total_of(values: Records, start: Any) -> Any:
     if type(start) is not list and not totals.is_inexact(type(total := sum(values, start))):
         return total
-    return totals.condensed([*start, *values] if type(start) is list else [start, *values])
+    return totals.plus(start, totals.condensed(values)) if values else totals.plus(0, start)
 
 
 class Mean(Fold):

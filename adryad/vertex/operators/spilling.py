@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from adryad.records.batches import BATCH_BYTES, Records, cut, weigh_batch
+from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records, cut, weigh_batch
 from adryad.records.keys import deal
 from adryad.records.selectors import Selector
 from adryad.transports.spool import Spool
@@ -72,7 +72,8 @@ class HashedSpill:
         self._parts = [Spill(self._spool) for _ in range(FAN_OUT)]
 
     def add(self, records: Records) -> None:
-        for batch in cut(records):
+        for start in range(0, len(records), step := FAN_OUT * BATCH_RECORDS):  # A batch for each part.
+            batch = records[start : start + step]
             for part, bucket in zip(
                 self._parts, deal(batch, self._key(batch), FAN_OUT, self._salt), strict=True
             ):
@@ -92,16 +93,17 @@ def count_distinct(values: Spill, depth: int = 0) -> int:
     room = current().memory // 3
     value_bytes = values.weight // max(1, len(values)) + SET_SLOT_BYTES
     seen: set[Any] = set()
+    split = None
     for batch in values.read():
         seen.update(batch)
         if len(seen) > max(2, room // value_bytes) and depth < DEEPEST_SPILL:
-            break
-    else:
+            split = HashedSpill(Selector(), depth) if split is None else split
+            split.add(list(seen))
+            seen.clear()
+    if split is None:
         return len(seen)
+    split.add(list(seen))
     seen.clear()
-    split = HashedSpill(Selector(), depth)
-    for batch in values.read():
-        split.add(batch)
     return sum(count_distinct(part, depth + 1) for part in split.parts())
 
 
