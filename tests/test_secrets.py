@@ -143,7 +143,7 @@ def test_a_failure_of_version_1_says_what_it_holds(tmp_path):
     assert "made-up-key" not in said
 
 
-def test_a_new_manager_gets_from_the_script_what_its_journal_lacks(tmp_path):
+def test_a_new_manager_gets_from_the_script_what_its_journal_lacks(tmp_path, guarded_url):
     """The daemon goes with the manager, so records are made again from a job that the script has released."""
     script = """
         import os, sys
@@ -154,6 +154,7 @@ def test_a_new_manager_gets_from_the_script_what_its_journal_lacks(tmp_path):
         first = ad.from_iterable(["1", "made-up-record", "2"]).map(sign, on_error=bad).persist()
         second = first.map(abs).persist()
         second.write_jsonl("out", storage_options={"secret": "made-up-option"})
+        ad.read_text(os.environ["URL"], storage_options={"headers": {"X-Key": "made-up-header"}}).count()
         first.unpersist()
         try:
             ad.range(1).map(lambda n: int(KEY)).collect()
@@ -163,7 +164,7 @@ def test_a_new_manager_gets_from_the_script_what_its_journal_lacks(tmp_path):
         print(second.collect())
     """
     journal = tmp_path / "state/journal"
-    with Site(tmp_path, API_KEY="made-up-key") as site:
+    with Site(tmp_path, API_KEY="made-up-key", URL=guarded_url) as site:
         options = "--state", journal.parent, "--dashboard-at", "off"
         manager, daemon = site.start_manager(*options), site.start_daemon("a")
         with site.submitting(tmp_path, script) as client:
