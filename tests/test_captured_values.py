@@ -3,6 +3,7 @@
 import asyncio
 import builtins
 import random
+import time
 
 import numpy as np
 import pytest
@@ -19,6 +20,9 @@ class Item:
         self.n = n
     def price(self):
         return self.n * RATE + self.bonus
+    cost = property(price)
+    def __lt__(self, other):
+        return self.price() < other.price()
     def __str__(self):
         return str(self.price())
 """
@@ -46,11 +50,17 @@ kept = made.persist()
 shop.RATE = 100
 results += [chain.map(lambda row: row[1:]).later.collect(), kept.map(lambda item: item.price()).later.sum()]
 expected += [[(2, 10, 15), (4, 20, 25)], 310]
+results += [given.later.sum("cost"), given.later.sum(ad.col("cost") + 1)]
+expected += [310, 312]
+if "--debug" not in options:
+    for shop.RATE in (-1, 1):
+        results.append(given.sort().map(lambda item: item.n).later.collect())
+        expected.append([item.n for item in sorted([Item(1), Item(2)])])
 shop.RATE = -1
 assert list(found := ad.run(*results)) == expected, found
 assert Item(1).price() == 4
 """
-    run_script(tmp_path, start + script, command=command)
+    run_script(tmp_path, f"options = {command}\n{start}{script}", command=command)
 
 
 def test_each_kind_of_function_keeps_its_own_class_attributes():
@@ -65,17 +75,23 @@ def test_each_kind_of_function_keeps_its_own_class_attributes():
         await asyncio.sleep(0)
         yield n * Model.rate
 
+    def on_threads(n):
+        time.sleep(0.001)  # Other steps would run meanwhile.
+        return n * Model.rate
+
     def whole(numbers):
         return [n * Model.rate for n in numbers]
 
     numbers = ad.range(50, partitions=1)
     for Model.rate in (2, 3):
         numbers = numbers.map(slowly).flat_map(yielded).flat_map(lambda n: (n * Model.rate for _ in "a"))
+        numbers = numbers.map(on_threads, concurrency=4)
+    for Model.rate in (2, 3):
         numbers = numbers.apply_partitions(whole)
     Model.extra = True
     numbers = numbers.map(lambda n: n * hasattr(Model, "extra"))
     del Model.extra
-    assert numbers.map(lambda n: n + hasattr(Model, "extra")).collect() == [n * 6**4 for n in range(50)]
+    assert numbers.map(lambda n: n + hasattr(Model, "extra")).collect() == [n * 6**5 for n in range(50)]
 
 
 def test_records_with_slots_come_back():

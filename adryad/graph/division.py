@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from adryad.graph.contention import captures_in
 from adryad.graph.layout import Division, Link, Task
 from adryad.graph.model import Divides, Member
 from adryad.records import randomness
-from adryad.records.capture import Captured
 
 
 def division_of(members: Sequence[Member], inlets: Sequence[Link]) -> Division | None:
@@ -67,12 +67,7 @@ def keep_repeatable(tasks: Sequence[Task], stages: Sequence[Sequence[Member]], l
 
 
 def draws_numbers(value: object) -> bool:
-    if isinstance(value, tuple):
-        return any(map(draws_numbers, value))
-    if isinstance(value, Captured):
-        drawing = [value, *value.views.values()]
-        return any(each.has_generators for each in drawing) or (
-            any(each.draws_globally for each in drawing) and randomness.script_has_seeded()
-        )
-    parts = getattr(value, "part", None) or getattr(value, "selector", None)
-    return parts is not None and draws_numbers(parts)
+    drawing = [each for captured in captures_in(value) for each in (captured, *captured.views.values())]
+    return any(each.has_generators for each in drawing) or (
+        any(each.draws_globally for each in drawing) and randomness.script_has_seeded()
+    )

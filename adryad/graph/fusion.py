@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adryad.errors import GraphError
+from adryad.graph.contention import loners
 from adryad.graph.division import division_of, keep_repeatable
 from adryad.graph.layout import FILE, Division, Layout, Link, Task
 from adryad.graph.model import Bundle, Member, Placing, Program, Stage, Vertex
@@ -120,12 +121,13 @@ def _fused_bundles(
     for bundle in bundles:
         for source in bundle.sources:
             leaving[source] += 1
+    apart = loners(programs.values())
     candidates = {
         bundle.sources[0]: number
         for number, bundle in enumerate(bundles)
         if len(bundle.sources) == len(bundle.targets) == leaving[bundle.sources[0]] == 1
         and (bundle.fuse or (bundle.transport is None and len(entering[bundle.targets[0]]) == 1))
-        and _stay_together(programs[bundle.sources[0][0]], programs[bundle.targets[0][0]])
+        and _stay_together(programs[bundle.sources[0][0]], programs[bundle.targets[0][0]], apart)
     }
     fused = set(candidates.values())
     if len(fused) >= LONGEST_CHAIN:
@@ -139,8 +141,10 @@ def _fused_bundles(
     return fused
 
 
-def _stay_together(writer: Program, reader: Program) -> bool:
+def _stay_together(writer: Program, reader: Program, apart: set[int]) -> bool:
     """A `sized` graph is copied without its neighbours."""
+    if id(writer) in apart or id(reader) in apart:
+        return False
     return not reader.sized and not (writer.counts_channels and writer.divides and not reader.divides)
 
 

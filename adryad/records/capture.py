@@ -5,7 +5,7 @@ import io
 import itertools
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -184,6 +184,12 @@ class Captured:
         is_called = inspect.isroutine(value) or isinstance(value, partial) or not self.private
         return pinning.pinned(value, self._switch(), is_called=is_called)
 
+    def stand(self) -> bool:
+        """Keep its view in force outside other functions. Says whether they have other views."""
+        if is_contested := bool(self.contested or self.contested_classes):
+            pinning.stand(self._switch())
+        return is_contested
+
     def _set_streams(self, *entropy: int) -> Any:
         value, generators = self.define()
         for number, (generator, origin) in enumerate(generators):
@@ -271,6 +277,20 @@ def view_of(cls: type) -> Captured:
         return earlier
     _views[kind] = view
     return view
+
+
+def scope_for(fields: Collection[str]) -> Captured | None:
+    """A function that calls its argument, with a view of the classes whose code these fields may run.
+
+    Comparing, hashing or adding records may run some too.
+    """
+    if any(views.is_named(cls, fields, b"") or views.is_implied(cls, ()) for cls in classes.noted()):
+        return Captured(partial(_call, sorted(fields)), "the classes of the records")
+    return None
+
+
+def _call(fields: list[str], work: Callable[..., Any], *arguments: Any) -> Any:
+    return work(*arguments)
 
 
 def _refusal(name: str, value: Any, error: Exception) -> str:

@@ -47,7 +47,7 @@ class _BatchPickler(pickling.Pickler):
         self.ordinary: set[type] = set()
 
     def reducer_override(self, obj: Any) -> Any:
-        if (kind := type(obj)) in self.ordinary:
+        if (kind := type(obj)) in self.ordinary and id(obj) not in identities.named:
             return NotImplemented
         if kind not in pickling.SPECIAL and not isinstance(obj, type):
             if kind is MethodType:  # cloudpickle would copy its function, and the copy would not equal it.
@@ -56,6 +56,8 @@ class _BatchPickler(pickling.Pickler):
             if not identities.may_be_named(kind):
                 self.ordinary.add(kind)
                 return NotImplemented
+            if self.shipped is None:
+                self.ordinary.add(kind)  # A worker names nothing new.
             return self.reduce_identity(obj, naming=self.shipped is not None)
         if self.shipped is not None:
             ship_unimportable(obj)

@@ -10,7 +10,7 @@ import sys
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from contextlib import suppress
 from functools import lru_cache, partial
 from types import FunctionType
@@ -79,6 +79,7 @@ class _Names:
 
 _lock = threading.RLock()
 _names = _Names()
+named: Container[int] = _names.of  # The addresses of the objects that have names.
 _uses: Counter[str] = Counter()
 _scanned: dict[tuple[str, type | None], int] = {}
 _table: Table | None = None

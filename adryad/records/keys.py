@@ -32,7 +32,7 @@ from typing import Any
 import msgspec
 
 from adryad.errors import BadKeyError
-from adryad.records import identities
+from adryad.records import identities, own_hashes
 from adryad.records.batches import FROZENDICT, Records, cut
 from adryad.udf.functions import CACHED_FUNCTION, travels_by_name
 
@@ -173,6 +173,14 @@ def _hashes_by_value(kind: Any) -> bool:
     ) and owner.__name__ not in ("void", "record")
 
 
+@cache
+def _hashes_openly(kind: Any) -> bool:
+    """Whether its own `__hash__` does all its hashing, by calls of `hash`."""
+    if _hashes_by_value(kind) or kind.__eq__ is object.__eq__ or not _is_in_python(kind.__hash__):
+        return False
+    return not any(own_hashes.habits(kind))
+
+
 def _stable_form(key: Any, needs: set[type]) -> Any:
     """`key` with all that hashes by address replaced. `needs` gains the stand-ins that a dict needs."""
     kind: Any = type(key)
@@ -186,7 +194,7 @@ def _stable_form(key: Any, needs: set[type]) -> Any:
         return ("class", key.__module__, key.__qualname__)
     method: Any = kind.__hash__
     if method is tuple.__hash__:
-        return tuple([_stable_form(item, needs) for item in key])
+        return tuple([item if type(item) in _STABLE else _stable_form(item, needs) for item in key])
     if method is frozenset.__hash__:
         return frozenset([_stable_form(item, needs) for item in key])
     if FROZENDICT and method is FROZENDICT.__hash__:
@@ -195,11 +203,12 @@ def _stable_form(key: Any, needs: set[type]) -> Any:
         raise _refusal(key, "cannot be hashed")
     if _is_stable(kind):
         return key
+    if _hashes_openly(kind):
+        return _rehash(key, needs)
     if _hashes_by_value(kind):
         if may_be_nan(kind) and key != key:
             needs.add(NanKey)
             return Special.NAT if kind.__name__ in _TIMES else Special.NAN
-        hash(key)
         return key
     if kind.__eq__ is object.__eq__ or (method is object.__hash__ and not _is_in_python(kind.__eq__)):
         return _form_of_identity(key, needs)
@@ -264,15 +273,11 @@ def _form_of_identity(key: Any, needs: set[type]) -> Any:
 
 
 def _form_of_instance(key: Any, needs: set[type]) -> _Hashed:
-    from adryad.records import own_hashes
-
     kind: Any = type(key)
     if kind.__hash__ is object.__hash__:
         raise _refusal(key, "hashes by identity, which no copy shares")
     habits = own_hashes.habits(kind)
     caches = own_hashes.caches_in(key)
-    if not (habits.delegates or habits.stored):
-        return _rehash(key, needs)
     needs.update([_Rehashed] if habits.stored else [])
     if compared := own_hashes.compared_parts(key, caches):
         needs.update([_Copied] if compared[1] else [])
@@ -291,8 +296,6 @@ def _form_of_instance(key: Any, needs: set[type]) -> _Hashed:
 
 def _rehash(key: Any, needs: set[type]) -> _Hashed:
     """Run the class's own `__hash__`, with a `hash` that is stable: only it knows which fields count."""
-    from adryad.records import own_hashes
-
     parts: list[Any] = []
 
     def stable_hash(part: Any) -> int:

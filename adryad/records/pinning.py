@@ -20,6 +20,13 @@ class _Running(threading.local):
 _running = _Running()
 
 
+def stand(switch: Switch | None) -> None:
+    """Keep a view in force on this thread whenever no pinned function runs, as while records are sorted."""
+    _running.switch = switch
+    if switch and (undo := switch()):
+        undo()
+
+
 def _run(switch: Switch, work: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     outer, _running.switch = _running.switch, switch
     undo = switch()
@@ -29,7 +36,7 @@ def _run(switch: Switch, work: Callable[..., Any], /, *arguments: Any, **keyword
         _running.switch = outer
         if undo:
             undo()
-        elif outer and outer is not switch:  # It draws its records from this function.
+        elif outer and outer is not switch:  # It stands, or draws its records from this function.
             outer()
 
 

@@ -1,8 +1,10 @@
 """Key and value arguments: a function, a field name, a position, an expression, or a tuple of these."""
 
+import operator
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from numbers import Integral
 from operator import attrgetter, itemgetter
@@ -14,7 +16,7 @@ from adryad.expressions.language import Expression, term_of
 from adryad.expressions.python import has_items
 from adryad.expressions.terms import Term, TooLarge
 from adryad.records.batches import Pacer, Records
-from adryad.records.capture import Captured
+from adryad.records.capture import Captured, scope_for
 from adryad.udf.functions import describe, refuse_async
 
 Key = Callable[[Any], Any] | str | int | tuple[Any, ...] | None
@@ -26,17 +28,19 @@ class Selector:
     """A key or value argument in its checked form. Equal selectors pick the same from any record."""
 
     part: Part | tuple[Selector, ...] = None
+    scope: Captured | None = field(default=None, kw_only=True)  # For the properties that it may read.
 
     @classmethod
     def of(cls, key: Key, *, capture: bool = True) -> Selector:
         if isinstance(key, tuple) and key:
             return cls(tuple(cls.of(part, capture=capture) for part in key))
         if key is None or isinstance(key, str):
-            return cls(key)
+            return cls(key, scope=scope_for([key] if key else []) if capture else None)
         if isinstance(key, Integral) and not isinstance(key, bool):
-            return cls(int(key))
+            return cls(int(key), scope=scope_for([]) if capture else None)
         if isinstance(key, Expression):
-            return cls.of_term(term_of(key))
+            scope = scope_for(words_in(key)) if capture else None
+            return replace(cls.of_term(term_of(key)), scope=scope)
         if callable(key):
             refuse_async(key)
             return cls(Captured(key) if capture else key)
@@ -133,10 +137,23 @@ class Selector:
         """Picks from what `first` picks."""
         if (self.expressions or first.expressions) and self.term and first.term:
             with suppress(TooLarge):
-                return Selector.of_term(self.term.after(first.term))
-        return self if first.part is None else first if self.part is None else _Chained(self.part, first)
+                return replace(Selector.of_term(self.term.after(first.term)), scope=self.scope or first.scope)
+        return (
+            self
+            if first.part is None
+            else first
+            if self.part is None
+            else _Chained(self.part, first, scope=self.scope)
+        )
 
     def load(self, vertex: int) -> Selector:
+        if (
+            self.scope
+            and (within := self.scope.load(vertex))
+            and self.scope.stand()
+            and self.part is not None
+        ):
+            return _Scoped(replace(self, scope=None).load(vertex).part, within)
         if isinstance(self.part, tuple):
             return Selector(tuple(part.load(vertex) for part in self.part))
         return Selector(self.part.load(vertex)) if isinstance(self.part, Captured) else self
@@ -179,6 +196,24 @@ class _Chained(Selector):
 
     def __call__(self, records: Records) -> Records:
         return super().__call__(self.first(records))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Scoped(Selector):
+    """In a worker: picks while the records' classes are as they were when it was given."""
+
+    within: Callable[..., Records] = operator.call
+
+    def lazily(self, records: Iterable[Any]) -> Iterator[Any]:
+        return chain.from_iterable(map(self, Pacer().batches(records)))
+
+    def __call__(self, records: Records) -> Records:
+        return self.within(super().__call__, records)
+
+
+def words_in(expression: Expression) -> list[str]:
+    """The names of its fields are among them."""
+    return re.findall(r"\w+", repr(expression))
 
 
 def _lacking(records: Records, name: str | int) -> str:

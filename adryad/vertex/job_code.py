@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from adryad.errors import CaptureError
 from adryad.graph.model import Member, Packages
-from adryad.records import classes, identities, randomness
+from adryad.records import classes, identities, pinning, randomness
 from adryad.records.capture import Captured, view_of
 from adryad.vertex import process
 from adryad.vertex.attempt import Attempt
@@ -157,6 +157,7 @@ class JobCode:
         environment, stages, _ = self._opened
         process.has_run_without_checkpoint |= not self.checkpoint
         identities.enter(self._objects)
+        pinning.stand(None)
         if environment.apply(self._modules):
             for each in self._all:
                 each.return_to()
