@@ -5,12 +5,14 @@
 332833500
 """
 
+from random import getstate as _getstate
+
 from adryad.platform import load_bundled_libraries as _load_bundled_libraries
-from adryad.records import seeded as _seeded  # noqa: F401  It must see `random` before the script draws from it.
 
 __version__ = "0.2.0"
 
 _load_bundled_libraries()
+_random_at_import = _getstate()  # By this, `records/seeded.py` tells the script's draws from its seeds.
 
 # Names load on first use, so that a worker imports only what it runs. `__init__.pyi` lists them too.
 _NAMES_BY_MODULE = {

@@ -13,7 +13,7 @@ _MOST_STRETCHES = 1 << 11
 Words = tuple[int, ...]
 
 # The last state known to stem from the system's entropy. Until it is examined, that at adryad's import.
-_unseeded: Words | None = random.getstate()[1]
+_unseeded: Words | None = vars(sys.modules["adryad"])["_random_at_import"][1]
 _is_examined = False
 _is_in_doubt = False
 
