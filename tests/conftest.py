@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -32,6 +34,13 @@ def cluster(private_home, stats_path):
     """The default cluster. A test that needs other options opens its own `with ad.local(...)`."""
     with ad.local(workers=2, stats=stats_path):
         yield
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """Call it with a server's context manager. Each starts when it is first asked for."""
+    with ExitStack() as stack:
+        yield cache(lambda start: stack.enter_context(start()))
 
 
 @pytest.fixture

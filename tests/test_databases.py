@@ -1,5 +1,7 @@
 """`read_sql` and `write_sql`, on SQLite and on a real PostgreSQL."""
 
+# ruff: noqa: F811
+
 import asyncio
 import json
 import math
@@ -17,7 +19,8 @@ from uuid import UUID
 
 import pytest
 import sqlalchemy as sa
-from postgres_server import PASSWORD, postgres_server, programs
+from database_support import execute, postgres, sqlite, tables, url  # noqa: F401
+from postgres_server import PASSWORD
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 from support import eventually, files_in, run_script
 
@@ -34,41 +37,6 @@ POOLS = {
     "at": [datetime(2020, 1, 1), datetime(2020, 1, 1, 0, 0, 0, 1), datetime(2021, 6, 1, 12)],
     "flag": [True, False],
 }
-
-
-@pytest.fixture(scope="module")
-def server():
-    if not programs() and not os.environ.get("CI"):
-        pytest.skip("PostgreSQL is not installed")
-    with postgres_server() as url:
-        yield url
-
-
-@pytest.fixture
-def postgres(server):
-    execute(server, "DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
-    return server
-
-
-@pytest.fixture
-def sqlite(tmp_path):
-    return f"sqlite:///{tmp_path}/test.db"
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def url(request):
-    return request.getfixturevalue(request.param)
-
-
-def execute(url, *statements):
-    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
-        for statement in statements:
-            result = connection.execute(sa.text(statement))
-        return list(map(tuple, result)) if result.returns_rows else None
-
-
-def tables(url):
-    return sorted(sa.inspect(sa.create_engine(url, poolclass=sa.NullPool)).get_table_names())
 
 
 def planned(dataset):
@@ -453,9 +421,9 @@ def test_mistakes_are_named_and_make_no_file(sqlite, tmp_path):
 def test_passwords_are_never_shown(postgres, tmp_path):
     wrong = postgres.replace(PASSWORD, f"{PASSWORD}x")
     in_query = postgres.replace(f":{PASSWORD}", "") + f"?password={PASSWORD}x"
-    for url in (wrong, in_query, postgres.replace(PASSWORD, f"x@{PASSWORD}"), postgres.replace("://", " ")):
+    for each in (wrong, in_query, postgres.replace(PASSWORD, f"x@{PASSWORD}"), postgres.replace("://", " ")):
         with pytest.raises(ad.UsageError) as refused:
-            ad.read_sql(url, "t").count()
+            ad.read_sql(each, "t").count()
         assert PASSWORD not in "".join(traceback.format_exception(refused.value))
         assert refused.value.__context__ is None
     script = """

@@ -5,18 +5,22 @@ import traceback
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from adryad.client.choice import current_cluster
 from adryad.client.cluster import Cluster
 from adryad.errors import UsageError
 from adryad.query import execution
+from adryad.query.committing import Writes
+from adryad.query.outputs import Output
 from adryad.query.plan import Node, walk
+from adryad.query.recovering import finish_interrupted
 from adryad.records.batches import Records
-from adryad.storage.places import is_url, without_secrets
 
-# Called for each run, with a stack that unwinds after it. Gives the plan, and what makes the result.
-type Preparation[A] = Callable[[ExitStack], tuple[Node, Callable[[Records], A]]]
+
+class Reading[A](NamedTuple):
+    plan: Node
+    finish: Callable[[Records], A]
 
 
 class Action[T]:
@@ -29,10 +33,8 @@ class Action[T]:
     (3,)
     """
 
-    def __init__(self, prepare: Preparation[T], target: str | None = None, table: str | None = None) -> None:
-        self.prepare = prepare
-        self.target = target  # The folder that it writes.
-        self.table = table  # Or the database's table; then what makes its result is async.
+    def __init__(self, work: Reading[T] | Output) -> None:
+        self.work = work
 
     def __bool__(self) -> bool:
         raise UsageError("this action has not run; await it, or call it without `.later`")
@@ -43,7 +45,7 @@ class Action[T]:
 
 
 def action[A](plan: Node, finish: Callable[[Records], A]) -> Action[A]:
-    return Action(lambda _: (plan, finish))
+    return Action(Reading(plan, finish))
 
 
 def _is_reloading_script() -> bool:
@@ -57,22 +59,23 @@ def _checked(actions: Sequence[Any]) -> Sequence[Action[Any]]:
     for each in actions:
         if not isinstance(each, Action):
             raise UsageError(f"expected an action such as `ds.later.count()`, not {type(each).__name__}")
-    if any(each.target or each.table for each in actions) and _is_reloading_script():
+    outputs = _outputs(actions)
+    if outputs and _is_reloading_script():
         raise UsageError(
             "`multiprocessing` imports the script in each process that it starts, so the script would write "
             'its output again. Move this under `if __name__ == "__main__":`'
         )
-    given = [each.target for each in actions if each.target]
-    targets = sorted(
-        (without_secrets(path) if is_url(path) else os.path.realpath(path)) + "/" for path in given
-    )
-    for outer, inner in pairwise(targets):
+    for outer, inner in pairwise(sorted(f"{each.name}/" for each in outputs if each.location)):
         if inner.startswith(outer):
             raise UsageError(f"two actions would write in {outer}; give each a folder of its own")
-    for table, other in pairwise(sorted(each.table for each in actions if each.table)):
+    for table, other in pairwise(sorted(each.name for each in outputs if each.database)):
         if table == other:
             raise UsageError(f"two actions would write the table {table}; `concat` their datasets instead")
     return actions
+
+
+def _outputs(actions: Sequence[Action[Any]]) -> list[Output]:
+    return [each.work for each in actions if isinstance(each.work, Output)]
 
 
 def _keep_quarantines_out(plans: Sequence[Node], targets: Sequence[str]) -> None:
@@ -88,19 +91,18 @@ def _keep_quarantines_out(plans: Sequence[Node], targets: Sequence[str]) -> None
 async def _run(actions: Sequence[Action[Any]], cluster: Cluster) -> tuple[Any, ...]:
     if not actions:
         return ()
+    readings, outputs = [each.work for each in actions if isinstance(each.work, Reading)], _outputs(actions)
+    plans = [each.plan for each in readings]
+    await finish_interrupted(plans, outputs, cluster)
     with ExitStack() as stack:
-        prepared = [each.prepare(stack) for each in actions]
-        plans = [plan for plan, _ in prepared]
-        _keep_quarantines_out(plans, [each.target for each in actions if each.target])
-        found = await execution.collect(plans, cluster)
-        results = {}
-        # Writers commit last, so that an action that fails here leaves no output. A database is likelier
-        # to refuse than a folder, so tables go first.
-        turns = [(each.target is not None, each.table is not None) for each in actions]
-        for place in sorted(range(len(actions)), key=turns.__getitem__):
-            result = prepared[place][1](found[place])
-            results[place] = await result if actions[place].table else result
-        return tuple(results[place] for place in range(len(actions)))
+        writes = Writes(outputs, cluster, stack)
+        plans += writes.plans
+        _keep_quarantines_out(plans, [each.name for each in outputs if each.location])
+        found = await execution.collect(plans, cluster) if plans else []
+        # Writers commit last, so that an action that fails here leaves no output.
+        results = iter([each.finish(records) for each, records in zip(readings, found, strict=False)])
+        await writes.commit(found[len(readings) :])
+        return tuple(next(results) if isinstance(each.work, Reading) else None for each in actions)
 
 
 @overload
@@ -114,7 +116,7 @@ def run(*actions: Action[Any]) -> tuple[Any, ...]: ...
 def run(*actions: Action[Any]) -> tuple[Any, ...]:
     """Run several actions as one job that does their common work once, and return their results.
 
-    The script holds all the results at once.
+    Their outputs are committed together. The script holds all the results at once.
 
     >>> squares = ad.range(4).map(lambda n: n * n)
     >>> ad.run(squares.later.sum(), squares.later.write_text("squares"))

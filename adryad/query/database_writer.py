@@ -1,26 +1,20 @@
 """The action that writes a table of an SQL database, not yet run. `Dataset` has its description."""
 
-import asyncio
 import os
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, aclosing
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from contextlib import aclosing
+from typing import Any
 
-from adryad.client.choice import current_cluster
-from adryad.client.cluster import Cluster
 from adryad.errors import UsageError
 from adryad.query import execution
 from adryad.query.actions import Action
 from adryad.query.operations import databases, deferred, positional
+from adryad.query.outputs import Output, Turn, Writing
 from adryad.query.plan import Node, node
 from adryad.records.batches import Records
+from adryad.storage.commit_protocol import Participant
 from adryad.storage.databases.address import Database, TableName, checked_name
 from adryad.storage.schemas import SchemaLike, schema_of
-
-if TYPE_CHECKING:
-    from adryad.storage.databases.writing import Target
 
 
 def write_sql(
@@ -28,44 +22,88 @@ def write_sql(
 ) -> Action[None]:
     database = Database(url)
     from adryad.storage.databases import values
-    from adryad.storage.databases.writing import Target
 
     if append and overwrite:
         raise UsageError("`write_sql` takes append=True or overwrite=True, not both")
     fields = {} if schema is None else schema_of(schema).fields
     declared = {name: values.declared(name, field.kind) for name, field in fields.items()}
-    if_exists: Any = "append" if append else "overwrite" if overwrite else "fail"
-    table = checked_name(table, "write_sql")
-    name = f"write_sql({database}, {table!r})"
+    return Action(_Table(plan, database, checked_name(table, "write_sql"), declared, append, overwrite))
 
-    def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], Any]]:
-        cluster = current_cluster()
-        checkpoint = cluster.checkpoint
+
+class _Table(Output):
+    database: Database
+
+    def __init__(
+        self,
+        source: Node,
+        database: Database,
+        table: TableName,
+        declared: dict[str, type],
+        append: bool,
+        overwrite: bool,
+    ) -> None:
+        from adryad.storage.databases.contents import full_name
+
+        self.source, self.database, self.table = source, database, table
+        self.options = self.declared = declared
+        self.appends, self.overwrites = append, overwrite
+        self.name, self.title = full_name(database, table), f"write_sql({database}, {table!r})"
+
+    def start(self, turn: Turn) -> Writing:
+        return _Loading(self, turn)
+
+    def still_has(self, stamp: Any) -> bool:
+        from adryad.storage.databases.contents import still_has
+
+        return still_has(self.database, self.table, stamp)
+
+
+class _Loading(Writing):
+    def __init__(self, output: _Table, turn: Turn) -> None:
+        from adryad.storage.databases.sqlite import Sqlite
+        from adryad.storage.databases.writing import Spool, Target
+
+        self._output, self._turn, checkpoint = output, turn, turn.cluster.checkpoint
+        replaces = output.overwrites or turn.may_replace
+        how: Any = "append" if output.appends else "overwrite" if replaces else "fail"
         maker = (checkpoint.name, checkpoint.run) if checkpoint else None
-        target = Target(database, table, if_exists, declared, maker)
-        packing = node(databases.pack, plan, name=name, dialect=target.check(), names=tuple(declared))
-        packs = deferred.persisted(packing)
-        stack.callback(packs["keep"].held.clear)
+        self._target = Target(output.database, output.table, how, output.declared, maker, self._stamp)
+        dialect = self._target.check()
+        may_exist = output.appends or not dialect.undoes_definitions
+        packing = node(
+            databases.pack,
+            output.source,
+            name=output.title,
+            dialect=dialect,
+            names=tuple(output.declared),
+            measures=may_exist and not isinstance(dialect, Sqlite),
+            digests=bool(turn.commit and (checkpoint or output.appends)),
+        )
+        self._packs = deferred.persisted(packing)
+        turn.stack.callback(self._packs["keep"].held.clear)
         # The rows may not fit in the script's memory, so the job only has them computed and kept.
-        nothing = node(positional.limit, packs, count=0, last=True)
-        return nothing, partial(_load, target, packs, cluster)
+        self.plan = node(positional.limit, self._packs, count=0, last=True)
+        os.makedirs(scratch := turn.cluster.settings.scratch, exist_ok=True)
+        self._spool = Spool(turn.stack.enter_context(tempfile.TemporaryFile(dir=scratch)))  # noqa: SIM115
 
-    return Action(prepare, table=f"{table!r} in {database.as_fingerprinted()}")
-
-
-async def _load(target: Target, packs: Node, cluster: Cluster, _: Records) -> None:
-    from adryad.storage.databases.writing import Spool
-
-    os.makedirs(scratch := cluster.settings.scratch, exist_ok=True)
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        spool = Spool(file)
-        async with aclosing(execution.stream(packs, cluster)) as batches:
+    async def gather(self, records: Records) -> None:
+        async with aclosing(execution.stream(self._packs, self._turn.cluster)) as batches:
             async for batch in batches:
-                spool.add(batch)
-        # The driver blocks, and this loop must go on serving the cluster.
-        loading = asyncio.ensure_future(asyncio.to_thread(target.load, spool))
-        try:
-            await asyncio.shield(loading)
-        finally:
-            spool.is_abandoned = True
-            await asyncio.gather(loading, return_exceptions=True)  # If cancelled, until it has rolled back.
+                self._spool.add(batch)
+        self._turn.facts["rows"] = self._spool.digest
+
+    def _stamp(self, connection: Any) -> None:
+        from adryad.storage.databases.contents import stamp
+
+        if self._turn.cluster.checkpoint:
+            exact = self._turn.is_read and not self._output.appends
+            self._turn.facts["stamp"] = stamp(connection, self._output.table, self._spool.rows, exact=exact)
+
+    def participant(self, others: list[_Loading]) -> Participant:
+        from adryad.storage.databases.transaction import Transaction
+
+        loads = [(each._target, each._spool) for each in (self, *others)]
+        return Transaction(self._output.database, loads, self._turn.commit)
+
+    def abandon(self) -> None:
+        self._spool.is_abandoned = True

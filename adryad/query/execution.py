@@ -1,15 +1,18 @@
 """From plans to their records. All of this runs on the cluster's loop."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import closing
 from itertools import accumulate, pairwise
 
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job, joined
 from adryad.graph.language import Graph
+from adryad.query.database_snapshots import ActionSnapshots
 from adryad.query.lowering import lower
 from adryad.query.optimizer import optimize
 from adryad.query.physical import Physical
 from adryad.query.plan import Node
+from adryad.query.recovering import finish_interrupted
 from adryad.query.running import run_plans
 from adryad.query.settling import settle
 from adryad.records.batches import Records
@@ -19,7 +22,8 @@ READ_AHEAD_PARTITIONS = 4  # For each worker, while the script iterates.
 
 async def graph_of(root: Node, cluster: Cluster) -> Graph:
     await cluster.staffed()
-    return lower(optimize(await settle([root], cluster), cluster.settings, kept=True))
+    with ActionSnapshots([root], shares=False).planning():  # Nothing would hold one while the graph runs.
+        return lower(optimize(await settle([root], cluster), cluster.settings, kept=True))
 
 
 async def collect(roots: Sequence[Node], cluster: Cluster) -> list[Records]:
@@ -31,7 +35,10 @@ async def collect(roots: Sequence[Node], cluster: Cluster) -> list[Records]:
         job.release()
         return [joined(outputs[start:stop]) for start, stop in pairwise(ends)]
 
-    return await run_plans(await settle(roots, cluster), cluster, read_all)
+    with closing(ActionSnapshots(roots)) as snapshots, snapshots.planning():
+        found = await run_plans(await settle(roots, cluster), cluster, read_all)
+        snapshots.check()
+        return found
 
 
 async def stream(root: Node, cluster: Cluster) -> AsyncGenerator[Records]:
@@ -40,11 +47,16 @@ async def stream(root: Node, cluster: Cluster) -> AsyncGenerator[Records]:
         return job, await anext(batches, None), batches
 
     await cluster.staffed()
+    await finish_interrupted([root], (), cluster)
     window = READ_AHEAD_PARTITIONS * cluster.settings.workers
-    job, batch, batches = await run_plans(await settle([root], cluster), cluster, read_first, window)
-    try:
-        while batch:
-            yield batch
-            batch = await anext(batches, None)
-    finally:
-        job.release()
+    with closing(ActionSnapshots([root], streams=True)) as snapshots:
+        with snapshots.planning():
+            job, batch, batches = await run_plans(await settle([root], cluster), cluster, read_first, window)
+        # The script may replace a table while it still iterates over the last of its rows.
+        snapshots.is_needed = lambda: not job.stats
+        try:
+            while batch:
+                yield batch
+                batch = await anext(batches, None)
+        finally:
+            job.release()

@@ -1,21 +1,22 @@
 """The actions that write files, not yet run. `Dataset` has their descriptions."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypedDict, Unpack
 
 from adryad.client import terminal
-from adryad.client.choice import current_cluster
 from adryad.errors import DataError, UsageError
 from adryad.query import replicated
 from adryad.query.actions import Action
 from adryad.query.arguments import field_names, one_character
 from adryad.query.operations import files
+from adryad.query.outputs import Output, Turn, Writing
 from adryad.query.plan import Node, node
 from adryad.records import tabular
 from adryad.records.batches import Records
 from adryad.settings import in_force, whole_number
 from adryad.storage import archives, commit
+from adryad.storage.commit_protocol import Participant
 from adryad.storage.formats import OutputFormat
 from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import Location, PathLike
@@ -44,6 +45,85 @@ def _is_from_earlier_run(storage: Storage, target: str, checkpoint: str, run: st
     return False
 
 
+class _Folder(Output):
+    location: Location
+
+    def __init__(
+        self,
+        source: Node,
+        location: Location,
+        format: OutputFormat,
+        partition_by: tuple[str, ...],
+        replicas: int,
+        overwrite: bool,
+        has_options: bool,
+    ) -> None:
+        self.source, self.location, self.replicas = source, location, replicas
+        self.options = self.format, self.partition_by = format, partition_by
+        self.overwrite, self.has_options = overwrite, has_options
+        self.target = location.absolute(location.patterns[0])
+        self.name, self.title = commit.folder_name(self.target), f"{format.name}({location})"
+
+    def start(self, turn: Turn) -> Writing:
+        return _Drafting(self, turn)
+
+    def still_has(self, stamp: Any) -> bool:
+        return commit.is_from_commit(self.location.storage.fresh(), self.target, stamp)
+
+
+class _Drafting(Writing):
+    def __init__(self, output: _Folder, turn: Turn) -> None:
+        self._output, self._cluster = output, turn.cluster
+        storage, checkpoint, format = output.location.storage.fresh(), turn.cluster.checkpoint, output.format
+        resumes = checkpoint and _is_from_earlier_run(storage, output.target, checkpoint.name, checkpoint.run)
+        replaces = bool(output.overwrite or resumes or turn.may_replace)
+        self._staging = staging = commit.stage(storage, output.target, replaces)
+        turn.stack.callback(staging.close)
+        staging.commit = turn.facts["stamp"] = turn.commit
+        staging.has_options = output.has_options
+        notes: dict[str, Any] = {"checkpoint": [checkpoint.name, checkpoint.run]} if checkpoint else {}
+        self._replaced: str | None = None
+        self._guarded = 0
+
+        def take(drafts: list[Draft], schemas: list[Any]) -> None:
+            self._replaced = replicated.name_at(storage, output.target) if replaces else None
+            self._guarded = sum(each.guarded for each in drafts)
+            staging.take(drafts, format.suffix, format.notes(schemas) | notes)
+
+        if output.replicas:
+            self.plan, self._finish = replicated.prepare(
+                turn,
+                output.source,
+                output.title,
+                storage,
+                output.replicas,
+                notes,
+                take,
+                lambda: staging.is_kept,
+            )
+        else:
+            to, fields = Destination(storage, staging.drafts, format), output.partition_by
+            self.plan = node(
+                files.write, output.source, name=output.title, to=to, partition_by=fields, notes=notes
+            )
+            self._finish = lambda drafts: take(drafts, [each.schema for each in drafts])
+
+    async def gather(self, records: Records) -> None:
+        self._finish(records)
+
+    def participant(self, others: list[Any]) -> Participant:
+        return self._staging
+
+    def committed(self) -> None:
+        if self._replaced:
+            replicated.drop(self._cluster, self._replaced)
+        if self._guarded and not in_force().quiet:
+            terminal.say(
+                f"{self._output.title} guarded {self._guarded:,} cell(s) with an apostrophe, so that a "
+                "spreadsheet will not run them as formulas; guard_formulas=False turns this off"
+            )
+
+
 class Writers:
     _plan: Node
 
@@ -60,42 +140,10 @@ class Writers:
         if unknown:
             raise UsageError(f"`{format.name}` has no keyword `{next(iter(unknown))}`")
         location = Location.of([path], storage_options)
-        target, name = location.absolute(location.patterns[0]), f"{format.name}({location})"
         fields = () if partition_by is None else field_names(partition_by, "`partition_by`")
-
-        def prepare(stack: ExitStack) -> tuple[Node, Callable[[Records], None]]:
-            storage, cluster = location.storage.fresh(), current_cluster()
-            checkpoint = cluster.checkpoint
-            resumes = bool(
-                checkpoint and _is_from_earlier_run(storage, target, checkpoint.name, checkpoint.run)
-            )
-            staging = commit.stage(storage, target, overwrite or resumes)
-            stack.callback(staging.close)
-            notes: dict[str, Any] = {"checkpoint": [checkpoint.name, checkpoint.run]} if checkpoint else {}
-
-            def commit_with(drafts: list[Draft], schemas: list[Any]) -> None:
-                replaced = replicated.name_at(storage, target) if overwrite or resumes else None
-                staging.commit(drafts, format.suffix, format.notes(schemas) | notes)
-                if replaced:
-                    replicated.drop(cluster, replaced)
-
-            if replicas:
-                return replicated.prepare(
-                    stack, cluster, self._plan, name, storage, replicas, notes, commit_with
-                )
-
-            def finish(drafts: list[Draft]) -> None:
-                commit_with(drafts, [each.schema for each in drafts])
-                if (guarded := sum(each.guarded for each in drafts)) and not in_force().quiet:
-                    terminal.say(
-                        f"{name} guarded {guarded:,} cell(s) with an apostrophe, so that a spreadsheet "
-                        "will not run them as formulas; guard_formulas=False turns this off"
-                    )
-
-            to = Destination(storage, staging.drafts, format)
-            return node(files.write, self._plan, name=name, to=to, partition_by=fields, notes=notes), finish
-
-        return Action(prepare, target)
+        return Action(
+            _Folder(self._plan, location, format, fields, replicas, overwrite, bool(storage_options))
+        )
 
     def write_text(
         self,

@@ -3,12 +3,13 @@
 import glob
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 from adryad.client.cluster import Cluster
 from adryad.errors import DataError
 from adryad.query.operations import files
+from adryad.query.outputs import Turn
 from adryad.query.plan import Node, node
 from adryad.records.batches import Records
 from adryad.storage import disks
@@ -31,20 +32,20 @@ def drop(cluster: Cluster, table: str, keep: Sequence[str] = ()) -> None:
 
 
 def prepare(
-    stack: ExitStack,
-    cluster: Cluster,
+    turn: Turn,
     plan: Node,
     name: str,
     storage: Storage,
     replicas: int,
     notes: dict[str, Any],
     commit: Callable[[list[Any], list[Any]], None],
+    is_kept: Callable[[], bool],
 ) -> tuple[Node, Callable[[Records], None]]:
     from adryad.storage.table import VERSION_ON_DAEMONS
 
-    table = os.urandom(8).hex()
+    table, cluster = os.urandom(8).hex(), turn.cluster
     winners: list[str] = []
-    stack.callback(drop, cluster, table, winners)
+    turn.stack.callback(lambda: drop(cluster, table, winners if is_kept() else ()))
 
     def finish(stored: Records) -> None:
         parts: dict[int, dict[str, Any]] = {}

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
+from adryad.query.database_snapshots import must_be_read_once, outliving_the_action, with_copies_for_loops
 from adryad.query.operations import deferred, joins, sources
 from adryad.query.optimizer import first_to_measure, seen_through
 from adryad.query.physical import Held, InColumns, Physical
@@ -37,7 +38,11 @@ def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]
     shared = set()
     for current in reversed(order):
         runs_user_code = bool(current.inputs) or current.operation is sources.from_graph
-        if len(jobs[current]) > 1 and runs_user_code and not _takes_a_job(current):
+        if (
+            len(jobs[current]) > 1
+            and (runs_user_code or must_be_read_once(current))
+            and not _takes_a_job(current)
+        ):
             shared.add(current)
         for source in current.inputs:
             jobs[source] |= {current} if current in shared or _takes_a_job(current) else jobs[current]
@@ -47,6 +52,7 @@ def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]
 async def settle(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
     """The same plans, reading the records of their loops and persisted datasets, which now are computed."""
     check(roots)
+    roots = with_copies_for_loops(roots)
     settled = {each: found for each in walk(roots) if (found := _held(each, cluster))}
     order = [each for each in walk(roots, settled.__contains__) if each not in settled]
     shared = _read_by_several_jobs(order, roots)
@@ -93,4 +99,5 @@ async def hold(root: Node, cluster: Cluster) -> Node:
         kind = plans[0].kind if isinstance(plans[0], InColumns) else None
         return node(sources.held, records=Held("persisted records", facts, job=job, kind=kind))
 
-    return await run_plans([root], cluster, finish, keep=True)
+    with outliving_the_action():
+        return await run_plans([root], cluster, finish, keep=True)

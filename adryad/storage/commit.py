@@ -14,10 +14,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+import xxhash
+
 from adryad import platform
-from adryad.errors import OutputExists, UsageError
+from adryad.errors import DataError, OutputExists, UsageError
 from adryad.storage import hive
-from adryad.storage.manifest import MANIFEST, STORED_PART, UNDERWAY, Manifest, read_manifest, write_manifest
+from adryad.storage.commit_log import Note
+from adryad.storage.manifest import (
+    MANIFEST,
+    STORED_PART,
+    UNDERWAY,
+    Manifest,
+    edition,
+    read_manifest,
+    write_manifest,
+)
 from adryad.storage.places import Storage, explaining, is_url, is_web, links, without_secrets
 from adryad.storage.writing import Draft
 from adryad.transports.scratch import LockedFolder
@@ -25,25 +36,94 @@ from adryad.transports.scratch import LockedFolder
 DRAFTS = "_adryad.drafts"
 
 
+def folder_name(path: str) -> str:
+    """The same however the path is spelled, and with no password."""
+    return without_secrets(path) if is_url(path) else os.path.realpath(path)
+
+
+def is_from_commit(storage: Storage, folder: str, commit: str | None) -> bool:
+    with explaining("read", folder), suppress(DataError):
+        return bool(commit) and (read_manifest(storage, folder) or {}).get("commit") == commit
+    return False
+
+
 class Staging(ABC):
-    """In the script: an output on its way to `target`. Whatever is in the way is refused here, up front."""
+    """In the script: an output on its way to `target`, as a participant of a commit."""
 
     drafts: str
     _tag = ""
 
     def __init__(self, storage: Storage, target: str, overwrite: bool) -> None:
         self._storage, self._target, self._overwrite = storage, target, overwrite
-        self._check_target()
+        self.commit: str | None = None  # Its name, if it is logged.
+        self.has_options = False
+        self.is_kept = False  # It has been committed, or is left for a later run to commit.
+        self._is_left = False
+        self._is_resumed = False
+        self._named: dict[str, str] = {}
+        self._manifest: Manifest = {}
+        self._before: Any = None  # Tells the output that it replaces from any later one.
+
+    @abstractmethod
+    def start(self) -> None:
+        """Whatever is in the way is refused here, up front."""
 
     @abstractmethod
     def _contents(self) -> tuple[bool, bool]:
         """Whether the target holds anything, and whether it holds a manifest."""
 
     @abstractmethod
-    def _publish(self, drafts: dict[str, str], manifest: Manifest) -> None: ...
+    def _prepare(self) -> None: ...
 
     @abstractmethod
-    def close(self) -> None: ...
+    def publish(self) -> None: ...
+
+    @abstractmethod
+    def retract(self) -> bool: ...
+
+    @abstractmethod
+    def _remove_drafts(self) -> None: ...
+
+    def begin(self) -> None:  # noqa: B027
+        pass
+
+    def prepare(self) -> None:
+        if not self._is_resumed:
+            self._prepare()
+
+    def keep_for_later(self, folder: str) -> None:  # noqa: B027
+        """Its parts are beside the target already."""
+
+    def note(self) -> Note:
+        name = folder_name(self._target)
+        return {
+            "kind": "folder",
+            "name": name,
+            "needs_secrets": is_url(name) and (self.has_options or name != self._target),
+            "drafts": self.drafts.rpartition("/")[2],
+            "commit": self.commit,
+            "before": self._before,
+        }
+
+    def is_published(self) -> bool:
+        return is_from_commit(self._storage, self._target, self.commit)
+
+    def leave(self) -> None:
+        self.is_kept = self._is_left = True
+
+    def tidy(self) -> None:
+        self.is_kept = True
+        if self._is_resumed:
+            self._remove_drafts()
+
+    def discard(self) -> None:
+        self.is_kept = self._is_left = False
+        if self._is_resumed:
+            self._remove_drafts()
+
+    def close(self) -> None:
+        if not self._is_left:
+            self._remove_drafts()
 
     def _check_target(self) -> bool:
         """Whether there is earlier output to replace."""
@@ -56,7 +136,7 @@ class Staging(ABC):
             raise OutputExists(f"{target} holds earlier output; pass overwrite=True or choose a new folder")
         return occupied
 
-    def commit(self, drafts: Sequence[Draft], suffix: str, notes: dict[str, Any]) -> None:
+    def take(self, drafts: Sequence[Draft], suffix: str, notes: dict[str, Any]) -> None:
         # Beside drafts in folders, the one that stands for no records is not needed.
         drafts = [each for each in drafts if each.folder] or drafts
         writers = dict.fromkeys(each.writer for each in drafts)
@@ -68,17 +148,35 @@ class Staging(ABC):
         }
         types = hive.one_type_each({pair for draft in drafts for pair in draft.partition_types})
         parts = {name: draft.records for name, draft in named.items()}
-        manifest = {"parts": parts, "partition_types": types, "written_as": notes}
-        self._publish({name: f"{self.drafts}/{draft.name}" for name, draft in named.items()}, manifest)
+        self._manifest = {"parts": parts, "partition_types": types, "written_as": notes}
+        self._manifest |= {"commit": self.commit} if self.commit else {}
+        self._named = {name: f"{self.drafts}/{draft.name}" for name, draft in named.items()}
+
+
+def _staging(storage: Storage, target: str, overwrite: bool) -> Staging:
+    if is_url(target):
+        return _InObjectStore(storage, target, overwrite)
+    return _OnDisk(storage, os.path.realpath(target), overwrite)
 
 
 def stage(storage: Storage, target: str, overwrite: bool) -> Staging:
-    return (_InObjectStore if is_url(target) else _OnDisk)(storage, target, overwrite)
+    (staging := _staging(storage, target, overwrite)).start()
+    return staging
+
+
+def resumed(storage: Storage, target: str, note: Note) -> Staging:
+    """One that an earlier run has prepared."""
+    staging = _staging(storage, target, True)
+    staging.drafts = f"{target if is_url(target) else os.path.dirname(target)}/{note['drafts']}"
+    staging._tag = note["drafts"].removeprefix(DRAFTS) if is_url(target) else ""
+    staging.commit, staging._before, staging._is_resumed = note["commit"], note["before"], True
+    staging.has_options = note["needs_secrets"]
+    return staging
 
 
 class _OnDisk(Staging):
-    def __init__(self, storage: Storage, target: str, overwrite: bool) -> None:
-        super().__init__(storage, os.path.realpath(target), overwrite)
+    def start(self) -> None:
+        self._check_target()
         parent, name = os.path.split(self._target)
         if os.path.ismount(self._target) or f"{os.getcwd()}/".startswith(f"{self._target}/"):
             raise OutputExists(f"{self._target} is in use as it is; write to a new folder inside it")
@@ -94,20 +192,40 @@ class _OnDisk(Staging):
         )
         return occupied, os.path.isfile(f"{self._target}/{MANIFEST}")
 
-    def _publish(self, drafts: dict[str, str], manifest: Manifest) -> None:
+    def _prepare(self) -> None:
         whole = f"{self.drafts}/whole"
         os.mkdir(whole)
-        _make_folders(whole, {os.path.dirname(name) for name in drafts})
-        for name, path in drafts.items():
+        _make_folders(whole, {os.path.dirname(name) for name in self._named})
+        for name, path in self._named.items():
             os.rename(path, f"{whole}/{name}")
-        write_manifest(self._storage, whole, manifest)
-        replacing = self._check_target()
+        write_manifest(self._storage, whole, self._manifest)
+        self._check_target()
+        self._before = edition(self._target)
         with suppress(FileNotFoundError):
             shutil.copymode(self._target, whole)
-        (_exchange if replacing else os.rename)(whole, self._target)
 
-    def close(self) -> None:
-        self._folder.remove()
+    def publish(self) -> None:
+        whole = f"{self.drafts}/whole"
+        if self._is_resumed and not (
+            is_from_commit(self._storage, whole, self.commit)
+            and edition(self._target) in (self._before, None)
+        ):
+            return  # A later write has taken its place.
+        (_exchange if self._check_target() else os.rename)(whole, self._target)
+
+    def retract(self) -> bool:
+        whole = f"{self.drafts}/whole"
+        if os.path.exists(whole):
+            _exchange(whole, self._target)
+        else:
+            os.rename(self._target, whole)
+        return True
+
+    def _remove_drafts(self) -> None:
+        if self._is_resumed:
+            shutil.rmtree(self.drafts, ignore_errors=True)
+        else:
+            self._folder.remove()
 
 
 def _make_folders(parent: str, names: set[str]) -> None:
@@ -135,7 +253,12 @@ def _exchange(new: str, target: str) -> None:
 
 
 class _InObjectStore(Staging):
-    def __init__(self, storage: Storage, target: str, overwrite: bool) -> None:
+    @property
+    def _filesystem(self) -> Any:
+        return self._storage.filesystem(self._target)
+
+    def start(self) -> None:
+        target = self._target
         if is_web(target) or links(target)[1] != target:
             raise UsageError(
                 f"{without_secrets(target)} can only be read; write to a folder, or a URL such as s3://bucket/out"
@@ -143,8 +266,7 @@ class _InObjectStore(Staging):
         self._tag = f".{os.urandom(6).hex()}"
         self.drafts = f"{target}/{DRAFTS}{self._tag}"
         with explaining("write in", target):
-            self._filesystem = storage.filesystem(target)
-            super().__init__(storage, target, overwrite)
+            self._check_target()
             self._make_folder(self.drafts)
             # A missing bucket, or no right to write, shows now and not after the work.
             self._filesystem.pipe_file(f"{self.drafts}/started", b"")
@@ -168,22 +290,55 @@ class _InObjectStore(Staging):
         ours, underway = MANIFEST in names, UNDERWAY in names
         return ours or not all(_is_leftover(name, underway) for name in names), ours
 
-    def _publish(self, drafts: dict[str, str], manifest: Manifest) -> None:
+    def _stored_manifest(self) -> bytes:
+        with suppress(FileNotFoundError):
+            return bytes(self._filesystem.cat_file(f"{self._target}/{MANIFEST}"))
+        return b""
+
+    def _prepare(self) -> None:
         with explaining("write in", self._target):
             self._check_target()
-            earlier = self._names()
+            self._earlier = self._names()
             self._filesystem.pipe_file(f"{self._target}/{UNDERWAY}", b"")
-            finals = [f"{self._target}/{name}" for name in drafts]
+            finals = [f"{self._target}/{name}" for name in self._named]
             for folder in {final.rpartition("/")[0] for final in finals}:
                 self._make_folder(folder)
             with ThreadPoolExecutor(16) as copying:
-                list(copying.map(self._filesystem.cp_file, drafts.values(), finals))
-            write_manifest(self._storage, self._target, manifest)
-        # The output stands, so the job has not failed; the next write tidies up what this one cannot.
-        with suppress(Exception):
-            if self._committed() == drafts.keys():  # Else another job has committed since.
-                self._remove([name for name in earlier if name not in (MANIFEST, UNDERWAY)])
-                self._abort_uploads(f"{self._target}/{DRAFTS}")
+                list(copying.map(self._filesystem.cp_file, self._named.values(), finals))
+            if self.commit:
+                self._replaced = self._stored_manifest()
+                self._before = xxhash.xxh3_64_hexdigest(self._replaced)
+
+    def keep_for_later(self, folder: str) -> None:
+        with explaining("write in", self._target):
+            write_manifest(self._storage, self.drafts, self._manifest)
+
+    def publish(self) -> None:
+        with explaining("write in", self._target):
+            if self._is_resumed:
+                self._manifest = read_manifest(self._storage, self.drafts) or {}
+                now = self._stored_manifest()
+                if not self._manifest or (now and xxhash.xxh3_64_hexdigest(now) != self._before):
+                    return  # A later write has taken its place.
+            write_manifest(self._storage, self._target, self._manifest)
+
+    def retract(self) -> bool:
+        if self._replaced:
+            self._filesystem.pipe_file(f"{self._target}/{MANIFEST}", self._replaced)
+        else:
+            self._remove([MANIFEST])
+        return True
+
+    def tidy(self) -> None:
+        """The next write tidies up what this one cannot."""
+        self.is_kept = True
+        if self._is_resumed and self.is_published():
+            self._earlier = [name for name in self._names() if self._tag not in name]
+        # Else another job has committed since.
+        if self.is_published() if self.commit else self._committed() == self._named.keys():
+            self._remove([name for name in self._earlier if name not in (MANIFEST, UNDERWAY)])
+            self._abort_uploads(f"{self._target}/{DRAFTS}")
+        super().tidy()
 
     def _committed(self) -> set[str]:
         return set((read_manifest(self._storage, self._target) or {}).get("parts", ()))
@@ -206,7 +361,7 @@ class _InObjectStore(Staging):
         with ThreadPoolExecutor(16) as removing:
             list(removing.map(remove, names))
 
-    def close(self) -> None:
+    def _remove_drafts(self) -> None:
         with suppress(Exception):  # The next write tidies up what this one cannot.
             names = set(self._names())
             # Only parts need the manifest, which may be the damaged one that this write was to replace.

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 from adryad.errors import UsageError
 from adryad.query.facts import Facts
+from adryad.query.operations.positional import repartition
 from adryad.query.operations.sources import UNKNOWN_RECORDS_PER_PARTITION, source
 from adryad.query.physical import Physical, operator
 from adryad.query.planner import Planner
+from adryad.storage.databases import snapshots
 from adryad.storage.databases.address import Database
 
 if TYPE_CHECKING:
@@ -33,26 +35,61 @@ def _partitions(planner: Planner, selection: Selection, asked: int | None) -> in
     return max(1, min(rows, max(least, planner.whole_rounds(rows / PARTITION_ROWS))))
 
 
-def read(planner: Planner, *, database: Database, format: Selection, partitions: int | None) -> Physical:
+def read(
+    planner: Planner, *, database: Database, format: Selection, partitions: int | None, is_copy: bool = False
+) -> Physical:
+    """`is_copy` marks the one reading that stands for all in a loop."""
     from adryad.storage.databases.reading import read_rows
 
     selection = format if format.relation else format.but()
-    count, rows = _partitions(planner, selection, partitions), selection.rows
+    wanted, rows, relation = _partitions(planner, selection, partitions), selection.rows, selection.described
+    snapshot, can_divide = None, relation.can_share_snapshot
+    if held := snapshots.current.get():  # Else the plan is only explained.
+        is_worth_taking = relation.dialect.exports_snapshots or (can_divide and wanted > 1)
+        snapshot = held.of(database) if is_worth_taking else held.taken(database)
+        can_divide = snapshot is not None
+    count = wanted if can_divide else 1
     records = UNKNOWN_RECORDS_PER_PARTITION if rows is None else rows
     width = len(selection.described.columns if selection.names is None else selection.names)
     facts = Facts(count, records, records * width * CELL_BYTES, tuple if selection.summary else dict)
     facts = facts.unsure(larger=rows is None) if rows is None or selection.summary else facts
     items = selection.statements(count)
-    made = source(repr(selection), read_rows, facts, items, database=database, reader=selection.reader)
+    made = source(
+        repr(selection),
+        read_rows,
+        facts,
+        items,
+        database=database,
+        reader=selection.reader,
+        snapshot=snapshot,
+    )
+    if partitions and count < wanted and not selection.summary:
+        return repartition(planner, made, partitions=wanted)
     # One connection reads it all, but every core can run functions on its records.
     is_lopsided = count < planner.workers and not (partitions or selection.summary)
     return replace(made, lopsided=is_lopsided and selection.limit is None)
 
 
 def pack(
-    planner: Planner, records: Physical, *, name: str, dialect: Dialect, names: tuple[str, ...] | None
+    planner: Planner,
+    records: Physical,
+    *,
+    name: str,
+    dialect: Dialect,
+    names: tuple[str, ...] | None,
+    measures: bool,
+    digests: bool,
 ) -> Physical:
     from adryad.storage.databases.writing import pack_rows
 
-    packed = operator(name, pack_rows, records.facts.opaque(), records, dialect=dialect, names=names)
+    packed = operator(
+        name,
+        pack_rows,
+        records.facts.opaque(),
+        records,
+        dialect=dialect,
+        names=names,
+        measures=measures,
+        digests=digests,
+    )
     return replace(packed, divisible=True)

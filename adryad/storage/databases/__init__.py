@@ -1,1 +1,1 @@
-"""SQL databases, through SQLAlchemy. Only `address` may be imported before one is used."""
+"""SQL databases, through SQLAlchemy. Only `address` and `snapshots` may be imported before one is used."""

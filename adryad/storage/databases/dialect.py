@@ -10,10 +10,12 @@ from uuid import UUID
 import sqlalchemy as sa
 
 from adryad.records.batches import Records
-from adryad.storage.databases.address import TableName
+from adryad.storage.databases.address import Database, TableName
+from adryad.storage.databases.limits import Limit
 from adryad.storage.databases.values import Column, Found, Instant, Json
 
 Sql = Any  # One of SQLAlchemy's expressions.
+_PROOF = "adryad_commit_"
 
 
 class _AsGiven(sa.types.UserDefinedType[Any]):
@@ -46,12 +48,28 @@ def description(connection: Any, source: Sql) -> Sequence[Any]:
         return list(result.cursor.description)
 
 
+def leaving_strays(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def tried(value: Any) -> Any:
+        try:
+            return None if value is None else read(value)
+        except ValueError, TypeError, LookupError, ArithmeticError, AttributeError:
+            return value
+
+    return tried
+
+
+def _proof_table(name: str) -> sa.Table:
+    done = sa.Column("done", sa.Integer, primary_key=True, autoincrement=False)
+    return sa.Table(name, sa.MetaData(), done)
+
+
 class Dialect:
     """Its objects travel to workers, and hold nothing."""
 
     undoes_definitions = False  # Whether a rollback takes back CREATE and DROP.
     keeps_inner_order = False  # Whether a subquery's ORDER BY holds for a plain SELECT from it.
-    has_nan = False
+    has_nan = sorts_null_first = False
+    exports_snapshots = False  # Whether it can always share one, and make no writer of rows wait.
     column_types: ClassVar[Mapping[type, Any]] = {
         bool: sa.Boolean(),
         int: sa.BigInteger(),
@@ -71,7 +89,7 @@ class Dialect:
         return [(each[0], Column()) for each in description(connection, table)]
 
     def query_columns(self, connection: Any, query: Sql) -> list[tuple[str, Column]]:
-        return self.table_columns(connection, query.columns().subquery("given"))
+        return Dialect.table_columns(self, connection, query.columns().subquery("given"))
 
     def primary_key(self, connection: Any, table: Sql) -> list[str]:
         return list(sa.inspect(connection).get_pk_constraint(table.name, table.schema)["constrained_columns"])
@@ -79,6 +97,27 @@ class Dialect:
     def row_address(self, connection: Any, table: Sql, columns: list[str]) -> tuple[str, bool] | None:
         """A hidden column that tells a table's rows apart, and whether reading in its order is free."""
         return None
+
+    def begin_planning(self, connection: Any) -> None:
+        """Start the script's transaction."""
+
+    def can_share_snapshot(self, connection: Any) -> bool:
+        return self.exports_snapshots
+
+    def export_snapshot(self, connection: Any, database: Database, may_lock: bool) -> Any:
+        """A name for the database's present state, which lasts as long as the transaction; or None."""
+        return None
+
+    def has_lasted(self, connection: Any, database: Database, snapshot: Any) -> bool:
+        return False
+
+    def at_snapshot(self, database: Database, snapshot: Any) -> Database:
+        """What a worker connects to."""
+        return database
+
+    def begin_reading(self, connection: Any, snapshot: Any) -> bool:
+        """Start a worker's transaction. False if the snapshot has ended."""
+        return snapshot is None
 
     def reader(self, column: Column) -> Callable[[Any], Any] | None:
         """What turns the driver's value into the record's, if they differ."""
@@ -120,11 +159,47 @@ class Dialect:
             return sa.Numeric(38, found.places)
         return self.column_types[kind]
 
+    def column(self, name: str, kind: type, found: Found) -> Sql:
+        return sa.Column(quoted(name), self.column_type(kind, found))
+
+    def limits(self, connection: Any, table: Sql, fields: Mapping[str, Found]) -> dict[str, Limit]:
+        """What its columns would change, beyond what their types tell."""
+        return {}
+
     def check_name(self, name: str) -> None:
         """Raises UsageError for one that the database would change."""
 
-    def begin(self, connection: Any) -> None:
-        """Start the transaction that writes."""
+    def begin(self, connection: Any, *, must_commit: bool) -> None:
+        """Start the transaction that writes. With `must_commit`, others may commit before it."""
+
+    def begin_proof(self, connection: Any, commit: str) -> str | None:
+        """What will tell whether this transaction has committed: here, a table that it puts a row in."""
+        try:
+            _proof_table(name := _PROOF + commit).create(connection, checkfirst=True)
+        except sa.exc.DBAPIError:  # The right to insert is enough to append.
+            if self.undoes_definitions:
+                raise
+            return None
+        return name
+
+    def prepare(self, connection: Any, proof: str | None) -> None:
+        """After the last row, so that nothing is left for COMMIT to refuse."""
+        if proof:
+            connection.execute(_proof_table(proof).insert().values(done=1))
+
+    def has_committed(self, connection: Any, proof: str) -> bool | None:
+        if not sa.inspect(connection).has_table(proof):
+            return False
+        # This waits for a transaction whose client has died, but which the server has not ended yet.
+        return bool(connection.execute(_proof_table(proof).select().with_for_update()).all())
+
+    def drop_proof(self, connection: Any, commit: str) -> None:
+        _proof_table(_PROOF + commit).drop(connection, checkfirst=True)
+
+    def try_to_drop(self, connection: Any, table: Sql) -> bool:
+        """False if a reader has it locked."""
+        sa.Table(table.name, sa.MetaData(), schema=table.schema).drop(connection)
+        return True
 
     def written(self, values: Records, found: Found) -> Records:
         """A field's values, ready to pack. Raises ValueError for one that the database cannot hold."""
@@ -148,5 +223,9 @@ def dialect_of(connection: Any) -> Dialect:
     from adryad.storage.databases.postgresql import PostgreSql
     from adryad.storage.databases.sqlite import Sqlite
 
+    if connection.dialect.name in ("mysql", "mariadb"):
+        from adryad.storage.databases.mysql import MySql
+
+        return MySql()
     tested = {("sqlite", "pysqlite"): Sqlite, ("postgresql", "psycopg"): PostgreSql}
     return tested.get((connection.dialect.name, connection.dialect.driver), Dialect)()

@@ -9,7 +9,9 @@ from typing import Any
 from adryad.records.batches import Pacer, Records
 from adryad.storage.databases.address import Database
 from adryad.storage.databases.dialect import Dialect
+from adryad.storage.databases.partials import Partials
 from adryad.storage.databases.relation import Statement
+from adryad.storage.databases.snapshots import Snapshot, lapsed
 from adryad.storage.databases.values import Column
 from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
@@ -42,10 +44,20 @@ def _compiled(dicts: Dicts) -> Reader:
 
 
 async def read_rows(
-    inputs: Inputs, *, database: Database, reader: Reader, item: list[Statement]
+    inputs: Inputs,
+    *,
+    database: Database,
+    reader: Dicts | Partials,
+    snapshot: Snapshot | None,
+    item: list[Statement],
 ) -> AsyncIterator[Records]:
-    attempt, pacer = current(), Pacer()
-    with database.connected("read", retried=True) as connection:
+    attempt, pacer, dialect = current(), Pacer(), reader.dialect
+    source = dialect.at_snapshot(database, snapshot.name) if snapshot else database
+    with source.connected("read", retried=True) as connection:
+        if not dialect.begin_reading(connection, snapshot and snapshot.name):
+            if not (snapshot and snapshot.may_lapse):
+                raise lapsed(database)
+            dialect.begin_reading(connection, None)
         for statement in item:
             with connection.exec_driver_sql(*statement, {"stream_results": True}) as result:
                 while rows := result.fetchmany(pacer.count):

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from adryad.errors import InputNotFound, UsageError
 from adryad.expressions.kinds import nearest
+from adryad.storage.databases import snapshots
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Sql, dialect_of, located, quoted
 
@@ -43,7 +44,7 @@ class Relation:
         self.primary_key: list[str] = []
         self.address: tuple[str, bool] | None = None
         self._is_pure: dict[str, bool] = {}
-        with database.connected("read") as connection:
+        with snapshots.connected(database) as connection:
             self.dialect, self._compiler = dialect_of(connection), connection.dialect
             inspector = sa.inspect(connection)
             is_query = isinstance(given, str) and _QUERY.match(given)
@@ -64,6 +65,7 @@ class Relation:
                 self.primary_key = self.dialect.primary_key(connection, table)
                 if not self.primary_key:
                     self.address = self.dialect.row_address(connection, table, [name for name, _ in found])
+            self.can_share_snapshot = self.dialect.can_share_snapshot(connection)
         if twice := [name for name, count in Counter(name for name, _ in found).items() if count > 1]:
             raise UsageError(f"the query has two columns named {twice[0]!r}; rename one with AS")
         self.columns = dict(found)
@@ -103,7 +105,7 @@ class Relation:
         )
 
     def fetch(self, select: Sql) -> list[Any]:
-        with self.database.connected("read") as connection:
+        with snapshots.connected(self.database) as connection:
             return list(connection.exec_driver_sql(*self.statement(select)))
 
     def is_pure(self, name: str) -> bool:

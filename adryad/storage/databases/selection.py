@@ -43,6 +43,9 @@ class Selection:
         shown = self.given if isinstance(self.given, tuple) else " ".join(self.given.split())
         return f"read_sql({self.database}, {shown!r:.80})"
 
+    def as_fingerprinted(self) -> object:
+        return self.database, self.given, self.params, self.partition_by
+
     @property
     def described(self) -> Relation:
         relation = self.relation or Relation(self.database, self.given, self.params)
@@ -124,7 +127,9 @@ class Selection:
         """For each partition. The first range has no start and the last no end, and NULL comes first."""
         relation = self.described
         ranges: list[list[list[Sql]]] = [[[]]]
-        if self.key is not None and (partitions > 1 or (self.partition_by and not self.summary)):
+        # Two statements see one state only in a transaction that is known to keep it.
+        parts_nulls = self.partition_by and not self.summary and relation.dialect.exports_snapshots
+        if self.key is not None and (partitions > 1 or parts_nulls):
             key = relation.compared(self.key)
             edges = [None, *self.bounds(partitions), None]
             ranges = [
@@ -145,5 +150,8 @@ class Selection:
             return relation.query
         columns = [relation.source.c[name] for name, _ in reader.columns] or [sa.literal_column("1")]
         order = dict.fromkeys([self.key, *self._unique_order] if self.key else [])
-        select = self._filtered(*columns).where(*within).order_by(*map(relation.compared, order))
+        keys = list(map(relation.compared, order))
+        if self.partition_by and not (within or relation.dialect.sorts_null_first):
+            keys.insert(0, sa.case((keys[0].is_(None), 0), else_=1))
+        select = self._filtered(*columns).where(*within).order_by(*keys)
         return select if self.limit is None else select.limit(self.limit)

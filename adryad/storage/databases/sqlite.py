@@ -2,9 +2,11 @@
 
 import datetime
 import json
+import os
 import pickle
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any, ClassVar
@@ -13,10 +15,10 @@ from uuid import UUID
 import sqlalchemy as sa
 
 from adryad.records.batches import Records
-from adryad.storage.databases.dialect import Dialect, Sql, bound, insertion_target
-from adryad.storage.databases.values import FLOAT_DIGITS, Column, Found, Instant, Json, as_json
+from adryad.storage.databases.address import Database
+from adryad.storage.databases.dialect import Dialect, Sql, bound, insertion_target, leaving_strays
+from adryad.storage.databases.values import FLOAT_DIGITS, MICROSECOND, Column, Found, Instant, Json, as_json
 
-_MICROSECOND = datetime.timedelta(microseconds=1)
 # A name with TEXT in it stops SQLite from turning text into a float where it looks like one.
 _NAMES: dict[type, str] = {
     bool: "BOOLEAN",
@@ -43,7 +45,7 @@ _WRITERS: dict[type, Callable[[Any], Any]] = {
     datetime.date: datetime.date.isoformat,
     datetime.time: lambda time: time.isoformat("microseconds"),
     datetime.datetime: lambda time: time.isoformat(" ", "microseconds"),
-    datetime.timedelta: lambda span: span // _MICROSECOND,
+    datetime.timedelta: lambda span: span // MICROSECOND,
 }
 _READERS: dict[type | None, Callable[[Any], Any]] = {
     bool: {0: False, 1: True}.__getitem__,
@@ -52,7 +54,7 @@ _READERS: dict[type | None, Callable[[Any], Any]] = {
     datetime.date: datetime.date.fromisoformat,
     datetime.time: datetime.time.fromisoformat,
     datetime.datetime: datetime.datetime.fromisoformat,
-    datetime.timedelta: lambda count: count * _MICROSECOND,
+    datetime.timedelta: lambda count: count * MICROSECOND,
 }
 
 
@@ -81,18 +83,15 @@ def _decimal(places: int | None, value: Any) -> Decimal:
     return padded if places and (padded := Decimal(f"{number:.{places}f}")) == number else number
 
 
-def _leaving_strays(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def tried(value: Any) -> Any:
-        try:
-            return None if value is None else read(value)
-        except ValueError, TypeError, LookupError, ArithmeticError, AttributeError:
-            return value
-
-    return tried
+def _stamp(database: Database) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = os.stat(database.file or "")
+        return status.st_size, status.st_mtime_ns
+    return None
 
 
 class Sqlite(Dialect):
-    undoes_definitions = keeps_inner_order = True
+    undoes_definitions = keeps_inner_order = sorts_null_first = True
     column_types: ClassVar[Mapping[type, Any]] = {
         kind: _Named(name) for kind, name in (_NAMES | {Instant: "DATETIME"}).items()
     }
@@ -114,6 +113,7 @@ class Sqlite(Dialect):
         text = blank.compile(connection, compile_kwargs={"literal_binds": True})
         connection.exec_driver_sql(f"CREATE TEMP VIEW adryad_query AS {text}")
         found = self._declared(connection, "adryad_query", "temp")
+        connection.exec_driver_sql("DROP VIEW temp.adryad_query")
         names = {name for name, _ in found}
         # SQLite numbers the later ones of columns with the same name.
         firsts = [re.sub(r":\d+$", "", name) for name, _ in found]
@@ -129,9 +129,34 @@ class Sqlite(Dialect):
         free = [each for each in ("_rowid_", "rowid", "oid") if each not in map(str.lower, columns)]
         return (free[0], True) if free and table.name.lower() not in map(str.lower, views) else None
 
+    def can_share_snapshot(self, connection: Any) -> bool:
+        """With a write-ahead log, writers go on beside a reader, whose snapshot no other process can join."""
+        return bool(connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal")
+
+    def export_snapshot(self, connection: Any, database: Database, may_lock: bool) -> Any:
+        """A reader's lock keeps the file as it is."""
+        if not may_lock:
+            return None
+        connection.exec_driver_sql("BEGIN")
+        connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()
+        return _stamp(database) if self.can_share_snapshot(connection) else None
+
+    def has_lasted(self, connection: Any, database: Database, snapshot: Any) -> bool:
+        """A process loses its lock if any of its code closes the file."""
+        return bool(_stamp(database) == snapshot)
+
+    def at_snapshot(self, database: Database, snapshot: Any) -> Database:
+        """Workers take no lock, or a writer that waits for the script would keep them out."""
+        if _stamp(database) != snapshot:
+            return database
+        return Database(sa.URL.create("sqlite", database=database.file, query={"immutable": "1"}))
+
+    def begin_reading(self, connection: Any, snapshot: Any) -> bool:
+        return True  # The script checks that the file has stayed as it was.
+
     def reader(self, column: Column) -> Callable[[Any], Any] | None:
         read = partial(_decimal, column.places) if column.type is Decimal else _READERS.get(column.type)
-        return read and _leaving_strays(read)
+        return read and leaving_strays(read)
 
     def stored(self, value: Any) -> Any:
         return write(value) if (write := _WRITERS.get(type(value))) else value
@@ -169,8 +194,9 @@ class Sqlite(Dialect):
     def column_type(self, kind: type, found: Found) -> Any:
         return self.column_types[kind]
 
-    def begin(self, connection: Any) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver would begin only at the first INSERT.
+    def begin(self, connection: Any, *, must_commit: bool) -> None:
+        """The driver would begin only at the first INSERT. A reader can make a later COMMIT fail."""
+        connection.exec_driver_sql("BEGIN EXCLUSIVE" if must_commit else "BEGIN IMMEDIATE")
 
     def written(self, values: Records, found: Found) -> Records:
         if found.bits > 63:

@@ -3,6 +3,7 @@
 import builtins
 import datetime
 import json
+import math
 import typing
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from adryad.errors import DataError, UsageError
 from adryad.records.batches import Records
 
 FLOAT_DIGITS = 15
+MICROSECOND = datetime.timedelta(microseconds=1)
 _NONE = type(None)
 
 
@@ -52,10 +54,23 @@ class Found:
     bits: int = 0  # Of the widest integer, without its sign.
     digits: int = 0
     places: int = 0
+    # The rest is `measured` only for a table that may exist already.
+    grain: int = 0  # The most microseconds that all its times are multiples of.
+    finest: int = -1000  # The places of its most precise number.
+    float_digits: int = 0
+    spaced: int = 0  # The length of the longest text that ends in a space.
+    sizes: frozenset[int] = frozenset()  # Of its shortest and longest text or bytes.
 
     def __or__(self, other: Found) -> Found:
-        sizes = max(self.bits, other.bits), max(self.digits, other.digits), max(self.places, other.places)
-        return Found(self.types | other.types, *sizes)
+        names = "bits", "digits", "places", "finest", "float_digits", "spaced"
+        largest: dict[str, Any] = {name: max(getattr(self, name), getattr(other, name)) for name in names}
+        sizes = sorted(self.sizes | other.sizes)
+        return Found(
+            self.types | other.types,
+            grain=math.gcd(self.grain, other.grain),
+            sizes=frozenset(sizes[:1] + sizes[-1:]),
+            **largest,
+        )
 
 
 def name_of(kind: type) -> str:
@@ -115,11 +130,11 @@ def type_for(name: str, found: Found) -> type:
     """Of a new column."""
     others = found.types - {int}
     if len(others) > 1 or (int in found.types and not others <= {float, Decimal}):
-        raise DataError(f"the field {name!r} holds {_listed(found.types)}; convert them to one type")
+        raise DataError(f"the field {name!r} holds {listed(found.types)}; convert them to one type")
     return next(iter(others or found.types), str)
 
 
-def _listed(types: Iterable[type]) -> str:
+def listed(types: Iterable[type]) -> str:
     return " and ".join(sorted(map(name_of, types)))
 
 
@@ -132,10 +147,10 @@ def check_fits(name: str, found: Found, column: Column) -> None:
     if not column.is_sure and kind is datetime.datetime:
         also = {Instant}
     if strays := found.types - {kind} - also:
-        problem = f"holds {_listed(strays)}, but its column is of {name_of(kind)}"
+        problem = f"holds {listed(strays)}, but its column is of {name_of(kind)}"
     elif kind is float and found.bits > 53:
         problem = "holds an integer that its column of floats would round"
-    elif kind is Decimal and column.places is not None and found.places > column.places:
+    elif kind is Decimal and column.places is not None and found.places > max(column.places, 0):
         problem = (
             f"holds a number with {found.places} places, which its column would round to {column.places}"
         )

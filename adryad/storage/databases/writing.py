@@ -6,11 +6,10 @@ No attempt touches the database, so retries and backups can add nothing, and fai
 import datetime
 import os
 import pickle
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, repeat
 from operator import itemgetter
 from typing import IO, Any, Literal, NamedTuple
 
@@ -20,9 +19,9 @@ import xxhash
 from adryad.errors import DataError, OutputExists, UsageError
 from adryad.records.batches import Records
 from adryad.records.tabular import dict_columns
-from adryad.storage.databases import values
+from adryad.storage.databases import contents, limits, values
 from adryad.storage.databases.address import Database, TableName
-from adryad.storage.databases.dialect import Dialect, Sql, dialect_of, located, quoted
+from adryad.storage.databases.dialect import Dialect, Sql, dialect_of, located
 from adryad.storage.databases.sqlite import Sqlite
 from adryad.storage.databases.values import Column, Found, Instant
 from adryad.storage.schemas import Schema, field_of, named_by
@@ -34,21 +33,24 @@ Fields = dict[str, Found]
 class Pack(NamedTuple):
     fields: Fields
     rows: bytes
+    count_of_rows: int
+    digest: int
 
 
 async def pack_rows(
-    inputs: Inputs, *, dialect: Dialect, names: tuple[str, ...] | None
+    inputs: Inputs, *, dialect: Dialect, names: tuple[str, ...] | None, measures: bool, digests: bool
 ) -> AsyncIterator[Records]:
+    """`measures` is for columns that may exist already."""
     schema = Schema(dict.fromkeys(names, field_of(object)), None) if names else None
     async for batch in inputs.batches():
         # A record that lacks a field gets the column's default, whichever records are beside it.
         rows = named_by(schema, batch)
         is_even = set(map(len, rows)) == {len(set().union(*rows))}
         runs = [rows] if is_even else [list(run) for _, run in groupby(rows, dict.keys)]
-        yield [_pack(dialect, run) for run in runs]
+        yield [_pack(dialect, run, measures, digests) for run in runs]
 
 
-def _pack(dialect: Dialect, rows: Records) -> Pack:
+def _pack(dialect: Dialect, rows: Records, measures: bool, digests: bool) -> Pack:
     fields, columns = {}, []
     for name, given in dict_columns(rows).items():
         if not isinstance(name, str) or not name or "\0" in name:
@@ -56,11 +58,18 @@ def _pack(dialect: Dialect, rows: Records) -> Pack:
         plain, fields[name] = values.surveyed(name, given)
         try:
             columns.append(dialect.written(plain, fields[name]))
+            if measures:
+                fields[name] = limits.measured(plain, fields[name])
         except ValueError as error:
             raise DataError(f"the field {name!r} cannot be written: {error}") from None
     if not fields:
         raise DataError("a record has no fields, so it makes no row; filter such records out")
-    return Pack(fields, dialect.packed(zip(*columns, strict=True)))
+    digest = 0
+    if digests:
+        names, ordered = zip(*sorted(zip(fields, columns, strict=True)), strict=True)
+        named = contents.digest([names])
+        digest = contents.digest(zip(repeat(named), *ordered, strict=False))
+    return Pack(fields, dialect.packed(zip(*columns, strict=True)), len(rows), digest)
 
 
 def _mark(*names: str) -> str:
@@ -72,20 +81,22 @@ class Spool:
     mean reading the very table that it locks."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._count = file, 0
+        self.file, self.count = file, 0
         self.fields: Fields = {}
+        self.rows = self.digest = 0
         self.is_abandoned = False
 
     def add(self, packs: Sequence[Pack]) -> None:
         for pack in packs:
             self.fields |= {name: self.fields.get(name, Found()) | x for name, x in pack.fields.items()}
-            pickle.dump((tuple(pack.fields), pack.rows), self._file)
-        self._count += len(packs)
+            pickle.dump((tuple(pack.fields), pack.rows), self.file)
+            self.rows, self.digest = self.rows + pack.count_of_rows, (self.digest + pack.digest) % 2**64
+        self.count += len(packs)
 
     def __iter__(self) -> Iterator[tuple[tuple[str, ...], bytes]]:
-        self._file.seek(0)
-        for _ in range(self._count):
-            yield pickle.load(self._file)
+        self.file.seek(0)
+        for _ in range(self.count):
+            yield pickle.load(self.file)
             if self.is_abandoned:
                 raise CancelledError
 
@@ -99,6 +110,7 @@ class Target:
     # A checkpoint and its run, which a new table's one constraint is named after. With that, the same
     # command can resume past a table that it has written already.
     maker: tuple[str, str] | None = None
+    after_load: Callable[[Any], None] = lambda connection: None
 
     def _connected(self) -> Any:
         return self.database.connected(f"write {self.name!r} in", writes=True)
@@ -144,13 +156,14 @@ class Target:
         columns: list[Sql] = []
         for name, kind in self._new_types(fields).items():
             dialect.check_name(name)
-            columns.append(sa.Column(quoted(name), dialect.column_type(kind, fields.get(name, Found()))))
+            columns.append(dialect.column(name, kind, fields.get(name, Found())))
         if self.maker and dialect.undoes_definitions:
             columns.append(sa.CheckConstraint("1 = 1", _mark(*self.maker)))
         return sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema)
 
     def _existing(self, connection: Any, table: Sql, dialect: Dialect, fields: Fields) -> Sql:
         columns = dict(dialect.table_columns(connection, table))
+        narrow = dialect.limits(connection, table, fields)
         for name, found in fields.items():
             if name not in columns:
                 raise DataError(
@@ -158,37 +171,27 @@ class Target:
                     "drop or rename the field with `select`"
                 )
             values.check_fits(name, found, columns[name])
+            if name in narrow:
+                narrow[name].check(name, found)
         if type(dialect) is not Dialect:
             return table
         return sa.Table(table.name, sa.MetaData(), schema=table.schema, autoload_with=connection)
 
-    def load(self, spool: Spool) -> None:
-        file, fields = self.database.file, spool.fields
-        is_new_file = file and not os.path.exists(file)
-        try:
-            with self._connected() as connection:
-                (dialect := dialect_of(connection)).begin(connection)
-                table, exists = self._find(connection)
-                if exists and self.if_exists != "append" and dialect.undoes_definitions:
-                    sa.Table(table.name, sa.MetaData(), schema=table.schema).drop(connection)
-                    exists = False
-                if not exists:
-                    (table := self._defined(table, dialect, fields)).create(connection)
-                else:
-                    table = self._existing(connection, table, dialect, fields)
-                    if self.if_exists == "overwrite":
-                        connection.execute(table.delete())
-                try:
-                    for names, run in groupby(spool, itemgetter(0)):
-                        dialect.insert(connection, table, names, map(itemgetter(1), run))
-                    connection.commit()
-                except BaseException:
-                    if not (exists or dialect.undoes_definitions):
-                        connection.rollback()
-                        table.drop(connection, checkfirst=True)
-                        connection.commit()
-                    raise
-        finally:
-            with suppress(OSError):
-                if file and is_new_file and not os.path.getsize(file):
-                    os.remove(file)
+    def made_ready(self, connection: Any, fields: Fields, wait: Callable[[], None]) -> tuple[Sql, bool]:
+        """The table to insert in, and whether it is new."""
+        dialect, (table, exists) = dialect_of(connection), self._find(connection)
+        if exists and self.if_exists != "append" and dialect.undoes_definitions:
+            while not dialect.try_to_drop(connection, table):
+                wait()
+            exists = False
+        if exists:
+            return self._existing(connection, table, dialect, fields), False
+        (table := self._defined(table, dialect, fields)).create(connection)
+        return table, True
+
+    def load(self, connection: Any, table: Sql, spool: Spool) -> None:
+        dialect = dialect_of(connection)
+        if self.if_exists == "overwrite" and not dialect.undoes_definitions:
+            connection.execute(table.delete())
+        for names, run in groupby(spool, itemgetter(0)):
+            dialect.insert(connection, table, names, map(itemgetter(1), run))

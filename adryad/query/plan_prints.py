@@ -1,0 +1,161 @@
+"""A digest of a plan as it was written, and the versions of what it reads, made in the script."""
+
+import pickle
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import xxhash
+
+from adryad.errors import InputNotFound
+from adryad.query.operations import databases, deferred, files
+from adryad.query.outputs import Output
+from adryad.query.plan import Node, walk
+from adryad.records import classes
+from adryad.records.capture import Captured
+from adryad.records.fingerprints import Fingerprint
+from adryad.storage.commit import folder_name, is_from_commit
+from adryad.storage.paths import File, Location
+from adryad.storage.places import Storage, is_url, parent_and_name, without_secrets
+from adryad.storage.reading import input_stamps
+from adryad.storage.splits import Piece
+from adryad.vertex import modules
+from adryad.vertex.calls.policy import Bin, Policy
+from adryad.vertex.checkpoint import secrets, variables
+from adryad.vertex.checkpoint.folder import without_places
+
+
+def _digest(value: object) -> str:
+    return xxhash.xxh3_128_hexdigest(ascii(value).encode())
+
+
+class _Print(Fingerprint):
+    def __init__(self, plans: PlanPrints, *values: Any) -> None:
+        self._plans = plans
+        super().__init__(*values)
+
+    def persistent_id(self, obj: Any) -> Any:
+        match obj:
+            case Node():  # A dataset that a loop's step uses.
+                return [self._plans.of(obj)]
+            case Captured():
+                return [self._plans.of_capture(obj)]
+            case Location():
+                return [[without_secrets(obj.absolute(each)) for each in obj.patterns]]
+            case deferred.Keep() | Bin() | Policy():
+                return [type(obj).__name__]
+        return super().persistent_id(obj)
+
+
+class PlanPrints:
+    """Versions of packages are left out: an upgrade is no reason to apply a write again."""
+
+    def __init__(self, output: Output, with_times: bool) -> None:
+        self._output, self._with_times = output, with_times
+        self._tables: dict[str, Callable[[], str | None]] = {}
+        self._known: dict[Node, str] = {}
+        self._readers = dict.fromkeys(filter(_is_reader, walk([output.source])))
+        self._checks: dict[str, Callable[[Any], bool]] = {}
+        if any(each.operation is deferred.iterate for each in walk([output.source])):
+            self.code()  # Only this finds the datasets that a loop's step uses.
+        self.inputs = self._find_inputs()
+
+    def code(self) -> str:
+        return self.of_value(self._output.source, self._output.options)
+
+    def is_from(self, name: str, stamp: Any) -> bool:
+        """Whether that input is as the write with this stamp left it."""
+        return name in self._checks and self._checks[name](stamp)
+
+    def table_versions(self, but: Container[str]) -> dict[str, str | None]:
+        return {name: version() for name, version in self._tables.items() if name not in but}
+
+    def _find_inputs(self) -> dict[str, str | None]:
+        """They have the names that they would have as outputs. Nothing tells the version of a table."""
+        inputs: dict[str, str | None] = {}
+        stamps: defaultdict[str, list[object]] = defaultdict(list)
+        for reader in self._readers:
+            if reader.operation is databases.read:
+                from adryad.storage.databases import contents
+
+                for table in contents.tables_behind(database := reader["database"], reader["format"].given):
+                    inputs[name := contents.full_name(database, table)] = None
+                    self._checks[name] = partial(contents.still_has, database, table)
+                    self._tables[name] = partial(contents.version, database, table)
+                continue
+            storage = reader["location"].storage.fresh()
+            for folder, stamp in _stamps(reader, storage, self._with_times):
+                stamps[name := folder_name(folder) if folder else "files"].append(stamp)
+                if folder:
+                    self._checks[name] = partial(is_from_commit, storage, folder)
+        return inputs | {name: _digest(each) for name, each in stamps.items()}
+
+    def of(self, root: Node) -> str:
+        for each in walk([root], self._known.__contains__):
+            if each not in self._known:
+                arguments = {
+                    name: without_places(value) if type(value) is str else value
+                    for name, value in each.arguments.items()
+                }
+                if _is_reader(each):
+                    self._readers[each] = None
+                inputs = [self._known[source] for source in each.inputs]
+                self._known[each] = self.of_value(each.operation, arguments, inputs)
+        return self._known[root]
+
+    def of_capture(self, captured: Captured) -> str:
+        # `define` would also put the script's own modules back as they were.
+        with classes.loading(captured.tokens):
+            copy = pickle.loads(captured.blob)
+        return self.of_value(copy, captured.module_values())
+
+    def of_value(self, *values: Any) -> str:
+        found = _Print(self, *values)
+        names = {name for code in found.code for name in code.co_names}
+        imported = {name for code in found.code for name in modules.imported_by(code)}
+        sources = []
+        for name, path in modules.behind({x for x in found.modules | imported if not _is_ours(x)})[0]:
+            if name.endswith(".py"):
+                with open(path, "rb") as file:
+                    sources.append(xxhash.xxh3_64_intdigest(file.read()))
+        arguments = sys.argv[1:] if names & {"argv", "parse_args", "parse_known_args"} else None
+        named = variables.among(found.words - {"_"}) if found.code else {}
+        digest = _digest((found.of_value(), sources, arguments, named))
+        guarded = secrets.guarded(digest, [*found.words, *named.values()]) if found.code else digest
+        return str(secrets.sealed({"": guarded}, self._output.name)[""])
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] == "adryad"
+
+
+def _output_holding(file: File) -> str | None:
+    if file.notes.output or file.notes.written_as is None:
+        return file.notes.output and file.notes.output[0]
+    folder = file.path
+    for _ in range(len(file.notes.omitted) + 1):
+        folder = parent_and_name(folder)[0]
+    return folder
+
+
+def _is_reader(plan: Node) -> bool:
+    return plan.operation in (databases.read, files.read, files.read_table)
+
+
+def _stamps(reader: Node, storage: Storage, with_times: bool) -> Iterator[tuple[str | None, object]]:
+    """For each file, the output of adryad's that holds it, and something that changes with it."""
+    location: Location = reader["location"]
+    if reader.operation is files.read_table:  # Its parts may all be on daemons.
+        yield location.absolute(location.patterns[0]), None
+
+    def stamped(file: File) -> tuple[str | None, object]:
+        times = [*input_stamps(storage=storage, item=[Piece(file, 0, None)]).values()] if with_times else None
+        return _output_holding(file), (without_secrets(file.path), file.size, times)
+
+    with suppress(InputNotFound), ThreadPoolExecutor(files.HEADERS_AT_ONCE) as pool:
+        listed = location.files(storage)
+        yield from (pool.map if is_url(listed[0].path) else map)(stamped, listed)
