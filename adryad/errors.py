@@ -50,6 +50,16 @@ class UsageError(AdryadError, ValueError, TypeError):
     """
 
 
+class StateChanged(UsageError):
+    """A function has changed a captured value, which its code did not show. Its `args` name the two."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} changed `{self.args[1]}`, so it must see the records in order. "
+            "Call it from a function that you give to `apply`"
+        )
+
+
 class CaptureError(UsageError):
     """A function or value that cannot be sent to another process.
 

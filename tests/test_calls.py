@@ -150,8 +150,7 @@ def test_async_generators_lambdas_and_searches():
     assert numbers.filter(lambda n: run_check(n + 1)).collect() == [1]
     assert numbers.filter(lambda n: asyncio.run(run_check(n))).collect() == [2]
     assert numbers.filter(lambda n: wait_for(run_check(n))).collect() == [2]
-    with pytest.raises(ad.JobFailed, match="async def"):
-        numbers.map(passes_on, retries=1).collect()
+    assert numbers.filter(passes_on, retries=1).collect() == [2]
     assert (numbers.any(run_check), numbers.all(run_check)) == (True, False)
     assert (ad.range(2).any(run_check), ad.range(2, 3).all(run_check)) == (False, True)
 

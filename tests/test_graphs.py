@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import heapq
+import operator
 import os
 import random
 import re
@@ -355,7 +356,7 @@ class Library:
     """Code that the look at a program's own text does not reach."""
 
     def pack(self, items):
-        return ad.Batch(items)
+        return operator.attrgetter("Batch")(ad)(items)
 
     async def swallow(self, inputs):
         try:

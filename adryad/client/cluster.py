@@ -76,6 +76,7 @@ class Cluster(BackgroundLoop):
         script = os.path.basename(sys.argv[0] if sys.argv else "") or "python"
         self._name = f"{script!a} on {os.uname().nodename}#{os.urandom(8).hex()}".replace("'", "")
         self._modules = ""  # The digest of the archive that this connection sent last.
+        self._said: set[str] = set()
         self.has_workers = asyncio.Event()
         self._given_up, self._why_given_up = asyncio.Event(), ""
         super().__init__()  # Last, so that a refused option leaves no thread.
@@ -152,6 +153,11 @@ class Cluster(BackgroundLoop):
     def say(self, text: str) -> None:
         if not self.settings.quiet:
             terminal.say(text)
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.say(text)
 
     def _notify(self, notice: str) -> None:
         if self.checkpoint and self.checkpoint.has_said(notice):

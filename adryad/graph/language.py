@@ -309,7 +309,7 @@ def _repeated(
 def _capture(program: Program) -> Program:
     if program.stock or isinstance(program.function, Captured):
         return program
-    return replace(program, function=Captured(program.function, program.name))
+    return replace(program, function=Captured(program.function, program.name, role="program"))
 
 
 def _complete(programs: dict[Stage, Program]) -> dict[Stage, Program]:

@@ -31,6 +31,9 @@ class To:
         self.port = port
         self.record = record
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return To, (self.port, self.record)
+
 
 class Batch:
     """`yield Batch(records)` is the fast form of yielding each record in turn. It holds what it is given.
@@ -49,3 +52,6 @@ class Batch:
         if on_creation:
             on_creation()
         self.records = records
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self.records,)

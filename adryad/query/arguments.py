@@ -1,35 +1,14 @@
 """Checks of what users give to operators."""
 
-import dis
 from collections.abc import Iterable
-from types import FunctionType, UnionType
+from types import UnionType
 from typing import Any
 
 from adryad.errors import UsageError
 from adryad.records.annotations import annotations_of
 from adryad.records.capture import Captured
 from adryad.settings import whole_number
-from adryad.udf.functions import is_user_file, names_in, nested_code, refuse_async, variables
-
-_STORES = {
-    code
-    for name, code in dis.opmap.items()
-    if name.endswith(("STORE_SUBSCR", "STORE_ATTR", "STORE_SLICE", "DELETE_SUBSCR", "DELETE_ATTR"))
-}
-_MUTATORS = {
-    "update",
-    "pop",
-    "popitem",
-    "setdefault",
-    "clear",
-    "insert",
-    "remove",
-    "sort",
-    "reverse",
-    "append",
-    "extend",
-    "setattr",
-}
+from adryad.udf.functions import refuse_async
 
 
 def captured(function: Any, taker: str, *, may_await: bool = False) -> Captured:
@@ -37,7 +16,7 @@ def captured(function: Any, taker: str, *, may_await: bool = False) -> Captured:
         raise UsageError(f"{taker} takes a function, not {type(function).__name__}: {function!r:.60}")
     if not may_await:
         refuse_async(function)
-    return Captured(function)
+    return Captured(function, role="function")
 
 
 def result_type(function: Any) -> type | None:
@@ -49,20 +28,6 @@ def result_type(function: Any) -> type | None:
 
 def partition_count(n: int | None) -> int | None:
     return None if n is None else whole_number(n, "the number of partitions")
-
-
-def may_change_records(function: Any, depth: int = 4) -> bool:
-    """Whether a function's code, or its helpers', shows any way of changing what it is given."""
-    function = getattr(function, "func", None) or getattr(function, "__func__", function)
-    if not isinstance(function, FunctionType):
-        call = type(function).__call__
-        return isinstance(call, FunctionType) and may_change_records(call, depth)
-    if not is_user_file(function.__code__.co_filename):
-        return False
-    stores = any(_STORES.intersection(code.co_code[::2]) for code in nested_code(function.__code__))
-    if stores or not depth or names_in(function) & _MUTATORS:
-        return True
-    return any(may_change_records(each, depth - 1) for each in variables(function).values() if callable(each))
 
 
 def field_names(names: Any, taker: str) -> tuple[Any, ...]:

@@ -7,19 +7,18 @@ import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from functools import partial
 from numbers import Real
-from types import FunctionType
 from typing import Any, TypedDict
 
 from adryad.errors import UsageError
 from adryad.expressions.language import Expression, constant, term_of
-from adryad.query.arguments import captured, may_change_records, result_type
+from adryad.query.arguments import captured, result_type
 from adryad.query.operations import recordwise
 from adryad.query.plan import Node, node
 from adryad.records.capture import Captured
 from adryad.settings import whole_number
-from adryad.udf.functions import is_async, names_in, variables
+from adryad.udf.analysis import Analysis, Answer
+from adryad.udf.functions import is_async
 from adryad.vertex.calls.policy import Bin, Policy
 from adryad.vertex.calls.retry_after import retry_after
 
@@ -124,39 +123,14 @@ def bin_of(on_error: Any) -> Bin | None:
     return Bin(on_error.path, limit, os.urandom(8).hex())
 
 
-def _gives_awaitables(function: Any) -> bool:
-    """Also a lambda that only passes its record on to an async function."""
-    while isinstance(function, partial):
-        function = function.func
-    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
-        names = names_in(function)
-        used = [
-            each
-            for value in variables(function).values()
-            for each in (value, *(inspect.getattr_static(value, name, None) for name in names))
-        ]
-        awaited = {getattr(each, "__name__", "") for each in used if is_async(each)}
-        # Unless it waits for the result itself, with `asyncio.run` or the like.
-        helpers = [each for each in used if isinstance(each, FunctionType) and not is_async(each)]
-        others = set(names).union(*map(names_in, helpers)) - awaited
-        return bool(awaited) and not any(name.startswith("run") for name in others)
-    return is_async(function)
-
-
-def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
+def policy_of(analysis: Analysis, taker: str, options: CallOptions) -> Policy | None:
     """None for a plain function with no keywords, which can join its neighbours in one loop."""
     if unknown := options.keys() - CallOptions.__annotations__.keys():
         raise UsageError(
             f"`{taker}` has no keyword `{min(unknown)}`; it takes {', '.join(CallOptions.__annotations__)}"
         )
-    if not callable(function):
-        return None
-    if inspect.isasyncgenfunction(function) and taker not in ("flat_map", "map_batches"):
-        raise UsageError(
-            f"`{taker}` needs one result for each record; give a function that yields to `flat_map`"
-        )
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    if not (awaits := _gives_awaitables(function)) and not given:
+    if not (awaits := analysis.returns_awaitable is Answer.YES) and not given:
         return None
     retry = given.get("retries", 0)
     is_retried = bool(retry)  # `Retry(0)` still waits when it is told to.
@@ -178,23 +152,36 @@ def policy_of(function: Any, taker: str, options: CallOptions) -> Policy | None:
         wait=Captured(retry.wait or retry_after, "the `wait` of `Retry`") if is_retried else None,
         max_wait=min(float(retry.max_wait), ENDLESS),
         bin=bin,
-        copies_records=bool(is_retried or bin) and may_change_records(function),
+        copies_records=bool(is_retried or bin) and analysis.changes_argument is not Answer.NO,
         **checked,
     )
 
 
 def step_node(source: Node, kind: str, f: Any, options: CallOptions, **arguments: Any) -> Node:
     f = constant(f) if type(f) is tuple and any(isinstance(each, Expression) for each in f) else f
-    policy = policy_of(f, kind, options)
-    if isinstance(f, Expression) and kind != "map_batches" and not policy:
+    if isinstance(f, Expression) and kind != "map_batches" and not policy_of(Analysis(), kind, options):
         return node(
             recordwise.steps, source, run=(recordwise.Step(kind, term_of(f), None, kind == "filter"),)
         )
     if isinstance(f, Expression) and kind == "flat_map":
         f = f.fill_none(())  # No records, as in the fused loop.
+    gives_many = kind in ("flat_map", "map_batches")
+    if inspect.isasyncgenfunction(f) and not gives_many:
+        raise UsageError(
+            f"`{kind}` needs one result for each record; give a function that yields to `flat_map`"
+        )
     function = captured(f, kind, may_await=True)
+    assert function.analysis
+    policy = policy_of(function.analysis, kind, options)
+    # A step with a policy looks at each result itself.
+    function.checks.of_result &= not policy
+    function.checks.of_items = (
+        gives_many and not policy and function.analysis.yields_awaitable is not Answer.NO
+    )
     made = result_type(f) if kind == "map" else None
-    step = recordwise.Step(kind, function, made, kind == "filter" and not may_change_records(f))
+    step = recordwise.Step(
+        kind, function, made, kind == "filter" and function.analysis.changes_argument is Answer.NO
+    )
     if policy:
         return node(recordwise.calls, source, step=step, policy=policy, **arguments)
     if kind == "map_batches":

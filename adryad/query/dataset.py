@@ -1,13 +1,13 @@
 """`Dataset`: the operators that build queries."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Unpack, overload
 
 from adryad.errors import CaptureError, UsageError
 from adryad.expressions.language import Expression
 from adryad.expressions.terms import Term
-from adryad.query.arguments import captured, may_change_records, partition_count
+from adryad.query import stateful
+from adryad.query.arguments import captured, partition_count
 from adryad.query.blocking import Actions
 from adryad.query.calls import CallOptions, step_node
 from adryad.query.foreign_names import refuse_unknown
@@ -375,7 +375,7 @@ class Dataset[T](Actions[T]):
             joins.join, other, key=ours, other_key=theirs, how=how, match_none=match_none, broadcast=broadcast
         )
         # No filter moves past a function, so later ones see what such a key has changed.
-        return joined.map(_unchanged) if _may_change_records((key, other_key)) else joined
+        return joined.map(_unchanged) if Selector((ours, theirs)).may_change_records else joined
 
     def cross[U](self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
         """(left, right) for every two records. Every worker holds all of `other`, which spills.
@@ -429,11 +429,11 @@ class Dataset[T](Actions[T]):
         >>> ad.from_iterable(["bb", "a", "cc"]).sort((ad.desc(len), None)).collect()
         ['bb', 'cc', 'a']
         """
-        order = Order.of(key, reverse)
-        if callable(key) and _may_change_records(key):  # A sort picks each key more than once.
-            pairs = self._then(recordwise.pair_with_key, key=order.selector)
-            return pairs.sort(0, reverse=reverse).map(itemgetter(1))
-        return self._then(layout.sort, order=order)
+        ordered = self._then(layout.sort, order=(order := Order.of(key, reverse)))
+        # A sort picks each key more than once.
+        return (
+            Dataset(stateful.with_key_first(ordered._plan)) if order.selector.may_change_records else ordered
+        )
 
     # Layout
 
@@ -617,12 +617,6 @@ class Dataset[T](Actions[T]):
 
 def _unchanged[U](record: U) -> U:
     return record
-
-
-def _may_change_records(key: Key) -> bool:
-    if isinstance(key, tuple):
-        return any(map(_may_change_records, key))
-    return callable(key) and not isinstance(key, Expression) and may_change_records(key)
 
 
 def plan_of(dataset: Any) -> Node:

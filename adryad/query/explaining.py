@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
+from adryad.query import stateful
 from adryad.query.lowering import lower
 from adryad.query.optimizer import optimize
 from adryad.query.physical import Operator, Physical
@@ -16,7 +17,8 @@ _READINGS = {"own": "", "all": "all of ", "span": "a span of ", "dealt": "its sh
 
 def explain(written: Node, known: Node, settings: Settings) -> str:
     """`known` is the same plan, reading whatever is persisted by now."""
-    check([written])
+    check(walk([written]))
+    stateful.check(walk([known]))
     physical = optimize([known], settings)
     sections = {
         "As written:": _listing([written], _as_written),

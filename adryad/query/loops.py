@@ -11,13 +11,16 @@ from typing import Any
 
 from adryad.client.cluster import Cluster
 from adryad.errors import JobFailed, UsageError
+from adryad.query import stateful
 from adryad.query.dataset import Dataset, plan_of
 from adryad.query.operations import deferred, positional
-from adryad.query.plan import Node, node, serials
+from adryad.query.plan import Node, node, serials, walk
 from adryad.query.rules.loop_invariants import Invariants
 from adryad.query.settling import hold, settle
+from adryad.records.capture import Captured
 from adryad.records.remembering import Remembered
 from adryad.settings import whole_number
+from adryad.udf.analysis import State
 from adryad.udf.functions import describe, refuse_async
 
 
@@ -31,6 +34,7 @@ class _Loop:
         step, until = self.step.recall(), self.until.recall() if self.until else None
         invariants = Invariants(next(serials))
         before = start
+        earlier: dict[State, Captured] = {}
         for number in itertools.count() if self.rounds is None else range(self.rounds):
             given = node(deferred.round_input, before if number else deferred.persisted(before))
             plan = await _on_a_thread(step, Dataset(given))
@@ -39,8 +43,14 @@ class _Loop:
                     f"the step {describe(step)} must return a dataset, not {type(plan).__name__}"
                 )
             after = plan_of(plan)
+            earlier = _refuse_state_across_rounds(after, given, earlier)
             if cluster.settings.optimize:
                 after = invariants.rewrite(after)
+            if number == 1 and invariants.repeated:
+                cluster.say_once(
+                    f"{invariants.repeated[0]} runs again in each round of the loop, since it may give other "
+                    "results. To compute its dataset once, `persist()` that"
+                )
             before = await hold((await settle([node(positional.coalesce, after)], cluster))[0], cluster)
             if until is not None and await _on_a_thread(until, Dataset(given), Dataset(before)):
                 return before
@@ -49,6 +59,23 @@ class _Loop:
                 f"{describe(until)} did not hold within {self.rounds} rounds; raise `rounds` or loosen it"
             )
         return before
+
+
+def _refuse_state_across_rounds(
+    plan: Node, given: Node, earlier: dict[State, Captured]
+) -> dict[State, Captured]:
+    """Returns the states that this round's own steps carry."""
+    written = walk([plan], lambda each: each.serial <= given.serial)
+    functions = [
+        each for current in written if current.serial > given.serial for each in stateful.stateful_in(current)
+    ]
+    carried = {state: function for function in functions for state in function.checks.carried}
+    for state in carried.keys() & earlier.keys():
+        raise UsageError(
+            f"{stateful.changes(carried[state])}, and the next round would not see that. Keep it among the "
+            "loop's records, as an anti `join` with those already seen does"
+        )
+    return carried
 
 
 async def _on_a_thread(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -79,7 +106,7 @@ def iterate[T](
 
     Both functions run in the script, once a round, and may run actions. Reaching `rounds` before `until`
     holds is an error. Scratch holds two rounds' records, and whatever the loop does not change: that is
-    computed once, unless the step builds it of functions that seem to use chance, a clock or a file.
+    computed once if its functions surely give the same results each time, or if it is persisted.
 
     >>> ad.iterate(ad.range(3), lambda numbers: numbers.map(lambda n: n * 2), rounds=3).collect()
     [0, 8, 16]

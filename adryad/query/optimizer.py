@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from adryad.query import stateful
 from adryad.query.operations import databases
 from adryad.query.operations.files import read
 from adryad.query.operations.joins import join
@@ -39,6 +41,7 @@ def _is_expensive(roots: Sequence[Node]) -> bool:
 
 def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
     """After the rules that must reach a join's sides even if those then run in jobs of their own."""
+    roots = stateful.rewrite_all(roots)
     if not settings.optimize:
         return roots
     roots = _rewrite(roots, filter_pushdown.rewrite, scope := Scope(roots, False))
@@ -84,7 +87,8 @@ def first_to_measure(roots: Sequence[Node], settings: Settings) -> Node | None:
 def _plan(roots: Sequence[Node], planner: Planner) -> list[Physical]:
     def visit(current: Node, inputs: list[Physical]) -> Physical:
         planner.at = current
-        planned: Physical = current.operation(planner, *inputs, **current.arguments)
+        planned = stateful.planned(current, inputs, partial(current.operation, planner, **current.arguments))
+        planner.note(planned)
         return planned
 
     return fold(roots, visit)

@@ -63,7 +63,14 @@ class Planner:
         # A vertex ends with its slowest call, so there are few. They are divided if workers run out of work.
         self.splits = max(self.least_splits, self.spread) if self.repeats or not waits else self.workers
         self.accustomed = 0  # How many partitions the held inputs are hashed into.
+        self.source_partitions, self.source_records = 0, 0.0  # Of all the sources planned so far.
         self._names: dict[Any, int] = {}
+
+    def note(self, planned: Physical) -> None:
+        """Take account of a node that has just been planned."""
+        if not self.at.inputs:
+            self.source_partitions += planned.facts.partitions
+            self.source_records += planned.facts.records
 
     def splits_for(self, records: float) -> int:
         """A short job's time goes on its vertices. If its records prove slow, the manager adds more."""

@@ -1,7 +1,7 @@
 """The type of each node's records, where it is known, and the check of expressions against it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -61,10 +61,10 @@ def _expressions(current: Node) -> Iterator[tuple[int, Term, str]]:
             yield 0, step.term, "iterated" if step.kind == "flat_map" else ""
 
 
-def check(roots: Sequence[Node]) -> None:
+def check(nodes: Iterable[Node]) -> None:
     """Raises UsageError for an expression that cannot work. The plan must be as it was written."""
     known, thorough = Kinds(), Kinds(ALL_FILES)
-    for current in walk(roots):
+    for current in nodes:
         for side, term, use in _expressions(current):
             try:
                 check_use(term, known.of(current.inputs[side]), use)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
 from adryad.errors import BadKeyError, JobFailed
+from adryad.query import stateful
 from adryad.query.lowering import lower
 from adryad.query.optimizer import optimize
 from adryad.query.physical import Held, Operator, Physical
@@ -33,6 +34,8 @@ async def run_plans[T](
     await cluster.staffed()
     settings = cluster.settings
     while True:
+        for function in stateful.check(walk(roots)):
+            cluster.say_once(stateful.notice(function))
         plans = optimize(roots, settings, kept=keep or window is not None, held=keep)
         job = Job(cluster, lower(plans), window, keep=keep)
         job.refinements = {
@@ -42,8 +45,14 @@ async def run_plans[T](
             return await follow(job, plans)
         except BaseException as error:
             job.release()
+            cause = error.__cause__ if isinstance(error, JobFailed) else None
             # Merging compares keys across a join's sides, which the query as written never does.
             merges = any(isinstance(each, Operator) and each.function is merge_join for each in walk(plans))
-            if not (merges and isinstance(error, JobFailed) and isinstance(error.__cause__, BadKeyError)):
+            if merges and isinstance(cause, BadKeyError):
+                settings = replace(settings, optimize=False)
+                why = "without the optimizer, which compared the keys of a join's two sorted sides"
+            elif stateful.note_change(walk(roots), cause):
+                why = "since a function has changed a value that it captured"
+            else:
                 raise
-        settings = replace(settings, optimize=False)
+        cluster.say(f"the job starts again {why}")

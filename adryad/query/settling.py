@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
+from adryad.query import stateful
 from adryad.query.database_snapshots import must_be_read_once, outliving_the_action, with_copies_for_loops
 from adryad.query.operations import deferred, joins, sources
 from adryad.query.optimizer import first_to_measure, seen_through
@@ -18,8 +19,13 @@ from adryad.query.running import run_plans
 
 def already_held(root: Node, cluster: Cluster | None) -> Node:
     """The plan, reading whatever is persisted by now."""
-    held = {each: found for each in walk([root]) if (found := _held(each, cluster))}
-    return substitute([root], held)[0]
+    return substitute([root], _all_held([root], cluster))[0]
+
+
+def _all_held(roots: Sequence[Node], cluster: Cluster | None) -> dict[Node, Node]:
+    """What lies behind these is not looked at, or a chain of persists would cost more with each."""
+    reached = walk(roots, lambda each: bool(_held(each, cluster)))
+    return {each: found for each in reached if (found := _held(each, cluster))}
 
 
 def _held(current: Node, cluster: Cluster | None) -> Node | None:
@@ -51,10 +57,11 @@ def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]
 
 async def settle(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
     """The same plans, reading the records of their loops and persisted datasets, which now are computed."""
-    check(roots)
     roots = with_copies_for_loops(roots)
-    settled = {each: found for each in walk(roots) if (found := _held(each, cluster))}
+    settled = _all_held(roots, cluster)
     order = [each for each in walk(roots, settled.__contains__) if each not in settled]
+    check(order)
+    stateful.check(order)
     shared = _read_by_several_jobs(order, roots)
     for current in order:
         plan = current.on(*[settled[source] for source in current.inputs])

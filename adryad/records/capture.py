@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Collection
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from adryad.errors import CaptureError
@@ -22,12 +22,16 @@ from adryad.records import (
     randomness,
     views,
 )
+from adryad.udf.analysis import analyze
+from adryad.udf.checks import Checks
 from adryad.udf.functions import (
     CACHED_FUNCTION,
     describe,
     ship_unimportable,
     variables,
 )
+
+type Role = Literal["value", "view", "function", "program"]
 
 _views: WeakValueDictionary[str, Captured] = WeakValueDictionary()  # The latest of each class.
 
@@ -70,7 +74,7 @@ class Captured:
     """A value as it was when captured. The script makes it; only workers load it."""
 
     def __init__(
-        self, value: Any, what: str | None = None, *, private: bool = False, is_view: bool = False
+        self, value: Any, what: str | None = None, *, private: bool = False, role: Role = "value"
     ) -> None:
         """With `private`, each vertex gets a copy of its own; otherwise a worker's vertices share one.
 
@@ -86,10 +90,13 @@ class Captured:
             raise CaptureError(_refusal(self.name, value, error)) from None
         places = {identities.place_of(name): each for name, each in pickler.objects.items()}
         found = module_state.snapshot(pickler.reached, {at: each for at, each in places.items() if at})
-        self.module_state, self.names = found.state, found.names
+        self.module_state = found.state
         pickler.dump(found.generators)
         # A later pickle on the same memo points at objects inside the earlier ones.
         pickler.dump((dict(pickler.classes), list(pickler.generators)))
+        self.analysis = analyze(value) if role in ("function", "program") else None
+        self.checks = Checks(self.name, self.analysis, is_step=role == "function")
+        pickler.dump(self.checks.to_watch([value, *pickler.reached]))
         self.blob = file.getvalue()
         self.code = pickler.code
         named = (
@@ -98,7 +105,6 @@ class Captured:
         )
         self.modules = {name for name in named if isinstance(name, str)}
         self.modules.update(place[0] for place in places if place)
-        self.looks_random = bool(pickler.generators) or randomness.is_suggested_by(self.names, self.blob)
         self.prints: dict[str, str] | None = None  # For a checkpoint, in a worker.
         self.has_generators = bool(pickler.generators)
         self.draws_globally = pickler.names_a_global_generator or randomness.may_draw_globally(
@@ -110,13 +116,13 @@ class Captured:
         self._sentinels = sorted(name for name, each in pickler.objects.items() if identities.is_bare(each))
         self._members = pickler.members
         # These keep tokens and names alive. A view must not, since its class may be of no use to anyone.
-        self._kept = () if is_view else (*pickler.classes.values(), *pickler.objects.values())
+        self._kept = () if role == "view" else (*pickler.classes.values(), *pickler.objects.values())
         self._generators = pickler.generators
         self._mentions = found.names
         self.kinds = tuple(map(classes.note, (*pickler.classes.values(), *found.classes)))
         self.views: dict[str, Captured] = {}
         self.unsendable: dict[str, str] = {}  # Why there is no view of a class.
-        if not is_view:
+        if role != "view":
             self._take_views()
             self.mark_generators()
         # What a worker learns from the rest of the job:
@@ -147,7 +153,7 @@ class Captured:
 
     def __getstate__(self) -> dict[str, Any]:
         dropped: dict[str, Any] = {
-            "names": set(),
+            "analysis": None,
             "code": [],
             "modules": set(),
             "views": {},
@@ -171,7 +177,7 @@ class Captured:
 
     def load(self, vertex: int) -> Any:
         """The value, with each random generator in it set to a stream of this vertex's own."""
-        if self.private:
+        if self.private or self.checks.is_stateful:
             self._loaded = None
         for view in self.views.values():
             view._set_streams(vertex, randomness.stage())
@@ -179,10 +185,10 @@ class Captured:
         uses_numpy = self._uses_numpy or (self.draws_globally and "numpy" in sys.modules)
         randomness.seed_globals(vertex, uses_numpy=uses_numpy)
         if not (self.contested or self.contested_classes):
-            return value
+            return self.checks.around(value)
         # A program's argument may be used in other ways than by a call.
         is_called = inspect.isroutine(value) or isinstance(value, partial) or not self.private
-        return pinning.pinned(value, self._switch(), is_called=is_called)
+        return self.checks.around(pinning.pinned(value, self._switch(), is_called=is_called))
 
     def stand(self) -> bool:
         """Keep its view in force outside other functions. Says whether they have other views."""
@@ -232,6 +238,7 @@ class Captured:
                 value = unpickler.load()
                 self._module_generators = unpickler.load()
                 shipped, generators = unpickler.load()
+                self.checks.watch(unpickler.load())
                 self._versions = {
                     token: classes.Version(cls, self._members[token]) for token, cls in shipped.items()
                 }
@@ -272,7 +279,7 @@ class Captured:
 
 def view_of(cls: type) -> Captured:
     """Equal views are one object, so that a job ships it once."""
-    view = Captured(cls, f"the class {cls.__qualname__}", is_view=True)
+    view = Captured(cls, f"the class {cls.__qualname__}", role="view")
     if (earlier := _views.get(kind := classes.note(cls))) is not None and earlier == view:
         return earlier
     _views[kind] = view

@@ -13,7 +13,10 @@ from functools import partial, wraps
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, finalize
 
+from adryad.udf.functions import captured_classes
+
 MOST_REMEMBERED = 256
+
 
 _tokens: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _classes: WeakValueDictionary[str, type] = WeakValueDictionary()
@@ -51,6 +54,7 @@ def register(cls: type, token: str | None = None) -> str:
         _defined_here.add(cls)
     token = _tokens.setdefault(cls, token or "")
     _classes[token] = cls
+    captured_classes.add(cls)
     return token
 
 

@@ -5,6 +5,7 @@ A checkpoint finds paid calls by these digests, so a change to how one is made h
 """
 
 import dataclasses
+import itertools
 import os
 import pickle
 import re
@@ -127,6 +128,8 @@ class Fingerprint(pickle.Pickler):
         if kind is cached_property:
             return ["cached", obj.func]
         if kind is msgspec.Meta:
+            return [repr(obj)]
+        if kind is itertools.count:
             return [repr(obj)]
         if kind is ForwardRef:
             return [obj.__forward_arg__]

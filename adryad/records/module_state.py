@@ -6,6 +6,7 @@ copied at capture and set in the worker. Objects with an identity and a state, s
 
 import importlib
 import io
+import itertools
 import pickle
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from functools import cached_property, reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from adryad.records import identities, randomness
+from adryad.records import identities, pickling, randomness
 from adryad.udf.functions import is_user_module, names_in, resolved, variables
 
 Place = tuple[str, ...]  # A module's name, then attributes.
@@ -36,6 +37,8 @@ class _ValuePickler(pickle.Pickler):
             identities.look_in_modules(kind)
             if (reduced := identities.reduce(obj, naming=self.naming)) is not NotImplemented:
                 return reduced
+        if kind is itertools.count:
+            return pickling.reduce_count(obj)
         if not named and not isinstance(obj, Enum) and kind.__eq__ is object.__eq__:
             raise pickle.PicklingError("a copy would not be equal to it")
         return NotImplemented

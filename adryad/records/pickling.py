@@ -1,5 +1,7 @@
 """The pickler for functions and classes: cloudpickle, and what it cannot copy."""
 
+import ast
+import itertools
 import marshal
 import sys
 from collections.abc import Callable
@@ -22,7 +24,9 @@ from adryad.udf.functions import (
 
 _HOOK = "__init_subclass__"
 DEFINITIONS = (type, FunctionType, ModuleType, CACHED_FUNCTION, cached_property)
-SPECIAL = frozenset({*DEFINITIONS, CodeType, msgspec.Meta, *annotations.TYPING_OBJECTS, *LAZY_IMPORTS})
+SPECIAL = frozenset(
+    {*DEFINITIONS, CodeType, itertools.count, msgspec.Meta, *annotations.TYPING_OBJECTS, *LAZY_IMPORTS}
+)
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -52,6 +56,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _make_code, (marshal.dumps(bare, 2), obj.co_consts)
         if kind is msgspec.Meta:
             return structs.reduce_constraints(obj)
+        if kind is itertools.count:
+            return reduce_count(obj)
         if kind in LAZY_IMPORTS:
             return _same, (obj.resolve(),)
         if kind in annotations.TYPING_OBJECTS:
@@ -96,6 +102,11 @@ def _reduce_class(cls: type, make: Any, arguments: tuple[Any, ...], state: Any =
     if bases := [each for each in cls.__mro__[1:] if _HOOK in vars(each) and not travels_by_name(each)]:
         make, arguments = _make_unhooked, (bases, make, arguments)
     return make, arguments, state, *rest
+
+
+def reduce_count(counter: itertools.count[Any]) -> Any:
+    """Only its `repr` tells where it stands."""
+    return itertools.count, ast.literal_eval(repr(counter).removeprefix("count").replace(")", ",)"))
 
 
 def _same(value: Any) -> Any:

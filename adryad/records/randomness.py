@@ -4,7 +4,6 @@ import importlib
 import inspect
 import pickle
 import random
-import re
 import sys
 from collections.abc import Collection
 from typing import Any
@@ -14,8 +13,6 @@ import xxhash
 from adryad.records import seeded
 
 _GLOBAL_GENERATORS = ("random", "numpy.random")
-_SUGGESTIVE_MODULES = (b"random", b"secrets", b"uuid")
-_SUGGESTIVE_NAME = re.compile(r"u?rand.*|.*rng|rvs|sample|choices?|shuffle|uuid.*|secrets|time|now|monotonic")
 _DRAWING_NAMES = frozenset({"random", "rvs", "sample", "shuffle", "choice", "choices"})
 _LOW_BITS = 0x7FFF_FFFF
 
@@ -52,11 +49,6 @@ def draws_numbers(obj: Any) -> bool:
     numpy_random = sys.modules.get("numpy.random")
     wrappers = (numpy_random.Generator, numpy_random.RandomState) if numpy_random else ()
     return is_generator(owner) or issubclass(type(owner), wrappers)
-
-
-def is_suggested_by(names: set[str], pickled: bytes) -> bool:
-    """Whether code that mentions these names seems to draw random numbers or to read a clock."""
-    return any(map(_SUGGESTIVE_NAME.fullmatch, names)) or any(word in pickled for word in _SUGGESTIVE_MODULES)
 
 
 def fingerprint(generator: Any) -> int:

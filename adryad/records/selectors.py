@@ -17,6 +17,7 @@ from adryad.expressions.python import has_items
 from adryad.expressions.terms import Term, TooLarge
 from adryad.records.batches import Pacer, Records
 from adryad.records.capture import Captured, scope_for
+from adryad.udf.analysis import Analysis, Answer
 from adryad.udf.functions import describe, refuse_async
 
 Key = Callable[[Any], Any] | str | int | tuple[Any, ...] | None
@@ -43,7 +44,7 @@ class Selector:
             return replace(cls.of_term(term_of(key)), scope=scope)
         if callable(key):
             refuse_async(key)
-            return cls(Captured(key) if capture else key)
+            return cls(Captured(key, role="function") if capture else key)
         raise UsageError(
             f"a key or value must be a function, a field name, a position or a tuple of these, not {key!r}"
         )
@@ -127,11 +128,19 @@ class Selector:
         return chain.from_iterable(map(self, Pacer().batches(records)))
 
     @property
-    def looks_random(self) -> bool:
-        """Then nothing is known of where a record's key would put it, were it picked again."""
+    def analyses(self) -> list[Analysis]:
         if isinstance(self.part, tuple):
-            return any(part.looks_random for part in self.part)
-        return isinstance(self.part, Captured) and self.part.looks_random
+            return [each for part in self.part for each in part.analyses]
+        return [self.part.analysis] if isinstance(self.part, Captured) and self.part.analysis else []
+
+    @property
+    def may_vary(self) -> bool:
+        """Then nothing is known of where a record's key would put it, were it picked again."""
+        return not all(each.is_pure for each in self.analyses)
+
+    @property
+    def may_change_records(self) -> bool:
+        return any(each.changes_argument is not Answer.NO for each in self.analyses)
 
     def after(self, first: Selector) -> Selector:
         """Picks from what `first` picks."""
@@ -190,6 +199,13 @@ class _Chained(Selector):
 
     def _identity(self) -> object:
         return self.part, self.first
+
+    @property
+    def analyses(self) -> list[Analysis]:
+        return super().analyses + self.first.analyses
+
+    def lazily(self, records: Iterable[Any]) -> Iterator[Any]:
+        return Selector(self.part).lazily(self.first.lazily(records))
 
     def load(self, vertex: int) -> Selector:
         return _Chained(super().load(vertex).part, self.first.load(vertex))

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache, cached_property, partial, reduce
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakSet
 
 import cloudpickle
 
@@ -23,6 +24,8 @@ CACHED_FUNCTION: Any = type(cache(repr))
 LAZY_IMPORTS: tuple[type, ...] = ()
 if sys.version_info >= (3, 15):
     LAZY_IMPORTS = (types.LazyImportType,)
+
+captured_classes: WeakSet[type] = WeakSet()  # Those that travel by value, wherever they were defined.
 
 
 def is_adryad_file(path: str) -> bool:

@@ -154,7 +154,9 @@ class Attempt:
 
     def call_log(self, function: Any, plain_kind: str = "") -> CallLog | None:
         captured = self.captures.get(id(function))
-        return self.open_log(captured, plain_kind) if self.open_log and captured else None
+        # A call that is reused does not run, so it would leave no state for the next.
+        is_logged = captured and not captured.checks.is_stateful
+        return self.open_log(captured, plain_kind) if self.open_log and is_logged else None
 
     async def ask(self, question: WantSlots | WantTickets | WantPause) -> Message | None:
         """The manager's answer, unless it is slow to come."""

@@ -11,7 +11,7 @@ from adryad.vertex.attempt import Context, Running, current
 from adryad.vertex.channels import BatchChannel, Channel, ShieldedChannel
 from adryad.vertex.event_loop import Batches
 from adryad.vertex.gathering import gather
-from adryad.vertex.handoff import HandoffChannel, is_plain
+from adryad.vertex.handoff import HandoffChannel, may_hand_over, watch_markers
 from adryad.vertex.inputs import Inputs
 
 
@@ -56,7 +56,8 @@ def start_programs(
         else None
         for member, index in zip(members, indexes, strict=True)
     ]
-    unchecked = attempt.unchecked_handoff and not outer and all(is_plain(each) for each in functions if each)
+    own_programs = [each.program.function for each in members if isinstance(each.program.function, Captured)]
+    unchecked = attempt.unchecked_handoff and not outer and all(map(may_hand_over, own_programs))
     started: list[tuple[Running, Batches]] = []
 
     def fused_channel(place: int, consumer: Program) -> Channel:
@@ -84,4 +85,6 @@ def start_programs(
             batches = Batches(gather(running), hide=False)
         attempt.cleanup.push_async_callback(batches.aclose)
         started.append((running, batches))
+    if not outer:
+        watch_markers(None)
     return started[-1][1]

@@ -1,56 +1,38 @@
 """Lets a fused program loop straight over its producer's generator, as if they were chained by hand.
 
 Nothing then stands between them to unpack a `To` or a `Batch`, or to notice that the consumer swallowed
-the producer's exception. So this is done only where their code shows neither, and should a marker be made
-all the same, by a library say, the attempt starts again with every record checked.
+the producer's exception. So this is done only where no marker exists and no program can catch an exception.
+Should a marker be made, the attempt starts again with every record checked.
 """
 
 import dis
-import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any, NoReturn
-from weakref import WeakKeyDictionary
 
 from adryad.graph import markers
 from adryad.records.batches import Records
-from adryad.udf.functions import is_user_file, names_in, nested_code, variables
+from adryad.records.capture import Captured
 from adryad.vertex.attempt import current
 from adryad.vertex.channels import ShieldedChannel
 
-_MARKERS = (markers.To, markers.Batch)
-_HANDLES_EXCEPTION = dis.opmap["PUSH_EXC_INFO"]
 _STARTS_LOOP = dis.opmap["GET_AITER"]
-_verdicts: WeakKeyDictionary[FunctionType, bool] = WeakKeyDictionary()
+_marker_is_stored = False
 
 
 class NeedsChecks(BaseException):
     """While records were being handed over unchecked, a marker was made or a batch was asked for."""
 
 
-def is_plain(function: Any) -> bool:
-    if not isinstance(function, FunctionType):
-        return False
-    if function not in _verdicts:
-        _verdicts[function] = _is_plain(function, set())
-    return _verdicts[function]
+def may_hand_over(program: Captured) -> bool:
+    """That its code names a marker only saves a false start."""
+    return not (program.checks.may_catch or markers.__name__ in program.checks.modules_used)
 
 
-def _is_plain(function: FunctionType, seen: set[FunctionType]) -> bool:
-    seen.add(function)
-    if names_in(function) & {"To", "Batch"}:
-        return False
-    awaits = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR  # Only such code can read a channel.
-    for code in nested_code(function.__code__):
-        if code.co_flags & awaits and _HANDLES_EXCEPTION in code.co_code[::2]:
-            return False
-    for value in variables(function).values():
-        if isinstance(value, _MARKERS) or any(value is marker for marker in _MARKERS):
-            return False
-        helper = isinstance(value, FunctionType) and is_user_file(value.__code__.co_filename)
-        if helper and value not in seen and not _is_plain(value, seen):
-            return False
-    return True
+def _note_stored_marker() -> None:
+    """One that is made as code loads may be yielded at any later time."""
+    global _marker_is_stored
+    _marker_is_stored = True
 
 
 def _trip() -> NoReturn:
@@ -69,7 +51,7 @@ class HandoffChannel(ShieldedChannel):
     def direct(self, caller: FrameType) -> AsyncIterator[Any] | None:
         # Code elsewhere has not been looked at: it could swallow an exception, or cancel a read.
         own_loop = caller in current().programs and caller.f_code.co_code[caller.f_lasti] == _STARTS_LOOP
-        if self._batched or not own_loop:
+        if self._batched or _marker_is_stored or not own_loop:
             return None
         self._lent = True
         watch_markers(_trip)
@@ -82,5 +64,5 @@ class HandoffChannel(ShieldedChannel):
         return await super()._pull()
 
 
-def watch_markers(watcher: Callable[[], None] | None) -> None:
+def watch_markers(watcher: Callable[[], None] | None = _note_stored_marker) -> None:
     markers.on_creation = watcher

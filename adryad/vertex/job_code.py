@@ -192,6 +192,10 @@ class JobCode:
         attempt.cleanup.callback((sampler := Sampler()).stop)
         return sampler
 
+    def verify_captures(self) -> None:
+        for each in self._opened[2]:
+            each.checks.verify()
+
     def forget_loaded(self) -> None:
         self.cache.clear()
         if not self._packed:

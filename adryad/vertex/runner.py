@@ -48,6 +48,7 @@ async def run(
     attempt.share, attempt.buckets = start.share, start.buckets
     attempt.identity, attempt.report, attempt.suspects = start.attempt, report, start.suspects
     attempt.expects_failure = start.failures > 0 or process.is_in_script
+    watch_markers()
     try:
         async with attempt.cleanup:
             members = code.enter(start.stage)
@@ -71,6 +72,7 @@ async def run(
             )
             if attempt.fault:
                 raise attempt.fault
+            code.verify_captures()
             counters = attempt.counted()
             parts = await outputs.finish()
         finished = Finished(

@@ -75,7 +75,7 @@ def _whole_groups(
 ) -> tuple[Physical, dict[str, Any]]:
     """The rows, with each group in one partition, and how to read them."""
     known = source.facts
-    is_sorted = not key.looks_random and all(
+    is_sorted = not key.may_vary and all(
         each and each.selector == key for each in (known.order, known.ranges and known.ranges.order)
     )
     in_place = is_sorted or planner.is_grouped(source, key)

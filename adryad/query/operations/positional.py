@@ -77,7 +77,15 @@ def sample(planner: Planner, source: Physical, *, fraction: float, seed: Any) ->
 
 def cut_while(planner: Planner, source: Physical, *, test: Captured, keep_rest: bool) -> Physical:
     name = f"{'skip' if keep_rest else 'take'}_while({test})"
-    scan = operator(name, positions.scan_while, source.facts, source, test=test, keep_rest=keep_rest)
+    scan = operator(
+        name,
+        positions.scan_while,
+        source.facts,
+        source,
+        test=test,
+        keep_rest=keep_rest,
+        is_only=source.facts.partitions == 1,
+    )
     sides = branches(scan, source.facts, Facts(source.facts.partitions, 0, 0))
     return _by_position(
         name,

@@ -1,5 +1,6 @@
 """Operations that leave records in their partitions."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from operator import attrgetter
@@ -80,6 +81,9 @@ def calls(
     """A step that is async or has keywords. With a `demand`, about so many records may be enough."""
     from adryad.vertex.calls.stepping import call_step
 
+    if policy.overlaps_calls and isinstance(function := step.function, Captured) and function.analysis:
+        takes_turns = function.checks.is_stateful and not function.analysis.waits_for_other_calls
+        policy = replace(policy, concurrency=policy.concurrency or 1) if takes_turns else policy
     source = (
         source if demand or policy.overlaps_calls else _spread_out(planner, source, arguments.get("trail"))
     )
@@ -161,6 +165,27 @@ def sample_afresh(planner: Planner, source: Physical, *, fraction: float) -> Phy
 
 
 def concat(planner: Planner, *sources: Physical) -> Physical:
+    """Joining the parts of one dataset again and again would double partitions and estimates each time."""
+    joined = _concatenated(sources)
+    facts = joined.facts
+    if facts.records > planner.source_records and all(each.facts.may_be_smaller for each in sources):
+        most = max(planner.source_records, *(each.facts.records for each in sources))
+        joined = replace(joined, facts=facts.scaled(most / facts.records).unsure(larger=True))
+    enough = max(planner.source_partitions, planner.workers)
+    is_repeated = facts.partitions > max(2 * enough, planner.spread) and len(
+        set(map(_origin, sources))
+    ) < len(sources)
+    return repartition(planner, joined, partitions=enough) if is_repeated else joined
+
+
+def _origin(plan: Physical) -> Physical:
+    """Where its partitions come from."""
+    while len(plan.inputs) == 1 and getattr(plan, "readings", (OWN,)) == (OWN,):
+        plan = plan.inputs[0]
+    return plan
+
+
+def _concatenated(sources: Sequence[Physical]) -> Physical:
     known = [source.facts for source in sources]
     types = {facts.record_type for facts in known}
     totals = (sum(getattr(facts, name) for facts in known) for name in ("partitions", "records", "bytes"))
@@ -169,7 +194,7 @@ def concat(planner: Planner, *sources: Physical) -> Physical:
         name: any(getattr(facts, name) for facts in known) for name in ("may_be_larger", "may_be_smaller")
     }
     facts = Facts(partitions, records, size, types.pop() if len(types) == 1 else None).but(**doubts)
-    return Concatenation("concat", facts, sources)
+    return Concatenation("concat", facts, tuple(sources))
 
 
 def hint(
@@ -186,7 +211,7 @@ def hint(
 
 
 def apply(planner: Planner, *sources: Physical, function: Captured) -> Physical:
-    facts = concat(planner, *sources).facts.opaque().unsure(larger=True).but(partitions=1)
+    facts = _concatenated(sources).facts.opaque().unsure(larger=True).but(partitions=1)
     made = operator(f"apply({function})", applying.apply, facts, *sources, function=function, lists=0)
     return reading(made, *[ALL] * len(sources), why="its function takes whole datasets")
 

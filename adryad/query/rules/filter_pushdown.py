@@ -10,6 +10,7 @@ from adryad.errors import UsageError
 from adryad.expressions import kinds, terms
 from adryad.expressions.python import ORDERINGS
 from adryad.expressions.terms import Term, TooLarge
+from adryad.query import stateful
 from adryad.query.operations import files, joins, layout, recordwise
 from adryad.query.operations.recordwise import Step, steps
 from adryad.query.plan import Node, Scope, node
@@ -55,7 +56,7 @@ class _Mover:
 
     def below(self, current: Node, condition: Term, reach: int) -> Moved | None:
         """None if nothing gains."""
-        if current in self._shared or not reach:
+        if current in self._shared or not reach or not stateful.may_be_passed(current):
             return None
         if current.operation is files.read:
             if current["with_path"] or current["bin"]:

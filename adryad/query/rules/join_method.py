@@ -48,4 +48,4 @@ def _sorted_alike(join: Question) -> bool:
     if not left or not right or left.turned or right.turned or left.reverse != right.reverse:
         return False
     keys = join.key, join.other_key
-    return (left.selector, right.selector) == keys and not any(key.looks_random for key in keys)
+    return (left.selector, right.selector) == keys and not any(key.may_vary for key in keys)

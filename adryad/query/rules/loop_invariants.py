@@ -1,16 +1,12 @@
 """What a loop does not change is computed once, and partitioned once for the joins that read it."""
 
-import re
-from collections.abc import Hashable, Iterator
-from typing import Any
+from collections.abc import Hashable
 
 from adryad.query.operations import deferred, joins, layout, recordwise, sources
 from adryad.query.plan import Node, node, substitute, walk
+from adryad.query.stateful import functions_of
 from adryad.records.capture import Captured
-from adryad.records.ordering import Order
-from adryad.records.selectors import Selector
-
-_READING = re.compile(r"open|load|read.*|urlopen|requests")
+from adryad.udf.analysis import Answer
 
 
 class Invariants:
@@ -20,6 +16,8 @@ class Invariants:
         self._first_serial = first_serial  # Nodes before this were written outside the loop.
         self._kept: dict[Hashable, Node] = {}
         self._trust_step = True
+        self._settled: set[Node] = set()
+        self.repeated: list[str] = []  # Functions from outside the loop that run in each round.
 
     def rewrite(self, root: Node) -> Node:
         signatures = self._signatures(root)
@@ -49,17 +47,28 @@ class Invariants:
         self._trust_step &= earlier.keys() <= self._kept.keys()
         return substitute([root], replacements)[0]
 
+    def _is_settled(self, current: Node) -> bool:
+        """Whether it is known to be the same in each round, without a look at its inputs."""
+        is_kept = current.operation is deferred.persist and current["keep"].wanted
+        return current in self._settled or (is_kept and current.serial < self._first_serial)
+
     def _signatures(self, root: Node) -> dict[Node, Hashable]:
         """For each node that does not depend on the round, something that equals its like in other rounds."""
         signatures: dict[Node, Hashable] = {}
-        for each in walk([root], lambda n: _is_round_input(n) or n.serial < self._first_serial):
-            if _is_round_input(each):
+        for each in walk([root], lambda current: _is_round_input(current) or self._is_settled(current)):
+            is_outside = each.serial < self._first_serial
+            if _is_round_input(each) or not (is_outside or self._trust_step):
                 continue
-            if each.serial < self._first_serial:
+            if self._is_settled(each):
                 signatures[each] = each
-            elif self._trust_step and _is_repeatable(each) and all(s in signatures for s in each.inputs):
+            elif _is_repeatable(each, is_outside) and all(source in signatures for source in each.inputs):
                 inputs = tuple(signatures[source] for source in each.inputs)
-                signatures[each] = each.operation, tuple(each.arguments.items()), inputs
+                signatures[each] = (
+                    each if is_outside else (each.operation, tuple(each.arguments.items()), inputs)
+                )
+                self._settled.update([each] if is_outside else ())
+            elif is_outside:
+                self.repeated += [str(function) for function in _varying(each)]
         return signatures
 
 
@@ -67,23 +76,17 @@ def _is_round_input(current: Node) -> bool:
     return current.operation is deferred.round_input
 
 
-def _is_repeatable(current: Node) -> bool:
-    """A step that draws random numbers, or reads files, means to do so again in each round."""
-    if not current.inputs or current.operation in (
-        recordwise.sample_afresh,
-        deferred.persist,
-        deferred.iterate,
-    ):
+def _is_repeatable(current: Node, is_outside: bool) -> bool:
+    """A step that may draw random numbers, or read files, does so again in each round."""
+    if current.operation in (recordwise.sample_afresh, sources.from_graph):
         return False
-    return not any(
-        each.looks_random or any(map(_READING.fullmatch, each.names))
-        for each in _captures(tuple(current.arguments.values()))
-    )
+    is_made_anew = not current.inputs or current.operation in (deferred.persist, deferred.iterate)
+    return (is_outside or not is_made_anew) and not _varying(current)
 
 
-def _captures(value: Any) -> Iterator[Captured]:
-    if isinstance(value, Captured):
-        yield value
-    elif isinstance(value, (tuple, Selector, Order)):
-        for part in value if isinstance(value, tuple) else vars(value).values():
-            yield from _captures(part)
+def _varying(current: Node) -> list[Captured]:
+    return [
+        each
+        for each in functions_of(current)
+        if each.analysis and each.analysis.is_repeatable is not Answer.YES
+    ]

@@ -2,6 +2,7 @@
 
 from adryad.query.operations.recordwise import steps
 from adryad.query.plan import Node, Scope
+from adryad.query.stateful import stateful_in
 from adryad.vertex.operators.steps import MOST_STEPS
 
 
@@ -10,6 +11,7 @@ def rewrite(current: Node, scope: Scope) -> Node:
     if (
         before
         and "limit" not in before.arguments
+        and not (stateful_in(before) or stateful_in(current))
         and len(run := before["run"] + current["run"]) <= MOST_STEPS
     ):
         return current.on(*before.inputs).but(run=run)

@@ -1,15 +1,17 @@
 """What holds for every call of a step, whether calls overlap or not: its tries, and what becomes of it."""
 
-import copy
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from adryad.errors import UsageError, WorkerDied
+from adryad.errors import CaptureError, UsageError, WorkerDied
+from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.digests import digest_of
 from adryad.records.tabular import from_table, to_table
+from adryad.udf.awaitables import refuse_among
 from adryad.vertex.attempt import current
 from adryad.vertex.calls import rejects
 from adryad.vertex.calls.flight import Flight
@@ -29,15 +31,26 @@ _jitter = random.Random()
 class Call:
     """One record, or one batch, and the records that it has given."""
 
-    __slots__ = ("digest", "origins", "record", "refusals", "rejected", "results", "tried", "tries")
+    __slots__ = ("backup", "digest", "origins", "record", "refusals", "rejected", "results", "tries")
 
     def __init__(self, record: Any, origins: list[Origin | None] | None = None) -> None:
         self.record, self.origins = record, origins
         self.results: Records | None = None
         self.tries = self.digest = 0
         self.refusals: Refusals | None = None
-        self.tried = record  # What the function was last given, and may have changed.
+        self.backup: bytes | None = None  # Empty if the record cannot be copied.
         self.rejected = b""  # Its lines for the quarantine file.
+
+    def back_up(self) -> None:
+        if self.backup is None:
+            self.backup = b""
+            with suppress(CaptureError):
+                self.backup = b"".join(codec.encode([self.record]))
+
+    def restore(self) -> None:
+        """Undo what a failed try has done to the record."""
+        if self.backup:
+            (self.record,) = codec.decode(bytearray(self.backup))
 
     def join(self, halves: list[Call]) -> None:
         self.rejected = b"".join(half.rejected for half in halves)
@@ -92,7 +105,14 @@ class Guard:
         if self.log and not call.tries:
             self.log.begin_call()
         call.tries += 1
-        record = call.tried = copy.deepcopy(call.record) if self.policy.copies_records else call.record
+        if call.backup == b"":
+            raise UsageError(
+                f"{self.step} cannot be tried again: it may have changed its record, which cannot be copied. "
+                "Turn the record into plain data first, such as a list in place of an iterator"
+            )
+        if self.policy.copies_records:
+            call.back_up()
+        record = call.record
         if self.kind == "map_values":
             _, record = record
         return to_table(record, self._format) if self.kind == "map_batches" else record
@@ -116,13 +136,15 @@ class Guard:
             case "map":
                 return [result]
             case "filter":
-                return [call.tried] if result else []
+                return [call.record] if result else []
             case "map_values":
                 key, _ = call.record
                 return [(key, result)]
             case "any" | "all":
                 return [True] * (bool(result) == (self.kind == "any"))
-        return list(returned_records(from_table(result) if self.kind == "map_batches" else result))
+        records = list(returned_records(from_table(result) if self.kind == "map_batches" else result))
+        refuse_among(records, self.step)
+        return records
 
     def succeed(self, call: Call, results: Records, seconds: float) -> None:
         call.results = results
@@ -140,6 +162,7 @@ class Guard:
         """The seconds until its next try, if it has one."""
         if isinstance(error, UsageError):
             raise error  # The fault is the program's, whatever the record.
+        call.restore()
         if not self.policy.retries_after(error):
             return None
         if (seconds := self.pausing.asked_by(error)) is not None:

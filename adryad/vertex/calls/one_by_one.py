@@ -4,9 +4,9 @@ import asyncio
 import signal
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from types import CoroutineType, FrameType
+from types import FrameType
 
-from adryad.errors import UsageError
+from adryad.udf.awaitables import is_awaitable, refuse
 from adryad.vertex import event_loop
 from adryad.vertex.attempt import current
 from adryad.vertex.calls.guard import Call, Guard
@@ -31,9 +31,8 @@ def _try(guard: Guard, call: Call) -> None:
             if timeout:
                 signal.signal(signal.SIGALRM, _expire)
                 signal.setitimer(signal.ITIMER_REAL, timeout)
-            if type(result := guard.function(argument)) is CoroutineType:
-                result.close()
-                raise UsageError(f"{guard.step} returned a coroutine; make it `async def`, and await that")
+            if is_awaitable(result := guard.function(argument)):
+                refuse(result, guard.step)
             results = guard.records(call, result)
         finally:
             if timeout:

@@ -202,7 +202,7 @@ class Overlapping:
                 raise error
         if type(result) is _Ready:
             return list(result)
-        if inspect.isawaitable(result):
+        while inspect.isawaitable(result):
             result = await result
         if hasattr(result, "__aiter__") and guard.kind in ("flat_map", "map_batches"):
             result = [each async for each in result]

@@ -121,7 +121,7 @@ async def _count_passing(batches: AsyncIterator[Records], test: Callable[[Any], 
 
 
 async def scan_while(
-    inputs: Inputs, *, test: Callable[[Any], Any], keep_rest: bool
+    inputs: Inputs, *, test: Callable[[Any], Any], keep_rest: bool, is_only: bool
 ) -> AsyncIterator[Records]:
     """Branch 0 gets the records, and branch 1 how many at the start passed, and how the scan ended."""
     passed, outcome = 0, "passed"
@@ -134,6 +134,8 @@ async def scan_while(
                         break
                     passed += 1
             except Exception:
+                if is_only:
+                    raise
                 outcome = "raised"  # That matters only if no earlier partition stops.
         yield [(0, batch)]
         if outcome == "stopped" and not keep_rest:

@@ -23,6 +23,7 @@ _STATEMENTS = {
     "map": "{record} = {call}",
     "filter": "if not {call}: continue",
     "flat_map": "for {record}_part in {call}:",  # A failure can still show the record itself.
+    "flat_map_pairs": "for {record}_part in {call}:",  # The record is the arguments.
     "map_values": "key, value = {record}; {record} = key, {call}",
     # These leave True for each record that settles the matter.
     "any": "if not ({record} := bool({call})): continue",
@@ -42,13 +43,13 @@ def _compile(
     step_of_line, record_of_line = {}, {}
     indent, record = "  ", "record"
     for number, kind in enumerate(kinds):
-        given = "value" if kind == "map_values" else record
+        given = {"map_values": "value", "flat_map_pairs": f"*{record}"}.get(kind, record)
         call = f"f{number}({given})" if (term := terms[number]) is None else compiler.code(term, given)
         if term is not None and kind.endswith("flat_map"):
             call = f"(() if (items := {call}) is None else items)"
         lines.append(indent + _STATEMENTS[kind].format(call=call, record=record))
         step_of_line[len(lines)], record_of_line[len(lines)] = names[number], record
-        if kind == "flat_map":
+        if kind.startswith("flat_map"):
             indent, record = f"{indent} ", f"{record}_part"
     scope: dict[str, Any] = compiler.scope | {STEP_NAMES: step_of_line, RECORD_NAMES: record_of_line}
     exec(compile("\n".join([*lines, f"{indent}yield {record}"]), "<adryad steps>", "exec"), scope)

@@ -1,0 +1,121 @@
+"""The analysis of users' functions, which decides what is safe to do with them.
+
+It interprets a function's syntax tree over abstract values, following the user's helpers and classes.
+Library code is known from a table, or not at all. Each answer is yes, no or unknown.
+
+It assumes that reading a record, by an operator or by a method that has the name of a reading method of a
+built-in type, does not change it, unless one of the user's own classes defines that method otherwise.
+"""
+
+import ast
+import inspect
+from annotationlib import Format
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+from adryad.udf.analysis.findings import Answer, Findings
+from adryad.udf.analysis.frames import all_variables, scope_of
+from adryad.udf.analysis.statements import Interpreter
+from adryad.udf.analysis.values import ARGUMENT, Arguments, Inside, Known, Source, State, Value
+from adryad.udf.functions import is_async
+from adryad.udf.source import tree_of
+
+__all__ = ["Analysis", "Answer", "State", "analyze"]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    changes_argument: Answer = Answer.UNKNOWN
+    is_repeatable: Answer = Answer.UNKNOWN  # Whether equal arguments give equal results, at any time.
+    returns_awaitable: Answer = Answer.UNKNOWN
+    yields_awaitable: Answer = Answer.UNKNOWN  # Whether one is among the items of what it returns.
+    catches: Answer = Answer.UNKNOWN  # Whether its own body, helpers aside, can swallow an exception.
+    # What it changes among the values that it has captured. Caches are in none of these.
+    carried: tuple[State, ...] = ()  # Later calls read them.
+    lost: tuple[State, ...] = ()  # Nothing reads them, so only the script could have a use for the change.
+    doubtful: tuple[State, ...] = ()  # They may or may not change.
+    reached: dict[State, Any] = field(default_factory=dict)  # All that it uses.
+    waits_for_other_calls: bool = False  # Until they change what it carries.
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it may be called at another time, or more or less often, with no other result."""
+        return self.changes_argument is Answer.NO and self.is_repeatable is Answer.YES
+
+
+def analyze(function: Any) -> Analysis:
+    """Of a callable whose arguments are records, or parts of them."""
+    interpreter, site = Interpreter(), ast.Pass()
+    found, itself = interpreter.found, State(None, getattr(function, "__name__", "self"), function)
+    try:
+        found.heap.is_stale = True
+        while found.heap.is_stale:
+            interpreter.start_again()
+            result = interpreter.call(interpreter.known(function, itself), _arguments_for(function), site)
+            interpreter.observe(result)
+    except Exception:  # It is too large, or has captured an object that cannot bear to be looked at.
+        awaitable = Answer.YES if is_async(function) else Answer.UNKNOWN
+        return Analysis(returns_awaitable=awaitable, doubtful=(itself, *all_variables(function)))
+    carried, lost, doubtful = _sort_changes(found)
+    is_repeatable = Answer.NO if carried else found.is_repeatable
+    if is_repeatable is Answer.YES and doubtful:
+        is_repeatable = Answer.UNKNOWN
+    return Analysis(
+        found.changes_argument,
+        is_repeatable,
+        _is_awaitable(result),
+        _is_awaitable(interpreter.items(result)),
+        _catches(function),
+        _in_order(carried),
+        _in_order(lost),
+        _in_order(doubtful),
+        found.reached,
+        bool(carried & found.awaited),
+    )
+
+
+def _arguments_for(function: Any) -> Arguments:
+    """An operator may pass more than one, but never one that has a default."""
+    try:
+        parameters = inspect.signature(function, annotation_format=Format.STRING).parameters.values()
+    except Exception:
+        return Arguments([ARGUMENT])
+    required = [
+        each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty
+    ]
+    return Arguments([ARGUMENT] * max(1, len(required)))
+
+
+def _sort_changes(found: Findings) -> tuple[set[State], set[State], set[State]]:
+    lazy = found.sort_guarded()
+    written = {state for state, _ in found.writes} | (found.caches & found.inspected)
+    carried = {state for state in written if found.is_observed(state)}
+    lost = {state for state, is_sure in found.writes if is_sure} - carried
+    doubtful = (written | found.exposed | (found.defaulted & found.inspected)) - carried - lost
+    # A cache would look like a change to what holds it.
+    holders: list[State] = [*lazy, *found.caches]
+    for state in holders:
+        holders += filter(None, [state.whole])
+    return carried, lost, doubtful.difference(holders)
+
+
+def _in_order(states: set[State]) -> tuple[State, ...]:
+    return tuple(sorted(states, key=lambda state: state.name))
+
+
+def _is_awaitable(result: Value) -> Answer:
+    if Source.AWAITABLE in result:
+        return Answer.YES
+    is_open = Source.FOREIGN in result or any(
+        isinstance(each, Inside)
+        or (isinstance(each, Known) and inspect.isawaitable(each.obj))
+        or hasattr(getattr(each, "cls", None), "__await__")
+        for each in result
+    )
+    return Answer.UNKNOWN if is_open else Answer.NO
+
+
+def _catches(function: Any) -> Answer:
+    node = tree_of(function.__code__) if isinstance(function, FunctionType) else None
+    return Answer.UNKNOWN if node is None else Answer.YES if scope_of(node).catches else Answer.NO

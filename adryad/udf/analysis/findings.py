@@ -1,0 +1,88 @@
+"""What the analysed code has been seen to do."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from enum import Enum
+from typing import Any
+
+from adryad.udf.analysis.values import Heap, State
+
+
+class Answer(Enum):
+    YES = "yes"
+    NO = "no"
+    UNKNOWN = "unknown"
+
+    def __bool__(self) -> bool:
+        raise TypeError("an answer has three values; compare it with one")
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.heap = Heap()
+        self.changes_argument = Answer.NO
+        self.is_repeatable = Answer.YES
+        self.reached: dict[State, Any] = {}  # The objects keep their identities in use.
+        self.writes: list[tuple[State, bool]] = []  # With whether it is sure.
+        self.caches: set[State] = set()
+        self.observed: set[State] = set()  # A result, an effect or another state depends on these.
+        self.inspected: set[State] = set()  # Read otherwise than by looking up a key that is there.
+        self.defaulted: set[State] = set()  # A lookup may add a key to these.
+        self.exposed: set[State] = set()  # Code that was not analysed may change these.
+        self.awaited: set[State] = set()  # A loop waits until these change.
+        self.is_sure = True
+        self.is_catching = False
+        self.guard: Hashable = None  # Of the code at hand, if that seems only to set a lazy variable.
+        self._guarded: dict[Hashable, tuple[set[State], list[tuple[State, bool]]]] = {}
+
+    def note_change_of_argument(self, is_sure: bool) -> None:
+        if self.changes_argument is not Answer.YES:
+            self.changes_argument = Answer.YES if is_sure and self.is_sure else Answer.UNKNOWN
+
+    def note_outside_input(self, is_sure: bool) -> None:
+        if self.is_repeatable is not Answer.NO:
+            self.is_repeatable = Answer.NO if is_sure and self.is_sure else Answer.UNKNOWN
+
+    def note_write(self, state: State, is_sure: bool = True) -> None:
+        writes = self._guarded[self.guard][1] if self.guard else self.writes
+        writes.append((state, is_sure and self.is_sure))
+
+    @contextmanager
+    def guarded_by(self, guard: Hashable, tested: set[State]) -> Iterator[None]:
+        self._guarded.setdefault(guard, (set(), []))[0].update(tested)
+        self.guard = guard
+        try:
+            yield
+        finally:
+            self.guard = None
+
+    def sort_guarded(self) -> set[State]:
+        """Returns the lazy variables. A branch that leaves what it tested as it was will run again."""
+        lazy: set[State] = set()
+        for tested, writes in self._guarded.values():
+            if tested.intersection(written := {state for state, _ in writes}):
+                lazy |= written
+            else:
+                self.writes += writes
+        return lazy
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """For code where a failed lookup may be a way to ask for a key."""
+        before, self.is_catching = self.is_catching, True
+        try:
+            yield
+        finally:
+            self.is_catching = before
+
+    @contextmanager
+    def guessing(self, is_guess: bool = True) -> Iterator[None]:
+        """For code that may never be called."""
+        before, self.is_sure = self.is_sure, self.is_sure and not is_guess
+        try:
+            yield
+        finally:
+            self.is_sure = before
+
+    def is_observed(self, state: State | None) -> bool:
+        return state is not None and (state in self.observed or self.is_observed(state.whole))

@@ -1,0 +1,82 @@
+"""What a captured function needs at run time, given its analysis. It travels to the workers."""
+
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+from adryad.errors import StateChanged, UsageError
+from adryad.udf import awaitables
+from adryad.udf.analysis import Analysis, Answer, State
+from adryad.udf.analysis.objects import is_data
+from adryad.udf.functions import travels_by_name
+from adryad.udf.snapshots import Watched
+
+
+class Checks:
+    def __init__(self, name: str, analysis: Analysis | None, *, is_step: bool) -> None:
+        """Only a step's function is held to these. A graph's programs are written to have state."""
+        self.may_catch = not analysis or analysis.catches is not Answer.NO
+        used = analysis.reached.values() if analysis and not is_step else ()
+        self.modules_used = {each.__module__ for each in used if isinstance(each, type)}  # For its classes.
+        self._name, self._analysis = name, analysis if is_step else None
+        self.of_result = bool(self._analysis and self._analysis.returns_awaitable is not Answer.NO)
+        self.of_items = False
+        self.carried = self._analysis.carried if self._analysis else ()
+        self.is_stateful = bool(self.carried)
+        self._watched: list[Watched] = []
+        self._digests: list[int] | None = None
+        self._is_in_use = False
+        if self._analysis and self._analysis.lost:
+            raise UsageError(
+                f"{name} changes `{self._analysis.lost[0].name}`, but it runs in other processes, so the "
+                "script would never see that. Return the values and `collect` them, or add to a counter: "
+                '`ad.context().counter("name").add(1)`'
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_analysis": None, "carried": ()}
+
+    def to_watch(self, pickled: Iterable[Any]) -> list[Watched]:
+        """The values that may or may not change. Only those count that the worker's function will use."""
+        if not self._analysis or self.is_stateful:
+            return []
+        sent, reached = set(map(id, pickled)), self._analysis.reached
+        return [
+            Watched(
+                state.name,
+                state.owner,
+                state.path,
+                state.key == id(obj := reached.get(state)) and not is_data(obj),
+            )
+            for state in self._analysis.doubtful
+            if id(state.owner) in sent or isinstance(state.owner, ModuleType) or travels_by_name(state.owner)
+        ]
+
+    def note_change(self, name: str) -> bool:
+        """In the script, once a worker has seen this value change. Says whether that is news."""
+        doubtful: tuple[State, ...] = (
+            self._analysis.doubtful if self._analysis and not self.is_stateful else ()
+        )
+        if found := tuple(state for state in doubtful if state.name == name):
+            self.carried, self.is_stateful = found, True
+        return bool(found)
+
+    # In a worker
+
+    def watch(self, watched: list[Watched]) -> None:
+        self._watched, self._digests = [] if self.is_stateful else watched, None
+
+    def around(self, function: Any) -> Any:
+        if self._digests is None:
+            self._digests = [each.digest() for each in self._watched]
+        self._is_in_use = True
+        if self.of_result or self.of_items:
+            return awaitables.refusing(function, self._name, among_items=self.of_items)
+        return function
+
+    def verify(self) -> None:
+        """At the end of a vertex, before its output counts."""
+        was_in_use, self._is_in_use = self._is_in_use, False
+        for each, before in zip(self._watched, self._digests or (), strict=True) if was_in_use else ():
+            if each.digest() != before:
+                raise StateChanged(self._name, each.name)
