@@ -44,7 +44,7 @@ def prices(rows):
             lambda rows: list(map(str, prices(rows))),
         ),
     ],
-    ids=repr,
+    ids=lambda each: getattr(each, "__name__", None) or repr(each),
 )
 def test_each_aggregator(aggregator, plain):
     sales = ad.from_iterable(SALES, partitions=4)

@@ -15,6 +15,7 @@ from adryad.errors import CaptureError
 from adryad.records import (
     annotations,
     classes,
+    copies,
     identities,
     module_state,
     pickling,
@@ -185,10 +186,18 @@ class Captured:
         uses_numpy = self._uses_numpy or (self.draws_globally and "numpy" in sys.modules)
         randomness.seed_globals(vertex, uses_numpy=uses_numpy)
         if not (self.contested or self.contested_classes):
-            return self.checks.around(value)
+            return self._checked(value)
         # A program's argument may be used in other ways than by a call.
         is_called = inspect.isroutine(value) or isinstance(value, partial) or not self.private
-        return self.checks.around(pinning.pinned(value, self._switch(), is_called=is_called))
+        return self._checked(pinning.pinned(value, self._switch(), is_called=is_called))
+
+    def _checked(self, value: Any) -> Any:
+        checks = self.checks
+        if (of_result := checks.is_stateful and checks.may_return_state) or checks.may_refill:
+            value = copies.copying(value, copies.copy_of, of_result=of_result)
+        elif checks.may_yield_groups:
+            value = copies.copying(value, copies.with_own_groups, of_result=False)
+        return checks.around(value)
 
     def stand(self) -> bool:
         """Keep its view in force outside other functions. Says whether they have other views."""

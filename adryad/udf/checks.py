@@ -1,6 +1,7 @@
 """What a captured function needs at run time, given its analysis. It travels to the workers."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from types import ModuleType
 from typing import Any
 
@@ -23,6 +24,9 @@ class Checks:
         self.of_items = False
         self.carried = self._analysis.carried if self._analysis else ()
         self.is_stateful = bool(self.carried)
+        self.may_refill = bool(analysis and analysis.refills is not Answer.NO)
+        self.may_return_state = bool(analysis and analysis.returns_state is not Answer.NO)
+        self.may_yield_groups = bool(analysis and any(each is groupby for each in analysis.reached.values()))
         self._watched: list[Watched] = []
         self._digests: list[int] | None = None
         self._is_in_use = False

@@ -5,6 +5,7 @@ Library code is known from a table, or not at all. Each answer is yes, no or unk
 
 It assumes that reading a record, by an operator or by a method that has the name of a reading method of a
 built-in type, does not change it, unless one of the user's own classes defines that method otherwise.
+It also assumes that a library's iterator, but for `itertools.groupby`, leaves alone what it has yielded.
 """
 
 import ast
@@ -17,7 +18,7 @@ from typing import Any
 from adryad.udf.analysis.findings import Answer, Findings
 from adryad.udf.analysis.frames import all_variables, scope_of
 from adryad.udf.analysis.statements import Interpreter
-from adryad.udf.analysis.values import ARGUMENT, Arguments, Inside, Known, Source, State, Value
+from adryad.udf.analysis.values import ARGUMENT, Arguments, Inside, Known, Source, State, Value, state_of
 from adryad.udf.functions import is_async
 from adryad.udf.source import tree_of
 
@@ -31,6 +32,8 @@ class Analysis:
     returns_awaitable: Answer = Answer.UNKNOWN
     yields_awaitable: Answer = Answer.UNKNOWN  # Whether one is among the items of what it returns.
     catches: Answer = Answer.UNKNOWN  # Whether its own body, helpers aside, can swallow an exception.
+    refills: Answer = Answer.UNKNOWN  # Whether it changes an object after it has yielded that.
+    returns_state: Answer = Answer.UNKNOWN  # Whether its result holds something that it has captured.
     # What it changes among the values that it has captured. Caches are in none of these.
     carried: tuple[State, ...] = ()  # Later calls read them.
     lost: tuple[State, ...] = ()  # Nothing reads them, so only the script could have a use for the change.
@@ -54,6 +57,7 @@ def analyze(function: Any) -> Analysis:
             interpreter.start_again()
             result = interpreter.call(interpreter.known(function, itself), _arguments_for(function), site)
             interpreter.observe(result)
+            given = interpreter.objects_within(result)
     except Exception:  # It is too large, or has captured an object that cannot bear to be looked at.
         awaitable = Answer.YES if is_async(function) else Answer.UNKNOWN
         return Analysis(returns_awaitable=awaitable, doubtful=(itself, *all_variables(function)))
@@ -67,6 +71,8 @@ def analyze(function: Any) -> Analysis:
         _is_awaitable(result),
         _is_awaitable(interpreter.items(result)),
         _catches(function),
+        Answer.UNKNOWN if found.refilled & given or found.has_opaque_generator else Answer.NO,
+        Answer.UNKNOWN if Source.FOREIGN in given or any(map(state_of, given)) else Answer.NO,
         _in_order(carried),
         _in_order(lost),
         _in_order(doubtful),

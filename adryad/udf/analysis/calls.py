@@ -44,6 +44,7 @@ from adryad.udf.analysis.values import (
 from adryad.udf.functions import CACHED_FUNCTION, is_async, variables
 from adryad.udf.source import tree_of
 
+_GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _READING_HOOKS = "__str__ __repr__ __format__ __len__ __bool__ __hash__ __eq__ __lt__ __gt__ __add__ __mul__"
 
 
@@ -51,6 +52,7 @@ class Calls(Objects):
     def __init__(self) -> None:
         super().__init__()
         self._results: dict[Hashable, Value] = {}
+        self._changes: dict[Hashable, set[Origin]] = {}
         self.lazy: dict[ast.stmt, tuple[ast.stmt, ast.expr]] = {}  # With their guards, and what those test.
         self._active: set[Hashable] = set()
 
@@ -59,6 +61,7 @@ class Calls(Objects):
 
     def start_again(self) -> None:
         self._results.clear()
+        self.found.changed.clear()
         self.heap.start_again()
 
     def call(self, callee: Value, arguments: Arguments, site: ast.AST) -> Value:
@@ -161,6 +164,7 @@ class Calls(Objects):
         """Of a function without source, all; of a library's wrapper, the user's function inside it."""
         if classes.is_followed(function):
             self.found.exposed |= set(all_variables(function))
+            self.found.has_opaque_generator |= bool(function.__code__.co_flags & _GENERATES)
             for name, value in variables(function).items():
                 self.expose(self.load(variable(function, name), value), site)
         elif not library.is_a(function, "adryad.vertex.resources", "_PerWorker"):
@@ -183,12 +187,16 @@ class Calls(Objects):
             self._active.add(code)
             self._pass(frame, dataclasses.replace(arguments), self.heap.load(("given", code)))
             outer, self.definition = self.definition, node.args
+            start = len(found.changed)
             self.run(frame)
+            self._changes[key] = set(found.changed[start:])
+            del found.changed[start:]
             self.definition = outer
             self._active.remove(code)
             result = self.make(node, frame.yielded) if frame.scope.is_generator else frame.returned
             self._results[key] = result | AWAITABLE if isinstance(node, ast.AsyncFunctionDef) else result
             self.heap.store(("result", code), self._results[key])
+        found.changed += self._changes[key]
         return self._results[key]
 
     def _pass(self, frame: Frame, arguments: Arguments, by_recursion: Value) -> None:
@@ -342,7 +350,7 @@ class Calls(Objects):
                 made = self.make(
                     site, inner | marks | arguments.unplaced | union(arguments.named.values()) | functions
                 )
-                self.change(made, made)  # It may hold new tuples of those items, as `zip` makes.
+                self.heap.store(Made(site), made)  # It may hold new tuples of those items, as `zip` makes.
                 return made | marks | (data | inner if behaviour is Behaviour.PICKS else PLAIN)
         return self.fresh() | marks
 

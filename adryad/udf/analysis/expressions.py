@@ -8,7 +8,6 @@ from contextlib import suppress
 from types import ModuleType
 
 from adryad.udf.analysis import caches
-from adryad.udf.analysis.calls import Calls
 from adryad.udf.analysis.frames import Frame, variable
 from adryad.udf.analysis.objects import ABSENT, union
 from adryad.udf.analysis.values import (
@@ -25,10 +24,11 @@ from adryad.udf.analysis.values import (
     objects_in,
     one,
 )
+from adryad.udf.analysis.yields import Yields
 from adryad.udf.source import Definition
 
 
-class Expressions(Calls):
+class Expressions(Yields):
     @abstractmethod
     def assign(self, frame: Frame, target: ast.expr, value: Value) -> None: ...
 
@@ -134,10 +134,12 @@ class Expressions(Calls):
             case ast.Await(inner):
                 return of(inner) - AWAITABLE
             case ast.Yield(inner):
-                frame.yielded |= of(inner)
+                frame.yielded |= (value := of(inner))
+                self.note_yield(frame, value)
                 return PLAIN
             case ast.YieldFrom(inner):
-                frame.yielded |= self.iterate(of(inner), node)
+                frame.yielded |= (value := self.iterate(of(inner), node))
+                self.note_yield(frame, value)
                 return FOREIGN
             case ast.UnaryOp() | ast.JoinedStr() | ast.FormattedValue() | ast.Slice():
                 parts = [each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr)]
@@ -173,7 +175,14 @@ class Expressions(Calls):
             contents |= self.derived(source) | union([self.truth(frame, each) for each in loop.ifs])
         self.observe(contents)
         contents |= union([self.evaluate(frame, each) for each in made])
-        frame.variables = {name: each for name, each in frame.variables.items() if name not in names} | outer
+        before = frame.variables
+        if isinstance(node, ast.GeneratorExp):  # For the next item, once this one has been yielded.
+            frame.variables = dict(before)
+            self.note_yield(frame, contents)
+            for name in names:
+                self.set_shadow(frame, name, PLAIN)
+            self.evaluate(frame, node.elt)
+        frame.variables = {name: each for name, each in before.items() if name not in names} | outer
         return self.make(node, contents)
 
     def _call_at(self, frame: Frame, node: ast.Call) -> Value:
@@ -210,7 +219,8 @@ class Expressions(Calls):
                 )
             ):
                 self.filling.add(node)
-        return self.call(callee, arguments, node)
+        with self.changing(frame, node):
+            return self.call(callee, arguments, node)
 
     def _inherited(self, frame: Frame, name: str, site: ast.AST) -> Value:
         """What `super().name` may be."""

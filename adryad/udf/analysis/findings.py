@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import Any
 
-from adryad.udf.analysis.values import Heap, State
+from adryad.udf.analysis.values import Heap, Origin, State
 
 
 class Answer(Enum):
@@ -30,6 +30,9 @@ class Findings:
         self.defaulted: set[State] = set()  # A lookup may add a key to these.
         self.exposed: set[State] = set()  # Code that was not analysed may change these.
         self.awaited: set[State] = set()  # A loop waits until these change.
+        self.changed: list[Origin] = []  # Each object that may be changed, in the order of the code.
+        self.refilled: set[Origin] = set()  # These may be changed after they were yielded.
+        self.has_opaque_generator = False  # One of the user's, without source.
         self.is_sure = True
         self.is_catching = False
         self.guard: Hashable = None  # Of the code at hand, if that seems only to set a lazy variable.

@@ -101,6 +101,8 @@ class Frame:
         self.assigned: list[tuple[str, Value]] = []  # An exception may leave any of these in place.
         self.jumps: list[Variables] = []  # At each `break` and `continue`.
         self.returned = self.yielded = PLAIN
+        self.has_yielded = False
+        self.assigning = PLAIN  # What has been yielded, of the value that is being assigned.
 
     def home_of(self, name: str) -> Frame | None:
         """The frame whose variable it is. None for one that the function has captured."""

@@ -61,6 +61,7 @@ _FUNCTIONS = _table(
         zoneinfo: ZoneInfo
     """,
     COLLECTS="""
+        adryad.graph.markers: Batch
         builtins: dict enumerate filter frozendict frozenset iter list map reversed set sorted tuple zip
         collections: Counter OrderedDict defaultdict deque
         contextlib: suppress
@@ -72,6 +73,7 @@ _FUNCTIONS = _table(
         types: SimpleNamespace
     """,
     PICKS="""
+        adryad.graph.markers: To
         builtins: max min sum
         functools: reduce
         numpy: asarray

@@ -297,6 +297,7 @@ class Objects(ABC):
     def change(self, target: Value, stored: Value, is_sure: bool = True, site: ast.AST | None = None) -> None:
         objects = list(filter(_can_change, objects_in(target)))
         is_sure = is_sure and (all(map(state_of, objects)) or len(objects) == 1)
+        self.found.changed += objects
         for each in objects:
             if (state := state_of(each)) and site in self.filling:
                 self.found.caches.add(state)
@@ -350,6 +351,7 @@ class Objects(ABC):
         self.observe(value)
         for each in list(self._reachable(value)):
             obj = each.obj if isinstance(each, Known) else None
+            self.found.changed.append(each)
             if each is Source.ARGUMENT:
                 self.found.note_change_of_argument(False)
             elif isinstance(each, Made):

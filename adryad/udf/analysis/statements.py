@@ -38,6 +38,7 @@ class Interpreter(Expressions):
         if home is frame:
             frame.variables[name] = value
             frame.assigned.append((name, value))
+            self.set_shadow(frame, name, value)
         else:
             self.heap.store((home.scope.node, name, "nonlocal"), value)
 
@@ -54,9 +55,12 @@ class Interpreter(Expressions):
                 whole, place = self.evaluate(frame, holder), self.evaluate(frame, key)
                 self.hooks(whole, "__setitem__", target, place, value)
                 spread = self.items(value) if isinstance(key, ast.Slice) else PLAIN
-                self.change(whole, value | place | spread, site=target)
+                with self.changing(frame, holder):
+                    self.change(whole, value | place | spread, site=target)
             case ast.Attribute(holder, name):
-                self._set_attribute(self.evaluate(frame, holder), frame.mangled(name), value, target)
+                holders = self.evaluate(frame, holder)
+                with self.changing(frame, holder):
+                    self._set_attribute(holders, frame.mangled(name), value, target)
 
     def _set_attribute(self, holders: Value, name: str, value: Value, site: ast.AST) -> None:
         objects = objects_in(holders)
@@ -142,6 +146,7 @@ class Interpreter(Expressions):
                     self.found.awaited |= self.states_behind(test)
             else:
                 self.observe(source)
+                frame.assigning = PLAIN
                 self.assign(frame, node.target, self.iterate(source, node))
             self._block(frame, node.body)
             frame.merge(before, *frame.jumps[jumps:])
@@ -200,6 +205,8 @@ class Interpreter(Expressions):
 
     def _execute(self, frame: Frame, node: ast.stmt) -> None:
         evaluate = partial(self.evaluate, frame)
+        source = node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
+        frame.assigning = self.shadow_of(frame, source) if source else PLAIN
         match node:
             case ast.Expr(value):
                 evaluate(value)
@@ -216,8 +223,9 @@ class Interpreter(Expressions):
                     self.assign(frame, target, result)
             case ast.AnnAssign(target, _, value) if value:
                 self.assign(frame, target, evaluate(value))
-            case ast.AugAssign():
-                self._augment(frame, node)
+            case ast.AugAssign(target):
+                with self.changing(frame, target):
+                    self._augment(frame, node)
             case ast.Delete(targets):
                 for target in targets:
                     self.assign(frame, target, PLAIN)
