@@ -329,6 +329,13 @@ assert_type(lines.group_by(len).map_groups(len), ad.Dataset[tuple[int, int]])
 assert_type(lines.join(ad.range(3), len, None, how="left").take(1), list[tuple[str, int | None]])
 assert_type(ad.run(lines.later.count(), lines.enumerate().later.last()), tuple[int, tuple[int, str]])
 ad.range(3).map(lambda n: n.upper())
+
+flags, counting = lines.map(str.isupper), lines.later.any()
+numbers: ad.Dataset[int] = flags
+later, some = ad.range(3).later, ad.range(3).later.first()
+later, some = flags.later, counting
+longest = ad.Aggregator(start=int, add=max, merge=max, finish=bool)
+wider: ad.Aggregator[int] = longest
 """)
     root = str(next(iter(ad.__path__))).removesuffix("adryad")
     command = [

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any, NamedTuple, overload
+from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from adryad.client.choice import current_cluster
 from adryad.client.cluster import Cluster
@@ -17,13 +17,15 @@ from adryad.query.plan import Node, walk
 from adryad.query.recovering import finish_interrupted
 from adryad.records.batches import Records
 
+T = TypeVar("T", covariant=True)  # Declared, since type checkers would infer that it is invariant.
+
 
 class Reading[A](NamedTuple):
     plan: Node
     finish: Callable[[Records], A]
 
 
-class Action[T]:
+class Action(Generic[T]):  # noqa: UP046
     """What `ds.later.<action>(...)` returns. Await it, or give it to `ad.run` or `ad.together`.
 
     It holds a plan and no result, so it runs afresh each time.

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain
-from typing import Any, Unpack, overload
+from typing import Any, Generic, TypeVar, Unpack, overload
 
 from adryad.client.choice import chosen_cluster, current_cluster
 from adryad.graph.language import Graph
@@ -21,8 +21,10 @@ from adryad.storage.databases.address import TableName
 from adryad.storage.paths import PathLike
 from adryad.storage.schemas import SchemaLike
 
+T = TypeVar("T", covariant=True)  # Declared, since type checkers would infer that it is invariant.
 
-class Actions[T]:
+
+class Actions(Generic[T]):  # noqa: UP046
     def __init__(self, plan: Node) -> None:
         self._plan = plan
 

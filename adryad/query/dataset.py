@@ -1,7 +1,7 @@
 """`Dataset`: the operators that build queries."""
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 
 from adryad.errors import CaptureError, UsageError
 from adryad.expressions.language import Expression
@@ -27,8 +27,10 @@ Field = str | int | tuple[Any, ...]
 _SAME_KEY: Any = object()
 _JOINS = ("inner", "left", "right", "outer", "semi", "anti")
 
+T = TypeVar("T", covariant=True)  # Declared, since type checkers would infer that it is invariant.
 
-class Dataset[T](Actions[T]):
+
+class Dataset(Actions[T]):
     """A lazy, immutable sequence of records. Operators return new datasets; actions run them.
 
     A key or value is a function, a field name, a position, an expression or a tuple of these; None is the

@@ -4,7 +4,7 @@ import builtins
 import reprlib
 from collections.abc import Callable
 from operator import not_
-from typing import Any, overload
+from typing import Any, Generic, TypeVar, overload
 
 from adryad.errors import EmptyDataset
 from adryad.query import aggregators, database_writer
@@ -27,12 +27,14 @@ from adryad.vertex.operators import folds
 from adryad.vertex.operators.aggregation import results_of
 from adryad.vertex.operators.folds import FoldSpecs
 
+T = TypeVar("T", covariant=True)  # Declared, since type checkers would infer that it is invariant.
+
 
 def _empty(name: str) -> EmptyDataset:
     return EmptyDataset(f"{name} needs at least one record, and the dataset has none; `take(1)` tells")
 
 
-class Later[T](Writers):
+class Later(Writers, Generic[T]):  # noqa: UP046
     def __init__(self, plan: Node) -> None:
         self._plan = plan
 
