@@ -254,3 +254,19 @@ class TestGrowth:
             assert numbers.collect() == [*range(1, 100, 2), *range(0, 100, 2)]
         small, large = (job["vertices"] for job in jobs())
         assert large < 2.5 * small
+
+    def test_so_does_joining_a_part_that_was_shuffled(self, jobs):
+        for rounds in (8, 16):
+            numbers = ad.range(100)
+            for _ in range(rounds):
+                numbers = numbers.filter(lambda n: n % 2).concat(numbers.filter(lambda n: not n % 2).sort())
+            assert numbers.collect() == [*range(1, 100, 2), *range(0, 100, 2)]
+        small, large = (job["vertices"] for job in jobs())
+        assert large < 2.5 * small
+
+    def test_a_chain_of_concat_is_planned_as_one(self):
+        numbers = ad.range(0)
+        for n in range(30):
+            numbers = ad.from_iterable([-n]).concat(numbers).concat(ad.from_iterable([n]))
+        assert numbers.collect() == [*range(-29, 1), *range(30)]
+        assert numbers.explain().count("concat") == 60 + 1  # As written, and as run.

@@ -32,9 +32,12 @@ def _give_back(bundle: Bundle) -> None:
 
 
 def ancestors(job: Job) -> list[Job]:
-    found = list(job.needs)
+    found, known = list(job.needs), set(job.needs)
     for each in found:
-        found += [earlier for earlier in each.needs if earlier not in found]
+        for earlier in each.needs:
+            if earlier not in known:
+                found.append(earlier)
+                known.add(earlier)
     return found
 
 

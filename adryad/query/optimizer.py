@@ -21,6 +21,7 @@ from adryad.query.rules import (
     early_limit,
     filter_ahead,
     filter_pushdown,
+    flat_concat,
     pipelining,
     top_n,
     tracing,
@@ -41,7 +42,7 @@ def _is_expensive(roots: Sequence[Node]) -> bool:
 
 def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
     """After the rules that must reach a join's sides even if those then run in jobs of their own."""
-    roots = stateful.rewrite_all(roots)
+    roots = flat_concat.rewrite_all(stateful.rewrite_all(roots))
     if not settings.optimize:
         return roots
     roots = _rewrite(roots, filter_pushdown.rewrite, scope := Scope(roots, False))

@@ -172,10 +172,13 @@ def concat(planner: Planner, *sources: Physical) -> Physical:
         most = max(planner.source_records, *(each.facts.records for each in sources))
         joined = replace(joined, facts=facts.scaled(most / facts.records).unsure(larger=True))
     enough = max(planner.source_partitions, planner.workers)
-    is_repeated = facts.partitions > max(2 * enough, planner.spread) and len(
-        set(map(_origin, sources))
-    ) < len(sources)
-    return repartition(planner, joined, partitions=enough) if is_repeated else joined
+    origins, too_many = set(map(_origin, sources)), max(2 * enough, planner.spread)
+    if len(origins) == len(sources):
+        if not any(isinstance(each, Concatenation) for each in origins):
+            return joined
+        enough = max(enough, planner.partitions_for(joined.facts.weight))
+        too_many = max(too_many, 2 * enough)
+    return repartition(planner, joined, partitions=enough) if facts.partitions > too_many else joined
 
 
 def _origin(plan: Physical) -> Physical:

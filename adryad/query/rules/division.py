@@ -72,11 +72,13 @@ def rigid_origins(roots: Sequence[Physical], *, kept: bool) -> set[Any]:
     for plan in plans:
         if isinstance(plan, Operator) and plan.origin and plan.origin not in rigid:
             stage: list[Physical] = [plan]
+            members = set(stage)
             for each in stage:
                 feeders = zip(each.inputs, getattr(each, "readings", ()), strict=False)
-                stage += [
-                    other for other, how in (*readers[each], *feeders) if how == "own" and other not in stage
-                ]
+                for other, how in (*readers[each], *feeders):
+                    if how == "own" and other not in members:
+                        stage.append(other)
+                        members.add(other)
             if any(not each.inputs for each in stage[1:]) or not all(
                 _can_divide(each, readers[each], each in roots, kept) for each in stage
             ):
