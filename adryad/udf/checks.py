@@ -78,9 +78,13 @@ class Checks:
             return awaitables.refusing(function, self._name, among_items=self.of_items)
         return function
 
+    def first_changed(self) -> str | None:
+        """The name of a watched value that is no longer as it was captured."""
+        watched = zip(self._watched, self._digests or (), strict=False)
+        return next((each.name for each, before in watched if each.digest() != before), None)
+
     def verify(self) -> None:
         """At the end of a vertex, before its output counts."""
         was_in_use, self._is_in_use = self._is_in_use, False
-        for each, before in zip(self._watched, self._digests or (), strict=True) if was_in_use else ():
-            if each.digest() != before:
-                raise StateChanged(self._name, each.name)
+        if was_in_use and (name := self.first_changed()) is not None:
+            raise StateChanged(self._name, name)

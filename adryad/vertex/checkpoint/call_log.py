@@ -20,13 +20,14 @@ from adryad import platform
 from adryad.errors import ChannelLost
 from adryad.records import codec
 from adryad.records.batches import Records
+from adryad.records.capture import Captured
 from adryad.records.digests import digest_of
 from adryad.transports.scratch import append_frame, read_frame
 from adryad.udf.functions import printable
 from adryad.vertex.attempt import Counter, current, tally
 from adryad.vertex.checkpoint import opened, outcomes, prints, secrets, stamps
 from adryad.vertex.checkpoint.folder import MADE_IN, Checkpoint
-from adryad.vertex.checkpoint.prints import OfFunction, Prints
+from adryad.vertex.checkpoint.prints import Prints
 from adryad.wire.frames import HEADER_BYTES, Frame
 from adryad.wire.messages import Remark
 
@@ -37,8 +38,9 @@ _DIGEST = struct.Struct("<Q8x")
 
 
 class CallLog:
-    def __init__(self, checkpoint: Checkpoint, folder: str, function: OfFunction) -> None:
-        self._checkpoint, self._folder = checkpoint, folder
+    def __init__(self, checkpoint: Checkpoint, folder: str, captured: Captured) -> None:
+        self._checkpoint, self._folder, self._checks = checkpoint, folder, captured.checks
+        function = prints.of_capture(captured)
         self._prints, self._functions = prints.OF_PYTHON | function, function.functions
         self._runs_reused: set[int] = set()
         self._earlier: defaultdict[int, deque[tuple[int, int, int]]] = defaultdict(deque)
@@ -48,6 +50,7 @@ class CallLog:
         self._files_noted: int | None = None
         self._call_seconds, self._cost = 1.0, 0.0
         self._calls, self._all_seconds = 0, 0.0
+        self._next_look = 0.0  # At the values that the function may change.
         self.why = ""  # Earlier calls could not be used.
         with suppress(OSError):
             for name in sorted(os.listdir(folder)):
@@ -115,6 +118,8 @@ class CallLog:
         counted, counters = tally.get(), current().counters
         tally.set(None)
         if digest and self._is_slow() and not self._closed.is_set() and (counted is not None or not counters):
+            if time.monotonic() >= self._next_look and self._drop_if_stateful():
+                return
             began, is_first = time.perf_counter(), not self._file
             named = {
                 name: counted[each] for name, each in list(counters.items()) if counted and each in counted
@@ -123,6 +128,18 @@ class CallLog:
                 self._append(digest, [results, named])
             if not is_first:  # That one may have sealed secrets, which is slow on purpose.
                 self._cost += (time.perf_counter() - began - self._cost) / 32
+
+    def _drop_if_stateful(self) -> bool:
+        """A reused call would not change the state again, so a later run would never learn of it."""
+        began = time.monotonic()
+        if self._checks.first_changed() is None:
+            self._next_look = began + 8 * (time.monotonic() - began)
+            return False
+        self._closed.set()
+        if self._file:
+            with suppress(OSError):
+                os.remove(self._file.name)
+        return True
 
     def _append(self, digest: int, outcome: Records) -> None:
         encoded = codec.encode(outcome)
@@ -205,6 +222,7 @@ class CallLog:
         for descriptor in self._descriptors:
             os.close(descriptor)
         if self._file:
+            self._drop_if_stateful()
             with suppress(OSError):
                 self._file.close()
 

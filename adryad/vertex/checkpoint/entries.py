@@ -129,7 +129,7 @@ class Entry:
         # `map` and `flat_map` log the same with keywords as without, so adding `retries=` loses nothing.
         use = (plain_kind, "" if plain_kind in ("map", "flat_map") else "plain") if plain_kind else uses.pop()
         self._uses[folder := f"{self._root}/calls/{label}/{self._vertex}-{prints.digest(use)[:8]}"] += 1
-        log = CallLog(self._checkpoint, f"{folder}-{self._uses[folder]}", prints.of_capture(function))
+        log = CallLog(self._checkpoint, f"{folder}-{self._uses[folder]}", function)
         self._attempt.cleanup.callback(log.close)
         self.why = self.why or log.why
         return log
