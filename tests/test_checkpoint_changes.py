@@ -1,6 +1,7 @@
 """What a function reads unannounced, what a checkpoint keeps of secrets, and what outlasts an upgrade."""
 # ruff: noqa: F811
 
+import io
 import re
 import shutil
 import sqlite3
@@ -202,3 +203,19 @@ def test_calls_outlast_a_release_that_moves_and_changes_adryads_code(tmp_path):
             path.write_text(changed)
     assert run_fixture(tmp_path, *LOCAL) == 4
     assert run_fixture(tmp_path, *PYTHON, "-m", "adryad", "local", env={"PYTHONPATH": str(later.parent)}) == 0
+
+
+def test_no_call_is_reused_of_a_function_that_turns_out_to_have_state(tmp_path):
+    def script(later):
+        text = io.StringIO()
+
+        def is_early(n):
+            time.sleep(0.002)
+            text.write("x")
+            return text.tell() <= 5
+
+        with ad.local(workers=1, checkpoint=tmp_path / "kept"):
+            return ad.range(40, partitions=4).filter(is_early).map(lambda n: n + later).collect()
+
+    assert script(0) == [0, 1, 2, 3, 4]
+    assert script(1) == [1, 2, 3, 4, 5]

@@ -6,7 +6,10 @@ import itertools
 import json
 import os
 import signal
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from database_support import any_url, execute, mariadb, postgres, sqlite, tables, url  # noqa: F401
@@ -186,6 +189,76 @@ def test_a_finished_append_is_not_repeated(any_url, resumed, capfd):
     assert "differ from" in capfd.readouterr().err
     execute(any_url, "DELETE FROM t")
     assert script([1], [2]) == [1, 2]
+
+
+def test_an_append_is_repeated_only_if_its_own_rows_are_gone(any_url, resumed):
+    execute(any_url, "CREATE TABLE t (n BIGINT, note TEXT)", "INSERT INTO t (n) VALUES (-1), (-2)")
+
+    def script(*statements):
+        with resumed():
+            for n in (1, 2):
+                for each in statements:
+                    execute(any_url, each.format(n))
+                ad.from_iterable([{"n": n, "note": "new"}]).write_sql(any_url, "t", append=True)
+        return in_table(any_url)
+
+    assert script() == [-2, -1, 1, 2]
+    assert script("DELETE FROM t WHERE n = -1") == [-2, 1, 2]
+    execute(any_url, "INSERT INTO t (n) VALUES (7), (8)")
+    assert script("DELETE FROM t WHERE n = {}") == [-2, 1, 2, 7, 8]
+    assert script("UPDATE t SET note = 'done'") == [-2, 1, 2, 7, 8]
+
+
+@pytest.fixture
+def failing(resumed):
+    @contextmanager
+    def run():
+        with suppress(ZeroDivisionError), resumed():
+            yield
+            raise ZeroDivisionError
+
+    return run
+
+
+def test_new_times_and_ids_do_not_make_a_resumed_write_another(sqlite, failing, resumed):
+    def append(*values):
+        rows = [{"n": n, "id": uuid4().hex, "at": datetime.now(UTC)} for n in values]
+        ad.from_iterable(rows).write_sql(sqlite, "log", append=True)
+
+    def update(step):
+        now, rows = datetime.now().isoformat(), ad.read_sql(sqlite, "t")
+        rows.map(lambda row: {"n": row["n"] + step, "at": now}).write_sql(sqlite, "t", overwrite=True)
+
+    execute(sqlite, "CREATE TABLE t AS SELECT 0 AS n")
+    for _ in range(2):
+        with failing():
+            append(1, 2), update(1)
+    assert (in_table(sqlite, "log"), in_table(sqlite)) == ([1, 2], [1])
+    with resumed():
+        append(1, 3), update(10)
+    assert (in_table(sqlite, "log"), in_table(sqlite)) == ([1, 1, 2, 3], [11])
+    with resumed():  # After a success there is nothing to resume.
+        append(1, 3)
+    assert in_table(sqlite, "log") == [1, 1, 1, 2, 3, 3]
+
+
+@pytest.mark.parametrize("in_database", [False, True])
+def test_an_update_through_the_script_is_not_applied_twice(sqlite, tmp_path, failing, in_database):
+    place = (sqlite, "t") if in_database else (tmp_path / "out",)
+    read, write = (ad.read_sql, "write_sql") if in_database else (ad.read_jsonl, "write_jsonl")
+    getattr(numbers(0), write)(*place)
+
+    def script():
+        with failing():
+            getattr(numbers(*(row["n"] + 1 for row in read(*place))), write)(*place, overwrite=True)
+        return read(*place).collect()
+
+    assert script() == [{"n": 1}]
+    with pytest.raises(ad.UsageError, match="twice") as refusal:
+        script()
+    assert read(*place).collect() == [{"n": 1}]
+    os.remove(str(refusal.value).rpartition(" ")[2])
+    assert script() == [{"n": 2}]
 
 
 def test_an_append_of_random_values_goes_by_its_input(sqlite, resumed):

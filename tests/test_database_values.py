@@ -8,7 +8,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import pytest
-from database_support import execute, mariadb, postgres, tables  # noqa: F401
+from database_support import execute, mariadb, postgres, sqlite, tables  # noqa: F401
 
 import adryad as ad
 
@@ -35,6 +35,8 @@ MARIADB = [
     ("time(3)", -MILLISECOND, MILLISECOND / 2),
     ("date", NOON.date(), NOON),
     ("float", 0.1, 1234567.0),
+    ("double", 0.1, Decimal("0.12345678901234567890123")),
+    ("tinytext", "a" * 255, "a" * 255 + " "),
     ("double", 2**53 - 1, 2**53 + 1),
     ("decimal(6, 2)", Decimal("1.25"), 0.125),
     ("int", 1, 1.5),
@@ -57,6 +59,10 @@ def check_columns(url, cases):
 def test_postgres_rounds_nothing(postgres):
     execute(postgres, "CREATE DOMAIN whole_seconds AS timestamp(0)")
     check_columns(postgres, POSTGRES)
+
+
+def test_sqlite_makes_no_number_of_text(sqlite):
+    check_columns(sqlite, [("STRING", "007a", "007"), ("MONEY", Decimal("1.5"), 1 + Decimal("1e-20"))])
 
 
 def test_mariadb_rounds_nothing(mariadb):

@@ -57,7 +57,7 @@ class CheckpointFolder:
             ) from None
         self.name: str = self._manifest["name"]
         self._successes = self._read_successes()
-        self._number = max([time.time_ns(), *(number + 1 for number, _ in self._successes)])
+        self.number = max([time.time_ns(), *(number + 1 for number, _ in self._successes)])
         self._has_failed = self._has_said_reusing = False
         self._earlier_error = getattr(sys, "last_exc", None)  # Such as a notebook's.
 
@@ -129,7 +129,11 @@ class CheckpointFolder:
 
     def for_job(self, stages: Iterable[str], functions: Iterable[str]) -> Checkpoint:
         labels = self._labels("stage ", stages), self._labels("function ", functions)
-        return Checkpoint(self.path, *labels, self.name, self._number, self._successes)
+        return Checkpoint(self.path, *labels, self.name, self.number, self._successes)
+
+    def has_succeeded_since(self, number: int) -> bool:
+        """Whether the run of this number succeeded, or a later one."""
+        return any(each >= number for each, _ in self._successes)
 
     def has_said(self, notice: str) -> bool:
         """Each job that reuses a finished run's work tells of it, and the user is told once."""
@@ -149,6 +153,6 @@ class CheckpointFolder:
         if not self.users:
             if self._seen and not self._has_failed:
                 with suppress(OSError), open(f"{self.path}/{_SUCCESSES}", "a") as file:
-                    file.write(f"{self._number} {time.strftime('%Y-%m-%d at %H:%M %Z')}\n")
+                    file.write(f"{self.number} {time.strftime('%Y-%m-%d at %H:%M %Z')}\n")
             del _open[self.path]
             os.close(self._lock)

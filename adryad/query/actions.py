@@ -11,7 +11,7 @@ from adryad.client.choice import current_cluster
 from adryad.client.cluster import Cluster
 from adryad.errors import UsageError
 from adryad.query import execution
-from adryad.query.committing import Writes
+from adryad.query.committing import Writes, note_seen
 from adryad.query.outputs import Output
 from adryad.query.plan import Node, walk
 from adryad.query.recovering import finish_interrupted
@@ -98,6 +98,7 @@ async def _run(actions: Sequence[Action[Any]], cluster: Cluster) -> tuple[Any, .
     await finish_interrupted(plans, outputs, cluster)
     with ExitStack() as stack:
         writes = Writes(outputs, cluster, stack)
+        note_seen(plans, cluster)
         plans += writes.plans
         _keep_quarantines_out(plans, [each.name for each in outputs if each.location])
         found = await execution.collect(plans, cluster) if plans else []

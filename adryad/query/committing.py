@@ -10,6 +10,7 @@ import msgspec
 
 from adryad.client.cluster import Cluster
 from adryad.query.outputs import Output, Turn, Writing
+from adryad.query.plan import Node
 from adryad.query.recovering import finished, log_folders
 from adryad.records.batches import Records
 from adryad.storage import commit_protocol
@@ -19,6 +20,14 @@ from adryad.storage.places import is_url
 
 if TYPE_CHECKING:
     from adryad.query.resuming import Resumption
+
+
+def note_seen(plans: Sequence[Node], cluster: Cluster) -> None:
+    """The script is to be given their records, and may make a later write from them."""
+    if cluster.checkpoint:
+        from adryad.query import plan_prints, write_ledger
+
+        write_ledger.ledger_of(cluster.checkpoint).readers.update(plan_prints.readers_in(plans))
 
 
 class Writes:

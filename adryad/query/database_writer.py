@@ -57,10 +57,14 @@ class _Table(Output):
 
         return still_has(self.database, self.table, stamp)
 
+    def has_appended(self, stamp: Any, latest: Any) -> bool:
+        from adryad.storage.databases.contents import has_appended
+
+        return has_appended(self.database, self.table, stamp, latest)
+
 
 class _Loading(Writing):
     def __init__(self, output: _Table, turn: Turn) -> None:
-        from adryad.storage.databases.sqlite import Sqlite
         from adryad.storage.databases.writing import Spool, Target
 
         self._output, self._turn, checkpoint = output, turn, turn.cluster.checkpoint
@@ -69,14 +73,13 @@ class _Loading(Writing):
         maker = (checkpoint.name, checkpoint.run) if checkpoint else None
         self._target = Target(output.database, output.table, how, output.declared, maker, self._stamp)
         dialect = self._target.check()
-        may_exist = output.appends or not dialect.undoes_definitions
         packing = node(
             databases.pack,
             output.source,
             name=output.title,
             dialect=dialect,
             names=tuple(output.declared),
-            measures=may_exist and not isinstance(dialect, Sqlite),
+            measures=output.appends or not dialect.undoes_definitions,
             digests=bool(turn.commit and (checkpoint or output.appends)),
         )
         self._packs = deferred.persisted(packing)
@@ -90,14 +93,18 @@ class _Loading(Writing):
         async with aclosing(execution.stream(self._packs, self._turn.cluster)) as batches:
             async for batch in batches:
                 self._spool.add(batch)
-        self._turn.facts["rows"] = self._spool.digest
+        self._turn.facts |= {"rows": self._spool.digest, "steady_rows": self._spool.steady_digest()}
 
     def _stamp(self, connection: Any) -> None:
-        from adryad.storage.databases.contents import stamp
+        from adryad.storage.databases import contents, samples
 
+        stamp: contents.Stamp = {}
+        if self._output.appends:
+            stamp["samples"] = list(map(samples.of, self._spool.samples))
         if self._turn.cluster.checkpoint:
             exact = self._turn.is_read and not self._output.appends
-            self._turn.facts["stamp"] = stamp(connection, self._output.table, self._spool.rows, exact=exact)
+            stamp |= contents.stamp(connection, self._output.table, self._spool.rows, exact=exact)
+        self._turn.facts["stamp"] = stamp
 
     def participant(self, others: list[_Loading]) -> Participant:
         from adryad.storage.databases.transaction import Transaction

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from adryad.client.choice import current_cluster
+from adryad.query.committing import note_seen
 from adryad.query.execution import stream
 from adryad.query.plan import Node
 from adryad.records.batches import Records
@@ -12,6 +13,7 @@ from adryad.records.batches import Records
 class _Reading:
     def __init__(self, root: Node) -> None:
         self.cluster = current_cluster()
+        note_seen([root], self.cluster)
         self._batches = stream(root, self.cluster)
 
     async def more(self) -> Records | None:

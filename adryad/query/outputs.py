@@ -22,7 +22,7 @@ class Turn:
     commit: str | None  # Its name, if it is logged.
     may_replace: bool  # An earlier run of the same command wrote it.
     is_read: bool  # By this or an earlier write, which a later run can then not repeat.
-    facts: dict[str, Any] = field(default_factory=dict)  # For the log: its `rows`, and the `stamp` it left.
+    facts: dict[str, Any] = field(default_factory=dict)  # For its `Entry` in the ledger.
 
 
 class Writing(ABC):
@@ -61,3 +61,7 @@ class Output(ABC):
     @abstractmethod
     def still_has(self, stamp: Any) -> bool:
         """Whether the write that left this stamp has not been undone."""
+
+    def has_appended(self, stamp: Any, latest: Any) -> bool:
+        """Whether the rows of the append that left `stamp` are there. Its run left `latest` last."""
+        return False

@@ -3,7 +3,7 @@
 import pickle
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -11,7 +11,7 @@ from typing import Any
 
 import xxhash
 
-from adryad.errors import InputNotFound
+from adryad.errors import AdryadError, InputNotFound
 from adryad.query.operations import databases, deferred, files
 from adryad.query.outputs import Output
 from adryad.query.plan import Node, walk
@@ -19,10 +19,12 @@ from adryad.records import classes
 from adryad.records.capture import Captured
 from adryad.records.fingerprints import Fingerprint
 from adryad.storage.commit import folder_name, is_from_commit
+from adryad.storage.databases.address import TableName
 from adryad.storage.paths import File, Location
 from adryad.storage.places import Storage, is_url, parent_and_name, without_secrets
 from adryad.storage.reading import input_stamps
 from adryad.storage.splits import Piece
+from adryad.storage.volatile import is_volatile
 from adryad.vertex import modules
 from adryad.vertex.calls.policy import Bin, Policy
 from adryad.vertex.checkpoint import secrets, variables
@@ -39,6 +41,8 @@ class _Print(Fingerprint):
         super().__init__(*values)
 
     def persistent_id(self, obj: Any) -> Any:
+        if self._plans.hides_volatile and is_volatile(obj):
+            return ["volatile"]
         match obj:
             case Node():  # A dataset that a loop's step uses.
                 return [self._plans.of(obj)]
@@ -56,23 +60,26 @@ class PlanPrints:
 
     def __init__(self, output: Output, with_times: bool) -> None:
         self._output, self._with_times = output, with_times
-        self._tables: dict[str, Callable[[], str | None]] = {}
+        self._tables: dict[str, Callable[..., str | None]] = {}
         self._known: dict[Node, str] = {}
-        self._readers = dict.fromkeys(filter(_is_reader, walk([output.source])))
+        self.hides_volatile = False
+        self._readers = dict.fromkeys(readers_in([output.source]))
         self._checks: dict[str, Callable[[Any], bool]] = {}
         if any(each.operation is deferred.iterate for each in walk([output.source])):
             self.code()  # Only this finds the datasets that a loop's step uses.
         self.inputs = self._find_inputs()
 
-    def code(self) -> str:
+    def code(self, *, hides_volatile: bool = False) -> str:
+        if hides_volatile != self.hides_volatile:
+            self.hides_volatile, self._known = hides_volatile, {}
         return self.of_value(self._output.source, self._output.options)
 
     def is_from(self, name: str, stamp: Any) -> bool:
         """Whether that input is as the write with this stamp left it."""
         return name in self._checks and self._checks[name](stamp)
 
-    def table_versions(self, but: Container[str]) -> dict[str, str | None]:
-        return {name: version() for name, version in self._tables.items() if name not in but}
+    def table_versions(self, but: Container[str], *, at_any_size: bool) -> dict[str, str | None]:
+        return {name: x(at_any_size=at_any_size) for name, x in self._tables.items() if name not in but}
 
     def _find_inputs(self) -> dict[str, str | None]:
         """They have the names that they would have as outputs. Nothing tells the version of a table."""
@@ -82,10 +89,10 @@ class PlanPrints:
             if reader.operation is databases.read:
                 from adryad.storage.databases import contents
 
-                for table in contents.tables_behind(database := reader["database"], reader["format"].given):
-                    inputs[name := contents.full_name(database, table)] = None
-                    self._checks[name] = partial(contents.still_has, database, table)
-                    self._tables[name] = partial(contents.version, database, table)
+                for name, table in _tables_of(reader).items():
+                    inputs[name] = None
+                    self._checks[name] = partial(contents.still_has, reader["database"], table)
+                    self._tables[name] = partial(contents.version, reader["database"], table)
                 continue
             storage = reader["location"].storage.fresh()
             for folder, stamp in _stamps(reader, storage, self._with_times):
@@ -126,7 +133,8 @@ class PlanPrints:
         named = variables.among(found.words - {"_"}) if found.code else {}
         digest = _digest((found.of_value(), sources, arguments, named))
         guarded = secrets.guarded(digest, [*found.words, *named.values()]) if found.code else digest
-        return str(secrets.sealed({"": guarded}, self._output.name)[""])
+        # Bare, it could be taken for a UUID.
+        return f"digest {secrets.sealed({'': guarded}, self._output.name)['']}"
 
 
 def _is_ours(module: str) -> bool:
@@ -144,6 +152,27 @@ def _output_holding(file: File) -> str | None:
 
 def _is_reader(plan: Node) -> bool:
     return plan.operation in (databases.read, files.read, files.read_table)
+
+
+def readers_in(plans: Iterable[Node]) -> Iterator[Node]:
+    return filter(_is_reader, walk(plans))
+
+
+def outputs_read_by(reader: Node) -> set[str]:
+    """The names that its tables or folders would have as outputs."""
+    with suppress(AdryadError, OSError):  # The script may have removed it since.
+        if reader.operation is databases.read:
+            return set(_tables_of(reader))
+        stamps = _stamps(reader, reader["location"].storage.fresh(), with_times=False)
+        return {folder_name(folder) for folder, _ in stamps if folder}
+    return set()
+
+
+def _tables_of(reader: Node) -> dict[str, TableName]:
+    from adryad.storage.databases import contents
+
+    tables = contents.tables_behind(database := reader["database"], reader["format"].given)
+    return {contents.full_name(database, each): each for each in tables}
 
 
 def _stamps(reader: Node, storage: Storage, with_times: bool) -> Iterator[tuple[str | None, object]]:

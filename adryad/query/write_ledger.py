@@ -17,10 +17,11 @@ import msgspec
 
 from adryad.client.checkpoint import CheckpointFolder
 from adryad.errors import DataError
+from adryad.query.plan import Node
 from adryad.storage import commit_log
 from adryad.storage.commit_log import Note
 
-_NAME = re.compile(r"[0-9a-f]{24}\.json")
+_NAME = re.compile(rf"{commit_log.NAME}\.json")
 
 
 class Entry(msgspec.Struct):
@@ -32,7 +33,12 @@ class Entry(msgspec.Struct):
     inputs: dict[str, str | None]  # The version of each, where that can be told.
     runs: dict[str, int]  # Its place in the run that made it, and then in those that skipped it.
     steps: dict[str, int]  # How often its jobs used each name, which the checkpoint counts.
+    run_number: int = 0  # The checkpoint's.
+    was_seen: bool = False  # The script had been given records of this output, so it may have used them.
     rows: int | None = None  # Their digest.
+    # Digests that leave out volatile values.
+    steady_code: str | None = None
+    steady_rows: int | None = None
     stamp: Any = None
     commit: str = ""
 
@@ -49,6 +55,8 @@ class Ledger:
         self.folder, self.run = folder, run
         self.places = count()
         self.read: set[str] = set()  # The inputs of this run's writes.
+        self.seen: set[str] = set()  # The inputs of its other actions,
+        self.readers: set[Node] = set()  # and the readers of those that have yet to be named.
         self._entries: defaultdict[str, list[Entry]] = defaultdict(list)
         self._commits: dict[str, list[Entry]] = {}
         names = [each for each in commit_log.names_in(folder) if _NAME.fullmatch(each)] if folder else []
@@ -71,7 +79,7 @@ class Ledger:
         for entry in list(entries):
             entry.commit, run = commit, next(iter(entry.runs))
             if not entry.appends:
-                self.forget(entry.name, but_for=run)
+                self.forget(each for each in self.of(entry.name) if run not in each.runs)
             self._entries[entry.name].append(entry)
 
     def add(self, note: Note) -> None:
@@ -96,15 +104,11 @@ class Ledger:
             with suppress(FileNotFoundError):
                 os.remove(f"{self.folder}/{commit}.json")
 
-    def forget(self, name: str, but_for: str = "") -> None:
-        kept: list[Entry] = []
-        for each in self._entries[name]:
-            if but_for not in each.runs:
-                self._commits[each.commit].remove(each)
-                self._save(each.commit)
-            else:
-                kept.append(each)
-        self._entries[name] = kept
+    def forget(self, entries: Iterable[Entry]) -> None:
+        for each in list(entries):
+            self._entries[each.name].remove(each)
+            self._commits[each.commit].remove(each)
+            self._save(each.commit)
 
     def of(self, name: str) -> list[Entry]:
         return self._entries.get(name, [])

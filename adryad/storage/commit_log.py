@@ -6,6 +6,7 @@ It names outputs, and holds no password.
 import fcntl
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from adryad import platform
 from adryad.errors import DataError
 
 VERSION = 1
+NAME = "[0-9a-f]{24}"  # Of a commit.
 _NOTE = "commit.json"
 
 Note = dict[str, Any]
@@ -80,7 +82,7 @@ class CommitLog:
 
 def interrupted(parent: str) -> Iterator[CommitLog]:
     """Those that no living process is working on. Each is locked until the next is asked for."""
-    for name in names_in(parent):
+    for name in filter(re.compile(NAME).fullmatch, names_in(parent)):
         try:
             log = CommitLog(f"{parent}/{name}")
         except OSError:

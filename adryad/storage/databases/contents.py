@@ -2,19 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sa
 import xxhash
 
-from adryad.storage.databases import snapshots
+from adryad.storage.databases import samples, snapshots
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Sql, located
 
 MOST_COUNTED = 1_000_000  # Beyond the rows that were added, so that a huge table costs no full scan.
 
-Stamp = dict[str, int]
+Stamp = dict[str, Any]  # A digest of its `contents`, or a count of its `rows`; and an append's `samples`.
 
 
 def full_name(database: Database, table: TableName) -> str:
@@ -72,26 +73,46 @@ def stamp(connection: Any, name: TableName, added: int, *, exact: bool) -> Stamp
     return {"rows": _count(connection, table, added + MOST_COUNTED)}
 
 
-def version(database: Database, name: TableName) -> str | None:
+def version(database: Database, name: TableName, *, at_any_size: bool) -> str | None:
     """None if it is too large to look through."""
     with database.connected("read") as connection:
         table = _table(connection, name)
-        return (
-            str(_contents(connection, table))
-            if _count(connection, table, MOST_COUNTED) < MOST_COUNTED
-            else None
-        )
+        if at_any_size or _count(connection, table, MOST_COUNTED) < MOST_COUNTED:
+            return str(_contents(connection, table))
+    return None
 
 
-def still_has(database: Database, name: TableName, then: Stamp | None) -> bool:
-    """Whether it is as it was or, if only its rows were counted, has lost none."""
+@contextmanager
+def _opened(database: Database, name: TableName) -> Iterator[tuple[Any, Sql]]:
+    """A connection, and the table or None."""
     if database.file and not os.path.exists(database.file):
-        return False
-    with database.connected("read") as connection:
-        if (table := _table(connection, name)) is None:
+        yield None, None
+    else:
+        with database.connected("read") as connection:
+            yield connection, _table(connection, name)
+
+
+def still_has(database: Database, name: TableName, then: Stamp) -> bool:
+    """Whether it is as it was or, if only its rows were counted, still has those that were written."""
+    with _opened(database, name) as (connection, table):
+        if table is None:
             return False
-        if not then:
-            return True
         if "contents" in then:
-            return _contents(connection, table) == then["contents"]
-        return _count(connection, table, then["rows"]) == then["rows"]
+            return bool(_contents(connection, table) == then["contents"])
+        rows = then.get("rows", 0)
+        has_enough = _count(connection, table, rows) == rows
+        return has_enough or samples.is_any_in(connection, table, then.get("samples", ()))
+
+
+def has_appended(database: Database, name: TableName, appended: Stamp, latest: Stamp) -> bool:
+    """Whether an append's rows are there. `latest` is of the last write that is known to have kept them."""
+    with _opened(database, name) as (connection, table):
+        if table is None:
+            return False
+        if "contents" in latest and _contents(connection, table) == latest["contents"]:
+            return True
+        wanted = appended["samples"]
+        if "rows" in latest and _count(connection, table, latest["rows"] + 1) == latest["rows"]:
+            # None seems to have been deleted, so some may have been updated. Keys seldom are.
+            wanted = [{name: x for name, x in each.items() if type(x) is int} for each in wanted]
+        return not any(wanted) or samples.is_any_in(connection, table, list(filter(None, wanted)))

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from adryad.records.batches import Records
 from adryad.storage.databases.address import Database, TableName
-from adryad.storage.databases.limits import Limit
+from adryad.storage.databases.limits import Limit, measured
 from adryad.storage.databases.values import Column, Found, Instant, Json
 
 Sql = Any  # One of SQLAlchemy's expressions.
@@ -165,6 +165,10 @@ class Dialect:
     def limits(self, connection: Any, table: Sql, fields: Mapping[str, Found]) -> dict[str, Limit]:
         """What its columns would change, beyond what their types tell."""
         return {}
+
+    def measured(self, values: Records, found: Found) -> Found:
+        """With all that its `limits` ask."""
+        return measured(values, found)
 
     def check_name(self, name: str) -> None:
         """Raises UsageError for one that the database would change."""

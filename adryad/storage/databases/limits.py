@@ -28,12 +28,14 @@ class Limit:
     length: int | None = None  # Past it, spaces are cut off; anything else is the database's error.
     size: int | None = None  # In bytes, past which anything is cut off.
     exact_size: int | None = None  # Shorter bytes are padded.
+    digits: int | None = None  # That it keeps of a Decimal.
+    reads_numerals: bool = False
 
     def check(self, name: str, found: Found) -> None:
         if problem := self._problem(found):
             raise DataError(
                 f"the field {name!r} holds {problem}, which its column of {self.declared} would change; "
-                "convert the values first, or widen the column"
+                "convert the values first, or change the column"
             )
 
     def _problem(self, found: Found) -> str | None:
@@ -45,6 +47,10 @@ class Limit:
             return "a number that is too precise"
         if self.float_digits and found.float_digits > self.float_digits:
             return "a number that needs more than 32 bits"
+        if self.digits and Decimal in found.types and found.digits > self.digits:
+            return "a number with too many digits"
+        if self.reads_numerals and found.has_numeral:
+            return "text that spells a number"
         if self.length is not None and found.spaced > self.length:
             return "text that ends in a space"
         if self.size is not None and max(found.sizes, default=0) > self.size:

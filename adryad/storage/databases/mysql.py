@@ -38,7 +38,8 @@ _READERS: dict[type | None, Callable[[Any], Any]] = {
 }
 _TAKEN: dict[str, set[type]] = {
     r"\w*int|bit|year": {int, bool},
-    "decimal|float|double": set(NUMBERS),
+    "decimal": set(NUMBERS),
+    "float|double": {int, float},
     r"\w*char|\w*text|json|uuid": {str, Json, UUID},
     "enum|set": {str},
     r"\w*binary|\w*blob": {bytes},
@@ -88,6 +89,7 @@ def _limit(declared: str, comment: str) -> Limit:
         places=sizes[1] if name in ("decimal", "float", "double") and sizes[1:] else None,
         float_digits=SINGLE_DIGITS if name == "float" else None,
         length=0 if name in ("char", "enum") else sizes[0] if name == "varchar" else None,
+        size={"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1}.get(name),
         exact_size=sizes[0] if name == "binary" else None,
     )
 

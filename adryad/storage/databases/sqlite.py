@@ -7,6 +7,7 @@ import pickle
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any, ClassVar
@@ -17,6 +18,7 @@ import sqlalchemy as sa
 from adryad.records.batches import Records
 from adryad.storage.databases.address import Database
 from adryad.storage.databases.dialect import Dialect, Sql, bound, insertion_target, leaving_strays
+from adryad.storage.databases.limits import Limit
 from adryad.storage.databases.values import FLOAT_DIGITS, MICROSECOND, Column, Found, Instant, Json, as_json
 
 # A name with TEXT in it stops SQLite from turning text into a float where it looks like one.
@@ -37,6 +39,8 @@ _NAMES: dict[type, str] = {
 _TYPES = {name: kind for kind, name in _NAMES.items() if kind is not bytes}
 _TYPES |= {"BOOL": bool, "TIMESTAMP": datetime.datetime}
 _AFFINITIES = {"INT": int, "CHAR|CLOB|TEXT": str, "REAL|FLOA|DOUB": float}
+_NUMERAL = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
+_LISTING = "SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1"
 _WRITERS: dict[type, Callable[[Any], Any]] = {
     Decimal: str,
     UUID: str,
@@ -97,8 +101,7 @@ class Sqlite(Dialect):
     }
 
     def _declared(self, connection: Any, name: str, schema: str | None) -> list[tuple[str, Column]]:
-        listing = "SELECT name, type FROM pragma_table_xinfo(?, ?) WHERE hidden != 1"
-        found = [(row[0], _column(row[1])) for row in connection.exec_driver_sql(listing, (name, schema))]
+        found = [(row[0], _column(row[1])) for row in connection.exec_driver_sql(_LISTING, (name, schema))]
         if connection.exec_driver_sql("PRAGMA encoding").scalar() == "UTF-8":
             return found
         # The bytes of UTF-16 do not sort as their characters do.
@@ -118,6 +121,18 @@ class Sqlite(Dialect):
         # SQLite numbers the later ones of columns with the same name.
         firsts = [re.sub(r":\d+$", "", name) for name, _ in found]
         return [(x if x in names else name, kind) for x, (name, kind) in zip(firsts, found, strict=True)]
+
+    def limits(self, connection: Any, table: Sql, fields: Mapping[str, Found]) -> dict[str, Limit]:
+        """A type that SQLite does not know, such as STRING or MONEY, turns text into numbers."""
+        return {
+            name: Limit(declared, digits=FLOAT_DIGITS, reads_numerals=True)
+            for name, declared in connection.exec_driver_sql(_LISTING, (table.name, table.schema))
+            if _column(declared).type is None and not re.search("(?i)^$|^ANY$|BLOB", declared)
+        }
+
+    def measured(self, values: Records, found: Found) -> Found:
+        texts = [each for each in values if type(each) is str] if str in found.types else ()
+        return replace(found, has_numeral=any(map(_NUMERAL.fullmatch, texts)))
 
     def primary_key(self, connection: Any, table: Sql) -> list[str]:
         listing = "SELECT name FROM pragma_table_info(?, ?) WHERE pk ORDER BY pk"

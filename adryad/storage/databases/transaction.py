@@ -86,7 +86,7 @@ class Transaction:
             self._is_new_file = bool(file and not os.path.exists(file))
             connection = self._connection = self._stack.enter_context(self._connected())
             (dialect := dialect_of(connection)).begin(connection, must_commit=bool(self._commit))
-            snapshots.holders(self._database)
+            snapshots.holders(self._database)  # Those that need it no more give way.
             for target, spool in self._loads:
                 table, is_new = target.made_ready(connection, spool.fields, lambda: self._wait(since))
                 self._tables.append(table)

@@ -60,6 +60,7 @@ class Found:
     float_digits: int = 0
     spaced: int = 0  # The length of the longest text that ends in a space.
     sizes: frozenset[int] = frozenset()  # Of its shortest and longest text or bytes.
+    has_numeral: bool = False  # Text that spells a number.
 
     def __or__(self, other: Found) -> Found:
         names = "bits", "digits", "places", "finest", "float_digits", "spaced"
@@ -69,6 +70,7 @@ class Found:
             self.types | other.types,
             grain=math.gcd(self.grain, other.grain),
             sizes=frozenset(sizes[:1] + sizes[-1:]),
+            has_numeral=self.has_numeral or other.has_numeral,
             **largest,
         )
 

@@ -6,6 +6,7 @@ No attempt touches the database, so retries and backups can add nothing, and fai
 import datetime
 import os
 import pickle
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -19,13 +20,16 @@ import xxhash
 from adryad.errors import DataError, OutputExists, UsageError
 from adryad.records.batches import Records
 from adryad.records.tabular import dict_columns
-from adryad.storage.databases import contents, limits, values
+from adryad.storage.databases import contents, values
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Dialect, Sql, dialect_of, located
 from adryad.storage.databases.sqlite import Sqlite
 from adryad.storage.databases.values import Column, Found, Instant
 from adryad.storage.schemas import Schema, field_of, named_by
+from adryad.storage.volatile import is_volatile
 from adryad.vertex.inputs import Inputs
+
+MOST_SAMPLES = 8
 
 Fields = dict[str, Found]
 
@@ -34,7 +38,9 @@ class Pack(NamedTuple):
     fields: Fields
     rows: bytes
     count_of_rows: int
-    digest: int
+    digest: int = 0
+    field_digests: Mapping[str, int] = {}
+    samples: Sequence[dict[str, Any]] = ()
 
 
 async def pack_rows(
@@ -52,24 +58,29 @@ async def pack_rows(
 
 def _pack(dialect: Dialect, rows: Records, measures: bool, digests: bool) -> Pack:
     fields, columns = {}, []
+    first, last = {}, {}
     for name, given in dict_columns(rows).items():
         if not isinstance(name, str) or not name or "\0" in name:
             raise DataError(f"a column cannot be named {name!r}; rename the field with `select`")
         plain, fields[name] = values.surveyed(name, given)
+        first[name], last[name] = plain[0], plain[-1]
         try:
             columns.append(dialect.written(plain, fields[name]))
             if measures:
-                fields[name] = limits.measured(plain, fields[name])
+                fields[name] = dialect.measured(plain, fields[name])
         except ValueError as error:
             raise DataError(f"the field {name!r} cannot be written: {error}") from None
     if not fields:
         raise DataError("a record has no fields, so it makes no row; filter such records out")
-    digest = 0
-    if digests:
-        names, ordered = zip(*sorted(zip(fields, columns, strict=True)), strict=True)
-        named = contents.digest([names])
-        digest = contents.digest(zip(repeat(named), *ordered, strict=False))
-    return Pack(fields, dialect.packed(zip(*columns, strict=True)), len(rows), digest)
+    pack = Pack(fields, dialect.packed(zip(*columns, strict=True)), len(rows))
+    if not digests:
+        return pack
+    names, ordered = zip(*sorted(zip(fields, columns, strict=True)), strict=True)
+    return pack._replace(
+        digest=contents.digest(zip(repeat(contents.digest([names])), *ordered, strict=False)),
+        field_digests=dict(zip(names, map(contents.digest, ordered), strict=True)),
+        samples=[first, last],
+    )
 
 
 def _mark(*names: str) -> str:
@@ -84,6 +95,8 @@ class Spool:
         self.file, self.count = file, 0
         self.fields: Fields = {}
         self.rows = self.digest = 0
+        self.samples: list[dict[str, Any]] = []
+        self._field_digests: Counter[str] = Counter()
         self.is_abandoned = False
 
     def add(self, packs: Sequence[Pack]) -> None:
@@ -91,7 +104,16 @@ class Spool:
             self.fields |= {name: self.fields.get(name, Found()) | x for name, x in pack.fields.items()}
             pickle.dump((tuple(pack.fields), pack.rows), self.file)
             self.rows, self.digest = self.rows + pack.count_of_rows, (self.digest + pack.digest) % 2**64
+            self._field_digests.update(pack.field_digests)
+            self.samples[MOST_SAMPLES - 2 :] = pack.samples
         self.count += len(packs)
+
+    def steady_digest(self) -> int | None:
+        """Without the fields that each run makes anew. None unless the rest tell rows apart."""
+        steady = [name for name in self.fields if not all(is_volatile(x.get(name)) for x in self.samples)]
+        if len({ascii([row.get(name) for name in steady]) for row in self.samples}) < 2:
+            return None
+        return contents.digest((name, self._field_digests[name] % 2**64) for name in steady)
 
     def __iter__(self) -> Iterator[tuple[tuple[str, ...], bytes]]:
         self.file.seek(0)
