@@ -165,7 +165,22 @@ def fork_child_processes() -> None:
     if not IS_PORTABLE:
         import multiprocessing
 
-        multiprocessing.set_start_method("fork", force=True)
+        # Only the default changes: once the method is set, a user's own `set_start_method` raises.
+        vars(multiprocessing.context._default_context)["_default_context"] = multiprocessing.get_context(
+            "fork"
+        )
+
+
+def lasting_host_name() -> str:
+    """A Mac's host name changes with its network, so there this is the hardware's UUID."""
+    if sys.platform == "darwin":
+        import ctypes
+
+        found, no_timeout = ctypes.create_string_buffer(16), (ctypes.c_long * 2)()
+        if _c_function("gethostuuid")(found, no_timeout):
+            raise OSError(number := ctypes.get_errno(), os.strerror(number), "gethostuuid")
+        return found.raw.hex()
+    return os.uname().nodename
 
 
 def kill_group(leader: int) -> None:

@@ -187,7 +187,9 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     beside_checkpoint = "checkpoint" in values and os.path.join(values["checkpoint"], CHECKPOINT_SCRATCH)
     values["scratch"] = values.get("scratch") or beside_checkpoint or tempfile.gettempdir()
     # Hosts that share a home folder still get a disk each.
-    data = os.path.join(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "adryad", os.uname().nodename)
+    data = os.path.join(
+        os.environ.get("XDG_DATA_HOME") or "~/.local/share", "adryad", platform.lasting_host_name()
+    )
     defaults: dict[str, Any] = {"stats": None, "quiet": False, "optimize": True, "data": _path(data, "data")}
     return Settings(**defaults | values)
 

@@ -2,8 +2,11 @@
 
 import sys
 import textwrap
+import threading
+from typing import Annotated
 
-from support import PYTHON, run_script
+import pytest
+from support import LOCAL, PYTHON, run, run_script
 
 import adryad as ad
 from adryad.records.capture import Captured
@@ -112,6 +115,23 @@ class Drag(Click, array_like=True):
 class Box[T](msgspec.Struct, order=True):
     item: T
 
+class Point(msgspec.Struct):
+    x: int
+    y: int = 0
+    __match_args__ = ("y",)
+
+class Node(msgspec.Struct):
+    children: list["Node"] = []
+
+def smallest[T: int, *Rest](values: list[T], price: Decimal) -> T:
+    return min(values)
+
+def same[T](value: T) -> T:
+    return value
+
+def source(definition):
+    return annotationlib.get_annotations(definition, format=annotationlib.Format.STRING)
+
 def text(definition):
     found = annotationlib.get_annotations(definition, format=annotationlib.Format.FORWARDREF)
     return {name: getattr(each, "__forward_arg__", None) or repr(each) for name, each in found.items()}
@@ -133,6 +153,10 @@ PROBES = [
     "Click(1), Click(2).doubled(), Click.KIND, Drag(1, [], 'a', 2, user_id=3), Box(1) < Box(2)",
     "msgspec.json.encode([Click(1, user_id=4), Drag(2)]), msgspec.convert({'item': 1}, Box[float])",
     "msgspec.convert({'type': 'Click', 'x': 1, 'trail': [{'x': 2, 'userId': 3}]}, Event | Click)",
+    "Point(1, 2).__match_args__, Point.__match_args__, msgspec.convert({'children': [{}]}, Node)",
+    "smallest.__type_params__[0].__bound__, logged.__type_params__, text(smallest)",
+    "same.__annotations__['return'] is same.__type_params__[0], inspect.signature(same)",
+    "list(map(source, [smallest, double, cached, Config, Config.of, Pair, Wider, Link, Click]))",
     "Click(13)",
     "Drag(13)",
     "Event(1)",
@@ -167,7 +191,7 @@ def test_workers_see_what_the_script_sees(tmp_path):
 def test_a_comment_does_not_void_a_checkpoint_and_a_new_default_does(tmp_path):
     def run(definitions):
         ending = f"""
-probe = lambda: ({", ".join(PROBES[:10])})
+probe = lambda: ({", ".join(PROBES[:13])})
 ad.range(1).map(lambda _: [outcome(probe), open("calls", "a").write(".")]).count()
 """
         run_script(tmp_path, definitions + ending, env={"ADRYAD_CHECKPOINT": "kept"})
@@ -177,6 +201,111 @@ ad.range(1).map(lambda _: [outcome(probe), open("calls", "a").write(".")]).count
     assert run(DEFINITIONS.replace("y: int = 5", "y: int = 6")) == 2
     assert run(DEFINITIONS.replace("type Json = int", "type Json = float")) == 3
     assert run(DEFINITIONS.replace("abs(user)", "-user")) == 4
+
+
+POSTPONED = """
+from __future__ import annotations
+import asyncio, dataclasses, datetime, decimal, typing
+from typing import Annotated, ClassVar, Literal, NamedTuple, TypedDict
+import msgspec, pydantic
+import adryad as ad
+
+Age = Annotated[int, pydantic.Field(gt=0)]
+
+class Span(NamedTuple):
+    start: decimal.Decimal
+
+class Extra(TypedDict):
+    span: Span
+    note: typing.NotRequired[Literal["Span"]]
+
+@dataclasses.dataclass
+class Leaf:
+    extra: Extra
+
+class Tree[T](msgspec.Struct):
+    item: T
+    datetime: datetime.date | None = None
+    children: list["Tree[T]"] = []
+    LIMIT: ClassVar[Age] = 1
+
+class Unused(msgspec.Struct):
+    part: Undefined
+
+class Person(pydantic.BaseModel):
+    age: int
+    friends: list[Person] = []
+
+@pydantic.validate_call(validate_return=True)
+def factorial(n: int) -> float:
+    return n * factorial(n - 1) if n else 1
+
+@pydantic.validate_call(config={"defer_build": True, "str_to_upper": True})
+def greet(person: Person, age: Age, word: str = "hi"):
+    return person, age, word
+
+@pydantic.validate_call(validate_return=True)
+async def fetch(n: int) -> float:
+    return n
+
+class Scale:
+    @pydantic.validate_call
+    def of(self, n: int):
+        return 2 * n
+
+def probe(_):
+    tree = {"item": {"extra": {"span": ["1.5"], "note": "Span"}}, "datetime": "2020-01-02"}
+    found = [msgspec.convert(tree | {"children": [tree]}, Tree[Leaf]), Unused(1), Scale().of("2")]
+    found += factorial("3"), greet({"age": "1", "friends": [{"age": 2}]}, "3", "a"), asyncio.run(fetch("1"))
+    try:
+        greet({"age": 1}, 0)
+    except pydantic.ValidationError as error:
+        found.append(error.errors())
+    open("calls", "a").write(".")
+    return repr(found)
+
+theirs = ad.range(1).map(probe).first()
+print(len(open("calls").read()))
+assert theirs == probe(0), theirs
+"""
+
+
+def test_annotations_written_as_text_serve_to_decode_and_to_validate(tmp_path):
+    def calls(script):
+        (tmp_path / "calls").write_text("")
+        (tmp_path / "job.py").write_text(script)
+        return int(run(tmp_path, *LOCAL, "job.py", env={"ADRYAD_CHECKPOINT": "kept"}).stdout)
+
+    assert [calls(POSTPONED), calls("# A comment." + POSTPONED)] == [1, 0]
+    assert (
+        calls(POSTPONED.replace("gt=0", "gt=1"))
+        == calls(POSTPONED.replace('upper": True', 'lower": True'))
+        == 1
+    )
+
+
+def test_a_validated_function_is_a_step():
+    import pydantic
+
+    @pydantic.validate_call
+    def double(n: int):
+        return 2 * n
+
+    @pydantic.validate_call
+    async def halve(n: float):
+        return n / 2
+
+    assert ad.from_iterable(["1", "2"]).map(double).map(str).map(halve).collect() == [1.0, 2.0]
+
+
+def test_an_annotation_that_cannot_travel_is_named():
+    lock = threading.Lock()
+
+    def guarded(n: Annotated[int, lock]):
+        return n
+
+    with pytest.raises(ad.CaptureError, match=r"`__annotations__ -> \['n'\].*which is a _thread.lock"):
+        ad.range(1).map(guarded)
 
 
 def test_an_alias_serves_in_a_schema(tmp_path):

@@ -83,6 +83,10 @@ MODELS = """
     class Frozen:
         size: int = 1  # frozen
 
+    @attrs.frozen(cache_hash=True)
+    class Hashed:
+        size: int = 1  # hashed
+
     class Packed(msgspec.Struct):
         size: int = 1  # struct
 
@@ -114,6 +118,8 @@ MODELS = """
     each("attrs_held", lambda _: held_attrs.size)
     each("attrs_record", lambda record: record.size, [held_attrs])
     each("frozen", lambda _: Frozen())
+    each("hashed", lambda _: {Hashed()}.pop())
+    each("hashed_record", lambda record: record.size, [Hashed()])
     each("struct", lambda _: Packed())
 """
 

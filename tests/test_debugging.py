@@ -341,7 +341,28 @@ def test_debug_opens_the_debugger_in_the_users_frame_on_a_terminal(tmp_path):
         terminal.type("q\n")
         terminal.wait_for("Quit anyway")
         terminal.type("y\n")
-        assert "SystemExit" in "\n".join(terminal.finish(1))
+        assert "Quit anyway" in terminal.finish(1)[-1]
+
+
+@pytest.mark.parametrize("action", ["list(stopping)", "asyncio.run(ad.together(stopping.later.count()))"])
+def test_quitting_the_debugger_ends_the_script_quietly(tmp_path, action):
+    text = f"""
+        import asyncio
+        stopping = ad.range(3).map(lambda n: [breakpoint(), n])
+        try:
+            {action}
+        except Exception:
+            print("caught")
+        finally:
+            print("tidied")
+        """
+    done = run_script(tmp_path, text, command=(*LOCAL, "--debug"), stdin="q\ny\n", status=1)
+    assert not done.stderr and done.stdout.endswith("[y/n] tidied\n")
+
+
+def test_quitting_the_debugger_ends_a_replay_quietly(tmp_path):
+    saved = saved_in(message_of(ad.range(1).map(lambda n: [breakpoint(), 1 / n])))
+    assert "failed" not in run(tmp_path, *REPLAY, saved, stdin="q\ny\n", status=1).stderr
 
 
 def test_status_says_what_a_job_waits_for_and_where_it_is_stuck(tmp_path):

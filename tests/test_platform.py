@@ -2,6 +2,8 @@
 
 import os
 import resource
+import sys
+from types import SimpleNamespace
 
 import pytest
 from support import (
@@ -16,6 +18,8 @@ from support import (
 )
 
 import adryad as ad
+from adryad import platform, settings
+from adryad.storage import disks
 
 both_ways = pytest.mark.parametrize(
     "env", [{"ADRYAD_PORTABLE": "0"}, {"ADRYAD_PORTABLE": "1"}], ids=["own", "portable"]
@@ -96,7 +100,45 @@ def test_a_function_may_start_processes_with_the_scripts_functions(tmp_path):
             return ours.recv()
         print(ad.range(3).map(apart).collect())
     """
-    assert run_script(tmp_path, script, env={"ADRYAD_PORTABLE": "0"}).stdout == "[0, 1, 4]\n"
+    done = run_script(tmp_path, script, env={"ADRYAD_PORTABLE": "0"})
+    assert (done.stdout, done.stderr) == ("[0, 1, 4]\n", "")
+
+
+@both_ways
+def test_a_function_may_choose_how_processes_start_and_is_told_what_a_pool_cannot_take(tmp_path, env):
+    script = """
+        import math, multiprocessing
+        def square(n):
+            return n * n
+        def pooled(n):
+            multiprocessing.set_start_method("spawn")
+            with multiprocessing.Pool(1) as pool:
+                try:
+                    pool.map(square, [n])
+                except ad.UsageError as error:
+                    return pool.map(math.sqrt, [n]), str(error)
+        print(ad.from_iterable([9]).map(pooled).first())
+    """
+    said = run_script(tmp_path, script, env=env).stdout
+    assert "[3.0]" in said and "`square` is defined in the script" in said and "module" in said
+
+
+def test_the_data_folder_follows_the_host_name_only_where_that_lasts(monkeypatch, tmp_path):
+    def folder_on(host):
+        monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(nodename=host))
+        data = settings.resolve({}).data
+        return data, disks.name_of(data)
+
+    def gethostuuid(found, wait):
+        found.raw = bytes(range(16))
+        return 0
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert folder_on("node1")[0] == f"{tmp_path}/adryad/node1"
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(platform, "_c_function", {"gethostuuid": gethostuuid}.get)
+    assert folder_on("laptop.local") == folder_on("dhcp-7.example.org")
 
 
 @pytest.mark.parametrize("command", [LOCAL, PYTHON])

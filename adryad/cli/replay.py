@@ -32,7 +32,8 @@ def replay(options: dict[str, Any]) -> int:
         figures = pstats.Stats(profile, stream=sys.stderr).strip_dirs()
         figures.sort_stats("tottime").print_stats(MOST_PROFILE_ROWS)
     if isinstance(outcome, m.Failed):
-        terminal.say(f"{outcome.failure.step or 'the vertex'} failed again:\n{outcome.failure.in_full()}")
+        if outcome.failure.summary != failure.QUIT:
+            terminal.say(f"{outcome.failure.step or 'the vertex'} failed again:\n{outcome.failure.in_full()}")
         return 1
     terminal.say(f"the vertex finished this time, in {outcome.seconds:.2f} s. What it wrote was not kept")
     return 0

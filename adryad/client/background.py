@@ -13,6 +13,10 @@ import uvloop
 from adryad.errors import AdryadError, JobFailed
 
 
+class Quit(JobFailed):
+    """The user has quit the debugger. `SystemExit` would stop the loop, so only the caller raises that."""
+
+
 def _report_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """An action that was interrupted has nobody left to hear that it failed."""
     if not isinstance(context.get("exception"), JobFailed):
@@ -72,13 +76,18 @@ class BackgroundLoop:
         future = self._begin(work)
         try:
             return future.result()
+        except Quit:
+            raise SystemExit(1) from None
         finally:
             future.cancel()
             del future  # It holds the exception, whose traceback holds this frame.
 
     async def call[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the cluster's loop, from another loop. Cancelling this cancels it."""
-        return await asyncio.wrap_future(self._begin(work))
+        try:
+            return await asyncio.wrap_future(self._begin(work))
+        except Quit:
+            raise SystemExit(1) from None
 
     def _stop_after(self, last: Coroutine[Any, Any, None]) -> None:
         """Cancel the actions, run `last`, and end the thread."""

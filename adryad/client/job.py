@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import asdict, replace
 
 from adryad.client import terminal
+from adryad.client.background import Quit
 from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
 from adryad.records.batches import Records, weigh_batch
@@ -186,6 +187,8 @@ class Job:
 
     async def _wait(self) -> None:
         if self._ended and (stopped := self._ended.failure) and not self._writes_rejects:
+            if stopped.summary == failure.QUIT:
+                raise Quit(stopped.summary)
             tries = f" after {self._ended.tries} attempts" if self._ended.tries > 1 else ""
             tries += stopped.host and f"{', the last' * bool(tries)} on {stopped.host}"
             gap = "\n" if "\n" in (details := stopped.in_brief()) else " "

@@ -9,7 +9,7 @@ from annotationlib import Format, ForwardRef, call_annotate_function, call_evalu
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import FunctionType
-from typing import Any, NewType, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple
+from typing import Any, NewType, ParamSpec, TypeAliasType, TypeVar, TypeVarTuple, get_type_hints
 
 TYPING_OBJECTS = (ForwardRef, TypeAliasType, NewType, TypeVar, ParamSpec, TypeVarTuple)
 _LATE = ("value", "bound", "constraints", "default")
@@ -36,6 +36,20 @@ def annotations_of(definition: Any) -> dict[str, Any]:
     return dict(_leniently(get_annotations, definition, {})) if callable(definition) else {}
 
 
+def with_texts_evaluated(found: dict[str, Any], scope: dict[str, Any]) -> dict[str, Any]:
+    """The annotations, with what is written as text looked up in `scope`, where that can be done."""
+    evaluated = dict(found)
+    for name, annotation in found.items():
+        holder = type("Holder", (), {"__annotations__": {name: annotation}})  # A class allows `ClassVar`.
+        with suppress(Exception):
+            evaluated |= get_type_hints(holder, {}, scope, include_extras=True)
+    return evaluated
+
+
+def type_parameters(definition: Any) -> dict[str, Any]:
+    return {each.__name__: each for each in getattr(definition, "__type_params__", ())}
+
+
 def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
     """Its parameters, with annotations left as text."""
     return inspect.signature(function, follow_wrapped=follow_wrapped, annotation_format=Format.STRING)
@@ -50,13 +64,14 @@ def late_parts(obj: Any) -> dict[str, Any]:
 class Evaluated:
     """Stands for an `__annotate__` function, whose closure holds the whole namespace of its class."""
 
-    def __init__(self, annotate: FunctionType) -> None:
-        self.annotations = _leniently(call_annotate_function, annotate, {})
+    def __init__(self, annotate: Any, values: dict[str, Any] | None = None) -> None:
+        self.annotations = _leniently(call_annotate_function, annotate, {}) if values is None else values
+        self.texts: dict[str, str] = {}
+        with suppress(Exception):
+            self.texts = call_annotate_function(annotate, Format.STRING)
 
     def __call__(self, format: Format) -> dict[str, Any]:
-        if format is Format.STRING:
-            raise NotImplementedError
-        return dict(self.annotations)
+        return dict(self.texts if format == Format.STRING else self.annotations)
 
 
 def is_annotate(obj: Any) -> bool:
@@ -77,6 +92,12 @@ def with_evaluated_annotations(function: FunctionType) -> FunctionType:
         setattr(twin, name, getattr(function, name))
     twin.__annotations__ = annotations_of(function)
     return twin
+
+
+def late_attributes(function: FunctionType, found: dict[str, Any]) -> dict[str, Any]:
+    """What cloudpickle leaves out of a function whose annotations are `found`."""
+    late: dict[str, Any] = {"__type_params__": function.__type_params__} if function.__type_params__ else {}
+    return late | ({"__annotate__": Evaluated(function.__annotate__, found)} if function.__annotate__ else {})
 
 
 class TypingReducer:

@@ -60,6 +60,8 @@ class _CodePickler(pickling.Pickler):
                 self.classes[token := classes.register(obj)] = obj
                 self.members[token] = tuple(reduced[2][0]) if len(reduced) > 2 else ()
             return reduced
+        if reduce := pickling.reducer_for(kind):
+            return reduce(obj)
         if identities.may_be_named(kind):
             if (reduced := self.reduce_identity(obj, naming=True)) is not NotImplemented:
                 self.objects[identities.name_of(obj) or ""] = obj
@@ -333,7 +335,7 @@ def _parts(value: Any) -> dict[str, Any]:
     if isinstance(value, CACHED_FUNCTION):
         value = value.__wrapped__
     if isinstance(value, FunctionType):
-        return variables(value)
+        return variables(value) | {"__annotations__": annotations.annotations_of(value)}
     if isinstance(value, MethodType):
         return {"self": value.__self__, value.__name__: value.__func__}
     if isinstance(value, partial):

@@ -53,6 +53,8 @@ class _BatchPickler(pickling.Pickler):
             if kind is MethodType:  # cloudpickle would copy its function, and the copy would not equal it.
                 place = obj.__self__, getattr(obj, "__name__", "")
                 return (getattr, place) if getattr(*place, None) == obj else NotImplemented
+            if reduce := pickling.reducer_for(kind):
+                return reduce(obj)
             if not identities.may_be_named(kind):
                 self.ordinary.add(kind)
                 return NotImplemented

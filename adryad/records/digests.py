@@ -7,7 +7,7 @@ from typing import Any
 
 import xxhash
 
-from adryad.records import classes
+from adryad.records import classes, restoring
 from adryad.udf.functions import is_user_module
 
 
@@ -43,6 +43,8 @@ class _Hasher(pickle.Pickler):
         self.may_have_sets |= type(data) is bytes and (pickle.EMPTY_SET in data or pickle.FROZENSET in data)
 
     def reducer_override(self, obj: Any) -> Any:
+        if whole := restoring.with_attributes(obj):
+            return tuple, (whole,)
         of_class = _of_class(obj) if isinstance(obj, type) else None
         return (bytes, (of_class,)) if of_class else NotImplemented
 

@@ -22,7 +22,7 @@ import cloudpickle
 import msgspec
 import xxhash
 
-from adryad.records import annotations, randomness, structs
+from adryad.records import annotations, randomness, restoring, structs
 from adryad.records.capture import Captured
 from adryad.udf.functions import (
     CACHED_FUNCTION,
@@ -48,6 +48,7 @@ _DERIVED = re.compile(
 _PYDANTIC_SOURCES = {
     "Decorator": ("cls_var_name", "func", "info"),
     "LazyClassAttribute": ("name",),
+    "ValidateCallWrapper": ("function", "validate_return", "ns_resolver", "config_wrapper"),
     "TypeAdapter": ("_type", "_config"),
 }
 
@@ -129,6 +130,8 @@ class Fingerprint(pickle.Pickler):
             return ["cached", obj.func]
         if kind is msgspec.Meta:
             return [repr(obj)]
+        if whole := restoring.with_attributes(obj):
+            return whole
         if kind is itertools.count:
             return [repr(obj)]
         if kind is ForwardRef:
@@ -188,7 +191,8 @@ class Fingerprint(pickle.Pickler):
             return [code.co_names]  # It holds the hash of a string, which differs in each run.
         self.code += (nested := list(nested_code(function.__code__)))
         self.words.update(word for code in nested for word in _words_among(code.co_consts))
-        return [function.__name__, annotations.annotations_of(function), variables(function), vars(function)]
+        declared = annotations.annotations_of(function) | annotations.type_parameters(function)
+        return [function.__name__, declared, variables(function), vars(function)]
 
 
 def lasting_name(module: str) -> str:

@@ -21,6 +21,7 @@ import xxhash
 
 from adryad.records.classes import cached_by_type
 from adryad.records.outlines import Outline
+from adryad.records.restoring import set_attributes
 from adryad.udf.functions import is_user_module, travels_by_name
 
 _SENTINELS = {("builtins", "sentinel"), ("typing_extensions", "sentinel"), ("typing_extensions", "Sentinel")}
@@ -289,9 +290,5 @@ def _fill(obj: Any, state: Any) -> None:
     _unfilled.discard(id(obj))
     if hasattr(obj, "__setstate__"):
         obj.__setstate__(state)
-        return
-    attributes, slots = state if isinstance(state, tuple) else (state, {})
-    if attributes:
-        vars(obj).update(attributes)
-    for name, value in slots.items():
-        setattr(obj, name, value)
+    else:
+        set_attributes(obj, state)

@@ -16,7 +16,7 @@ from functools import cached_property, reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from adryad.records import identities, pickling, randomness
+from adryad.records import identities, pickling, randomness, restoring
 from adryad.udf.functions import is_user_module, names_in, resolved, variables
 
 Place = tuple[str, ...]  # A module's name, then attributes.
@@ -41,7 +41,7 @@ class _ValuePickler(pickle.Pickler):
             return pickling.reduce_count(obj)
         if not named and not isinstance(obj, Enum) and kind.__eq__ is object.__eq__:
             raise pickle.PicklingError("a copy would not be equal to it")
-        return NotImplemented
+        return restoring.reduce(obj) if restoring.is_needed(kind) else NotImplemented
 
 
 def _pickled_value(value: Any, *, naming: bool = False) -> bytes | None:

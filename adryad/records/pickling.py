@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 import msgspec
 
-from adryad.records import annotations, identities, models, structs
+from adryad.records import annotations, identities, models, restoring, structs
 from adryad.udf.functions import (
     CACHED_FUNCTION,
     LAZY_IMPORTS,
@@ -70,13 +70,28 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             models.complete(obj)
         if kind is FunctionType and not travels_by_name(obj):
             resolve_imports(obj)
-            obj = annotations.with_evaluated_annotations(obj) if obj.__annotate__ else obj
+            twin = annotations.with_evaluated_annotations(obj) if obj.__annotate__ else obj
+            if (reduced := super().reducer_override(twin)) is not NotImplemented:
+                _, attributes = reduced[2]
+                attributes |= annotations.late_attributes(obj, twin.__annotations__)
+            return reduced
         reduced = super().reducer_override(obj)
         return (
             _reduce_class(obj, *reduced)
             if issubclass(kind, type) and reduced is not NotImplemented
             else reduced
         )
+
+
+def reducer_for(kind: type) -> Callable[[Any], Any] | None:
+    """For a class whose instances pickle would copy wrongly, or not at all."""
+    if restoring.is_needed(kind):
+        return restoring.reduce
+    return (
+        models.reduce_validated
+        if kind.__name__ == "ValidateCallWrapper" and models.is_pydantics(kind)
+        else None
+    )
 
 
 def _is_importable(typing_object: Any) -> bool:
@@ -92,9 +107,13 @@ def _reduce_class(cls: type, make: Any, arguments: tuple[Any, ...], state: Any =
     for name in (*annotations.OF_A_CLASS, "__msgspec_cache__", "__slotnames__"):
         members.pop(name, None)
     models.compile_later(members)
-    if found := annotations.annotations_of(cls):
+    if found := structs.decodable_annotations(cls):
         members["__annotations__"] = found
+        if annotate := cls.__annotate__:
+            members["__annotate__"] = annotations.Evaluated(annotate, found)
     if structs.is_struct_class(cls):
+        if "__match_args__" in members:  # It cannot be set afterwards.
+            arguments[3]["__match_args__"] = members.pop("__match_args__")
         arguments = structs.metaclass_for(cls), *arguments[1:]
     elif "__slots__" in vars(cls) and not issubclass(cls, (tuple, Enum)):
         # Without them a copy's instances have a `__dict__`, which the script's class cannot take back.

@@ -1,17 +1,38 @@
 """Copies of `msgspec.Struct` classes, whose fields and options are fixed as the class is made."""
 
+import sys
 from functools import partial
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import msgspec
 
-from adryad.records.annotations import annotations_of
+from adryad.records.annotations import annotations_of, type_parameters, with_texts_evaluated
 
 _OPTIONS = [name for name in dir(msgspec.structs.StructConfig) if not name.startswith("_")]
 
 
 def is_struct_class(cls: Any) -> bool:
     return isinstance(cls, msgspec.StructMeta)
+
+
+def decodable_annotations(cls: type) -> dict[str, Any]:
+    """A class's annotations, with no text left in them if msgspec may decode to it.
+
+    msgspec would look the names up in the class's module, which a worker does not have.
+    """
+    found = annotations_of(cls)
+    scope = dict(getattr(sys.modules.get(cls.__module__), "__dict__", {})) if found else {}
+    if not (is_struct_class(cls) or any(map(_is_from_msgspec, scope.values()))):
+        return found
+    return with_texts_evaluated(found, {**vars(cls), **scope, **type_parameters(cls)})
+
+
+def _is_from_msgspec(value: Any) -> bool:
+    if (kind := type(value)) is ModuleType or kind is BuiltinFunctionType:
+        module = vars(value).get("__name__") if kind is ModuleType else value.__module__
+        return str(module).partition(".")[0] == "msgspec"
+    return issubclass(kind, msgspec.StructMeta)
 
 
 def declaration(cls: Any) -> tuple[dict[str, Any], dict[str, Any]]:

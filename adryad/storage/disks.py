@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import xxhash
 
+from adryad import platform
+
 _NAME_FILE = "name"
 
 
@@ -15,7 +17,7 @@ def name_of(data: str) -> str:
     with suppress(OSError), open(f"{data}/{_NAME_FILE}", "rb") as file:
         if written := re.fullmatch(rb"([0-9a-f]{16})\s*", file.read(64)):
             return written[1].decode()
-    return xxhash.xxh3_64_hexdigest(os.fsencode(f"{os.uname().nodename}:{data}"))
+    return xxhash.xxh3_64_hexdigest(os.fsencode(f"{platform.lasting_host_name()}:{data}"))
 
 
 def folder_for(data: str, table: str) -> str:

@@ -49,6 +49,8 @@ class _Snapshot(pickle.Pickler):
         kind: Any = type(obj)
         if kind is itertools.count:
             return str, (repr(obj),)
+        if kind.__module__ == "multiprocessing.context":  # It only notes how processes start, on first use.
+            return int, ()
         is_definition = issubclass(kind, type | FunctionType | ModuleType)
         if is_definition and not (isinstance(obj, type) and classes.is_own(obj)):
             return NotImplemented if kind is not ModuleType and travels_by_name(obj) else (int, ())

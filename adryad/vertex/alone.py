@@ -23,8 +23,6 @@ def post_mortem(error: BaseException, described: Failure) -> None:
     while trace:
         traces.append(trace)
         trace = trace.tb_next
-    if traces and traces[-1].tb_frame.f_globals.get("__name__") in ("bdb", "pdb"):  # The user has just quit.
-        return
     own = [each for each in traces if _is_users(each.tb_frame.f_code.co_filename)]
     shown = None
     for each in reversed(own or traces):

@@ -22,10 +22,14 @@ _EVENT_LOOP = (f"{os.sep}asyncio{os.sep}", f"{os.sep}contextlib.py", "uvloop")
 _LONGEST_TEXT = 20_000
 _MOST_LINES, _WIDEST = 19, 1000
 
+QUIT = "the debugger was quit"
+
 on_error: Callable[[BaseException, Failure], None] | None = None  # A debugger.
 
 
 def describe(error: BaseException, attempt: Attempt) -> Failure:
+    if not process.is_worker and _is_quitting(error):
+        return Failure("hopeless", summary=QUIT)
     step = _step(error, attempt)
     if isinstance(error.__cause__, (StopIteration, StopAsyncIteration)) and "raised Stop" in str(error):
         error = error.__cause__  # Generators wrap these, but the user should get back what they raised.
@@ -55,6 +59,11 @@ def describe(error: BaseException, attempt: Attempt) -> Failure:
     if on_error and failure.kind != "lost":
         on_error(error, failure)
     return failure
+
+
+def _is_quitting(error: BaseException) -> bool:
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return type(error).__name__ in ("SystemExit", "BdbQuit") and modules[-1:] in (["bdb"], ["pdb"])
 
 
 def _brief(report: traceback.TracebackException, hint: str | None) -> str:

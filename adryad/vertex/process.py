@@ -169,7 +169,6 @@ def become_worker() -> tuple[int, int, str, int]:
     for descriptor in (commands, reports):
         os.set_inheritable(descriptor, False)
     platform.die_with(line)
-    platform.fork_child_processes()
     faulthandler.enable()
     os.set_inheritable(stacks := int(sys.argv[8]), False)
     faulthandler.register(STACK_SIGNAL, stacks)

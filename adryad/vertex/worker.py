@@ -14,6 +14,7 @@ import uvloop
 
 from adryad.vertex import attempt as attempts
 from adryad.vertex import channels, environment, log_relay, memory, process, resources, runner
+from adryad.vertex.child_processes import prepare_multiprocessing
 from adryad.vertex.job_code import JobCode
 from adryad.wire import encoding
 from adryad.wire.messages import (
@@ -187,5 +188,6 @@ async def _serve_daemon(commands: int, reports: BinaryIO, scratch: str, budget: 
 
 def main() -> None:
     commands, reports, scratch, budget = process.become_worker()
+    prepare_multiprocessing()
     with open(reports, "wb") as file:
         uvloop.run(_serve_daemon(commands, file, scratch, budget))

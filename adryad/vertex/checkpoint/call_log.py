@@ -6,7 +6,6 @@ frames: one that says what the function depended on, and then each call's result
 led by its record's digest.
 """
 
-import copy
 import os
 import struct
 import threading
@@ -210,7 +209,7 @@ class CallLog:
                 return self.note(digest, copies, seconds)
             tally.set(None)
             try:
-                copies.append(copy.deepcopy(result) if digest else None)
+                copies += codec.decode(bytearray().join(codec.encode([result]))) if digest else [None]
             except Exception:
                 digest = 0
             yield result
