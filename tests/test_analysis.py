@@ -25,12 +25,19 @@ import pytest
 from support import PYTHON, run, run_script
 
 import adryad as ad
-from adryad.udf.analysis import Answer, analyze
+from adryad.udf.analysis import Answer, analyze, classes
 
 YES, NO, UNKNOWN = Answer
 WORDS, TABLE, PATTERN = {"a", "the"}, {"a": (1, 2)}, re.compile(r"\w+")
 LISTS = {name: [name] for name in range(100)}
 log = logging.getLogger(__name__)
+
+
+@pytest.fixture(autouse=True)
+def own_classes_alone(monkeypatch):
+    """A record may be of any class of the user's, and other tests' would make some answers less sure."""
+    own = [each for each in classes.own_classes() if each.__module__ == __name__]
+    monkeypatch.setattr(classes, "own_classes", lambda: iter(own))
 
 
 def cases(*functions):
