@@ -591,6 +591,6 @@ def test_the_layout_of_version_1(job):
     checksum, body = entry.read_bytes()[:8], entry.read_bytes()[8:]
     assert checksum == xxhash.xxh3_64_digest(body)
     kept = msgspec.msgpack.decode(body)
-    assert kept.keys() == {"prints", "opened", "report", "parts", "drafts", "rejects"}
+    assert kept.keys() == {"prints", "opened", "report", "parts", "drafts"}
     assert kept["parts"] == [xxhash.xxh3_64_intdigest(entry.with_name("0").read_bytes())]
     assert len(list(job.checkpoint.glob("calls/*/*/*"))) == 1
