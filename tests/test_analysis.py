@@ -18,6 +18,7 @@ import re
 import sys
 import time
 import types
+import urllib.request
 from urllib.parse import urlparse
 
 import numpy
@@ -351,7 +352,103 @@ class Numberer:
         return cls.made
 
 
+def latch(x):
+    global model
+    if x == "start":  # noqa: SIM102
+        if not model:
+            model = True
+    return model
+
+
+def lazy_numbering(x):
+    global model
+    if model is None:
+        model = {}
+    return model.setdefault(x, len(model))
+
+
+def numbered_by_key(x):
+    if x not in memo:
+        memo[x] = Numberer()
+    return memo[x](x)
+
+
+def window_by_key(x):
+    if x not in memo:
+        memo[x] = collections.UserList()
+    memo[x].append(x)
+    return len(memo[x])
+
+
+def history_by_key(x):
+    history = memo.setdefault(x, [])
+    history += [x]
+    return len(history)
+
+
+def take(x):
+    try:
+        seen.remove(x)
+    except KeyError:
+        return False
+    return True
+
+
+def strike(x):
+    try:
+        del memo[x]
+    except KeyError:
+        return False
+    return True
+
+
+@functools.cache
+def history():
+    return []
+
+
+@functools.singledispatch
+def by_type(x):
+    return None
+
+
+by_type.register(int, is_new)
+lists = {"found": found}
+
+
+class Ticket:
+    issued = 0
+
+    def __init__(self, _):
+        type(self).issued += 1
+        self.number = self.issued
+
+
+class Log:
+    @functools.cached_property
+    def lines(self):
+        return []
+
+    def __call__(self, x):
+        self.lines.append(x)
+        return len(self.lines)
+
+
+def numbering_dict():
+    class Numbering(dict):
+        def __missing__(self, key):
+            self[key] = len(self)
+            return self[key]
+
+    return Numbering()
+
+
 @cases(
+    *(latch, lazy_numbering, numbered_by_key, window_by_key, history_by_key, take, strike, by_type),
+    *(Ticket, Log(), numbering_dict().__getitem__),
+    lambda x: history().append(x) or len(history()),
+    lambda x: setattr(options, "n", x) or options.n,
+    lambda x: found.append(x) or len(lists["found"]),
     *(is_new, running_total, numbered, first_of_its_key, flagged, once_only, mails_once, first_record),
     *(skips_header, with_default, in_lazy_set, on_namespace, counter(), Numberer(), Numberer.of_class),
     *(numbering.__getitem__, functools.partial(with_default, before=[])),
@@ -401,7 +498,13 @@ def count_unless_quiet(x):
         total += 1
 
 
+def fills_for_nobody(x):
+    if x not in memo:
+        memo[x] = x * 2
+
+
 @cases(
+    fills_for_nobody,
     *(tally, tally_by_branch, keep_best, count_calls, count_unless_quiet, found.append),
     lambda x: found.append(x),
     lambda x: index[x[0]].append(x),
@@ -496,7 +599,62 @@ def on_copies(x):
     return row
 
 
+def cached_by_text(r):
+    key = f"{r.x},{r.y}"
+    if key not in memo.keys():  # noqa: SIM118
+        memo[key] = slow(r.x + r.y)
+    return memo[key]
+
+
+def cached_in_a_try(x):
+    try:
+        return cached(x)
+    except OSError:
+        return None
+
+
+def lazy_by_or(x):
+    global model
+    model = model or slow("model")
+    return x in model
+
+
+def lazy_pair(x):
+    global model, total
+    if model is None or total is None:
+        model, total = slow("model"), slow("total")
+    return x in model, total
+
+
+def grouped(xs):
+    groups = collections.defaultdict(list)
+    for x in xs:
+        groups[x].append(LISTS[x])
+    return groups
+
+
+def pages():
+    class Pages(dict):
+        def __missing__(self, key):
+            page = self[key] = slow(key)
+            return page
+
+    return Pages()
+
+
+postings = collections.defaultdict(list, a=[1])
+opener = urllib.request.Request("http://127.0.0.1")
+
+
+def with_options(x):
+    opener.headers["Token"] = opener.origin = PATTERN.pattern
+    return x
+
+
 @cases(
+    *(cached_in_a_try, cached_by_text, lazy_by_or, lazy_pair, pages().__getitem__, with_options),
+    lambda x: len(postings[x]),
+    lambda xs: list(map(history, xs)),
     *(cached, cached_by_get, cached_by_error, cached_by_return, lazy, lazy_by_helper, Lazy(), on_copies),
     lambda x: memo.setdefault(x, slow(x)),
     lambda x: index[x],
@@ -511,9 +669,13 @@ def test_keeps_no_state(function):
     without_source("lambda x: seen.add(x)", seen=seen),
     lambda x: operator.methodcaller("add", x)(seen),
     lambda x: operator.iadd(found, [x]),
+    lambda x: (found if x else []).append(x),
+    lambda x: globals().update(total=total + x),
+    grouped,
 )
 def test_may_keep_state(function):
-    assert analyze(function).doubtful
+    analysis = analyze(function)
+    assert analysis.doubtful and analysis.carried == analysis.lost == ()
 
 
 # Source

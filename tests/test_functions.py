@@ -7,6 +7,9 @@ import json
 import operator
 import os
 
+import numpy
+import pandas
+import pydantic
 import pytest
 from support import PYTHON, run, run_script, sign, signatures
 
@@ -102,7 +105,72 @@ def deduplicator():
     return lambda x: x not in seen and not seen.add(x)
 
 
+def lazy_histogram():
+    counts = None
+
+    def count(x):
+        nonlocal counts
+        if counts is None:
+            counts = numpy.zeros(3)
+        numpy.add.at(counts, x % 3, 1)
+        return float(counts[x % 3])
+
+    return count
+
+
+def shrinking_frame():
+    frame = pandas.DataFrame({"n": range(20)})
+    return lambda x: frame.drop(x, inplace=True) or len(frame)
+
+
+def model_with_numbers():
+    ids = itertools.count()
+
+    class Row(pydantic.BaseModel):
+        id: int = pydantic.Field(default_factory=lambda: next(ids))
+
+    return lambda _: Row().id
+
+
+def many_numberers():
+    numberers = [numberer() for _ in range(40)]
+    return lambda x: numberers[x % 2](x)
+
+
+def lazy_weights():
+    weights = None
+
+    async def weigh(x):
+        nonlocal weights
+        if weights is None:
+            weights = numpy.ones(3)
+        return x + float(numpy.median(weights))
+
+    return weigh
+
+
+def on_a_selection():
+    frame = pandas.DataFrame({"n": range(20)})
+
+    def total(x):
+        rows = frame[frame.n >= x]
+        rows["m"] = rows.n.add(1)
+        return int(rows.m.min() + frame.n.add(0).min())
+
+    return total
+
+
 class TestState:
+    @pytest.mark.parametrize("make", [lazy_histogram, shrinking_frame, model_with_numbers, many_numberers])
+    def test_a_change_that_a_library_makes_is_noticed(self, make):
+        ours = ad.from_iterable(range(20), partitions=4).map(make())
+        assert ours.collect() == list(map(make(), range(20)))
+
+    @pytest.mark.parametrize("make", [lazy_weights, on_a_selection])
+    def test_reading_through_a_library_stays_parallel(self, make, capsys):
+        assert ad.from_iterable(range(20), partitions=4).map(make()).collect() == list(range(1, 21))
+        assert "one vertex" not in capsys.readouterr().err
+
     words = tuple(f"w{n * n % 37}" for n in range(3000))
 
     @pytest.mark.parametrize(

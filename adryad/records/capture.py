@@ -97,7 +97,7 @@ class Captured:
         pickler.dump(found.generators)
         # A later pickle on the same memo points at objects inside the earlier ones.
         pickler.dump((dict(pickler.classes), list(pickler.generators)))
-        self.analysis = analyze(value) if role in ("function", "program") else None
+        self.analysis = analyze(value, pickler.reached) if role in ("function", "program") else None
         self.checks = Checks(self.name, self.analysis, is_step=role == "function")
         pickler.dump(self.checks.to_watch([value, *pickler.reached]))
         self.blob = file.getvalue()

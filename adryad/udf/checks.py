@@ -1,5 +1,7 @@
 """What a captured function needs at run time, given its analysis. It travels to the workers."""
 
+import functools
+import itertools
 from collections.abc import Iterable
 from itertools import groupby
 from types import ModuleType
@@ -29,6 +31,7 @@ class Checks:
         self.may_yield_groups = bool(analysis and any(each is groupby for each in analysis.reached.values()))
         self._watched: list[Watched] = []
         self._digests: list[int] | None = None
+        self._unset: set[int] = set()  # The places of the lazy values that have not been seen set.
         self._is_in_use = False
         if self._analysis and self._analysis.lost:
             raise UsageError(
@@ -51,6 +54,7 @@ class Checks:
                 state.owner,
                 state.path,
                 state.key == id(obj := reached.get(state)) and not is_data(obj),
+                state in self._analysis.lazy,
             )
             for state in self._analysis.doubtful
             if id(state.owner) in sent or isinstance(state.owner, ModuleType) or travels_by_name(state.owner)
@@ -73,15 +77,32 @@ class Checks:
     def around(self, function: Any) -> Any:
         if self._digests is None:
             self._digests = [each.digest() for each in self._watched]
+            self._unset = {place for place, each in enumerate(self._watched) if each.is_lazy}
         self._is_in_use = True
+        function = self._noticing_lazy_values(function, self._digests) if self._unset else function
         if self.of_result or self.of_items:
             return awaitables.refusing(function, self._name, among_items=self.of_items)
         return function
 
+    def _noticing_lazy_values(self, function: Any, digests: list[int]) -> Any:
+        calls = itertools.count()
+
+        def call(*arguments: Any) -> Any:
+            if self._unset and next(calls).bit_count() < 2:  # Ever more rarely, as one may never be set.
+                for place in list(self._unset):
+                    if (digest := self._watched[place].digest()) != digests[place]:
+                        digests[place] = digest
+                        self._unset.discard(place)
+            return function(*arguments)
+
+        return functools.wraps(function, updated=())(call)
+
     def first_changed(self) -> str | None:
         """The name of a watched value that is no longer as it was captured."""
-        watched = zip(self._watched, self._digests or (), strict=False)
-        return next((each.name for each, before in watched if each.digest() != before), None)
+        for place, before in enumerate(self._digests or ()):
+            if place not in self._unset and self._watched[place].digest() != before:
+                return self._watched[place].name
+        return None
 
     def verify(self) -> None:
         """At the end of a vertex, before its output counts."""

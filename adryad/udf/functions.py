@@ -68,6 +68,11 @@ def travels_by_name(function: Any) -> bool:
     return False
 
 
+def is_dispatcher(obj: Any) -> bool:
+    """Whether `functools.singledispatch` made it."""
+    return type(obj) is FunctionType and obj.__code__ is _DISPATCHING
+
+
 def reduce_decorated(obj: Any) -> Any:
     """Decorate again on loading: what `functools` makes holds locks and weak references, or is only named."""
     if type(obj) is cached_property:
@@ -75,7 +80,7 @@ def reduce_decorated(obj: Any) -> Any:
     if type(obj) is CACHED_FUNCTION and not travels_by_name(obj):
         attributes = {name: value for name, value in vars(obj).items() if name != "cache_parameters"}
         return _cached, (obj.__wrapped__, obj.cache_parameters()), attributes
-    if type(obj) is FunctionType and obj.__code__ is _DISPATCHING and not travels_by_name(obj):
+    if is_dispatcher(obj) and not travels_by_name(obj):
         registry = dict(vars(obj)["registry"])
         return functools.singledispatch, (registry[object],), registry, None, None, _register_all
     return NotImplemented

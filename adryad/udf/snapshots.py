@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from adryad.udf.analysis import classes
-from adryad.udf.analysis.objects import is_data
+from adryad.udf.analysis.objects import holds_data, is_data
 from adryad.udf.functions import travels_by_name, variables
 
 
@@ -21,6 +21,7 @@ class Watched(NamedTuple):
     owner: Any
     path: tuple[str, ...]  # As in `State`.
     is_whole: bool  # Whether a change inside a library's object counts.
+    is_lazy: bool  # Then its first change only sets it.
 
     def digest(self) -> int:
         try:
@@ -34,6 +35,18 @@ class Watched(NamedTuple):
             is_variable = not place and isinstance(value, FunctionType)
             value = variables(value).get(name) if is_variable else getattr(value, name, None)
         return value
+
+
+def _is_its_attributes(obj: Any) -> bool:
+    """Whether they are all its state. Those that merely reading it fills can then be left out."""
+    kind: Any = type(obj)
+    if not hasattr(obj, "__dict__"):
+        return False
+    if classes.is_own(kind):
+        return kind.__new__ is object.__new__
+    ways = ("__getstate__", "__reduce__", "__reduce_ex__")
+    is_plain = all(getattr(kind, name) is getattr(object, name) for name in ways)
+    return is_plain and holds_data(obj) and not is_data(obj)
 
 
 class _Snapshot(pickle.Pickler):
@@ -54,9 +67,7 @@ class _Snapshot(pickle.Pickler):
         is_definition = issubclass(kind, type | FunctionType | ModuleType)
         if is_definition and not (isinstance(obj, type) and classes.is_own(obj)):
             return NotImplemented if kind is not ModuleType and travels_by_name(obj) else (int, ())
-        if is_definition or (
-            classes.is_own(kind) and kind.__new__ is object.__new__ and hasattr(obj, "__dict__")
-        ):
+        if is_definition or _is_its_attributes(obj):
             members = [
                 (name, each)
                 for name, each in vars(obj).items()
@@ -64,4 +75,4 @@ class _Snapshot(pickle.Pickler):
             ]
             return list, (), None, iter(members)
         is_value = kind.__eq__ is not object.__eq__ or kind.__module__ == "builtins"
-        return NotImplemented if self._is_whole or is_value or is_data(obj) else (int, ())
+        return NotImplemented if self._is_whole or is_value or holds_data(obj) else (int, ())

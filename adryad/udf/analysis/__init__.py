@@ -11,10 +11,12 @@ It also assumes that a library's iterator, but for `itertools.groupby`, leaves a
 import ast
 import inspect
 from annotationlib import Format
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
+from adryad.udf.analysis import classes
 from adryad.udf.analysis.findings import Answer, Findings
 from adryad.udf.analysis.frames import all_variables, scope_of
 from adryad.udf.analysis.statements import Interpreter
@@ -38,6 +40,7 @@ class Analysis:
     carried: tuple[State, ...] = ()  # Later calls read them.
     lost: tuple[State, ...] = ()  # Nothing reads them, so only the script could have a use for the change.
     doubtful: tuple[State, ...] = ()  # They may or may not change.
+    lazy: frozenset[State] = frozenset()  # Set on first use, which does not count as a change.
     reached: dict[State, Any] = field(default_factory=dict)  # All that it uses.
     waits_for_other_calls: bool = False  # Until they change what it carries.
 
@@ -47,8 +50,11 @@ class Analysis:
         return self.changes_argument is Answer.NO and self.is_repeatable is Answer.YES
 
 
-def analyze(function: Any) -> Analysis:
-    """Of a callable whose arguments are records, or parts of them."""
+def analyze(function: Any, sent_with: Iterable[Any] = ()) -> Analysis:
+    """Of a callable whose arguments are records, or parts of them.
+
+    A library may call any function that is `sent_with` it, such as a model's `default_factory`.
+    """
     interpreter, site = Interpreter(), ast.Pass()
     found, itself = interpreter.found, State(None, getattr(function, "__name__", "self"), function)
     try:
@@ -61,7 +67,12 @@ def analyze(function: Any) -> Analysis:
     except Exception:  # It is too large, or has captured an object that cannot bear to be looked at.
         awaitable = Answer.YES if is_async(function) else Answer.UNKNOWN
         return Analysis(returns_awaitable=awaitable, doubtful=(itself, *all_variables(function)))
-    carried, lost, doubtful = _sort_changes(found)
+    for each in dict.fromkeys(filter(classes.is_followed, sent_with)):
+        if each not in interpreter.followed and not classes.is_generated(each):
+            other = analyze(each)
+            found.exposed.update(other.carried, other.lost, set(other.doubtful) - other.lazy)
+    lazy = found.sort_guarded()
+    carried, lost, doubtful = _sort_changes(found, lazy)
     is_repeatable = Answer.NO if carried else found.is_repeatable
     if is_repeatable is Answer.YES and doubtful:
         is_repeatable = Answer.UNKNOWN
@@ -76,6 +87,7 @@ def analyze(function: Any) -> Analysis:
         _in_order(carried),
         _in_order(lost),
         _in_order(doubtful),
+        frozenset(lazy),
         found.reached,
         bool(carried & found.awaited),
     )
@@ -93,17 +105,21 @@ def _arguments_for(function: Any) -> Arguments:
     return Arguments([ARGUMENT] * max(1, len(required)))
 
 
-def _sort_changes(found: Findings) -> tuple[set[State], set[State], set[State]]:
-    lazy = found.sort_guarded()
-    written = {state for state, _ in found.writes} | (found.caches & found.inspected)
-    carried = {state for state in written if found.is_observed(state)}
-    lost = {state for state, is_sure in found.writes if is_sure} - carried
-    doubtful = (written | found.exposed | (found.defaulted & found.inspected)) - carried - lost
-    # A cache would look like a change to what holds it.
-    holders: list[State] = [*lazy, *found.caches]
-    for state in holders:
-        holders += filter(None, [state.whole])
-    return carried, lost, doubtful.difference(holders)
+def _sort_changes(found: Findings, lazy: set[State]) -> tuple[set[State], set[State], set[State]]:
+    caches = {*found.fills, *found.memoized}
+    # A worker cannot watch these, since filling a cache would look like a change to what holds it.
+    holders = {each for state in caches for each in state.and_wholes}
+    holders |= {each for state in lazy for each in state.and_wholes[1:]}
+    written = (
+        {state for state, _ in found.writes}
+        | found.inspected_among(found.filled)
+        | (found.ambiguous & holders)
+    )
+    carried = set(filter(found.is_observed, written))
+    unread = {state for state in found.fills if not found.is_observed(state)}
+    lost = ({state for state, is_sure in found.writes if is_sure} | unread) - carried
+    doubtful = written | found.ambiguous | found.exposed | found.inspected_among(found.defaulted)
+    return carried, lost, doubtful - carried - lost - holders
 
 
 def _in_order(states: set[State]) -> tuple[State, ...]:

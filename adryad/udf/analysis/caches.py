@@ -6,6 +6,7 @@ if the value depends on the key alone, and if the function goes on alike after a
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from adryad.udf.analysis.frames import Scope, names_bound, own_nodes
@@ -49,6 +50,21 @@ def _entry(node: ast.expr | None) -> Entry | None:
     return None
 
 
+def searched(node: ast.expr) -> ast.expr:
+    """What `in` looks in. A mapping's keys stand for the mapping."""
+    match node:
+        case ast.Call(ast.Attribute(mapping, "keys"), []):
+            return mapping
+    return node
+
+
+def _is_test_for_none(test: ast.expr) -> bool:
+    match test:
+        case ast.Compare(ast.Name() | ast.Attribute(), [ast.Is()], [ast.Constant(None)]):
+            return True
+    return False
+
+
 def _probe(test: ast.expr) -> tuple[ast.expr, bool]:
     """What a test looks up, and whether it is true on a hit."""
     match test:
@@ -56,7 +72,9 @@ def _probe(test: ast.expr) -> tuple[ast.expr, bool]:
             looked_up, on_hit = _probe(inner)
             return looked_up, not on_hit
         case ast.Compare(key, [ast.In() | ast.NotIn() as operator], [holder]):
-            return ast.Subscript(holder, key), isinstance(operator, ast.In)
+            return ast.Subscript(searched(holder), key), isinstance(operator, ast.In)
+        case ast.BoolOp(ast.Or(), parts) if all(map(_is_test_for_none, parts)):
+            return _probe(parts[0])
         case ast.Compare(inner, [ast.Is() | ast.IsNot() as operator], [ast.Constant(None) | ast.Name()]):
             return inner, isinstance(operator, ast.IsNot)
         case ast.Compare(inner, [ast.Eq()], [ast.Constant(None | 0)]):
@@ -69,11 +87,15 @@ def fill_at(block: list[ast.stmt], place: int, scope: Scope, varies: Callable[[s
     guard, rest = block[place], block[place + 1 :]
     probes: list[ast.AST] = []
     holding: set[str] = set()  # Variables that hold the cached value after a hit.
+    also_tested: list[ast.expr] = []
+    hit: list[ast.stmt]
+    miss: list[ast.stmt]
     match guard:
         case ast.If():
             looked_up, on_hit = _probe(guard.test)
             hit, miss = (guard.body, guard.orelse) if on_hit else (guard.orelse, guard.body)
             probes.append(guard.test)
+            also_tested = guard.test.values if isinstance(guard.test, ast.BoolOp) else []
             match looked_up, block[place - 1] if place else None:
                 case ast.NamedExpr(ast.Name(name)), _:
                     holding.add(name)
@@ -89,6 +111,13 @@ def fill_at(block: list[ast.stmt], place: int, scope: Scope, varies: Callable[[s
         ) if error in _MISSING:
             hit = guard.body
             miss = handler.body
+            probes.append(looked_up)
+        case ast.Assign([target], ast.BoolOp(ast.Or(), [looked_up, _])) if (
+            (assigned_to := _entry(target))
+            and _is(looked_up, assigned_to, ())
+            and _text(target) not in scope.locals
+        ):
+            hit, miss = [], [guard]
             probes.append(looked_up)
         case _:
             return None
@@ -122,27 +151,52 @@ def fill_at(block: list[ast.stmt], place: int, scope: Scope, varies: Callable[[s
     assigned = names_bound(miss).keys() & scope.locals
     temporary = assigned - used_elsewhere - set(scope.parameters)
     if (
-        (not stores if entry.key else _is_read_before(guard, entry, scope, probes))
+        (not stores if entry.key else _is_read_unguarded(guard, entry, scope, probes))
         or assigned - temporary - (holding & filled)
         or not _does_nothing_else(miss, entry, filled, assigned)
         or not depends_on_key_alone(
-            _inputs(miss), entry, scope, lambda name: name not in assigned and varies(name)
+            [*_inputs(miss), *also_tested],
+            entry,
+            scope,
+            lambda name: name not in assigned and varies(name),
         )
     ):
         return None
     later = [each for each in own_nodes(rest) if isinstance(each, ast.Call) and _is(each, entry, ())]
-    return Fill(entry, miss, {*own_nodes(probes), *later, *(target for target, _ in stores)})
-
-
-def _is_read_before(guard: ast.stmt, entry: Entry, scope: Scope, probes: list[ast.AST]) -> bool:
-    """Then the function can tell whether it has run before. An outer guard, as around a lock, is no read."""
-    tests = [
-        each.test for each in own_nodes(scope.body) if isinstance(each, ast.If) and guard in ast.walk(each)
+    later_on = [each for each in own_nodes(scope.body) if getattr(each, "lineno", 0) >= guard.lineno]
+    hits = [
+        each
+        for each in later_on
+        if isinstance(getattr(each, "ctx", None), ast.Load) and _is_item(each, entry)
     ]
-    allowed = set(own_nodes([*probes, *tests]))
+    return Fill(entry, miss, {*own_nodes(probes), *later, *hits, *(target for target, _ in stores)})
+
+
+def fills_in_missing(scope: Scope, varies: Callable[[str], bool]) -> set[ast.AST]:
+    """The stores of a mapping's `__missing__`, whose whole body is the branch for a miss."""
+    if getattr(scope.node, "name", None) != "__missing__" or len(scope.parameters) != 2:
+        return set()
+    entry, own = Entry(*map(ast.Name, scope.parameters)), scope.locals - set(scope.parameters)
+    if not depends_on_key_alone(
+        _inputs(scope.body), entry, scope, lambda name: name not in own and varies(name)
+    ):
+        return set()
+    return {each for each in own_nodes(scope.body) if _is_item(each, entry)}
+
+
+def _is_read_unguarded(guard: ast.stmt, entry: Entry, scope: Scope, probes: list[ast.AST]) -> bool:
+    """Then the function can tell whether it has run before. An outer guard, as around a lock, is no read."""
+    around = [each for each in own_nodes(scope.body) if isinstance(each, ast.If) and guard in ast.walk(each)]
+    allowed = set(own_nodes([*probes, *(each.test for each in around)]))
+    # A call that takes the other way at one of these passes the guard by.
+    ends = [
+        (each.body if guard in own_nodes(each.body) else each.orelse)[-1].end_lineno or 0
+        for each in around
+        if each is not guard and not _is(_probe(each.test)[0], entry, ())
+    ]
     return any(
         isinstance(each, ast.Name | ast.Attribute)
-        and each.lineno < guard.lineno
+        and (each.lineno < guard.lineno or any(each.lineno > end for end in ends))
         and each not in allowed
         and _text(each) == entry.text
         for each in own_nodes(scope.body)
@@ -161,6 +215,10 @@ def _is(node: ast.expr | None, entry: Entry, names: Iterable[str]) -> bool:
     return (isinstance(node, ast.Name) and node.id in names) or (
         found is not None and found.text == entry.text
     )
+
+
+def _is_item(node: ast.AST, entry: Entry) -> bool:
+    return isinstance(node, ast.Subscript) and _is(node, entry, ())
 
 
 def _is_report(node: ast.AST) -> bool:
@@ -191,6 +249,15 @@ def _inputs(block: list[ast.stmt]) -> Iterator[ast.AST]:
     return (each for each in block if not _is_report(each))
 
 
+def _fields_of(key: ast.JoinedStr) -> list[ast.expr]:
+    """Those that an f-string holds in full, and apart from each other."""
+    if any(type(first) is type(second) for first, second in pairwise(key.values)):
+        return []
+    return [
+        each.value for each in key.values if isinstance(each, ast.FormattedValue) and not each.format_spec
+    ]
+
+
 def depends_on_key_alone(
     nodes: Iterable[ast.AST], entry: Entry, scope: Scope, varies: Callable[[str], bool]
 ) -> bool:
@@ -198,6 +265,8 @@ def depends_on_key_alone(
     for part in given:
         if isinstance(part, ast.Tuple):
             given += part.elts
+        elif isinstance(part, ast.JoinedStr):
+            given += _fields_of(part)
         elif isinstance(part, ast.Name) and scope.definitions.get(part.id, part) not in given:
             given.append(scope.definitions[part.id])
     covered, followed = {_text(each) for each in (*given, entry.holder)}, set()
@@ -205,6 +274,8 @@ def depends_on_key_alone(
     def is_covered(node: ast.AST) -> bool:
         if isinstance(node, ast.expr) and _text(node) in covered:
             return True
+        if isinstance(node, ast.Call) and _text(node) == f"len({_text(entry.holder)})" and entry.key:
+            return False
         if not isinstance(node, ast.Name):
             return all(map(is_covered, ast.iter_child_nodes(node)))
         if not varies(node.id) or node.id in followed:

@@ -5,7 +5,7 @@ import collections
 import dataclasses
 import inspect
 from abc import abstractmethod
-from collections.abc import Hashable, MutableMapping, MutableSequence, MutableSet
+from collections.abc import Collection, Hashable, MutableMapping, MutableSequence, MutableSet
 from enum import Enum
 from functools import partial
 from types import (
@@ -22,7 +22,7 @@ from typing import Any
 from adryad.udf.analysis import classes, library
 from adryad.udf.analysis.frames import Frame, all_variables, variable
 from adryad.udf.analysis.library import Behaviour
-from adryad.udf.analysis.objects import Objects, is_data, union
+from adryad.udf.analysis.objects import Objects, holds_data, is_data, union
 from adryad.udf.analysis.values import (
     AWAITABLE,
     FOREIGN,
@@ -30,6 +30,7 @@ from adryad.udf.analysis.values import (
     Arguments,
     Bound,
     Closure,
+    Inside,
     Known,
     Made,
     Origin,
@@ -41,7 +42,7 @@ from adryad.udf.analysis.values import (
     one,
     state_of,
 )
-from adryad.udf.functions import CACHED_FUNCTION, is_async, variables
+from adryad.udf.functions import CACHED_FUNCTION, is_async, is_dispatcher, variables
 from adryad.udf.source import tree_of
 
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -55,6 +56,7 @@ class Calls(Objects):
         self._changes: dict[Hashable, set[Origin]] = {}
         self.lazy: dict[ast.stmt, tuple[ast.stmt, ast.expr]] = {}  # With their guards, and what those test.
         self._active: set[Hashable] = set()
+        self.followed: set[FunctionType] = set()
 
     @abstractmethod
     def run(self, frame: Frame) -> None: ...
@@ -74,10 +76,16 @@ class Calls(Objects):
         called = [each for each in objects if isinstance(each, Bound) or each not in parts]
         is_alone = len({getattr(each, "method", each) for each in called}) == 1
         is_method = all(isinstance(each, Bound) for each in called)
+        if any(isinstance(each, Bound) and library.seems_to_change(each.method) for each in called):
+            self.doubt_foreign(callee)
+        is_ambiguous, result = not all(map(state_of, receivers)), PLAIN
         with self.found.guessing(
             is_method and len(called) > 1 and not (is_alone and self._all_captured(called))
         ):
-            result = union(self._call(each, arguments, site) for each in called)
+            for each in called:
+                before, self.is_ambiguous = self.is_ambiguous, is_ambiguous
+                result |= self._call(each, arguments, site)
+                self.is_ambiguous = before
         if not called:  # A method of an immutable value.
             return self.apply(Behaviour.COMPUTES, arguments.after(callee), site)
         return result if is_method else result | marks_of(callee)
@@ -99,6 +107,8 @@ class Calls(Objects):
                 return self._captured(callee, arguments, site)
             case Made(cls=type() as cls) if classes.member(cls, "__call__"):
                 return self.hook(callee, "__call__", site, *arguments.positional)
+            case Inside():
+                self.observe(self.hook(callee, "__call__", site, *arguments.positional))
         return self.unknown(arguments.after(one(callee)), site)
 
     def _captured(self, callee: Known, arguments: Arguments, site: ast.AST) -> Value:
@@ -109,8 +119,8 @@ class Calls(Objects):
             return self.known(getattr(obj, name), self.place_of(callee, name))
 
         if kind is CACHED_FUNCTION:
-            return self.call(part("__wrapped__"), arguments, site)
-        if issubclass(kind, partial):
+            return self.memoized(place, self.call(part("__wrapped__"), arguments, site))
+        if issubclass(kind, partial) or library.is_a(obj, "toolz.functoolz", "curry"):
             bound = [self.known(each, self.place_of(callee, "args")) for each in obj.args]
             named = {
                 name: self.known(each, self.place_of(callee, "keywords"))
@@ -143,14 +153,19 @@ class Calls(Objects):
             return self._construct(obj, arguments, site)
         if classes.is_followed(method := classes.member(kind, "__call__")) and classes.is_own(kind):
             return self._function(method, arguments.after(one(callee)), site)
-        return self._function(obj, arguments, site)
+        result = self._function(obj, arguments, site)
+        if Source.FOREIGN in result and _is_collection_class(obj):
+            return self.make(site, result) | marks_of(result)
+        return result
 
     def _function(self, function: Any, arguments: Arguments, site: ast.AST) -> Value:
         if not classes.is_followed(function):
             if behaviour := library.behaviour_of(function):
                 return self.apply(behaviour, arguments, site)
-        elif node := tree_of(function.__code__):
-            return self._enter(Frame(node, function), arguments, site)
+        else:
+            self.followed.add(function)
+            if node := tree_of(function.__code__):
+                return self._enter(Frame(node, function), arguments, site)
         if classes.is_generated(function):
             return self.apply(Behaviour.COLLECTS, arguments, site)
         if (visit := ("opaque", id(function))) not in self._active:
@@ -172,6 +187,7 @@ class Calls(Objects):
             inner += (
                 inspect.getclosurevars(function).nonlocals.values() if type(function) is FunctionType else ()
             )
+            inner += vars(function)["registry"].values() if is_dispatcher(function) else ()
             for each in filter(classes.is_followed, inner):
                 with self.found.guessing():
                     self.observe(self._function(each, Arguments(unplaced=FOREIGN), site))
@@ -270,6 +286,8 @@ class Calls(Objects):
                 return result | AWAITABLE if is_async(inspect.getattr_static(obj, name, None)) else result
         elif isinstance(receiver, Known):
             behaviour = Behaviour.COMPUTES
+        if self.found.is_catching and name in library.FAILS_IF_ABSENT:
+            self.observe(one(receiver))
         if name in ("get", "__getitem__"):
             return (
                 self.look_up(one(receiver), arguments.first, site, may_miss=name == "get")
@@ -282,16 +300,15 @@ class Calls(Objects):
             self.items(holder) | self.derived(key) | self.hooks(holder, "__getitem__ __missing__", site, key)
         )
         for each in holder:
-            if isinstance(each, Known) and (state := each.state):
-                if may_miss or self.found.is_catching:
+            if (state := state_of(each)) and _may_give_copies(self.found.reached.get(state)):
+                found |= self.fresh()
+            if isinstance(each, Known) and state:
+                factory = each.obj.default_factory if isinstance(each.obj, collections.defaultdict) else None
+                if may_miss or (self.found.is_catching and not factory):
                     self.probe(each, site)
-                if (
-                    not may_miss
-                    and isinstance(each.obj, collections.defaultdict)
-                    and each.obj.default_factory
-                ):
-                    default = self.call(self.known(each.obj.default_factory, state), Arguments(), site)
-                    self.found.defaulted.add(state)
+                if factory and not may_miss:
+                    default = self.call(self.known(factory, state), Arguments(), site)
+                    self.found.defaulted.add(each)
                     self.heap.store(state, default)
                     if state in self.states_behind(default):
                         self.store(state, default)
@@ -304,7 +321,7 @@ class Calls(Objects):
         """What a loop over it gives. That uses an iterator up."""
         for each in value:
             if isinstance(each, Known) and each.state:
-                self.found.inspected.add(each.state)
+                self.found.inspected.add(each)
                 if hasattr(type(each.obj), "__next__") and not classes.is_own(type(each.obj)):
                     self.store(each.state, PLAIN)
                     self.found.observed.add(each.state)
@@ -347,8 +364,10 @@ class Calls(Objects):
                 taken = self.items(arguments.first) | own
                 return taken | (given if not all(map(state_of, objects_in(arguments.first))) else marks)
             case Behaviour.COLLECTS | Behaviour.PICKS:
+                # A class is there to be called, as in `defaultdict(list)`, and is no item.
+                kept = {each for each in functions if not isinstance(getattr(each, "obj", None), type)}
                 made = self.make(
-                    site, inner | marks | arguments.unplaced | union(arguments.named.values()) | functions
+                    site, inner | marks | arguments.unplaced | union(arguments.named.values()) | kept
                 )
                 self.heap.store(Made(site), made)  # It may hold new tuples of those items, as `zip` makes.
                 return made | marks | (data | inner if behaviour is Behaviour.PICKS else PLAIN)
@@ -363,6 +382,16 @@ class Calls(Objects):
 
 
 _CONTAINERS = (MutableMapping, MutableSequence, MutableSet, *library.CONTAINERS)
+
+
+def _is_collection_class(obj: Any) -> bool:
+    """Its methods are taken to mean what those of the built-in containers do. An array's do not."""
+    return isinstance(obj, type) and issubclass(obj, Collection) and not hasattr(obj, "__array__")
+
+
+def _may_give_copies(obj: Any) -> bool:
+    """Indexing an array or a data frame gives a view or a copy, depending on the key."""
+    return holds_data(obj) and hasattr(type(obj), "__array__")
 
 
 def _is_function(origin: Origin) -> bool:

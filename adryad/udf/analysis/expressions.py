@@ -25,6 +25,7 @@ from adryad.udf.analysis.values import (
     one,
 )
 from adryad.udf.analysis.yields import Yields
+from adryad.udf.functions import variables
 from adryad.udf.source import Definition
 
 
@@ -151,8 +152,9 @@ class Expressions(Yields):
         left = self.evaluate(frame, node.left)
         marks = self.compute(left, node)
         for operator, comparator in zip(node.ops, node.comparators, strict=True):
-            right = self.evaluate(frame, comparator)
-            if isinstance(operator, ast.In | ast.NotIn):
+            is_search = isinstance(operator, ast.In | ast.NotIn)
+            right = self.evaluate(frame, caches.searched(comparator) if is_search else comparator)
+            if is_search:
                 marks |= self.derived(right | self.hooks(right, "__contains__", node, left), inspects=False)
                 for each in right:
                     self.probe(each, node)
@@ -193,6 +195,9 @@ class Expressions(Yields):
                 found = self.attribute(self.evaluate(frame, holder), field, node)
                 found |= union([self.evaluate(frame, each) for each in default])
                 return found if name == "getattr" else self.derived(found, inspects=False)
+            case ast.Call(ast.Name("globals"), []):
+                self.found.exposed |= {variable(frame.function, name) for name in variables(frame.function)}
+                return self.unknown(Arguments(), node)
             case ast.Call(ast.Name("type"), [instance]) if not frame.home_of("type"):
                 return self.attribute(self.evaluate(frame, instance), "__class__", node)
             case ast.Call(ast.Attribute(ast.Call(ast.Name("super"), []), name)) if frame.scope.parameters:

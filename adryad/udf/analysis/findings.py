@@ -1,11 +1,11 @@
 """What the analysed code has been seen to do."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from typing import Any
 
-from adryad.udf.analysis.values import Heap, Origin, State
+from adryad.udf.analysis.values import Heap, Inside, Known, Origin, State
 
 
 class Answer(Enum):
@@ -24,10 +24,16 @@ class Findings:
         self.is_repeatable = Answer.YES
         self.reached: dict[State, Any] = {}  # The objects keep their identities in use.
         self.writes: list[tuple[State, bool]] = []  # With whether it is sure.
-        self.caches: set[State] = set()
+        self.ambiguous: set[State] = set()  # The code changes either these or something that is no state.
+        self.fills: list[State] = []  # Of the caches that the user has written by hand.
+        self.filled: set[Known | Inside] = set()  # The very tables among those.
+        self.memoized: set[State] = (
+            set()
+        )  # Other states that fill as they are used, such as those of `functools`.
+        self.contents: set[tuple[State, State]] = set()  # A captured container, and an object in it.
         self.observed: set[State] = set()  # A result, an effect or another state depends on these.
-        self.inspected: set[State] = set()  # Read otherwise than by looking up a key that is there.
-        self.defaulted: set[State] = set()  # A lookup may add a key to these.
+        self.inspected: set[Known] = set()  # Read otherwise than by looking up a key that is there.
+        self.defaulted: set[Known] = set()  # A lookup may add a key to these.
         self.exposed: set[State] = set()  # Code that was not analysed may change these.
         self.awaited: set[State] = set()  # A loop waits until these change.
         self.changed: list[Origin] = []  # Each object that may be changed, in the order of the code.
@@ -49,6 +55,13 @@ class Findings:
     def note_write(self, state: State, is_sure: bool = True) -> None:
         writes = self._guarded[self.guard][1] if self.guard else self.writes
         writes.append((state, is_sure and self.is_sure))
+
+    def note_ambiguous_write(self, state: State) -> None:
+        if self.guard:  # As when an object that was made on first use has a lazy attribute.
+            self.note_write(state, False)
+            self.memoized.add(state)
+        else:
+            self.ambiguous.add(state)
 
     @contextmanager
     def guarded_by(self, guard: Hashable, tested: set[State]) -> Iterator[None]:
@@ -87,5 +100,18 @@ class Findings:
         finally:
             self.is_sure = before
 
-    def is_observed(self, state: State | None) -> bool:
-        return state is not None and (state in self.observed or self.is_observed(state.whole))
+    def inspected_among(self, tables: Iterable[Known | Inside]) -> set[State]:
+        """To look at an entry of a table is not to look at the table."""
+        states = {each.state for each in self.inspected}
+        return {
+            each.state
+            for each in tables
+            if each.state and (each in self.inspected if isinstance(each, Known) else each.state in states)
+        }
+
+    def is_observed(self, state: State) -> bool:
+        """Itself, or through what it is a part of, or through a part of it."""
+        aliases = {each for pair in self.contents if state in pair for each in pair}
+        return not self.observed.isdisjoint([*state.and_wholes, *aliases]) or any(
+            state in each.and_wholes for each in self.observed
+        )

@@ -147,7 +147,8 @@ CHANGING_NAME = re.compile(
     r"(add|append|extend|insert|partial_fit|pop|push|put|remove|set|update|write)(_.*)?"
 )
 RUNS_COROUTINES = re.compile(r"run.*|result|sync")
-CHANGING_KEYWORDS = frozenset({"inplace", "out"})
+CHANGING_KEYWORDS = frozenset({"copy", "inplace", "out"})
+FAILS_IF_ABSENT = frozenset({"pop", "popitem", "popleft", "remove"})
 
 CONTAINERS = (dict, list, set, frozenset, tuple, bytearray, collections.deque, array.array)
 GETTERS = (itemgetter, attrgetter)
@@ -171,6 +172,13 @@ def behaviour_of(function: Any) -> Behaviour | None:
     module = module.lstrip("_")
     by_class = METHODS.get(name) if isinstance(owner, type) else None
     return _FUNCTIONS.get(f"{module}.{name}") or _FUNCTIONS.get(f"{module}.*") or by_class
+
+
+def seems_to_change(method: Any) -> bool:
+    """Whether a library's method of this name is expected to change its object."""
+    return isinstance(method, str) and (
+        METHODS.get(method) in (Behaviour.CHANGES, Behaviour.TAKES) or bool(CHANGING_NAME.fullmatch(method))
+    )
 
 
 def is_a(obj: Any, module: str, *names: str) -> bool:

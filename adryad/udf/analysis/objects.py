@@ -4,7 +4,7 @@ import ast
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
@@ -79,6 +79,7 @@ class Objects(ABC):
         self.definition: ast.AST = ast.Pass()  # The parameters of the function at hand, which stand for it.
         self._items: dict[Known, Value] = {}
         self.filling: set[ast.AST] = set()  # The lookups and stores of caches.
+        self.is_ambiguous = False  # Whether the method at hand may be that of something that is no state.
 
     @abstractmethod
     def call(self, callee: Value, arguments: Arguments, site: ast.AST) -> Value: ...
@@ -122,6 +123,13 @@ class Objects(ABC):
         self.heap.store(state, value)
         self.found.observed |= self.states_behind(value) - {state, state.whole}
 
+    def memoized(self, state: State, result: Value) -> Value:
+        """What `functools` keeps of a call is given to later calls too."""
+        self.found.memoized.add(state)
+        self.heap.store(state, result)
+        made = {each for each in result if isinstance(each, Made)}
+        return result - made | (one(Inside(state)) | self.derived(result) if made else PLAIN)
+
     # Parts
 
     def items(self, value: Value) -> Value:
@@ -157,7 +165,9 @@ class Objects(ABC):
             return PLAIN
         if len(items) > MOST_ITEMS:
             return one(Inside(state))
-        return frozenset(Known(id(each), each, state) for each in items if type(each) not in library.ATOMS)
+        objects = frozenset(Known(id(each), each, state) for each in items if type(each) not in library.ATOMS)
+        self.found.contents |= {(state, State(each.identity, state.name)) for each in objects}
+        return objects
 
     def all_within(self, value: Value) -> Value:
         """Its items, theirs, and so on."""
@@ -173,6 +183,8 @@ class Objects(ABC):
         match origin:
             case Known(obj=obj, state=state) if state or issubclass(type(obj), Enum):
                 return self._captured_attribute(origin, name, site)
+            case Made(cls=type() as cls) if name == "__class__":
+                return self.known(cls, State(None, cls.__name__, cls))
             case Made(cls=type() as cls) if (found := classes.member(cls, name, ABSENT)) is not ABSENT:
                 bound = self.bind(found, origin, cls, site)
                 return (
@@ -231,7 +243,7 @@ class Objects(ABC):
             return self.known(type(obj), State(None, type(obj).__name__, type(obj)))
         if found is ABSENT:
             is_dynamic = classes.member(type(obj), "__getattr__") and not classes.is_own(type(obj))
-            parts = self.items(one(holder)) | one(Bound(holder, name)) if is_dynamic else PLAIN
+            parts = self.items(one(holder)) | self.fresh() | one(Bound(holder, name)) if is_dynamic else PLAIN
             return self.load(place, ABSENT) | self.hook(holder, "__getattr__", site) | parts
         if found is not classes.member(type(obj), name, ABSENT):
             return self.load(place, found)
@@ -251,9 +263,12 @@ class Objects(ABC):
             return self.bind(member.__func__, owner, cls, site)
         if isinstance(member, property | cached_property):
             getter = member.fget if isinstance(member, property) else member.func
-            if classes.is_followed(getter):
-                return self.call(one(Bound(receiver, getter, is_sure)), Arguments(), site)  # type: ignore[arg-type]
-            return self.items(one(receiver))
+            if not classes.is_followed(getter):
+                return self.items(one(receiver))
+            result = self.call(one(Bound(receiver, getter, is_sure)), Arguments(), site)  # type: ignore[arg-type]
+            if isinstance(member, cached_property) and isinstance(receiver, Known):
+                return self.memoized(self.place_of(receiver, member.attrname or ""), result)
+            return result
         if not hasattr(type(member), "__get__") or isinstance(member, MemberDescriptorType):
             return None
         if not callable(member):
@@ -282,7 +297,7 @@ class Objects(ABC):
     def probe(self, origin: Origin, site: ast.AST) -> None:
         """The code asks whether a key is there."""
         if isinstance(origin, Known) and origin.state and site not in self.filling:
-            self.found.inspected.add(origin.state)
+            self.found.inspected.add(origin)
 
     # Effects
 
@@ -298,15 +313,11 @@ class Objects(ABC):
         objects = list(filter(_can_change, objects_in(target)))
         is_sure = is_sure and (all(map(state_of, objects)) or len(objects) == 1)
         self.found.changed += objects
+        if site not in self.filling:
+            self.doubt_foreign(target)
         for each in objects:
-            if (state := state_of(each)) and site in self.filling:
-                self.found.caches.add(state)
-                self.keep(state, stored)
-            elif state and is_sure and (self.found.is_sure or isinstance(each, Known)):
-                self.store(state, stored)
-            elif state:
-                self.found.exposed.add(state)
-                self.keep(state, stored)
+            if isinstance(each, Known | Inside) and each.state:
+                self._change_state(each, each.state, stored, is_sure, site in self.filling)
             elif isinstance(each, Made):
                 self.heap.store(each, stored)
             elif each is Source.ARGUMENT:
@@ -314,6 +325,44 @@ class Objects(ABC):
                 self.observe(stored)
             else:
                 self.observe(stored)
+
+    def _change_state(
+        self, target: Known | Inside, state: State, stored: Value, is_sure: bool, fills: bool
+    ) -> None:
+        is_found = self.found.is_sure or isinstance(target, Known)
+        # Else it is a guess that the state holds an object of the class whose method this is.
+        is_likely = is_found or any(getattr(each, "cls", None) for each in self.heap.load(state))
+        if fills and is_likely:
+            self.found.fills.append(state)
+            self.found.filled.add(target)
+        elif self._is_table_of_options(target) and self.is_option(state, stored):
+            return self.observe(stored)
+        elif is_sure and is_found and not self.is_ambiguous:
+            self.found.note_write(state)
+        else:
+            self.found.exposed.add(state)
+            if is_likely:
+                self.found.note_ambiguous_write(state)
+        return self.keep(state, stored)
+
+    def _is_table_of_options(self, origin: Origin) -> bool:
+        """Whether it is a mapping in a library's object, such as a session's headers."""
+        if not (isinstance(origin, Known) and isinstance(origin.obj, Mapping) and origin.state):
+            return False
+        holder = self.found.reached.get(origin.state.whole) if origin.state.whole else None
+        return not (
+            holder is None or callable(holder) or isinstance(holder, ModuleType) or holds_data(holder)
+        )
+
+    def is_option(self, state: State, value: Value) -> bool:
+        """Whether each call would set a part of a library's object to the same value."""
+        return self.derived(value, inspects=False).isdisjoint(map(Derived, (None, *state.and_wholes)))
+
+    def doubt_foreign(self, changed: Value) -> None:
+        """A library's object that the code changes may be one that it has kept in a variable."""
+        for each in marks_of(changed) if Source.FOREIGN in changed else ():
+            if isinstance(each, Derived) and each.state and Source.FOREIGN in self.heap.load(each.state):
+                self.found.exposed.add(each.state)
 
     def _reachable(self, value: Value) -> Iterator[Origin]:
         """It, and all that it holds and that the code put there."""
@@ -337,7 +386,7 @@ class Objects(ABC):
             elif state := state_of(each):
                 marks.add(state)
                 if inspects and isinstance(each, Known):
-                    self.found.inspected.add(state)
+                    self.found.inspected.add(each)
         return frozenset(map(Derived, marks))  # type: ignore[arg-type]
 
     def states_behind(self, value: Value) -> set[State]:
@@ -362,7 +411,7 @@ class Objects(ABC):
                         self.observe(
                             self.call(one(each), Arguments(unplaced=FOREIGN | marks_of(value)), site)
                         )
-            elif (state := state_of(each)) and (isinstance(each, Inside) or is_data(obj)):
+            elif (state := state_of(each)) and (isinstance(each, Inside) or holds_data(obj)):
                 self.found.exposed.add(state)
 
 
@@ -376,5 +425,14 @@ def is_data(obj: Any) -> bool:
         or hasattr(kind, "__next__")
         or classes.is_own(kind)
         or library.is_a(obj, "types", "SimpleNamespace")
+        or library.is_a(obj, "argparse", "Namespace")
         or library.is_a(obj, "numpy", "ndarray")
+    )
+
+
+def holds_data(obj: Any) -> bool:
+    """Data, or a library's collection, such as a data frame or a graph, whose methods are not known."""
+    kind = type(obj)
+    return is_data(obj) or (
+        issubclass(kind, Collection) and not issubclass(kind, type | Enum | tuple | frozenset)
     )

@@ -27,6 +27,7 @@ from adryad.udf.functions import is_user_module
 
 class Interpreter(Expressions):
     def run(self, frame: Frame) -> None:
+        self.filling |= caches.fills_in_missing(frame.scope, partial(self.varies, frame))
         self._block(frame, frame.scope.body)
 
     # Assignment
@@ -75,7 +76,7 @@ class Interpreter(Expressions):
                 )
             elif _is_users(each.obj):
                 self.store(self.place_of(each, name), value, is_sure)
-            elif self.derived(value) and not isinstance(each.obj, ModuleType):  # Else it only sets an option.
+            elif not (isinstance(each.obj, ModuleType) or self.is_option(self.place_of(each, name), value)):
                 self.store(self.place_of(each, name), value, False)
 
     def _augment(self, frame: Frame, node: ast.AugAssign) -> None:
@@ -84,7 +85,9 @@ class Interpreter(Expressions):
         added = self.iterate(operand, node) | self.compute(operand, node)
         self.hooks(before, "__iadd__ __isub__ __imul__ __ior__ __iand__", node, operand)
         for each in objects_in(before):
-            if isinstance(each, Inside):
+            if isinstance(each, Inside) and isinstance(node.value, ast.List | ast.ListComp):
+                self.found.note_ambiguous_write(each.state)
+            elif isinstance(each, Inside):
                 self.found.exposed.add(each.state)
             elif not isinstance(each, Known):
                 self.change(one(each), added, False)
@@ -97,12 +100,13 @@ class Interpreter(Expressions):
 
     def _block(self, frame: Frame, block: list[ast.stmt]) -> None:
         for place, statement in enumerate(block):
-            if isinstance(statement, ast.Assign | ast.If | ast.Try):  # Its lookup may come a line ahead.
-                self._note_fill(frame, block, place + isinstance(statement, ast.Assign))
+            self._note_fill(frame, block, place)
+            if isinstance(statement, ast.Assign):  # A guard's lookup may come a line ahead of it.
+                self._note_fill(frame, block, place + 1)
             self._statement(frame, statement)
 
     def _note_fill(self, frame: Frame, block: list[ast.stmt], place: int) -> None:
-        if place < len(block) and isinstance(block[place], ast.If | ast.Try):
+        if place < len(block) and isinstance(block[place], ast.Assign | ast.If | ast.Try):
             fill = caches.fill_at(block, place, frame.scope, partial(self.varies, frame))
             if fill and fill.entry.key:
                 self.filling |= fill.nodes
@@ -126,12 +130,12 @@ class Interpreter(Expressions):
         frame.merge(*ends)
 
     def _if(self, frame: Frame, node: ast.If) -> None:
-        test, writes = self.truth(frame, node.test), len(self.found.writes)
+        test, writes, fills = self.truth(frame, node.test), len(self.found.writes), len(self.found.fills)
         self._branches(
             frame, partial(self._block, frame, node.body), partial(self._block, frame, node.orelse)
         )
         # In `if x > best: best = x`, nothing but `best` depends on `best`.
-        written = {state for state, _ in self.found.writes[writes:]}
+        written = {state for state, _ in self.found.writes[writes:]}.union(self.found.fills[fills:])
         is_contained = len(written) == 1 and _only_stores(frame, [*node.body, *node.orelse])
         self.found.observed |= self.states_behind(test) - (written if is_contained else set())
 
@@ -228,6 +232,8 @@ class Interpreter(Expressions):
                     self._augment(frame, node)
             case ast.Delete(targets):
                 for target in targets:
+                    if self.found.is_catching:  # It fails if the item is not there.
+                        self.observe(evaluate(target))
                     self.assign(frame, target, PLAIN)
             case ast.If():
                 self._if(frame, node)

@@ -23,6 +23,10 @@ class State:
     path: tuple[str, ...] = field(compare=False, default=())
     whole: State | None = field(compare=False, default=None)  # The object whose attribute it is.
 
+    @property
+    def and_wholes(self) -> list[State]:
+        return [self, *(self.whole.and_wholes if self.whole else ())]
+
 
 class Source(Enum):
     ARGUMENT = "the argument, or a part of it"
