@@ -16,6 +16,7 @@ import os
 import random
 import re
 import sys
+import threading
 import time
 import types
 import urllib.request
@@ -246,6 +247,7 @@ numbering = collections.defaultdict(lambda: len(numbering))
 index = collections.defaultdict(list)
 options = types.SimpleNamespace(n=0)
 total = model = None
+lock = threading.Lock()
 
 
 def is_new(x):
@@ -613,6 +615,16 @@ def cached_in_a_try(x):
         return None
 
 
+def cached_under_a_lock(x):
+    with lock:
+        if x in memo:
+            return memo[x]
+    value = slow(x)
+    with lock:
+        memo[x] = value
+    return value
+
+
 def lazy_by_or(x):
     global model
     model = model or slow("model")
@@ -652,7 +664,8 @@ def with_options(x):
 
 
 @cases(
-    *(cached_in_a_try, cached_by_text, lazy_by_or, lazy_pair, pages().__getitem__, with_options),
+    *(cached_in_a_try, cached_under_a_lock),
+    *(cached_by_text, lazy_by_or, lazy_pair, pages().__getitem__, with_options),
     lambda x: len(postings[x]),
     lambda xs: list(map(history, xs)),
     *(cached, cached_by_get, cached_by_error, cached_by_return, lazy, lazy_by_helper, Lazy(), on_copies),

@@ -119,8 +119,8 @@ def lazy_histogram():
 
 
 def shrinking_frame():
-    frame = pandas.DataFrame({"n": range(20)})
-    return lambda x: frame.drop(x, inplace=True) or len(frame)
+    frame = pandas.DataFrame([range(20)])
+    return lambda x: len(frame.pop(x)) + len(frame.columns)
 
 
 def model_with_numbers():

@@ -82,9 +82,18 @@ def _probe(test: ast.expr) -> tuple[ast.expr, bool]:
     return test, True
 
 
+def _following(block: list[ast.stmt], place: int, scope: Scope) -> list[ast.stmt]:
+    """The statements after this one. They go on past the end of a `with`, which may only hold a lock."""
+    rest = block[place + 1 :]
+    for at, each in enumerate(scope.body):
+        if isinstance(each, ast.With | ast.AsyncWith) and each.body is block:
+            rest += scope.body[at + 1 :]
+    return rest
+
+
 def fill_at(block: list[ast.stmt], place: int, scope: Scope, varies: Callable[[str], bool]) -> Fill | None:
     """The fill that this statement guards, if any. `varies` says which variables depend on the call."""
-    guard, rest = block[place], block[place + 1 :]
+    guard, rest = block[place], _following(block, place, scope)
     probes: list[ast.AST] = []
     holding: set[str] = set()  # Variables that hold the cached value after a hit.
     also_tested: list[ast.expr] = []

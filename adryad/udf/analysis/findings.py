@@ -27,9 +27,7 @@ class Findings:
         self.ambiguous: set[State] = set()  # The code changes either these or something that is no state.
         self.fills: list[State] = []  # Of the caches that the user has written by hand.
         self.filled: set[Known | Inside] = set()  # The very tables among those.
-        self.memoized: set[State] = (
-            set()
-        )  # Other states that fill as they are used, such as those of `functools`.
+        self.memoized: set[State] = set()  # Other states that fill as they are used, as `functools` has.
         self.contents: set[tuple[State, State]] = set()  # A captured container, and an object in it.
         self.observed: set[State] = set()  # A result, an effect or another state depends on these.
         self.inspected: set[Known] = set()  # Read otherwise than by looking up a key that is there.
