@@ -151,6 +151,10 @@ def after_an_error(record):
     target.clear()
 
 
+def smallest_first(array):
+    array.partition(1)
+
+
 def by_inner_function(record):
     def tidy():
         del target["x"]
@@ -161,6 +165,7 @@ def by_inner_function(record):
 
 @cases(
     *(extend, through_alias, shallow, in_a_later_round, after_an_error, by_inner_function),
+    smallest_first,
     *(list.pop, heapq.heappop, next, operator.methodcaller("pop"), Order.mark_shipped),
     without_source("lambda r: 1"),
     lambda r: r.pop("x"),

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import cached_property
 from types import FunctionType
 
+from adryad.udf.analysis.classes import is_generated
 from adryad.udf.functions import is_user_file, is_user_module, travels_by_name
 
 # With one of these, a function may use any member.
@@ -47,8 +48,4 @@ def is_implied(cls: type, names: Collection[str]) -> bool:
 
 
 def _is_written_by_user(method: FunctionType) -> bool:
-    path = method.__code__.co_filename
-    is_generated = path.startswith("<attrs") or (
-        path == "<string>" and "__create_fn__" in method.__code__.co_qualname
-    )
-    return is_user_file(path) and not is_generated
+    return is_user_file(method.__code__.co_filename) and not is_generated(method)

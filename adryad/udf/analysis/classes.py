@@ -29,8 +29,12 @@ def is_generated(function: Any) -> bool:
     )
 
 
+def is_own_module(name: str) -> bool:
+    return name == "__main__" or is_user_module(name)
+
+
 def is_own(cls: type) -> bool:
-    return cls in captured_classes or cls.__module__ == "__main__" or is_user_module(cls.__module__)
+    return cls in captured_classes or is_own_module(cls.__module__)
 
 
 def member(cls: type, name: str, default: Any = None) -> Any:

@@ -33,7 +33,7 @@ from adryad.udf.analysis.values import (
     one,
     state_of,
 )
-from adryad.udf.functions import is_user_module, resolved
+from adryad.udf.functions import resolved
 
 MOST_ITEMS = 32  # A captured container's items are told apart up to this many.
 MOST_STEPS = 100_000  # A few tenths of a second.
@@ -230,7 +230,7 @@ class Objects(ABC):
         obj, place = holder.obj, self.place_of(holder, name)
         if issubclass(type(obj), ModuleType):  # Its `__getattr__` only imports, if it has one.
             found = self._fetch(obj, name)
-            if obj.__name__ == "__main__" or is_user_module(obj.__name__):
+            if classes.is_own_module(obj.__name__):
                 return self.load(place, found)
             is_own_state = found is ABSENT or (is_data(found) and not callable(found))
             return FOREIGN if is_own_state else self.known(found, place)

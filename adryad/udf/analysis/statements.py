@@ -22,7 +22,6 @@ from adryad.udf.analysis.values import (
     objects_in,
     one,
 )
-from adryad.udf.functions import is_user_module
 
 
 class Interpreter(Expressions):
@@ -212,6 +211,11 @@ class Interpreter(Expressions):
         source = node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
         frame.assigning = self.shadow_of(frame, source) if source else PLAIN
         match node:
+            case ast.Expr(ast.Call(ast.Attribute(holder, name)) as call) if (
+                METHODS.get(name) is Behaviour.COMPUTES
+            ):
+                # Nobody drops a reading method's result, so this is another, such as an array's `partition`.
+                self.unknown(Arguments([evaluate(holder), evaluate(call)]), node)
             case ast.Expr(value):
                 evaluate(value)
             case ast.Return(value):
@@ -264,7 +268,7 @@ class Interpreter(Expressions):
 
 def _is_users(obj: object) -> bool:
     if isinstance(obj, ModuleType):
-        return obj.__name__ == "__main__" or is_user_module(obj.__name__)
+        return classes.is_own_module(obj.__name__)
     return classes.is_own(obj) if isinstance(obj, type) else classes.is_followed(obj) or is_data(obj)
 
 
