@@ -35,7 +35,7 @@ class CheckpointFolder:
     def __init__(self, path: str) -> None:
         self.path, self.run = path, os.urandom(8).hex()
         self.users = 0
-        self._seen: Counter[str] = Counter()
+        self.uses: Counter[str] = Counter()  # Of each name of a stage or a function.
         try:
             os.makedirs(path, 0o700, exist_ok=True)
             self._lock = os.open(path, os.O_RDONLY)
@@ -123,8 +123,8 @@ class CheckpointFolder:
         labels = []
         for name in names:
             bare = kind + without_places(name)
-            self._seen[bare] += 1
-            labels.append(f"{xxhash.xxh3_64_hexdigest(ascii(bare).encode())}-{self._seen[bare]}")
+            self.uses[bare] += 1
+            labels.append(f"{xxhash.xxh3_64_hexdigest(ascii(bare).encode())}-{self.uses[bare]}")
         return labels
 
     def for_job(self, stages: Iterable[str], functions: Iterable[str]) -> Checkpoint:
@@ -151,7 +151,7 @@ class CheckpointFolder:
         if (uncaught := getattr(sys, "last_exc", None)) is not self._earlier_error:
             self.note_outcome(uncaught)
         if not self.users:
-            if self._seen and not self._has_failed:
+            if self.uses and not self._has_failed:
                 with suppress(OSError), open(f"{self.path}/{_SUCCESSES}", "a") as file:
                     file.write(f"{self.number} {time.strftime('%Y-%m-%d at %H:%M %Z')}\n")
             del _open[self.path]

@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -30,6 +30,12 @@ def note_seen(plans: Sequence[Node], cluster: Cluster) -> None:
         write_ledger.ledger_of(cluster.checkpoint).readers.update(plan_prints.readers_in(plans))
 
 
+class _Started(NamedTuple):
+    output: Output
+    turn: Turn
+    writing: Writing
+
+
 class Writes:
     def __init__(self, outputs: Sequence[Output], cluster: Cluster, stack: ExitStack) -> None:
         self._cluster = cluster
@@ -39,15 +45,15 @@ class Writes:
             from adryad.query import resuming
 
             self._resumption = resuming.Resumption(outputs, cluster)
-        self._started: list[tuple[Output, Turn, Writing]] = []
+        self._started: list[_Started] = []
         for output in outputs:
             if not self._resumption:
-                turn = Turn(cluster, stack, None, False, False)
+                turn = Turn(cluster, stack)
             elif self._resumption.skips_update(output):
                 continue
             else:
                 turn = self._resumption.turn(output, stack)
-            self._started.append((output, turn, output.start(turn)))
+            self._started.append(_Started(output, turn, output.start(turn)))
         self.plans = [writing.plan for _, _, writing in self._started]
 
     async def commit(self, results: Sequence[Records]) -> None:
@@ -55,7 +61,7 @@ class Writes:
             await writing.gather(records)
         if resumption := self._resumption:
             resumption.count_steps()
-            self._started = [each for each in self._started if not resumption.skips_append(*each[:2])]
+            self._started = [x for x in self._started if not resumption.skips_append(x.output, x.turn)]
         if any(output.database for output, _, _ in self._started):
             # The driver blocks, and this loop must go on serving the cluster.
             committing = asyncio.ensure_future(asyncio.to_thread(self._commit))
@@ -72,7 +78,7 @@ class Writes:
         groups: defaultdict[str, list[Writing]] = defaultdict(list)
         # The likelier to refuse, the earlier.
         for output, _, writing in sorted(
-            self._started, key=lambda x: (not x[0].database, not is_url(x[0].name))
+            self._started, key=lambda x: (not x.output.database, not is_url(x.output.name))
         ):
             groups[identity(output.database) if output.database else output.name].append(writing)
         parts = [first.participant(others) for first, *others in groups.values()]

@@ -19,9 +19,9 @@ class Turn:
 
     cluster: Cluster
     stack: ExitStack  # It unwinds after the run.
-    commit: str | None  # Its name, if it is logged.
-    may_replace: bool  # An earlier run of the same command wrote it.
-    is_read: bool  # By this or an earlier write, which a later run can then not repeat.
+    commit: str | None = None  # Its name, if it is logged.
+    may_replace: bool = False  # An earlier run of the same command wrote it.
+    is_read: bool = False  # By this or an earlier action, which a later run can then not repeat.
     facts: dict[str, Any] = field(default_factory=dict)  # For its `Entry` in the ledger.
 
 

@@ -29,10 +29,7 @@ from adryad.vertex import modules
 from adryad.vertex.calls.policy import Bin, Policy
 from adryad.vertex.checkpoint import secrets, variables
 from adryad.vertex.checkpoint.folder import without_places
-
-
-def _digest(value: object) -> str:
-    return xxhash.xxh3_128_hexdigest(ascii(value).encode())
+from adryad.vertex.checkpoint.prints import READS_ARGUMENTS, digest
 
 
 class _Print(Fingerprint):
@@ -99,7 +96,7 @@ class PlanPrints:
                 stamps[name := folder_name(folder) if folder else "files"].append(stamp)
                 if folder:
                     self._checks[name] = partial(is_from_commit, storage, folder)
-        return inputs | {name: _digest(each) for name, each in stamps.items()}
+        return inputs | {name: digest(each) for name, each in stamps.items()}
 
     def of(self, root: Node) -> str:
         for each in walk([root], self._known.__contains__):
@@ -129,10 +126,10 @@ class PlanPrints:
             if name.endswith(".py"):
                 with open(path, "rb") as file:
                     sources.append(xxhash.xxh3_64_intdigest(file.read()))
-        arguments = sys.argv[1:] if names & {"argv", "parse_args", "parse_known_args"} else None
+        arguments = sys.argv[1:] if names & READS_ARGUMENTS else None
         named = variables.among(found.words - {"_"}) if found.code else {}
-        digest = _digest((found.of_value(), sources, arguments, named))
-        guarded = secrets.guarded(digest, [*found.words, *named.values()]) if found.code else digest
+        plain = digest((found.of_value(), sources, arguments, named))
+        guarded = secrets.guarded(plain, [*found.words, *named.values()]) if found.code else plain
         # Bare, it could be taken for a UUID.
         return f"digest {secrets.sealed({'': guarded}, self._output.name)['']}"
 

@@ -5,21 +5,20 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-import xxhash
-
 from adryad.client.cluster import Cluster
 from adryad.errors import UsageError
 from adryad.query.outputs import Output, Turn
 from adryad.query.plan_prints import PlanPrints, outputs_read_by
 from adryad.query.write_ledger import Entry, ledger_of
 from adryad.storage.commit_log import Note
+from adryad.vertex.checkpoint.prints import digest
 
 
 class Resumption:
     def __init__(self, outputs: Sequence[Output], cluster: Cluster) -> None:
         self._cluster, self._ledger = cluster, ledger_of(cluster.checkpoint)
         self.commit, self._place = self._ledger.name_commit(time.time_ns()), next(self._ledger.places)
-        self._uses = cluster.checkpoint._seen if cluster.checkpoint else Counter()
+        self._uses = cluster.checkpoint.uses if cluster.checkpoint else Counter()
         self._uses_before = self._uses.copy()
         self._steps: Counter[str] = Counter()
         self._prints = {each.name: PlanPrints(each, bool(cluster.checkpoint)) for each in outputs}
@@ -62,7 +61,7 @@ class Resumption:
         for name in prints.inputs:
             if (entries := self._ledger.of(name)) and prints.is_from(name, entries[-1].stamp):
                 made = [(each.code, sorted(each.inputs.items()), each.rows) for each in entries]
-                versions[name] = xxhash.xxh3_128_hexdigest(ascii(made).encode())
+                versions[name] = digest(made)
         return versions
 
     def _is_unfinished(self, entry: Entry) -> bool:

@@ -1,7 +1,7 @@
 """The writes that earlier runs finished, so that a run that resumes applies none of them twice.
 
 Most writes are simply done again. Two kinds are skipped: an append whose rows are there already, and a write
-whose input has since been changed by itself or by a later write of the same run.
+whose input has since been changed by itself or by a later write of the same run. `resuming.py` decides which.
 """
 
 import os

@@ -25,7 +25,7 @@ from adryad.vertex.environment import shown_path
 Prints = dict[str, str]  # By what a user would call the part.
 CodeName = tuple[str, int]
 
-_READS_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
+READS_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
 _HASHING = {"hmac", "hashlib", "_hashlib"}  # With these, even an API key may shape the answer.
 _IMPORTS_BY_NAME = {"import_module", "__import__"}
 _NOT_RUN = {"tests", "__pycache__"}
@@ -65,7 +65,7 @@ def of_capture(captured: Captured) -> OfFunction:
         words = found.words.union(*(_source(path)[1] for _, path in sources))
         is_hashing = not _HASHING.isdisjoint(found.modules | imported | words)
         named = variables.among((words | {"TZ"}) - {"_"}, with_credentials=is_hashing)
-        arguments = sys.argv[1:] if _READS_ARGUMENTS & (names | words) else None
+        arguments = sys.argv[1:] if READS_ARGUMENTS & (names | words) else None
         values = "a value that it uses" if found.is_known else "a value cannot be compared, so perhaps it"
         arithmetic = decimal.getcontext()
         local = [(name, _source(path)[0]) for name, path in sources]
@@ -174,7 +174,7 @@ def _source(path: str) -> tuple[str, set[str]]:
     text = contents.decode(errors="replace") if path.endswith(".py") else ""
     words = {
         *re.findall(r"""["']([\w./-]+)["']""", text),
-        *(each for each in _READS_ARGUMENTS | _HASHING if each in text),
+        *(each for each in READS_ARGUMENTS | _HASHING if each in text),
     }
     return secrets.guarded(xxhash.xxh3_128_hexdigest(contents), [text]), words
 
