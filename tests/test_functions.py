@@ -313,6 +313,15 @@ def test_a_job_that_starts_again_says_so(capsys):
     assert "the job starts again without the optimizer" in capsys.readouterr().err
 
 
+def test_a_counter_in_the_environment():
+    def numbered(_):
+        os.environ["NUMBERED"] = str(int(os.environ.get("NUMBERED", 0)) + 1)
+        return int(os.environ["NUMBERED"])
+
+    for _ in range(2):
+        assert ad.range(8, partitions=4).map(numbered).collect() == list(range(1, 9))
+
+
 class TestGrowth:
     def test_splitting_and_joining_again_costs_the_same_each_time(self, jobs):
         for rounds in (10, 20):

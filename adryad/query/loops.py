@@ -20,7 +20,7 @@ from adryad.query.settling import hold, settle
 from adryad.records.capture import Captured
 from adryad.records.remembering import Remembered
 from adryad.settings import whole_number
-from adryad.udf.analysis import State
+from adryad.udf.analysis.values import State
 from adryad.udf.functions import describe, refuse_async
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adryad.errors import StateChanged, UsageError
 from adryad.expressions import terms
@@ -12,8 +12,11 @@ from adryad.query.plan import Node, fold, node
 from adryad.records.capture import Captured
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
-from adryad.udf.analysis import Answer, State
+from adryad.udf.analysis import Answer
 from adryad.vertex.operators import dealing
+
+if TYPE_CHECKING:
+    from adryad.udf.analysis.values import State
 
 _KEY, _RECORD = Selector(0), Selector(1)
 _RECORDWISE = (recordwise.steps, recordwise.calls, recordwise.map_batches, recordwise.select)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Iterable
 from itertools import groupby
 from types import ModuleType
@@ -9,8 +10,8 @@ from typing import Any
 
 from adryad.errors import StateChanged, UsageError
 from adryad.udf import awaitables
-from adryad.udf.analysis import Analysis, Answer, State
-from adryad.udf.analysis.objects import is_data
+from adryad.udf.analysis import Analysis, Answer
+from adryad.udf.analysis.data import is_data
 from adryad.udf.functions import travels_by_name
 from adryad.udf.snapshots import Watched
 
@@ -29,6 +30,8 @@ class Checks:
         self.may_refill = bool(analysis and analysis.refills is not Answer.NO)
         self.may_return_state = bool(analysis and analysis.returns_state is not Answer.NO)
         self.may_yield_groups = bool(analysis and any(each is groupby for each in analysis.reached.values()))
+        self._changes_environment = any(state.key == id(os.environ) for state in self.carried)
+        self._environment: dict[str, str] = {}  # As it was before the function ran.
         self._watched: list[Watched] = []
         self._digests: list[int] | None = None
         self._unset: set[int] = set()  # The places of the lazy values that have not been seen set.
@@ -62,9 +65,7 @@ class Checks:
 
     def note_change(self, name: str) -> bool:
         """In the script, once a worker has seen this value change. Says whether that is news."""
-        doubtful: tuple[State, ...] = (
-            self._analysis.doubtful if self._analysis and not self.is_stateful else ()
-        )
+        doubtful = self._analysis.doubtful if self._analysis and not self.is_stateful else ()
         if found := tuple(state for state in doubtful if state.name == name):
             self.carried, self.is_stateful = found, True
         return bool(found)
@@ -79,10 +80,20 @@ class Checks:
             self._digests = [each.digest() for each in self._watched]
             self._unset = {place for place, each in enumerate(self._watched) if each.is_lazy}
         self._is_in_use = True
+        if self._changes_environment:
+            self._restore_environment()  # An earlier try may have failed.
+            self._environment = dict(os.environ)
         function = self._noticing_lazy_values(function, self._digests) if self._unset else function
         if self.of_result or self.of_items:
             return awaitables.refusing(function, self._name, among_items=self.of_items)
         return function
+
+    def _restore_environment(self) -> None:
+        """Unlike other state, it is not loaded afresh with the function."""
+        if self._environment:
+            os.environ.clear()
+            os.environ.update(self._environment)
+            self._environment = {}
 
     def _noticing_lazy_values(self, function: Any, digests: list[int]) -> Any:
         calls = itertools.count()
@@ -107,5 +118,6 @@ class Checks:
     def verify(self) -> None:
         """At the end of a vertex, before its output counts."""
         was_in_use, self._is_in_use = self._is_in_use, False
+        self._restore_environment()
         if was_in_use and (name := self.first_changed()) is not None:
             raise StateChanged(self._name, name)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from adryad.udf.analysis import classes
-from adryad.udf.analysis.objects import holds_data, is_data
+from adryad.udf.analysis.data import holds_data, is_data
 from adryad.udf.functions import travels_by_name, variables
 
 

@@ -20,9 +20,10 @@ from types import (
 from typing import Any
 
 from adryad.udf.analysis import classes, library
+from adryad.udf.analysis.data import holds_data, is_data
 from adryad.udf.analysis.frames import Frame, all_variables, variable
 from adryad.udf.analysis.library import Behaviour
-from adryad.udf.analysis.objects import Objects, holds_data, is_data, union
+from adryad.udf.analysis.objects import Objects, union
 from adryad.udf.analysis.values import (
     AWAITABLE,
     FOREIGN,
@@ -278,7 +279,8 @@ class Calls(Objects):
                     Behaviour.CHANGES if name == "shuffle" else Behaviour.PICKS, arguments, site
                 )
             if library.is_a(obj, "os", "_Environ"):
-                return self.apply(Behaviour.COMPUTES if name == "get" else Behaviour.SENSES, arguments, site)
+                behaviour = Behaviour.COMPUTES if name == "get" else Behaviour.SENSES
+                return self.apply(behaviour, arguments, site) | self.derived(one(receiver))
             if not (behaviour and (is_data(obj) or isinstance(obj, _CONTAINERS))):
                 if library.CHANGING_NAME.fullmatch(name) or isinstance(obj, _CONTAINERS):
                     self.found.exposed.add(state)

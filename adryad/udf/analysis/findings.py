@@ -2,19 +2,10 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from enum import Enum
 from typing import Any
 
+from adryad.udf.analysis import Answer
 from adryad.udf.analysis.values import Heap, Inside, Known, Origin, State
-
-
-class Answer(Enum):
-    YES = "yes"
-    NO = "no"
-    UNKNOWN = "unknown"
-
-    def __bool__(self) -> bool:
-        raise TypeError("an answer has three values; compare it with one")
 
 
 class Findings:

@@ -4,15 +4,15 @@ import ast
 import inspect
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
-from itertools import chain
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from adryad.udf.analysis import classes, library
+from adryad.udf.analysis.data import holds_data, is_constant, is_data
 from adryad.udf.analysis.findings import Findings
 from adryad.udf.analysis.values import (
     FOREIGN,
@@ -42,14 +42,6 @@ ABSENT: Any = object()
 
 def union(values: Iterable[Value]) -> Value:
     return PLAIN.union(*values)
-
-
-def _is_constant(items: Iterable[Any]) -> bool:
-    kinds = set(map(type, items)) - library.ATOMS
-    if nested := {kind for kind in kinds if issubclass(kind, tuple | frozenset) and not kind.__dictoffset__}:
-        inner = list(chain.from_iterable(each for each in items if type(each) in nested))
-        return kinds == nested and _is_constant(inner)
-    return not kinds
 
 
 def _can_change(origin: Origin) -> bool:
@@ -161,7 +153,7 @@ class Objects(ABC):
         ):
             return one(Inside(state))
         items = [*obj, *obj.values()] if isinstance(obj, Mapping) else list(obj)
-        if _is_constant(items):
+        if is_constant(items):
             return PLAIN
         if len(items) > MOST_ITEMS:
             return one(Inside(state))
@@ -310,6 +302,11 @@ class Objects(ABC):
         return self.make(self.definition, one(Made(self.definition)))
 
     def change(self, target: Value, stored: Value, is_sure: bool = True, site: ast.AST | None = None) -> None:
+        for each in target:
+            is_environment = isinstance(each, Known) and each.obj is os.environ
+            if is_environment and (state := state_of(each)) and state in self.states_behind(stored):
+                self.store(state, stored)  # It counts there, where most code only sets an option.
+                self.found.observed.add(state)
         objects = list(filter(_can_change, objects_in(target)))
         is_sure = is_sure and (all(map(state_of, objects)) or len(objects) == 1)
         self.found.changed += objects
@@ -413,26 +410,3 @@ class Objects(ABC):
                         )
             elif (state := state_of(each)) and (isinstance(each, Inside) or holds_data(obj)):
                 self.found.exposed.add(state)
-
-
-def is_data(obj: Any) -> bool:
-    """Whether a change to it would be the user's doing, and not a library's own housekeeping."""
-    kind = type(obj)
-    if issubclass(kind, type | Enum) or (issubclass(kind, tuple | frozenset) and _is_constant([obj])):
-        return False
-    return (
-        issubclass(kind, library.CONTAINERS)
-        or hasattr(kind, "__next__")
-        or classes.is_own(kind)
-        or library.is_a(obj, "types", "SimpleNamespace")
-        or library.is_a(obj, "argparse", "Namespace")
-        or library.is_a(obj, "numpy", "ndarray")
-    )
-
-
-def holds_data(obj: Any) -> bool:
-    """Data, or a library's collection, such as a data frame or a graph, whose methods are not known."""
-    kind = type(obj)
-    return is_data(obj) or (
-        issubclass(kind, Collection) and not issubclass(kind, type | Enum | tuple | frozenset)
-    )

@@ -6,10 +6,11 @@ from functools import partial
 from types import ModuleType
 
 from adryad.udf.analysis import caches, classes
+from adryad.udf.analysis.data import is_data
 from adryad.udf.analysis.expressions import Expressions
 from adryad.udf.analysis.frames import Frame, names_bound, own_nodes, variable
 from adryad.udf.analysis.library import METHODS, Behaviour
-from adryad.udf.analysis.objects import is_data, union
+from adryad.udf.analysis.objects import union
 from adryad.udf.analysis.values import (
     FOREIGN,
     PLAIN,
