@@ -13,6 +13,7 @@ from adryad.storage.databases.partials import Partials
 from adryad.storage.databases.relation import Statement
 from adryad.storage.databases.snapshots import Snapshot, lapsed
 from adryad.storage.databases.values import Column
+from adryad.vertex import process
 from adryad.vertex.attempt import current
 from adryad.vertex.inputs import Inputs
 
@@ -55,7 +56,7 @@ async def read_rows(
     source = dialect.at_snapshot(database, snapshot.name) if snapshot else database
     with source.connected("read", retried=True) as connection:
         if not dialect.begin_reading(connection, snapshot and snapshot.name):
-            if not (snapshot and snapshot.may_lapse):
+            if not (snapshot and (snapshot.may_lapse or process.replays_in)):  # A replay comes later.
                 raise lapsed(database)
             dialect.begin_reading(connection, None)
         for statement in item:
