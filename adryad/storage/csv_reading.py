@@ -120,7 +120,7 @@ class CsvFormat(InputFormat):
         layout = self._lenient()._layout(storage, piece.file)
         if not piece.start:
             return layout.lines_above
-        with storage.reading(piece.file.path) as file:
+        with storage.reading(piece.file) as file:
             start, _ = self._span(file, piece, layout)
         return self.text.lines_before(storage, Piece(piece.file, start, None))
 
@@ -159,7 +159,7 @@ class CsvFormat(InputFormat):
         self, storage: Storage, piece: Piece, layout: Layout | None
     ) -> Iterator[tuple[BinaryIO, int, int | None, int]]:
         """The file, where to start and stop in it, and how many lines to pass over."""
-        with storage.reading(piece.file.path) as file:
+        with storage.reading(piece.file) as file:
             start, stop, above = 0, None, layout.lines_above if layout else 0
             if layout and (piece.start or piece.stop is not None):
                 (start, stop), above = self._span(file, piece, layout), 0

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from adryad.errors import AdryadError, UsageError
 from adryad.storage import archives
+from adryad.storage.listed import Listed
 from adryad.vertex import secrets
 
 READ_AHEAD_BYTES = 8 << 20  # s3fs would fetch 50 MB to find the end of one line.
@@ -205,6 +206,10 @@ class Storage:
             options = {"block_size": READ_AHEAD_BYTES} if tuned else {}
             return cast(BinaryIO, self.filesystem(path).open(links(path)[1], mode, **options))
 
+    def seeking(self, file: Listed) -> BinaryIO:
+        """A listed file's bytes as they are stored, in any order."""
+        return self.open(file.path, "rb")
+
     def _streamed(self, url: str, **options: Any) -> BinaryIO:
         with keeping_secrets(url):
             return io.BufferedReader(_Download(self.filesystem(url).open(url, block_size=0, **options), url))
@@ -222,8 +227,9 @@ class Storage:
             return copy
 
     @contextmanager
-    def reading(self, path: str) -> Iterator[BinaryIO]:
+    def reading(self, source: Listed | str) -> Iterator[BinaryIO]:
         """Decompressed, if the name says so. Web servers need not serve ranges, so files are streamed."""
+        path = source if isinstance(source, str) else source.path
         raw = self._streamed(path) if path.startswith(("http:", "https:")) else self.open(path, "rb")
         with raw, archives.decompressing(raw, own_name(path)) as file:
             yield file

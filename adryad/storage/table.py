@@ -102,7 +102,7 @@ class TableFormat(InputFormat):
             return DataError(f"{without_secrets(piece.file.path)} is damaged: {why}. Restore it from a copy")
 
         count = 0
-        with storage.open(piece.file.path, "rb") as file:
+        with storage.seeking(piece.file) as file:
             if file.read(len(SIGNATURE)) != SIGNATURE:
                 raise damaged("it does not start as a table's part does")
             while len(header := file.read(_BLOCK.size)) == _BLOCK.size:

@@ -61,13 +61,13 @@ class TextFormat(InputFormat):
         return not streamed and bool(_SPLITTABLE.fullmatch(self._codec.name))
 
     def survey(self, storage: Storage, file: File) -> tuple[float, int]:
-        with suppress(OSError, DataError), storage.reading(file.path) as opened:
+        with suppress(OSError, DataError), storage.reading(file) as opened:
             head = opened.read(CHUNK_BYTES)
             return max(1, len(head) / max(1, head.count(b"\n"), head.count(b"\r"))), file.size
         return 100, file.size
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
-        if not piece.start and piece.stop is None and (lines := self._small_and_plain(piece.file)):
+        if not piece.start and piece.stop is None and (lines := self._small_and_plain(storage, piece.file)):
             return iter((lines,))
         return self._read_piece(storage, piece)
 
@@ -109,12 +109,12 @@ class TextFormat(InputFormat):
         count: int = known.setdefault(piece.start, known[start] + sum(map(len, between)))
         return count
 
-    def _small_and_plain(self, file: File) -> Records | None:
+    def _small_and_plain(self, storage: Storage, file: File) -> Records | None:
         """For a small file, setting up to stream it takes longer than reading it."""
         if file.size > CHUNK_BYTES or is_url(file.path) or archives.is_compressed(file.path):
             return None
         try:
-            with open(file.path, "rb", buffering=0) as opened:
+            with storage.seeking(file) as opened:
                 text = opened.read().decode(self._codec.name, self.errors)
         except UnicodeError:
             return None
@@ -218,7 +218,7 @@ class TextFormat(InputFormat):
 
 def _lines_of(storage: Storage, piece: Piece) -> Iterator[tuple[BinaryIO, int, int | None]]:
     """The file, standing at the piece's first line, and where its lines start and stop; if it has any."""
-    with storage.reading(piece.file.path) as file:
+    with storage.reading(piece.file) as file:
         start = line_start(file, piece.start, piece.stop)
         if piece.stop is None or start < piece.stop:
             stop = None if piece.stop is None else line_start(file, piece.stop, None)

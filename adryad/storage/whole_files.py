@@ -13,5 +13,5 @@ class WholeFiles(InputFormat):
     record_type = tuple
 
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
-        with storage.reading(piece.file.path) as file:
+        with storage.reading(piece.file) as file:
             yield [(piece.file.path, file.read())]
