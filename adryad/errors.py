@@ -168,6 +168,10 @@ class ProtocolError(AdryadError):
     """Bytes from a peer that are not a message."""
 
 
+class ServerUnavailable(AdryadError):
+    """A server of files whose fault has not passed in time. Another attempt may do better."""
+
+
 class WorkerDied(AdryadError):
     """What a quarantine gives as the error of a record that killed its worker process."""
 

@@ -104,7 +104,7 @@ def web(request):
     @Request.application
     def app(asked):
         if asked.path == "/flaky.txt":
-            return Response(b"a\n", 200 if asked.method == "HEAD" else 500)
+            return Response(b"a\n", 200 if asked.method == "HEAD" else 501)
         if asked.path not in pages:
             return Response(status=403)
         response = Response(data := pages[asked.path], mimetype="text/html" if asked.path == "/" else "x/y")
@@ -125,7 +125,7 @@ def test_the_web(web):
     assert ad.read_files(f"{web}/a.jsonl").collect() == [(f"{web}/a.jsonl", b'{"a": 1}\n{"a": 2}')]
 
 
-@pytest.mark.parametrize(("name", "says"), [("absent", "403"), ("flaky.txt", "500"), ("a.csv", "line 1")])
+@pytest.mark.parametrize(("name", "says"), [("absent", "403"), ("flaky.txt", "501"), ("a.csv", "line 1")])
 def test_no_message_has_a_urls_secret(web, capfd, name, says):
     lines = ad.read_jsonl(f"{web.replace('//', f'//me:{SECRET}@')}/{name}?signature={SECRET}")
     with pytest.raises(ad.AdryadError) as caught:

@@ -18,7 +18,9 @@ from adryad.columnar.stretch import Stretch
 from adryad.expressions import sql
 from adryad.expressions.kinds import Kind
 from adryad.records.batches import Block, Records
-from adryad.storage import reading
+from adryad.storage import disk_files, reading
+from adryad.storage.splits import Piece
+from adryad.storage.urls import is_url
 from adryad.vertex.attempt import context, current
 from adryad.vertex.channels import BatchChannel, cut_iterators
 from adryad.vertex.inputs import Inputs
@@ -72,14 +74,14 @@ async def scan_and_run(inputs: Inputs, *, stretch: Stretch, **source: Any) -> As
         ]
         made = _in_python(stretch, [records, *rest])
     else:
-        made = _run(stretch, [scanning.blocks(stretch.inputs[0], **source), *others])
+        made = _run(stretch, [scanning.blocks(stretch.inputs[0], **source), *others], source["item"])
     async for blocks in made:
         yield blocks
-    for piece in source["item"]:
-        reading.check_edition(piece.file)
 
 
-async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIterator[Records]:
+async def _run(
+    stretch: Stretch, streams: list[AsyncIterator[Block]], pieces: Sequence[Piece] = ()
+) -> AsyncIterator[Records]:
     feeds = [_Feed(each, kind, []) for each, kind in zip(streams, stretch.inputs, strict=True)]
     main, room = feeds[0], min(current().memory // 8, LARGEST_CHUNK)
     chunk, why = room // 8 if stretch.gathers_values else room, ""
@@ -94,6 +96,9 @@ async def _run(stretch: Stretch, streams: list[AsyncIterator[Block]]) -> AsyncIt
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             why = sql.FOR_PYTHON if sql.FOR_PYTHON in str(error) else str(error).partition(":")[0][:60]
         if not why:
+            if any(isinstance(block, scanning.RowGroup) for block in main.held):  # DuckDB opened them itself.
+                for file in (piece.file for piece in pieces if not is_url(piece.file.path)):
+                    disk_files.check(file)
             main.held = []
             for block in results:
                 yield [block]

@@ -1,22 +1,21 @@
 """From the path that a reader is given to the files that it means."""
 
-import glob
+import heapq
 import os
 import re
-import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import cache
-from itertools import accumulate
+from functools import cache, partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import msgspec
 
 from adryad.errors import DataError, InputNotFound, UsageError
-from adryad.storage import hive
+from adryad.storage import disk_files, hive, matching
 from adryad.storage.manifest import STORED_PART, UNDERWAY, Manifest, edition, read_manifest
+from adryad.storage.matching import Found, Matches
 from adryad.storage.places import (
     Storage,
     explaining,
@@ -25,14 +24,13 @@ from adryad.storage.places import (
     is_web,
     links,
     parent_and_name,
-    reason_without_secrets,
     without_secrets,
 )
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
-Sizes = dict[str, int]
 MOST_LISTINGS = 5
+MOST_GROWING = 256  # Files on a disk that may grow under a job: the newest, as each costs a read.
 
 
 class Notes(NamedTuple):
@@ -48,6 +46,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
     path: str
     size: int
     notes: Notes
+    version: Any = None  # See `Listed`.
 
     def as_fingerprinted(self) -> object:
         written_as = {
@@ -84,25 +83,39 @@ class Location:
         before, own, after = links(pattern)
         return pattern if is_web(pattern) or own.endswith("://") else before + own.rstrip("/") + after
 
-    def files(self, storage: Storage) -> list[File]:
-        """Each pattern's files, in sorted order."""
+    def files(self, storage: Storage, *, refuse_tables: bool = False) -> list[File]:
+        """Each pattern's files, in sorted order. It may refuse those of Delta tables and their like."""
         listing = _Listing(storage)
         files = []
         for pattern in self.patterns:
-            literal = self.absolute(pattern)
+            literal, only_folders = self.absolute(pattern), links(pattern)[1].endswith("/")
             if is_url(pattern):
                 with explaining("read", literal):
-                    found = listing.remote_files(literal)
+                    matches, found = listing.remote_files(literal, only_folders)
             else:
-                found = listing.files(*_local(self.folder, pattern, literal))
+                found = listing.files(matches := matching.on_disk(literal, only_folders))
             if not found:
                 raise InputNotFound(
                     f"no file matches {without_secrets(literal)}; check the path and the "
                     f"{'bucket' if is_url(pattern) else 'working folder'}. "
                     "In a folder, names that start with _ or . are skipped"
                 )
+            if refuse_tables:
+                from adryad.storage import table_folders
+
+                table_folders.refuse_tables(storage, matches.root, matches.files, matches.log_entries)
             files += found
-        return files
+        return _free_to_grow(files)
+
+
+def _free_to_grow(files: list[File]) -> list[File]:
+    on_disk = [place for place, file in enumerate(files) if isinstance(file.version, disk_files.Version)]
+    for place in heapq.nlargest(MOST_GROWING, on_disk, key=lambda place: files[place].version.modified):
+        with suppress(OSError):  # For the job to report.
+            size, version = disk_files.with_edges((file := files[place]).path)
+            if version.inode == file.version.inode and size >= file.size:
+                files[place] = File(file.path, size, file.notes, version)
+    return files
 
 
 def _as_path(given: PathLike) -> str:
@@ -110,103 +123,6 @@ def _as_path(given: PathLike) -> str:
     if on_disk := re.match(r"(file|local)://(localhost(?=/))?", path):
         return unquote(path[on_disk.end() :])
     return os.path.expanduser(path)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
-
-
-def _shows(path: str, pattern: str) -> bool:
-    """`*.py` finds `__init__.py`. A bare `*` passes over what a folder hides, unless the pattern names it."""
-    named = list(filter(_is_hidden, pattern.split("/")))
-    hidden = list(filter(_is_hidden, path.split("/")))
-    if glob.has_magic(last := pattern.rpartition("/")[2]) and last.strip("*"):
-        hidden = [part for part in hidden if part.startswith((".", "_temporary", "_adryad."))]
-    return all(any(part == each or fnmatchcase(part, each) for each in named) for part in hidden)
-
-
-def _fixed_start(pattern: str) -> str:
-    return re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
-
-
-def _local(folder: str, pattern: str, literal: str) -> tuple[str, Sizes]:
-    """The folder that the search starts from, and what it finds."""
-    if os.path.exists(literal):  # A name with brackets in it means itself.
-        return literal, dict(_files_at(literal))
-    matches = (os.path.join(folder, each) for each in glob.glob(pattern, root_dir=folder, recursive=True))
-    found = (file for path in matches if _shows(path, literal) for file in _files_at(path.rstrip("/")))
-    return _fixed_start(literal), dict(found)
-
-
-def _files_at(start: str) -> Iterator[tuple[str, int]]:
-    paths = [start]
-    for path in paths:
-        try:
-            status = os.stat(path)
-            if stat.S_ISDIR(status.st_mode):
-                paths += [f"{path}/{name}" for name in os.listdir(path) if not _is_hidden(name)]
-                continue
-        except OSError as error:
-            raise InputNotFound(f"cannot read {path}: {error.strerror}") from None
-        if not stat.S_ISREG(status.st_mode):
-            raise UsageError(
-                f"{path} is not a regular file, so workers cannot share it or read it again. "
-                "Save it to a file, or use `ad.from_iterable`"
-            )
-        yield path, status.st_size
-
-
-def _on_the_web(filesystem: Any, url: str) -> Sizes:
-    """A pattern is matched against the links of index pages. A `?` starts a query."""
-    before, own, after = links(url)
-    names = filesystem.glob(own) if "*" in own.partition("?")[0] else [own]
-    try:
-        return {
-            before + name + after: filesystem.info(name)["size"] or 0
-            for name in names
-            if name == own or _shows(name, own)
-        }
-    except FileNotFoundError as error:  # Which fsspec raises for a refusal or a dead server too.
-        why = reason_without_secrets(error.__cause__ or error, url)
-        raise InputNotFound(f"cannot fetch {without_secrets(url)} ({why}); check the address") from None
-
-
-def _remote(storage: Storage, url: str) -> tuple[str, Sizes]:
-    """As `_local`, by the same rules."""
-    from fsspec.utils import glob_translate
-
-    filesystem = storage.filesystem(url)
-    if is_web(url):
-        return url, _on_the_web(filesystem, url)
-    before, own, after = links(url)
-    root = path = filesystem._strip_protocol(own)
-    matches, narrowed = re.compile(re.escape(path)).fullmatch, {}
-    try:
-        if (info := filesystem.info(path))["type"] == "file":
-            return url, {url: info["size"] or 0}
-    except FileNotFoundError:
-        if not glob.has_magic(path):
-            return url, {}
-        root, matches = _fixed_start(path), re.compile(glob_translate(path)).fullmatch
-        if "s3" in filesystem.protocol:  # So that `logs-2026-*` does not list the whole bucket.
-            narrowed = {"prefix": re.split(r"[*?[]", path)[0].rpartition("/")[2]}
-
-    def wanted(name: str) -> bool:
-        """What a pattern matches may be a folder above the file."""
-        levels = name.split("/")
-        starts = ["", *accumulate(levels, "{}/{}".format)]
-        return any(
-            matches(start) and _shows(start, path) and not any(map(_is_hidden, levels[depth:]))
-            for depth, start in enumerate(starts)
-        )
-
-    start = before + own.removesuffix(path.lstrip("/"))
-    found = filesystem.find(root, detail=True, **narrowed).items()
-    return start + root.lstrip("/") + after, {
-        start + name.lstrip("/") + after: info["size"]
-        for name, info in found
-        if name[-1] != "/" and wanted(name)
-    }
 
 
 class _Output(NamedTuple):
@@ -225,26 +141,30 @@ class _Listing:
         self._output_at = cache(self._find_output)
         self._notes_at = cache(self._find_notes)
 
-    def files(self, root: str, sizes: Sizes) -> list[File]:
-        return [file for path in sorted(sizes) if (file := self._file(root, path, sizes[path]))]
+    def files(self, matches: Matches) -> list[File]:
+        root, found, _ = matches
+        return [file for path in sorted(found) if (file := self._file(root, path, *found[path]))]
 
-    def remote_files(self, url: str) -> list[File]:
+    def remote_files(self, url: str, only_folders: bool) -> tuple[Matches, list[File]]:
         """A write may commit between a listing and the reading of its manifest; then the listing changes."""
+        from adryad.storage.server_faults import patiently
+
         try:
-            root, sizes = _remote(self._storage, url)
+            matches = matching.at_url(self._storage, url, only_folders)
             for _ in range(MOST_LISTINGS):
-                files, parts = self.files(root, sizes), _stored_parts(sizes)
-                if not parts or url in sizes:
-                    return files
-                root, sizes = _remote(self._storage, url)
-                if _stored_parts(sizes) == parts:
-                    return files
+                files, parts = patiently(url, partial(self.files, matches)), _stored_parts(matches.files)
+                if not parts or url in matches.files:
+                    return matches, files
+                again = matching.at_url(self._storage, url, only_folders)
+                if _stored_parts(again.files) == parts:
+                    return matches, files
+                matches = again
                 self._output_at.cache_clear()
                 self._notes_at.cache_clear()
         except InputNotFound:
             raise
         except FileNotFoundError:  # The bucket, or the archive.
-            return []
+            return Matches(url, {}), []
         raise DataError(f"{without_secrets(url)} keeps changing; read it when its writer has finished")
 
     def _find_output(self, folder: str) -> _Output:
@@ -267,20 +187,28 @@ class _Listing:
         listed = None if is_url(output) else (output, edition(output))
         return Notes(fields | typed, manifest.get("written_as"), listed, tuple(typed))
 
-    def _file(self, root: str, path: str, size: int) -> File | None:
+    def _may_look_at(self, folder: str) -> bool:
+        """The right to get one object may be all that there is."""
+        try:
+            self._output_at(folder)
+        except PermissionError:
+            return False
+        return True
+
+    def _file(self, root: str, path: str, size: int, version: Any) -> File | None:
         """None for a part that a write to an object store has not committed, or has replaced."""
         folder, name = parent_and_name(path) if "://" in path else path.rpartition("/")[::2]
         ours = False
-        if name.startswith("part-") and not is_web(path):
+        if name.startswith("part-") and not is_web(path) and (path != root or self._may_look_at(folder)):
             output, manifest, underway = self._output_at(folder)
             ours = manifest is not None and "/".join(_between(output, path)) in manifest["parts"]
             if not ours and (manifest or underway) and STORED_PART.fullmatch(name):
                 return None
-        return File(path, size, self._notes_at(root, folder, ours))
+        return File(path, size, self._notes_at(root, folder, ours), version)
 
 
-def _stored_parts(sizes: Sizes) -> set[str]:
-    return {path for path in sizes if STORED_PART.fullmatch(parent_and_name(path)[1])}
+def _stored_parts(found: Found) -> set[str]:
+    return {path for path in found if STORED_PART.fullmatch(parent_and_name(path)[1])}
 
 
 def _between(folder: str, path: str) -> list[str]:

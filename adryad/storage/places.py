@@ -1,79 +1,54 @@
 """Where files are: on a local disk, or at any URL that fsspec knows."""
 
-import io
 import json
 import os
 import re
-import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, BinaryIO, cast
-from urllib.parse import unquote
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from adryad.errors import AdryadError, UsageError
-from adryad.storage import archives
-from adryad.storage.listed import Listed
+from adryad.storage import archives, disk_files
+from adryad.storage.listed import Listed, pinned
+from adryad.storage.urls import (
+    SECRET,
+    inside,
+    is_url,
+    is_web,
+    links,
+    own_name,
+    parent_and_name,
+    reason_without_secrets,
+    without_secrets,
+)
 from adryad.vertex import secrets
 
+if TYPE_CHECKING:
+    from adryad.storage.web_files import WebFile
+
+__all__ = [
+    "SECRET",
+    "Storage",
+    "explaining",
+    "inside",
+    "is_url",
+    "is_web",
+    "links",
+    "own_name",
+    "parent_and_name",
+    "reason_without_secrets",
+    "without_secrets",
+]
+
 READ_AHEAD_BYTES = 8 << 20  # s3fs would fetch 50 MB to find the end of one line.
+MOST_WEB_FILES = 4  # Each may hold a copy on disk.
 REUSE_SECONDS = 60  # So that a change to a file of credentials still comes to be seen.
 OPTIONS_VARIABLE = "ADRYAD_STORAGE_OPTIONS"  # For a replay.
 _PUBLIC_OPTIONS = ("endpoint_url", "region_name", "anon")  # Without them, a replay would ask another server.
 
-# A chain such as `simplecache::zip://a.txt::s3://bucket/b.zip`: wrappers, the file, and what holds it.
-_URL = re.compile(r"((?:\w+::)*)([A-Za-z][\w+.-]*://(?:\[[^]/]*\])?.*?)(::.*)?", re.DOTALL)
-# A web address's login, any other's password, and a query string, which may sign it.
-SECRET = re.compile(
-    r"(?:(?<=http://)|(?<=https://))[^/\s]*@|(?<=://)[^/\s:]*:[^/\s]*@|\?[^\s/=]*=(?:(?!::)[^\s'\"])*"
-)
-
 # An S3 client takes longer to make than a small job to run, so the next job may have the same one.
 _recent: dict[str, tuple[Any, Any]] = {}
-
-
-def is_url(path: str) -> bool:
-    return "://" in path and bool(_URL.fullmatch(path))
-
-
-def links(path: str) -> tuple[str, str, str]:
-    """The link of a chain that names the file, with what comes before and after it."""
-    found = _URL.fullmatch(path) if "::" in path else None
-    return (found[1], found[2], found[3] or "") if found else ("", path, "")
-
-
-def is_web(path: str) -> bool:
-    return links(path)[1].startswith(("http://", "https://"))
-
-
-def inside(folder: str, name: str) -> str:
-    before, own, after = links(folder)
-    return f"{before}{own}{'' if own.endswith('://') else '/'}{name}{after}"
-
-
-def parent_and_name(path: str) -> tuple[str, str]:
-    before, own, after = links(path)
-    parent, _, name = own.rpartition("/")
-    return f"{before}{parent}{'/' if parent.endswith(':/') else ''}{after}", name
-
-
-def without_secrets(path: str) -> str:
-    """For messages: a URL without its password, or the query string that may sign it."""
-    return SECRET.sub("", path) if is_url(path) else path
-
-
-def own_name(path: str) -> str:
-    """The part of a path or URL that ends with the file's suffix."""
-    return without_secrets(links(path)[1]) if "://" in path else path
-
-
-def reason_without_secrets(error: BaseException, url: str) -> str:
-    """What a library says went wrong. It may quote the URL in a spelling of its own."""
-    text = SECRET.sub("", str(error))
-    for secret in SECRET.findall(url):
-        text = text.replace(secret, "").replace(unquote(secret), "")
-    return f"{type(error).__name__}: {text}"
 
 
 @contextmanager
@@ -101,6 +76,11 @@ def keeping_secrets(path: str) -> Iterator[None]:
             raise
         kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else ConnectionError
         raise kind(reason_without_secrets(error, path)) from None
+
+
+def _is_streamed(path: str) -> bool:
+    """A web address that is not wrapped in a cache or an archive."""
+    return path.startswith(("http://", "https://"))
 
 
 def _connect(url: str, options: dict[str, Any]) -> Any:
@@ -152,6 +132,7 @@ class Storage:
             raise UsageError(f"`storage_options` must be a dict, not {type(options).__name__}")
         self._options = dict(options or {})
         self._connected: dict[str, Any] = {}
+        self._web_files: dict[tuple[str, Any], WebFile] = {}
         _note_secrets(self._options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -178,7 +159,9 @@ class Storage:
         before, own, after = links(url)
         server = before + "/".join(own.split("/")[: 1 if after else 3]) + after
         if server not in self._connected:
-            protocols = re.findall(r"(?:^|::)([\w+.-]+)(?=://|::)", url)
+            # fsspec would take a `::` in a name for a link.
+            address = before + re.sub(r"::(?![^/]*\])", "", own) + after
+            protocols = re.findall(r"(?:^|::)([\w+.-]+)(?=://|::)", address)
             if "memory" in protocols:
                 raise UsageError(
                     "workers cannot see the script's memory://; use a folder or `ad.from_iterable`"
@@ -187,7 +170,7 @@ class Storage:
             options = {"skip_instance_cache": True} if before else uncached
             chained = {name: uncached | self._options.get(name, {}) for name in protocols[1:]}
             try:
-                self._connected[server] = _connect(url, options | self._options | chained)
+                self._connected[server] = _connect(address, options | self._options | chained)
             except (ImportError, ValueError) as error:
                 raise UsageError(
                     f"cannot use {without_secrets(url)} ({reason_without_secrets(error, url)}). "
@@ -199,39 +182,58 @@ class Storage:
         """The bytes as they are stored. A file that is opened for reading can seek."""
         if not is_url(path):
             return open(path, "rb", buffering=0) if mode == "rb" else open(path, "wb")
+        if mode == "rb":
+            return self._seeking_at(path, None)
         with keeping_secrets(path):
-            if path.startswith(("http:", "https:")) and not self._serves_ranges(path):
-                return self._downloaded(path)
-            tuned = mode == "rb" and "default_block_size" not in self._options
-            options = {"block_size": READ_AHEAD_BYTES} if tuned else {}
-            return cast(BinaryIO, self.filesystem(path).open(links(path)[1], mode, **options))
+            return cast(BinaryIO, self.filesystem(path).open(links(path)[1], mode))
+
+    def describe(self, url: str) -> tuple[int, Any]:
+        """One file's size and version, from one try."""
+        from adryad.storage import store_files, web_requests
+
+        if _is_streamed(url):
+            version = web_requests.described(self.filesystem(url), url).version
+            return version.length or 0, version
+        info = self.filesystem(url).info(links(url)[1])
+        return info["size"] or 0, store_files.version_of(info)
 
     def seeking(self, file: Listed) -> BinaryIO:
-        """A listed file's bytes as they are stored, in any order."""
-        return self.open(file.path, "rb")
+        """A listed file's bytes as they are stored, in any order. Reading fails if it has changed."""
+        return self._seeking_at(file.path, pinned(file)) if is_url(file.path) else disk_files.opened(file)
 
-    def _streamed(self, url: str, **options: Any) -> BinaryIO:
-        with keeping_secrets(url):
-            return io.BufferedReader(_Download(self.filesystem(url).open(url, block_size=0, **options), url))
+    def has_ranges(self, file: Listed) -> bool:
+        """Whether a part of it can be had without the rest."""
+        with suppress(OSError):  # Reading it will say what is wrong.
+            return not _is_streamed(file.path) or self._web_file(file.path, pinned(file)).has_ranges()
+        return False
 
-    def _serves_ranges(self, url: str) -> bool:
-        with self._streamed(url, headers=self._options.get("headers", {}) | {"Range": "bytes=0-0"}) as file:
-            return len(file.read(2)) == 1
+    def _seeking_at(self, url: str, version: Any) -> BinaryIO:
+        from adryad.storage.store_files import StoreFile
 
-    def _downloaded(self, url: str) -> BinaryIO:
-        with ExitStack() as on_failure, self._streamed(url) as file:
-            copy = on_failure.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(file, copy)
-            copy.seek(0)
-            on_failure.pop_all()
-            return copy
+        if _is_streamed(url):
+            return self._web_file(url, version).seeking(READ_AHEAD_BYTES)
+        options = {} if "default_block_size" in self._options else {"block_size": READ_AHEAD_BYTES}
+        return cast(BinaryIO, StoreFile(self.filesystem(url), url, version, options))
+
+    def _web_file(self, url: str, version: Any) -> WebFile:
+        from adryad.storage.web_files import WebFile
+
+        if not (file := self._web_files.get((url, version))):
+            if len(self._web_files) >= MOST_WEB_FILES:
+                self._web_files = {}
+            file = self._web_files[url, version] = WebFile(self.filesystem(url), url, version)
+        return file
 
     @contextmanager
     def reading(self, source: Listed | str) -> Iterator[BinaryIO]:
         """Decompressed, if the name says so. Web servers need not serve ranges, so files are streamed."""
-        path = source if isinstance(source, str) else source.path
-        raw = self._streamed(path) if path.startswith(("http:", "https:")) else self.open(path, "rb")
-        with raw, archives.decompressing(raw, own_name(path)) as file:
+        path, version = (source, None) if isinstance(source, str) else (source.path, pinned(source))
+        stored: AbstractContextManager[BinaryIO]
+        if _is_streamed(path):
+            stored = self._web_file(path, version).streamed()
+        else:
+            stored = self.open(source, "rb") if isinstance(source, str) else self.seeking(source)
+        with stored as raw, archives.decompressing(raw, own_name(path)) as file:
             yield file
 
     @contextmanager
@@ -246,23 +248,3 @@ class Storage:
                         raw.discard()
                     cast(Any, raw).closed = True
                 raise
-
-
-class _Download(io.RawIOBase):
-    """fsspec's stream gives what has arrived, which may be less than was asked for."""
-
-    def __init__(self, stream: Any, url: str) -> None:
-        self._stream, self._url = stream, url
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        with keeping_secrets(self._url):
-            data = self._stream.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def close(self) -> None:
-        self._stream.close()
-        super().close()

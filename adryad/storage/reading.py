@@ -9,7 +9,6 @@ from adryad.errors import DataError
 from adryad.records.batches import BATCH_RECORDS, Records, weigh_batch
 from adryad.storage import splits
 from adryad.storage.formats import InputFormat
-from adryad.storage.manifest import edition
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, is_url, is_web, links, reason_without_secrets, without_secrets
 from adryad.storage.splits import Piece
@@ -73,20 +72,14 @@ def batches(storage: Storage, format: InputFormat, pieces: Iterable[Piece]) -> I
     return _read(partial(format.read, storage), False, pieces)
 
 
-def check_edition(file: File) -> None:
-    if (output := file.notes.output) and edition(output[0]) != output[1]:
-        raise DataError(f"{output[0]} was overwritten while this job read it; run the job again")
-
-
 def input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> dict[str, object]:
     """For a checkpoint: something that changes whenever a file does."""
 
     def stamp(file: File) -> object:
-        if is_web(file.path):  # Here fsspec's `ukey` depends only on the address.
-            info = storage.filesystem(file.path).info(links(file.path)[1])
-            return [info[name] for name in _WEB_VALIDATORS if name in info] or os.urandom(8)
         if is_url(file.path):
-            return storage.filesystem(file.path).ukey(file.path)
+            from adryad.storage.server_faults import fetching
+
+            return fetching(file.path, partial(_remote_stamp, storage, file.path))
         # A checkpoint links to adryad's own output, and that counts as a change of its status.
         return (status := os.stat(file.path)).st_mtime_ns, None if file.notes.output else status.st_ctime_ns
 
@@ -97,6 +90,13 @@ def input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> di
 
 
 read_pieces.input_stamps = input_stamps  # type: ignore[attr-defined]
+
+
+def _remote_stamp(storage: Storage, url: str) -> object:
+    if is_web(url):  # Here fsspec's `ukey` depends only on the address.
+        info = storage.filesystem(url).info(links(url)[1])
+        return [info[name] for name in _WEB_VALIDATORS if name in info] or os.urandom(8)
+    return storage.filesystem(url).ukey(url)
 
 
 def _traced(
@@ -136,5 +136,4 @@ def _read(
         except (FileNotFoundError, PermissionError) as error:
             why = error.strerror or reason_without_secrets(error, piece.file.path)
             raise DataError(f"cannot read {without_secrets(piece.file.path)}: {why}") from None
-        check_edition(piece.file)
     yield held

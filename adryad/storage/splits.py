@@ -28,7 +28,7 @@ def total_cost(files: Sequence[File]) -> int:
     return sum(file.size for file in files) + OPEN_COST_BYTES * (len(files) - 1)
 
 
-def divide(files: Sequence[File], size: int, can_split: Callable[[str], bool]) -> list[list[Piece]]:
+def divide(files: Sequence[File], size: int, can_split: Callable[[File], bool]) -> list[list[Piece]]:
     """Splits of about `size` bytes each, in the order of the files."""
     splits: dict[int, list[Piece]] = {}
     position = 0  # In all the files laid end to end.
@@ -36,7 +36,7 @@ def divide(files: Sequence[File], size: int, can_split: Callable[[str], bool]) -
         length = file.size
         first_cut = -position % size or size
         start = 0
-        if first_cut < length and can_split(own_name(file.path)):
+        if first_cut < length and can_split(file):
             for stop in range(first_cut, length, size):
                 splits.setdefault((position + start) // size, []).append(Piece(file, start, stop))
                 start = stop

@@ -92,7 +92,7 @@ def read(
 ) -> Physical:
     """It may leave out records that fail any of the `conditions`."""
     storage = location.storage.fresh()
-    files = listed = location.files(storage)
+    files = listed = location.files(storage, refuse_tables=format.name == "read_parquet")
     if conditions:
         files, format = _in_wanted_folders(storage, format, files, conditions), format.filtered(conditions)
     cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
@@ -100,8 +100,12 @@ def read(
     few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
     by_size = planner.whole_rounds(cost * (format.share_read(storage, largest) if few else 1) / SPLIT_BYTES)
     count = max(by_size, planner.least_splits if few else planner.splits)
-    items = splits.divide(files, split_size or max(1, math.ceil(cost / count)), format.can_split)
     record_bytes, most_pieces = format.survey(storage, largest)
+    items = splits.divide(
+        files,
+        split_size or max(1, math.ceil(cost / count)),
+        lambda file: format.can_split(own_name(file.path)) and storage.has_ranges(file),
+    )
     size = sum(
         file.size * (COMPRESSION_RATIO if archives.is_compressed(own_name(file.path)) else 1)
         for file in files

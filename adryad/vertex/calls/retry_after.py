@@ -15,14 +15,14 @@ _HEADERS_OF: tuple[Callable[[Any], Any], ...] = (
 
 def retry_after(error: BaseException) -> float | None:
     """The seconds that the server asked for, in this error or in one that it wraps."""
-    for each in _with_causes(error):
+    for each in with_causes(error):
         for headers_of in _HEADERS_OF:
             with suppress(Exception):  # Another client's error, or a header that means nothing.
                 return _seconds({name.lower(): value for name, value in headers_of(each).items()})
     return None
 
 
-def _with_causes(error: BaseException) -> Iterator[BaseException]:
+def with_causes(error: BaseException) -> Iterator[BaseException]:
     errors = [error]
     for each in errors:
         yield each
