@@ -34,7 +34,7 @@ _NAMES_BY_MODULE = {
     "query.grouped": "Grouped",
     "query.loops": "iterate",
     "query.readers": "from_arrow from_graph from_iterable from_pandas range",
-    "query.file_readers": "read_csv read_files read_jsonl read_parquet read_table read_text",
+    "query.file_readers": "read_csv read_files read_json read_jsonl read_parquet read_table read_text",
     "records.ordering": "desc",
     "vertex.attempt": "Context context",
     "vertex.inputs": "Inputs",

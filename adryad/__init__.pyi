@@ -50,6 +50,7 @@ from adryad.query.database_reader import read_sql as read_sql
 from adryad.query.dataset import Dataset as Dataset
 from adryad.query.file_readers import read_csv as read_csv
 from adryad.query.file_readers import read_files as read_files
+from adryad.query.file_readers import read_json as read_json
 from adryad.query.file_readers import read_jsonl as read_jsonl
 from adryad.query.file_readers import read_parquet as read_parquet
 from adryad.query.file_readers import read_table as read_table

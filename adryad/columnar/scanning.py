@@ -55,7 +55,9 @@ async def blocks(
     async for pieces in reading.own_share(item, format):
         for piece in pieces:
             try:
-                for block in scan(storage, format, piece, kind):
+                for block in reading.unpacked(
+                    storage, format, lambda on, each: scan(on, format, each, kind), piece
+                ):
                     current().records_read += len(block)
                     if block:
                         yield block

@@ -136,6 +136,34 @@ def read_jsonl(
     return _read(path, format, with_path, **options)
 
 
+def read_json(
+    path: Paths,
+    *,
+    schema: SchemaLike | None = None,
+    columns: Iterable[str] | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    with_path: bool = False,
+    **options: Unpack[ReadOptions],
+) -> Dataset[Any]:
+    """The items of each file's JSON array. Any other document is one record.
+
+    A worker holds a batch. See `read_jsonl`.
+
+    >>> from pathlib import Path
+    >>> _ = Path("users.json").write_text('[{"user": "ann"}, {"user": "bo"}]')
+    >>> ad.read_json("users.json").collect()
+    [{'user': 'ann'}, {'user': 'bo'}]
+    """
+    from adryad.storage.json_documents import JsonDocuments
+
+    text, spelling = TextFormat(encoding, errors), _spelling(decimal, date_order)
+    format = JsonDocuments(text, _columns(columns, schema), Declared.of(schema), spelling)
+    return _read(path, format, with_path, **options)
+
+
 def read_csv(
     path: Paths,
     delimiter: str | None = None,
@@ -198,15 +226,19 @@ def read_parquet(
     return _read(path, ParquetFormat(_columns(columns)), with_path, **options)
 
 
-def read_files(path: Paths, **options: Unpack[ReadOptions]) -> Dataset[tuple[str, bytes]]:
+def read_files(
+    path: Paths, *, unpack: bool = True, **options: Unpack[ReadOptions]
+) -> Dataset[tuple[str, bytes]]:
     """(path, bytes) for each file, which must fit in a worker's memory. See `read_text`.
+
+    A tar or zip archive gives its members, or with `unpack=False` itself.
 
     >>> from pathlib import Path
     >>> _ = Path("dot.gif").write_bytes(b"GIF89a")
     >>> ad.read_files("*.gif").collect()
     [('...dot.gif', b'GIF89a')]
     """
-    return _read(path, WholeFiles(), False, **options)
+    return _read(path, WholeFiles(unpack), False, **options)
 
 
 def read_table(

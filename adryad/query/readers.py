@@ -21,13 +21,15 @@ PIECES_PER_WORKER = 16
 def from_iterable[T](items: Iterable[T], partitions: int | None = None) -> Dataset[T]:
     """A dataset of `items`, which are consumed and copied at once, and held in the script's memory.
 
+    A frame of pandas, Polars or Arrow gives a dict for each row.
+
     >>> ad.from_iterable(["a", "b"]).count()
     2
     """
     partitions = partition_count(partitions)
     if not isinstance(items, Iterable) and not hasattr(items, "__getitem__"):
         raise UsageError(f"`from_iterable` takes a list or another iterable, not {type(items).__name__}")
-    records = list(items)
+    records = list(tabular.from_table(items) if tabular.is_table(items) else items)
     count = partitions or max(1, min(len(records), PIECES_PER_WORKER * in_force().workers))
     shipped: set[type] = set()
     pieces = [
@@ -58,6 +60,8 @@ def range(
 def from_pandas(frame: Any, partitions: int | None = None) -> Dataset[dict[Any, Any]]:
     """A dict for each row of a DataFrame, with its index if that is named. The script holds a copy of them.
 
+    What is missing is `None`, but for NaN in a column of floats.
+
     >>> import pandas as pd
     >>> ad.from_pandas(pd.DataFrame({"a": [1, 2]})).collect()
     [{'a': 1}, {'a': 2}]
@@ -78,10 +82,7 @@ def from_arrow(table: Any, partitions: int | None = None) -> Dataset[dict[Any, A
 def _from_table(table: Any, format: str, kind: str, partitions: int | None) -> Dataset[Any]:
     if not isinstance(table, getattr(tabular.library(format), kind)):
         raise UsageError(f"`from_{format}` takes a {kind}, not {type(table).__name__}")
-    names = list(table.column_names if format == "arrow" else table.columns)
-    if len(set(names)) < len(names):
-        raise UsageError(f"a column's name is repeated in {names!r:.200}; rename one")
-    return from_iterable(tabular.from_table(table), partitions)
+    return from_iterable(table, partitions)
 
 
 def from_graph(graph: Graph) -> Dataset[Any]:

@@ -14,6 +14,7 @@ from adryad.query.operations import deferred, files, joins, keyed, layout, posit
 from adryad.query.plan import Node, walk
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
+from adryad.storage.reading import has_members
 from adryad.vertex.operators import folds
 
 ALL_FILES = math.inf
@@ -105,6 +106,8 @@ def _rule_for(current: Node) -> Callable[..., Kind] | None:
 def _read(current: Node, most_files: float | None = None) -> Kind:
     storage, format = current["location"].storage.fresh(), current["format"]
     listed = current["location"].files(storage)
+    if format.kind_varies and any(has_members(format, file) for file in listed):
+        return None
     if most_files is None or not format.kind_varies:
         listed = [max(listed, key=lambda file: file.size)]
     kind: Kind = None

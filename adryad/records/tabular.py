@@ -2,9 +2,11 @@
 
 import dataclasses
 import importlib
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain
+from numbers import Number
 from operator import itemgetter
 from typing import Any
 
@@ -87,7 +89,51 @@ def from_table(table: Any) -> Any:
             dict(zip(table, row, strict=True)) for row in zip(*map(from_table, table.values()), strict=True)
         ]
     if hasattr(table, "to_pylist"):
+        _refuse_repeated(getattr(table, "column_names", []))
         return table.to_pylist()
-    if hasattr(table, "columns") and hasattr(table, "to_dict"):
-        return (table.reset_index() if any(table.index.names) else table).to_dict("records")
+    if _is_a(table, "polars", "DataFrame", "LazyFrame"):
+        return table.lazy().collect().to_dicts()
+    if _is_a(table, "pandas", "DataFrame"):
+        frame = table.reset_index() if any(table.index.names) else table
+        names, columns = frame.columns.tolist(), [_pandas_values(column) for _, column in frame.items()]
+        _refuse_repeated(names)
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    if _is_a(table, "pandas", "Series"):
+        return _pandas_values(table)
     return table.tolist() if getattr(table, "ndim", None) == 1 else table
+
+
+def is_table(value: object) -> bool:
+    """Whether it is a frame or a column, whose iterator would give names, columns or its library's boxes."""
+    return (
+        _is_a(value, "pandas", "DataFrame", "Series")
+        or _is_a(value, "polars", "DataFrame", "LazyFrame")
+        or _is_a(value, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray")
+    )
+
+
+def _is_a(value: object, package: str, *classes: str) -> bool:
+    module = sys.modules.get(package)
+    return isinstance(value, tuple(getattr(module, name, ()) for name in classes))
+
+
+def _refuse_repeated(names: Records) -> None:
+    if len(set(names)) < len(names):
+        raise UsageError(f"a column's name is repeated in {names!r:.200}; rename one")
+
+
+def _pandas_values(column: Any) -> Records:
+    """What is missing is None. Among numbers NaN is a value, and among text pandas' mark of a gap."""
+    numpy = library("numpy")
+    values: Records = column.tolist()
+    keeps_nan = column.dtype.kind in "fc"
+    if column.dtype == object:
+        values = [
+            each.item() if isinstance(each, numpy.generic) and each.dtype.kind in "biuf" else each
+            for each in values
+        ]
+        keeps_nan = not any(isinstance(each, str) for each in values)
+    for place in numpy.flatnonzero(column.isna()).tolist():
+        if not (keeps_nan and isinstance(values[place], Number)):
+            values[place] = None
+    return values

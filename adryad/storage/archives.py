@@ -11,6 +11,9 @@ from typing import Any, BinaryIO
 from adryad.errors import DataError, UsageError
 
 _MODULES = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstandard"}
+_TARS = {".tgz": "gzip", ".tbz": "bz2", ".tbz2": "bz2", ".txz": "lzma", ".tzst": "zstandard"}
+_ARCHIVES = (".zip", ".tar", *_TARS, *(f".tar{suffix}" for suffix in _MODULES))
+_MODULES |= _TARS
 _SUFFIXES = {None: "", "gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 _STEP_BYTES = 1 << 16
 
@@ -22,6 +25,15 @@ def _module(path: str) -> Any:
 
 def is_compressed(path: str) -> bool:
     return path[path.rfind(".") :].lower() in _MODULES
+
+
+def is_archive(path: str) -> bool:
+    """Whether it holds files of its own."""
+    return path[-8:].lower().endswith(_ARCHIVES)
+
+
+def damaged(path: str, why: object) -> DataError:
+    return DataError(f"{path} is cut off, damaged, or misnamed ({why}). Fetch it again, or rename it")
 
 
 def suffix_for(compression: str | None) -> str:
@@ -50,8 +62,10 @@ def _decompressors(module: Any) -> tuple[Callable[[], Any], type[Exception]]:
 
 def compressing(raw: BinaryIO, path: str) -> AbstractContextManager[BinaryIO]:
     module = _module(path)
-    level = {"compresslevel": 6} if path.endswith(".gz") else {}  # gzip's own default, and far faster than 9.
-    file: AbstractContextManager[BinaryIO] = module.open(raw, "wb", **level) if module else nullcontext(raw)
+    how = {"compresslevel": 6} if path.endswith(".gz") else {}  # gzip's own default, and far faster than 9.
+    if path.endswith(".zst"):  # The one format whose checksum is optional.
+        how = {"cctx": module.ZstdCompressor(write_checksum=True)}
+    file: AbstractContextManager[BinaryIO] = module.open(raw, "wb", **how) if module else nullcontext(raw)
     return file
 
 
@@ -84,7 +98,7 @@ class _Members(io.RawIOBase):
             data, self._input = self._input or self._raw.read(1 << 13), b""
             if not data:
                 if self._member:
-                    raise self._damaged("it ends too soon")
+                    raise damaged(self._path, "it ends too soon")
                 return False
         if not self._member:
             if not (data := data.lstrip(b"\0")):  # Zeros may pad a member.
@@ -95,12 +109,7 @@ class _Members(io.RawIOBase):
         try:
             self._output = memoryview(self._member.decompress(data, *limit))
         except self._fault as error:
-            raise self._damaged(error) from None
+            raise damaged(self._path, error) from None
         if self._member.eof:
             self._input, self._member = self._member.unused_data, None
         return True
-
-    def _damaged(self, why: object) -> DataError:
-        return DataError(
-            f"{self._path} is cut off, damaged, or misnamed ({why}). Fetch it again, or rename it"
-        )

@@ -22,7 +22,7 @@ from adryad.storage.places import Storage, own_name, without_secrets
 from adryad.storage.schemas import Field, Schema
 from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
-from adryad.storage.text import TextFormat, line_start
+from adryad.storage.text import TextFormat, Unreadable, line_start
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class CsvFormat(InputFormat):
     only: tuple[str, ...] | None = None  # The fields that the query uses.
 
     name = "read_csv"
+    unpacks = True
 
     def load(self, vertex: int) -> Self:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
@@ -144,6 +145,8 @@ class CsvFormat(InputFormat):
             for _ in self.text.read(storage, Piece(piece.file, 0, None)):  # This names the line.
                 pass
             raise
+        except Unreadable as error:
+            raise error.of(piece.file) from None
         except (ValueError, csv.Error) as error:
             where = "" if isinstance(error, DataError) else f"{without_secrets(piece.file.path)}, "
             raise DataError(f"{where}{error}") from None

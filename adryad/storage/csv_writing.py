@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, Self
 from adryad.records.batches import Pacer, Records
 from adryad.records.tabular import dict_columns
 from adryad.storage import formulas
+from adryad.storage.cells import as_texts
 from adryad.storage.formats import OutputFormat, PartWriter
 from adryad.storage.schemas import named_by
 from adryad.storage.text import TextFormat
@@ -53,7 +54,7 @@ class CsvOutput(OutputFormat):
         """
         cells, guarded = values, 0
         if set(map(type, values)) != {str}:
-            cells = ["" if each is None else each if isinstance(each, str) else str(each) for each in values]
+            cells = as_texts(values, "")
         text = "".join(cells)
         if self.guard_formulas and formulas.may_hold_formulas(text):
             plain, cells = cells, list(map(formulas.guard, cells))

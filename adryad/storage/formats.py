@@ -21,6 +21,7 @@ class InputFormat(ABC):
     name: ClassVar[str]
     record_type: ClassVar[type | None] = None
     samples_cheaply: ClassVar[bool] = False  # Whether small pieces at any offsets are quick to read.
+    unpacks = False  # Whether it reads the members of tar and zip archives.
 
     @property
     def kind_varies(self) -> bool:

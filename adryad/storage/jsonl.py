@@ -1,11 +1,12 @@
 """JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import compress
+from itertools import chain, compress, islice
 from typing import Any, BinaryIO, Self
 
 import msgspec
@@ -16,14 +17,20 @@ from adryad.records.batches import Records
 from adryad.records.capture import Captured
 from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, without_secrets
+from adryad.storage.places import Storage, own_name, without_secrets
 from adryad.storage.schemas import Declared, Field, Schema, named_by
 from adryad.storage.spellings import Spelling, is_structured
 from adryad.storage.splits import Piece
-from adryad.storage.text import TextFormat
+from adryad.storage.text import TextFormat, Unreadable
 
 _decode = msgspec.json.Decoder().decode
 _decode_exactly = json.JSONDecoder(parse_float=Decimal).decode
+# Finds where a value ends, and is spared building it.
+scan = json.JSONDecoder(object_pairs_hook=len, parse_float=len, parse_int=len).raw_decode
+_NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.\w+)?$", re.IGNORECASE)
+_ARRAY = re.compile(r"\s*\[.*]\s*")
+_OBJECTS = re.compile(r"\s*\[\s*\{.*}\s*]\s*")
+LINES_TO_JUDGE = 50
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,8 @@ class JsonLines(InputFormat):
 
     name = "read_jsonl"
     samples_cheaply = True
+    unpacks = True
+    unit = "line"
 
     def load(self, vertex: int) -> Self:
         return replace(self, schema=self.schema and self.schema.load(vertex))
@@ -70,7 +79,7 @@ class JsonLines(InputFormat):
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
         fields = piece.file.notes.fields
-        for lines, numbers in self.text.numbered(storage, piece, reject):
+        for lines, numbers in self._texts(storage, piece, reject):
             try:
                 records = self._records(lines, fields)
             except ValueError, RecursionError:
@@ -86,7 +95,7 @@ class JsonLines(InputFormat):
                                 f"{(number or 0) + self.lines_before(storage, piece)}"
                             )
                             raise DataError(
-                                f"{where}: {_explained(error)}. The line is {line!r:.100}"
+                                f"{where}: {_explained(error)}. The {self.unit} is {line[:100]!r:.100}"
                             ) from None
                         reject(line, ValueError(_explained(error)), number or 0)
                 yield records, good
@@ -98,6 +107,30 @@ class JsonLines(InputFormat):
 
     def lines_before(self, storage: Storage, piece: Piece) -> int:
         return self.text.lines_before(storage, piece)
+
+    def _texts(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
+        """The JSON of each record, with its line."""
+        first = None
+        for lines, numbers in self.text.numbered(storage, piece, reject):
+            if not first and (first := next(filter(None, map(str.strip, lines)), None)):
+                may_open_one = first[0] == "[" or (first[0] == "{" and first[-1] != "}")
+                if may_open_one and piece.file.notes.written_as is None:
+                    self._refuse_document(storage, piece.file)
+            yield lines, numbers
+
+    def _refuse_document(self, storage: Storage, file: File) -> None:
+        """Line by line, it would be one record, or with `on_error=` a few stray pieces."""
+        batches = replace(self.text, errors="replace").read(storage, Piece(file, 0, None))
+        lines = filter(str.strip, chain.from_iterable(batches))
+        head = list(islice(lines, 2))
+        if len(head) == 1:
+            shape = _OBJECTS if _NAMED_AS_LINES.search(own_name(file.path)) else _ARRAY
+            is_document = bool(shape.fullmatch(head[0]))
+        else:
+            is_document = _goes_on(head[0], chain(head[1:], lines))
+        if is_document:
+            what = "array" if head[0].lstrip()[0] == "[" else "document"
+            raise Unreadable(f"it is a JSON {what}, not a value on each line; use `ad.read_json`").of(file)
 
     def _records(self, lines: list[str], fields: dict[str, Any]) -> Records:
         try:
@@ -115,6 +148,21 @@ class JsonLines(InputFormat):
             _restore_digits(rows, lines, self.schema)
             rows = self.schema.records([_typed(row, self.schema, self.spelling) for row in rows])
         return rows
+
+
+def _goes_on(first: str, rest: Iterator[str]) -> bool:
+    """Whether a file's first line starts a JSON value that the next ones continue."""
+    with suppress(ValueError, RecursionError):
+        scan(first.strip())
+        return False
+    more = list(islice(rest, LINES_TO_JUDGE))
+    try:
+        scan(text := "\n".join([first, *more]).strip())
+    except json.JSONDecodeError as error:
+        return error.pos == len(text) and len(more) == LINES_TO_JUDGE
+    except RecursionError:
+        return False
+    return True
 
 
 def _restore_digits(rows: Records, lines: list[str], schema: Schema) -> None:

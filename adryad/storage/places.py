@@ -127,6 +127,8 @@ def _unpickled(public: dict[str, Any], options: dict[str, Any] | secrets.Withhel
 class Storage:
     """Opens paths and URLs. It holds connections, and no listings, for as long as one job runs."""
 
+    stays_open = True  # Whether a file can be opened again once its records have been read.
+
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         if not isinstance(options, Mapping | None):
             raise UsageError(f"`storage_options` must be a dict, not {type(options).__name__}")

@@ -7,10 +7,18 @@ from itertools import accumulate, repeat
 
 from adryad.errors import DataError
 from adryad.records.batches import BATCH_RECORDS, Records, weigh_batch
-from adryad.storage import splits
+from adryad.storage import archives, splits
 from adryad.storage.formats import InputFormat
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, is_url, is_web, links, reason_without_secrets, without_secrets
+from adryad.storage.places import (
+    Storage,
+    is_url,
+    is_web,
+    links,
+    own_name,
+    reason_without_secrets,
+    without_secrets,
+)
 from adryad.storage.splits import Piece
 from adryad.vertex import shares
 from adryad.vertex.attempt import current
@@ -39,10 +47,12 @@ async def read_pieces(
     # Only a vertex that has failed keeps track of lines, so that its next failure can name one.
     origins: list[Origin] | None = [] if attempt.expects_failure and trail is None else None
 
-    def read(piece: Piece) -> Iterator[Records]:
+    def read(storage: Storage, piece: Piece) -> Iterator[Records]:
         if bin is None and trail is None and origins is None:
-            return format.read(storage, piece)
-        return _traced(storage, format, piece, title, bin, leave)
+            found = format.read(storage, piece)
+        else:
+            found = _traced(storage, format, piece, title, bin, leave)
+        return (list(zip(repeat(piece.file.path), each)) for each in found) if with_path else found
 
     def leave(found: Iterable[Origin]) -> None:
         if trail is not None:
@@ -51,7 +61,7 @@ async def read_pieces(
             origins.extend(found)
 
     async for pieces in own_share(item, format):
-        for records in _read(read, with_path, pieces):
+        for records in _read(partial(unpacked, storage, format, read), pieces):
             attempt.records_read += len(records)
             if origins:
                 is_large = weigh_batch(records) > LARGE_BATCH_BYTES
@@ -69,7 +79,22 @@ async def own_share(item: list[Piece], format: InputFormat) -> AsyncIterator[Ite
 
 
 def batches(storage: Storage, format: InputFormat, pieces: Iterable[Piece]) -> Iterator[Records]:
-    return _read(partial(format.read, storage), False, pieces)
+    return _read(partial(unpacked, storage, format, format.read), pieces)
+
+
+def has_members(format: InputFormat, file: File) -> bool:
+    return format.unpacks and archives.is_archive(own_name(file.path))
+
+
+def unpacked[T](
+    storage: Storage, format: InputFormat, read: Callable[[Storage, Piece], Iterator[T]], piece: Piece
+) -> Iterator[T]:
+    """What `read` gives for the piece, or if that is an archive, for each of its members."""
+    if not has_members(format, piece.file):
+        return read(storage, piece)
+    from adryad.storage.members import read_each
+
+    return read_each(storage, piece.file, read)
 
 
 def input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> dict[str, object]:
@@ -116,19 +141,19 @@ def _traced(
         rejects.add(bin, title, record, error, Origin(path, line, before))
 
     for records, lines in format.numbered(storage, piece, reject if bin else None):
+        if not storage.stays_open:
+            before()
         leave(map(Origin, repeat(path), lines, repeat(before)))
         yield records
 
 
-def _read(
-    read: Callable[[Piece], Iterator[Records]], with_path: bool, item: Iterable[Piece]
-) -> Iterator[Records]:
+def _read(read: Callable[[Piece], Iterator[Records]], item: Iterable[Piece]) -> Iterator[Records]:
     held: Records = []  # A batch for each small file would cost more in overhead than in work.
     held_bytes = 0
     for piece in item:
         try:
             for records in read(piece):
-                held += zip(repeat(piece.file.path), records) if with_path else records
+                held += records
                 held_bytes += min(piece.file.size, 8 * SMALL_FILE_BYTES)
                 if held_bytes > 4 * SMALL_FILE_BYTES or len(held) >= BATCH_RECORDS:
                     yield held

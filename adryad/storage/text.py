@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,18 +14,34 @@ from adryad.errors import DataError, UsageError
 from adryad.expressions.kinds import STR, Kind
 from adryad.records.batches import Records
 from adryad.storage import archives
+from adryad.storage.cells import as_texts
 from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, is_url, without_secrets
+from adryad.storage.signatures import why_not_text
 from adryad.storage.splits import Piece
 from adryad.vertex.attempt import current
 
 CHUNK_BYTES = 1 << 16
 PASSAGE_BYTES = 1 << 21
+LONGEST_RECORD = 512 << 20
+TOO_LONG = f"is longer than the limit of {LONGEST_RECORD >> 20} MiB"
+_ENDLESS_LINE = f"a line {TOO_LONG}. Divide it; or if it is a JSON array, use `ad.read_json`"
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LINE_END = re.compile(rb"\r\n?|\n")
 # In these, the bytes of a line end mean nothing else, and a line can be decoded without those before it.
 _SPLITTABLE = re.compile(r"utf-8(-sig)?|ascii|iso8859-\d+|cp125\d|cp437|cp850|koi8-.|mac-roman")
+
+
+class Unreadable(ValueError):
+    """A fault of a whole file, found where its name is not known."""
+
+    def __init__(self, why: str, line: int | None = None) -> None:
+        super().__init__(why)
+        self._where = f", line {line}" if line else ""
+
+    def of(self, file: File) -> DataError:
+        return DataError(f"{without_secrets(file.path)}{self._where}: {self}")
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,7 @@ class TextFormat(InputFormat):
     name = "read_text"
     record_type = str
     samples_cheaply = True
+    unpacks = True
 
     def __post_init__(self) -> None:
         try:
@@ -57,7 +74,8 @@ class TextFormat(InputFormat):
         return STR
 
     def can_split(self, path: str) -> bool:
-        streamed = archives.is_compressed(path) or path.startswith(("http:", "https:"))
+        packed = archives.is_compressed(path) or archives.is_archive(path)
+        streamed = packed or path.startswith(("http:", "https:"))
         return not streamed and bool(_SPLITTABLE.fullmatch(self._codec.name))
 
     def survey(self, storage: Storage, file: File) -> tuple[float, int]:
@@ -90,14 +108,17 @@ class TextFormat(InputFormat):
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
         first = 1
         for lines in (self.lenient() if reject else self).read(storage, piece):
-            numbers, start = range(first, first := first + len(lines)), 0
-            if reject and self.has_bad_bytes(lines):
-                for place, line in enumerate(lines):
-                    if self.has_bad_bytes([line]):
-                        yield lines[start:place], numbers[start:place]  # Their own faults come first.
-                        reject(self.with_bytes_shown(line), self.not_text(), numbers[place])
-                        start = place + 1
-            yield lines[start:] if start else lines, numbers[start:]
+            yield from self.without_bad_bytes(lines, range(first, first := first + len(lines)), reject)
+
+    def without_bad_bytes(self, lines: list[str], numbers: Sequence[int], reject: Reject | None) -> Numbered:
+        start = 0
+        if reject and self.has_bad_bytes(lines):
+            for place, line in enumerate(lines):
+                if self.has_bad_bytes([line]):
+                    yield lines[start:place], numbers[start:place]  # Their own faults come first.
+                    reject(self.with_bytes_shown(line), self.not_text(), numbers[place])
+                    start = place + 1
+        yield lines[start:] if start else lines, numbers[start:]
 
     def lines_before(self, storage: Storage, piece: Piece) -> int:
         """A worker remembers how far it has counted in each file, so that it reads none twice for this."""
@@ -115,15 +136,29 @@ class TextFormat(InputFormat):
             return None
         try:
             with storage.seeking(file) as opened:
-                text = opened.read().decode(self._codec.name, self.errors)
+                text = (data := opened.read()).decode(self._codec.name, self.errors)
         except UnicodeError:
             return None
         is_plain = text.endswith("\n") and "\r" not in text and text[0] != "\ufeff"
-        return text[:-1].split("\n") if is_plain else None
+        return text[:-1].split("\n") if is_plain and not why_not_text(data, True) else None
 
     def _read_piece(self, storage: Storage, piece: Piece) -> Iterator[Records]:
-        for file, start, stop in _lines_of(storage, piece):
-            yield from self._read_range(file, piece.file.path, start, stop)
+        try:
+            for file, start, stop in _lines_of(storage, piece):
+                yield from self._read_range(file, piece.file.path, start, stop)
+        except Unreadable as error:
+            raise error.of(piece.file) from None
+
+    def whole(self, storage: Storage, file: File) -> Generator[str]:
+        """A file's text, in chunks that take no heed of lines."""
+        lines = 0
+        with storage.reading(file) as opened:
+            try:
+                for text in self._texts(_chunks(opened, None), True, keep_ends=False, by_line=False):
+                    lines += text.count("\n")
+                    yield text
+            except UnicodeError as error:
+                raise self._bad_bytes(error, file.path, lines) from None
 
     def read_passages(self, storage: Storage, piece: Piece) -> Iterator[str]:
         for file, start, stop in _lines_of(storage, piece):
@@ -177,10 +212,15 @@ class TextFormat(InputFormat):
                 lines += sum(map(len, self._read_range(file, path, 0, start)))
             raise self._bad_bytes(error, path, lines) from None
 
-    def _texts(self, chunks: Iterable[bytes], at_start: bool, keep_ends: bool) -> Iterator[str]:
+    def _texts(
+        self, chunks: Iterable[bytes], at_start: bool, keep_ends: bool, by_line: bool = True
+    ) -> Iterator[str]:
         characters = self._codec.incrementaldecoder(self.errors)
         line_ends = io.IncrementalNewlineDecoder(None, translate=not keep_ends)
+        unended = 0  # Bytes, in chunks without a line's end.
         for chunk in chunks:
+            if at_start and (why := why_not_text(chunk, self.errors == "strict")):
+                raise Unreadable(why)
             try:
                 text = line_ends.decode(characters.decode(chunk, not chunk), not chunk)
             except UnicodeDecodeError as error:
@@ -189,6 +229,9 @@ class TextFormat(InputFormat):
                 raise
             if at_start and text:
                 text, at_start = text.removeprefix("\ufeff"), False
+            unended = 0 if "\n" in text or "\r" in text else unended + len(chunk)
+            if by_line and unended > LONGEST_RECORD:
+                raise Unreadable(_ENDLESS_LINE)
             yield text
 
     def _lines(self, chunks: Iterable[bytes], at_start: bool, keep_ends: bool = False) -> Iterator[Records]:
@@ -231,16 +274,18 @@ def line_start(file: BinaryIO, offset: int, give_up_at: int | None) -> int:
     """The first offset at or after this one where a line starts, or else the end of the file."""
     if not offset:
         return 0
-    position = offset - 1
+    position, step = offset - 1, 4096
     while give_up_at is None or position < give_up_at:
         file.seek(position)
-        window = file.read(4097)
-        found = _LINE_END.search(window)
-        if len(window) < 4097 or (found and found.start() < 4096):  # A last CR may be half of a CRLF.
+        window = file.read(step + 1)
+        found = _LINE_END.search(window) if b"\n" in window or b"\r" in window else None  # Which is faster.
+        if len(window) <= step or (found and found.start() < step):  # A last CR may be half of a CRLF.
             end = position + (found.end() if found else len(window))
             file.seek(end)
             return end
-        position += 4096
+        position, step = position + step, min(2 * step, PASSAGE_BYTES)
+        if position - offset > LONGEST_RECORD + 3:  # A byte-order mark is no part of the line.
+            raise Unreadable(_ENDLESS_LINE)
     return position
 
 
@@ -274,7 +319,7 @@ class TextOutput(OutputFormat):
             try:
                 lines = "\n".join(records)
             except TypeError:
-                lines = "\n".join([str(record) for record in records])
+                lines = "\n".join(as_texts(records, "None"))
             file.write(encode(lines))
             file.write(encode("\n"))
 

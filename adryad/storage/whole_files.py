@@ -12,6 +12,9 @@ class WholeFiles(InputFormat):
     name = "read_files"
     record_type = tuple
 
+    def __init__(self, unpacks: bool) -> None:
+        self.unpacks = unpacks
+
     def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
         with storage.reading(piece.file) as file:
             yield [(piece.file.path, file.read())]

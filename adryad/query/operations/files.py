@@ -23,7 +23,7 @@ from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import File, Location
 from adryad.storage.places import Storage, explaining, is_url, own_name, parent_and_name
-from adryad.storage.reading import read_pieces
+from adryad.storage.reading import has_members, read_pieces
 from adryad.storage.splits import Piece
 from adryad.vertex.calls.policy import Bin
 
@@ -62,7 +62,7 @@ def _in_wanted_folders(
 
     def has_its_own(file: File, names: set[str]) -> bool:
         try:
-            return format.may_store(storage, file, names)
+            return has_members(format, file) or format.may_store(storage, file, names)
         except ValueError:  # A damaged file has no values to set against its folder's.
             return False
         except OSError:  # Reading it will say what is wrong.
