@@ -25,14 +25,14 @@ class Matches(NamedTuple):
     log_entries: tuple[str, ...] = ()  # Of Delta tables and their like, that a URL's listing came across.
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith(FOLDER_MARKER)
 
 
 def _shows(path: str, pattern: str) -> bool:
     """`*.py` finds `__init__.py`. A bare `*` passes over what a folder hides, unless the pattern names it."""
-    named = list(filter(_is_hidden, pattern.split("/")))
-    hidden = list(filter(_is_hidden, path.split("/")))
+    named = list(filter(is_hidden, pattern.split("/")))
+    hidden = list(filter(is_hidden, path.split("/")))
     if glob.has_magic(last := pattern.rpartition("/")[2]) and last.strip("*"):
         hidden = [
             part
@@ -77,7 +77,7 @@ def _files_at(start: str) -> Iterator[tuple[str, tuple[int, Any]]]:
         try:
             status = os.stat(path)
             if stat.S_ISDIR(status.st_mode):
-                paths += [f"{path}/{name}" for name in os.listdir(path) if not _is_hidden(name)]
+                paths += [f"{path}/{name}" for name in os.listdir(path) if not is_hidden(name)]
                 continue
         except OSError as error:
             raise InputNotFound(f"cannot read {path}: {error.strerror}") from None
@@ -197,7 +197,7 @@ def _matcher(pattern: str, only_folders: bool) -> Callable[[str], bool]:
             (depth or not pattern or pattern == "**")
             and matches(start)
             and _shows(start, pattern)
-            and not any(map(_is_hidden, levels[depth:]))
+            and not any(map(is_hidden, levels[depth:]))
             for depth, start in enumerate(starts)
         )
 

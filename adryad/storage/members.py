@@ -13,7 +13,8 @@ from typing import Any, BinaryIO, NamedTuple, Self, cast
 
 from adryad.errors import DataError
 from adryad.storage import archives, hive
-from adryad.storage.paths import File, Notes, is_hidden
+from adryad.storage.matching import is_hidden
+from adryad.storage.paths import File, Notes
 from adryad.storage.places import Storage, inside, own_name, without_secrets
 from adryad.storage.splits import Piece
 
