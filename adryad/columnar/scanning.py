@@ -94,7 +94,7 @@ def _csv(storage: Storage, format: Any, piece: Piece, kind: Row) -> Iterator[Blo
 def _parquet(storage: Storage, format: Any, piece: Piece, kind: Row) -> Iterator[Block]:
     from adryad.storage.parquet import opened
 
-    with opened(storage, piece.file.path) as parquet:
+    with opened(storage, piece.file) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata
         numbers, stored = format.row_groups(parquet, piece), schema.names
         folders = _from_folders(piece, stored, kind)

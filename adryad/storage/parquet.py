@@ -52,15 +52,15 @@ def _parquet_file(file: BinaryIO, path: str) -> Any:
 
 
 @contextmanager
-def opened(storage: Storage, path: str) -> Iterator[Any]:
+def opened(storage: Storage, file: File) -> Iterator[Any]:
     try:
-        with storage.open(path, "rb") as file:
-            yield _parquet_file(file, path)
+        with storage.seeking(file) as stream:
+            yield _parquet_file(stream, file.path)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
         raise DataError(
-            f"{without_secrets(path)} is not a whole Parquet file ({error}); check the path"
+            f"{without_secrets(file.path)} is not a whole Parquet file ({error}); check the path"
         ) from None
 
 
@@ -75,7 +75,7 @@ class ParquetFormat(InputFormat):
     kind_varies = True
 
     def kind(self, storage: Storage, file: File) -> Kind:
-        with opened(storage, file.path) as parquet:
+        with opened(storage, file) as parquet:
             return self.kind_in(parquet, file) if parquet.metadata.num_rows else None
 
     def kind_in(self, parquet: Any, file: File) -> Kind:
@@ -93,20 +93,20 @@ class ParquetFormat(InputFormat):
         return {name: value for name, value in file.notes.fields.items() if name in (self.columns or (name,))}
 
     def may_store(self, storage: Storage, file: File, names: Collection[str]) -> bool:
-        with opened(storage, file.path) as parquet:
+        with opened(storage, file) as parquet:
             return any(name in names for name in parquet.schema_arrow.names)
 
     def can_split(self, path: str) -> bool:
         return True
 
     def survey(self, storage: Storage, file: File) -> tuple[float, int]:
-        with opened(storage, file.path) as parquet:
+        with opened(storage, file) as parquet:
             return max(0.1, file.size / max(1, parquet.metadata.num_rows)), parquet.num_row_groups
 
     def share_read(self, storage: Storage, file: File) -> float:
         if self.only is None and self.columns is None:
             return 1
-        with opened(storage, file.path) as parquet:
+        with opened(storage, file) as parquet:
             if not parquet.num_row_groups:
                 return 1
             names, group = self._names(parquet, file), parquet.metadata.row_group(0)
@@ -133,7 +133,7 @@ class ParquetFormat(InputFormat):
         return that_may_match(parquet, numbers, tests) if tests else numbers
 
     def read(self, storage: Storage, piece: Piece, groups: list[int] | None = None) -> Iterator[Records]:
-        with opened(storage, piece.file.path) as parquet:
+        with opened(storage, piece.file) as parquet:
             if not parquet.metadata.num_rows:
                 return
             stored, names = parquet.schema_arrow.names, self._names(parquet, piece.file)
