@@ -94,3 +94,11 @@ def wait_until_gone(pids, seconds=PATIENCE):
 
 def files_in(folder):
     return [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
+def beside_manifest(paths):
+    """The other files of an output, which must have the pieces of just one manifest."""
+    pieces = {str(path) for path in paths if "/_adryad/" in f"/{path}"}
+    (count,) = {piece.rpartition("-of-")[2].partition(".")[0] for piece in pieces}
+    assert len(pieces) == int(count)
+    return [path for path in paths if str(path) not in pieces]

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 from s3_server import bucket, s3_server  # noqa: F401
-from support import PATIENCE, PYTHON, files_in, started, write_script
+from support import PATIENCE, PYTHON, beside_manifest, files_in, started, write_script
 
 import adryad as ad
 
@@ -69,7 +69,7 @@ def test_a_kill_at_every_step_on_a_disk(tmp_path, before):
         assert read(out.parent) == read(out)
         write(NEW[:1], out, overwrite=out.exists())
         assert os.listdir(out.parent) == ["out"]
-        assert len(files_in(out)) == 2
+        assert len(beside_manifest(files_in(out))) == 1
     assert seen == sorted(seen, reverse=True) and set(seen) == {"old", "new"}
 
 
@@ -97,11 +97,11 @@ def test_a_kill_at_every_step_on_s3(tmp_path, bucket, before):
         seen.append(whole_output(out, before))
         bucket.server.refuses = None
         write(NEW[:1], out, overwrite=bool(before) or seen[-1] == "new")
-        assert len(bucket.keys(f"{step}/")) == 2
+        assert len(beside_manifest(bucket.keys(f"{step}/"))) == 1
     assert seen == sorted(seen, reverse=True) and set(seen) == {"old", "new"}
 
 
-@pytest.mark.parametrize("refused", ["/part-", "/_adryad.json"])
+@pytest.mark.parametrize("refused", ["/part-", "/_adryad/"])
 @pytest.mark.parametrize("before", [[], OLD], ids=["write", "overwrite"])
 def test_a_commit_that_the_store_refuses_leaves_things_as_they_were(bucket, before, refused):
     write(before, bucket.url) if before else None
@@ -131,17 +131,18 @@ def test_a_killed_attempts_upload_is_aborted(bucket):
     lines = ad.range(12_000, partitions=1).map(flaky)
     lines.write_text(bucket.url, storage_options={"default_block_size": 5 << 20})
     assert sum(method == "POST" and "?uploads" in path for method, path in bucket.server.requests) == 2
-    assert (len(bucket.keys()), bucket.uploads()) == (2, [])
+    assert (len(beside_manifest(bucket.keys())), bucket.uploads()) == (1, [])
     assert ad.read_text(bucket.url).map(int).collect() == list(range(12_000))
 
 
 def test_a_commit_between_a_readers_listing_and_its_manifest(bucket):
-    write(NEW, f"{bucket.url}/new")
+    for rows in (OLD, NEW):
+        write(rows, f"{bucket.url}/new", overwrite=True)
     write(OLD, out := f"{bucket.url}/out")
     arriving = {key.replace("new/", "out/"): bucket.get(key) for key in bucket.keys("new/")}
 
     def commit(method, path):
-        while "out/_adryad.json" in path and arriving:
+        while "out/_adryad" in path and arriving:
             bucket.put(*arriving.popitem())
 
     bucket.server.refuses = commit
@@ -185,4 +186,4 @@ def test_a_job_overwrites_its_own_input_and_not_its_neighbour(bucket):
     write(OLD, out := f"{bucket.url}/out")
     ad.read_jsonl(out).filter(lambda row: row["k"]).repartition(1).write_jsonl(out, overwrite=True)
     assert read(out) == OLD[1:]
-    assert len(bucket.keys()) == 3
+    assert len(beside_manifest(bucket.keys())) == 2

@@ -15,7 +15,7 @@ import pytest
 from database_support import any_url, execute, mariadb, postgres, sqlite, tables, url  # noqa: F401
 from postgres_server import PASSWORD
 from s3_server import SECRET, bucket, s3_server  # noqa: F401
-from support import PATIENCE, PYTHON, files_in, started, write_script
+from support import PATIENCE, PYTHON, beside_manifest, files_in, started, write_script
 
 import adryad as ad
 from adryad import col
@@ -36,8 +36,8 @@ def job(name, step, options, places):
     def before(event, arguments):
         if event == "os.rename" and arguments[1].endswith("/commit.json"):
             may_die()
-        elif event == "os.listdir" and sys._getframe(3).f_code.co_name == "publish":
-            may_die()
+        elif event == "os.scandir" and sys._getframe(3).f_code.co_name == "publish":
+            str(arguments[0]).endswith("_adryad/") or may_die()
 
     sys.addaudithook(before)
     sa.event.listen(sa.Engine, "commit", may_die)
@@ -107,7 +107,7 @@ def test_a_store_that_refuses_the_last_step(bucket, sqlite, tmp_path):
     folders = [f"{bucket.url}/a", f"{bucket.url}/b", tmp_path / "c"]
     ad.run(*(numbers(0).later.write_jsonl(each) for each in folders))
     keys, new = bucket.keys(), numbers(1).later
-    bucket.server.refuses = lambda method, path: method == "PUT" and "/b/_adryad.json" in path
+    bucket.server.refuses = lambda method, path: method == "PUT" and "/b/_adryad/" in path
     with pytest.raises(ad.UsageError, match="Access Denied"):
         ad.run(*(new.write_jsonl(each, overwrite=True) for each in folders))
     assert (bucket.keys(), list(map(in_folder, folders))) == (keys, [[0]] * 3)
@@ -122,7 +122,7 @@ def test_a_store_that_refuses_the_last_step(bucket, sqlite, tmp_path):
         numbers(5).write_sql(sqlite, "t", append=True)
     assert ad.read_jsonl(folders[1], storage_options=options["storage_options"]).collect() == [{"n": 1}]
     ad.run(*writes)
-    assert (in_table(sqlite), len(bucket.keys("b/")), logs()) == ([1], 2, [])
+    assert (in_table(sqlite), len(beside_manifest(bucket.keys("b/"))), logs()) == ([1], 1, [])
 
 
 def add_everywhere(*places):
@@ -166,7 +166,7 @@ def test_a_reader_finishes_a_commit_to_s3_and_a_disk(is_killed, bucket, tmp_path
     assert is_killed(add_everywhere, 2, places, debug=True)  # As the disk's folder is about to follow.
     assert [Path(each).read_text() for each in Path(places[1]).glob("part-*")] == ['{"n":0}\n']
     assert in_folder(places[1]) == in_folder(places[0]) == [1]
-    assert [key for key in bucket.keys() if not key.startswith("part-")] == ["_adryad.json"]  # noqa: SIM118
+    assert all(key.startswith("part-") for key in beside_manifest(bucket.keys()))
     assert logs() == list(tmp_path.glob(".out*")) == []
 
 

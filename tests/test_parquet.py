@@ -1,5 +1,4 @@
 import datetime
-import json
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -151,5 +150,5 @@ def test_pandas_reads_our_folders_and_we_read_its(partition_by, tmp_path):
     pd.DataFrame(PLAIN).to_parquet(tmp_path / "theirs", partition_cols=partition_by)
     assert ad.read_parquet(tmp_path / "theirs").sort("n").collect() == PLAIN
     ad.from_iterable(PLAIN).write_csv(tmp_path / "csv")
-    parts = json.loads((tmp_path / "csv" / "_adryad.json").read_text())["parts"]
-    assert pd.concat(pd.read_csv(tmp_path / "csv" / part) for part in parts).to_dict("records") == PLAIN
+    parts = sorted((tmp_path / "csv").glob("*.csv"))
+    assert pd.concat(map(pd.read_csv, parts)).to_dict("records") == PLAIN

@@ -45,7 +45,7 @@ def test_no_value_leaves_its_folder(tmp_path, kind):
     assert round_trip(out := tmp_path / "a" / "b" / "out", AWKWARD, kind) == AWKWARD
     parts = [Path(path) for path in files_in(tmp_path) if "part-" in os.path.basename(path)]
     assert {part.parent.parent for part in parts} == {out}
-    assert len({part.parent for part in parts}) == len(AWKWARD)
+    assert len({part.parent for part in parts}) == len(AWKWARD) - 1  # Spark has no name for "".
 
 
 @pytest.mark.parametrize(

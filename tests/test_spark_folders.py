@@ -12,6 +12,7 @@ import pytest
 import adryad as ad
 
 ROWS = [{"n": n, "s": f'a, "{n}"', "k": [None, "x/y", "é z"][n % 3]} for n in range(12)]
+EMPTY = {"n": 12, "s": "x", "k": ""}
 FORMATS = {"parquet": "parquet", "csv": "csv", "jsonl": "json"}
 
 SPARK_JOB = """
@@ -35,7 +36,7 @@ def test_spark_reads_our_folders_and_we_read_its(tmp_path):
         assert not os.environ.get("CI"), "CI must install PySpark and Java"
         pytest.skip("this needs PySpark and Java")
     for ours, theirs in FORMATS.items():
-        getattr(ad.from_iterable(ROWS, partitions=2), f"write_{ours}")(
+        getattr(ad.from_iterable([*ROWS, EMPTY], partitions=2), f"write_{ours}")(
             tmp_path / f"ours-{theirs}", partition_by="k"
         )
     environment = os.environ | {
@@ -44,9 +45,10 @@ def test_spark_reads_our_folders_and_we_read_its(tmp_path):
         "LC_ALL": "C.UTF-8",
     }
     subprocess.run([sys.executable, "-c", SPARK_JOB], cwd=tmp_path, env=environment, check=True)
+    rows = [*ROWS, EMPTY | {"k": None}]  # As Spark writes it too.
     for ours, theirs in FORMATS.items():
-        assert sorted(json.loads((tmp_path / f"{theirs}.seen").read_text()), key=lambda row: row["n"]) == ROWS
+        assert sorted(json.loads((tmp_path / f"{theirs}.seen").read_text()), key=lambda row: row["n"]) == rows
         options = {} if ours == "parquet" else {"schema": {"n": int, "s": str, "k": str | None}}
         assert (
-            getattr(ad, f"read_{ours}")(tmp_path / f"theirs-{theirs}", **options).sort("n").collect() == ROWS
+            getattr(ad, f"read_{ours}")(tmp_path / f"theirs-{theirs}", **options).sort("n").collect() == rows
         )

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from s3_server import SECRET, bucket, s3_server, serving  # noqa: F401
+from support import beside_manifest
 from werkzeug import Request, Response
 
 import adryad as ad
@@ -141,14 +142,14 @@ def test_no_message_has_a_urls_secret(web, capfd, name, says):
 def test_every_format_goes_through_s3_and_back(bucket, kind, options):
     getattr(ad.from_iterable(ROWS, partitions=3), f"write_{kind}")(out := f"{bucket.url}/a b/out/", **options)
     assert getattr(ad, f"read_{kind}")(out).collect() == ROWS
-    assert len(bucket.keys()) == 4
+    assert len(bucket.keys("a b/out/part-")) == 3
 
 
 def test_parts_are_rewritten_to_one_schema_on_s3(bucket):
     rows = ad.from_iterable([{"k": "a/b", "x": 1}, {"k": None, "y": 2}], partitions=2)
     rows.write_parquet(out := f"{bucket.url}/out", partition_by="k")
     assert ad.read_parquet(out).collect() == [{"k": None, "x": None, "y": 2}, {"k": "a/b", "x": 1, "y": None}]
-    assert len(bucket.keys()) == 3
+    assert len(beside_manifest(bucket.keys())) == 2
 
 
 def test_storage_options_reach_the_workers_and_stay_out_of_sight(bucket, monkeypatch, capsys, jobs):
@@ -169,7 +170,7 @@ def test_awkward_partition_values_on_s3(bucket):
     values = ["..", "a/b", "*", "é z", "a::b", "?x=1", ""]
     ad.from_iterable(values).map(lambda k: {"k": k}).write_jsonl(out := f"{bucket.url}/o", partition_by="k")
     assert sorted(row["k"] for row in ad.read_jsonl(out).collect()) == sorted(values)
-    assert all(key.startswith(("o/k=", "o/_adryad.json")) for key in bucket.keys(""))
+    assert all(key.startswith(("o/k=", "o/_adryad/")) for key in bucket.keys(""))
 
 
 def test_split_reads(bucket):

@@ -6,10 +6,11 @@ that no other write uses, and readers go by the manifest, which is written last.
 """
 
 import os
+import re
 import shutil
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -21,12 +22,17 @@ from adryad.errors import DataError, OutputExists, UsageError
 from adryad.storage import hive
 from adryad.storage.commit_log import Note
 from adryad.storage.manifest import (
-    MANIFEST,
+    IN_FILE,
+    IN_NAMES,
     STORED_PART,
     UNDERWAY,
+    VERSION_IN_FILE,
     Manifest,
     edition,
+    is_of_manifest,
+    is_table,
     read_manifest,
+    write_file,
     write_manifest,
 )
 from adryad.storage.places import Storage, explaining, is_url, is_web, links, without_secrets
@@ -34,6 +40,8 @@ from adryad.storage.writing import Draft
 from adryad.transports.scratch import LockedFolder
 
 DRAFTS = "_adryad.drafts"
+_PART = re.compile(r"part-[\d_]+(\.\w+)+")
+_MARKERS = (".DS_Store", "_$folder$")  # Finder and Hadoop leave these in folders that they look at.
 
 
 def folder_name(path: str) -> str:
@@ -69,8 +77,8 @@ class Staging(ABC):
         """Whatever is in the way is refused here, up front."""
 
     @abstractmethod
-    def _contents(self) -> tuple[bool, bool]:
-        """Whether the target holds anything, and whether it holds a manifest."""
+    def _contents(self) -> list[str]:
+        """The paths within the target, but for what unfinished writes have left there."""
 
     @abstractmethod
     def _prepare(self) -> None: ...
@@ -127,14 +135,42 @@ class Staging(ABC):
 
     def _check_target(self) -> bool:
         """Whether there is earlier output to replace."""
-        (occupied, ours), target = self._contents(), without_secrets(self._target)
-        if occupied and not ours:
+        names, target = self._contents(), without_secrets(self._target)
+        if names and not any(map(is_of_manifest, names)):
             raise OutputExists(
                 f"{target} exists, and adryad did not write it; choose a new folder or remove it"
             )
-        if occupied and not self._overwrite:
+        if names and not self._overwrite:
             raise OutputExists(f"{target} holds earlier output; pass overwrite=True or choose a new folder")
-        return occupied
+        if foreign := self._unlisted(names):
+            more = f" and {len(foreign) - 1:,} more" * (len(foreign) > 1)
+            raise OutputExists(
+                f"{target} holds {foreign[0]}{more}, which adryad did not write there and would delete; "
+                "move that out of the folder, or choose a new one"
+            )
+        return bool(names)
+
+    def _unlisted(self, names: list[str]) -> list[str]:
+        others = [name for name in names if not (is_of_manifest(name) or name.endswith(_MARKERS))]
+        try:
+            listed = self._committed() if others else set()
+        except DataError:  # Writing again is the cure for a damaged manifest.
+            levels = {name: name.split("/") for name in others}
+            listed = {
+                name
+                for name, (*folders, last) in levels.items()
+                if _PART.fullmatch(last) and all("=" in each for each in folders)
+            }
+        folders = {name[: place + 1] for name in listed for place, sign in enumerate(name) if sign == "/"}
+        return sorted(set(others) - listed - folders - {f"{IN_NAMES}/"})
+
+    def _committed(self) -> set[str]:
+        return set((read_manifest(self._storage, self._target) or {}).get("parts", ()))
+
+    def _with_sizes(self, size_of: Callable[[str], int]) -> Manifest:
+        """A table's parts have checksums of their own."""
+        sizes = {} if is_table(self._manifest) else {"sizes": list(map(size_of, self._named.values()))}
+        return self._manifest | sizes
 
     def take(self, drafts: Sequence[Draft], suffix: str, notes: dict[str, Any]) -> None:
         # Beside drafts in folders, the one that stands for no records is not needed.
@@ -142,13 +178,17 @@ class Staging(ABC):
         writers = dict.fromkeys(each.writer for each in drafts)
         digits = max(5, len(str(len(writers) - 1)))
         starts = {writer: f"part-{number:0{digits}}" for number, writer in enumerate(writers)}
-        named = {
-            os.path.join(each.folder, f"{starts[each.writer]}{each.stem}{self._tag}{suffix}"): each
-            for each in drafts
-        }
+        named: dict[str, Draft] = {}
+        moved: dict[str, str] = {}
+        for place, each in enumerate(drafts):
+            folder = hive.as_others_read(each.folder)
+            stem = each.stem if folder == each.folder else f"_0_{place:06}"  # It may share that with `None`.
+            named[name := os.path.join(folder, f"{starts[each.writer]}{stem}{self._tag}{suffix}")] = each
+            moved |= {name: each.folder} if folder != each.folder else {}
         types = hive.one_type_each({pair for draft in drafts for pair in draft.partition_types})
         parts = {name: draft.records for name, draft in named.items()}
         self._manifest = {"parts": parts, "partition_types": types, "written_as": notes}
+        self._manifest |= {"folders": moved} if moved else {}
         self._manifest |= {"commit": self.commit} if self.commit else {}
         self._named = {name: f"{self.drafts}/{draft.name}" for name, draft in named.items()}
 
@@ -186,19 +226,28 @@ class _OnDisk(Staging):
             raise UsageError(f"cannot write in {parent}: {error.strerror}; choose another folder") from None
         self.drafts = self._folder.path
 
-    def _contents(self) -> tuple[bool, bool]:
-        occupied = (
-            bool(os.listdir(self._target)) if os.path.isdir(self._target) else os.path.exists(self._target)
-        )
-        return occupied, os.path.isfile(f"{self._target}/{MANIFEST}")
+    def _contents(self) -> list[str]:
+        if not os.path.isdir(self._target):
+            return ["."] * os.path.exists(self._target)
+        names, folders = [], [""]
+        for folder in folders:
+            entries = list(os.scandir(f"{self._target}/{folder}"))
+            names += [folder] * bool(folder and not entries)
+            for each in entries:
+                is_folder = each.is_dir(follow_symlinks=False)
+                (folders if is_folder else names).append(folder + each.name + "/" * is_folder)
+            if not folder and edition(self._target) is None:  # It may be anything, and huge.
+                return [each.name for each in entries]
+        return names
 
     def _prepare(self) -> None:
         whole = f"{self.drafts}/whole"
         os.mkdir(whole)
         _make_folders(whole, {os.path.dirname(name) for name in self._named})
+        write_manifest(self._storage, whole, self._with_sizes(os.path.getsize))
         for name, path in self._named.items():
             os.rename(path, f"{whole}/{name}")
-        write_manifest(self._storage, whole, self._manifest)
+        _sync_tree(whole)
         self._check_target()
         self._before = edition(self._target)
         with suppress(FileNotFoundError):
@@ -212,6 +261,7 @@ class _OnDisk(Staging):
         ):
             return  # A later write has taken its place.
         (_exchange if self._check_target() else os.rename)(whole, self._target)
+        platform.sync_path(os.path.dirname(self._target))  # Before the old output is deleted.
 
     def retract(self) -> bool:
         whole = f"{self.drafts}/whole"
@@ -226,6 +276,18 @@ class _OnDisk(Staging):
             shutil.rmtree(self.drafts, ignore_errors=True)
         else:
             self._folder.remove()
+
+
+def _sync_tree(top: str) -> None:
+    """Side by side, since the filesystem can then commit many at once."""
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in (*names, "")]
+    try:
+        with ThreadPoolExecutor(32) as syncing:
+            list(syncing.map(platform.sync_path, paths))
+    except OSError as error:
+        raise DataError(
+            f"the disk could not store the new output ({error.strerror}); any old one is as it was"
+        ) from None
 
 
 def _make_folders(parent: str, names: set[str]) -> None:
@@ -267,47 +329,45 @@ class _InObjectStore(Staging):
         self.drafts = f"{target}/{DRAFTS}{self._tag}"
         with explaining("write in", target):
             self._check_target()
-            self._make_folder(self.drafts)
+            self._storage.make_folder(self.drafts)
             # A missing bucket, or no right to write, shows now and not after the work.
             self._filesystem.pipe_file(f"{self.drafts}/started", b"")
 
-    def _make_folder(self, url: str) -> None:
-        # Object stores, whose clients are async, have no folders, and would create a misspelt bucket.
-        if not self._filesystem.async_impl:
-            self._filesystem.makedirs(url, exist_ok=True)
-
-    def _names(self) -> list[str]:
+    def _sizes(self) -> dict[str, int]:
         root = self._filesystem._strip_protocol(self._target)
-        return [
-            path.removeprefix(root).lstrip("/") or "."
-            for path in self._filesystem.find(root)
+        return {
+            path.removeprefix(root).lstrip("/") or ".": found["size"]
+            for path, found in self._filesystem.find(root, detail=True).items()
             if path[-1] != "/"
-        ]
+        }
 
-    def _contents(self) -> tuple[bool, bool]:
-        names = self._names()
-        # What a killed first write left behind is in nobody's way.
-        ours, underway = MANIFEST in names, UNDERWAY in names
-        return ours or not all(_is_leftover(name, underway) for name in names), ours
+    def _contents(self) -> list[str]:
+        """What a killed write left behind is in nobody's way."""
+        names = self._sizes().keys()
+        if not (UNDERWAY in names or any(map(is_of_manifest, names))):
+            return [name for name in names if not name.startswith(DRAFTS)]
+        is_first = UNDERWAY in names and self._standing() is None
+        kept = [name for name in names if not _is_leftover(name)]
+        return [name for name in kept if not (is_first and is_of_manifest(name))]
 
-    def _stored_manifest(self) -> bytes:
-        with suppress(FileNotFoundError):
-            return bytes(self._filesystem.cat_file(f"{self._target}/{MANIFEST}"))
-        return b""
+    def _standing(self) -> Manifest | None:
+        """The manifest that readers go by. A damaged one is empty."""
+        with suppress(DataError):
+            return read_manifest(self._storage, self._target)
+        return {}
 
     def _prepare(self) -> None:
         with explaining("write in", self._target):
             self._check_target()
-            self._earlier = self._names()
+            self._earlier = sizes = self._sizes()
+            self._manifest = self._with_sizes(lambda path: sizes[path.removeprefix(f"{self._target}/")])
             self._filesystem.pipe_file(f"{self._target}/{UNDERWAY}", b"")
             finals = [f"{self._target}/{name}" for name in self._named]
             for folder in {final.rpartition("/")[0] for final in finals}:
-                self._make_folder(folder)
+                self._storage.make_folder(folder)
             with ThreadPoolExecutor(16) as copying:
                 list(copying.map(self._filesystem.cp_file, self._named.values(), finals))
-            if self.commit:
-                self._replaced = self._stored_manifest()
-                self._before = xxhash.xxh3_64_hexdigest(self._replaced)
+            self._before = _digest(self._standing()) if self.commit else None
 
     def keep_for_later(self, folder: str) -> None:
         with explaining("write in", self._target):
@@ -315,33 +375,39 @@ class _InObjectStore(Staging):
 
     def publish(self) -> None:
         with explaining("write in", self._target):
+            self._replaced = self._standing()
             if self._is_resumed:
                 self._manifest = read_manifest(self._storage, self.drafts) or {}
-                now = self._stored_manifest()
-                if not self._manifest or (now and xxhash.xxh3_64_hexdigest(now) != self._before):
+                if not self._manifest or (self._replaced and _digest(self._replaced) != self._before):
                     return  # A later write has taken its place.
-            write_manifest(self._storage, self._target, self._manifest)
+            if self._replaced == {}:  # Readers would stop at it, whatever lay beside it.
+                self._remove([name for name in self._sizes() if is_of_manifest(name)])
+            generation = (self._replaced or {}).get("generation", 0) + 1
+            write_manifest(
+                self._storage, self._target, self._manifest | {"generation": generation}, self._tag
+            )
 
     def retract(self) -> bool:
-        if self._replaced:
-            self._filesystem.pipe_file(f"{self._target}/{MANIFEST}", self._replaced)
+        if not is_table(self._manifest):
+            self._remove([name for name in self._sizes() if is_of_manifest(name) and self._tag in name])
+        elif self._replaced and self._replaced["version"] == VERSION_IN_FILE:
+            write_file(self._storage, self._target, self._replaced)
         else:
-            self._remove([MANIFEST])
+            self._remove([IN_FILE])
         return True
 
     def tidy(self) -> None:
         """The next write tidies up what this one cannot."""
         self.is_kept = True
         if self._is_resumed and self.is_published():
-            self._earlier = [name for name in self._names() if self._tag not in name]
+            self._earlier = {name: size for name, size in self._sizes().items() if self._tag not in name}
         # Else another job has committed since.
         if self.is_published() if self.commit else self._committed() == self._named.keys():
-            self._remove([name for name in self._earlier if name not in (MANIFEST, UNDERWAY)])
+            own = (UNDERWAY, IN_FILE) if is_table(self._standing() or {}) else (UNDERWAY,)
+            old = [name for name in self._earlier if name not in own and _is_adryads(name)]
+            self._remove(old)
             self._abort_uploads(f"{self._target}/{DRAFTS}")
         super().tidy()
-
-    def _committed(self) -> set[str]:
-        return set((read_manifest(self._storage, self._target) or {}).get("parts", ()))
 
     def _abort_uploads(self, start: str) -> None:
         """S3 keeps, and bills for, the pieces of a killed attempt's upload, which no listing shows."""
@@ -363,19 +429,31 @@ class _InObjectStore(Staging):
 
     def _remove_drafts(self) -> None:
         with suppress(Exception):  # The next write tidies up what this one cannot.
-            names = set(self._names())
-            # Only parts need the manifest, which may be the damaged one that this write was to replace.
-            parts = {name for name in names if self._tag in name and not name.startswith(DRAFTS)}
-            drafts = {name for name in names if name.startswith(DRAFTS + self._tag)}
-            self._remove(sorted(drafts))
-            self._remove(sorted(parts and parts - self._committed()))
-            others = [name for name in names - parts if not name.startswith("_adryad.")]
-            if UNDERWAY in names and (MANIFEST in names or not others):
+            names = set(self._sizes())
+            # Only these need the manifest, which may be the damaged one that this write was to replace.
+            own = {name for name in names if self._tag in name and not name.startswith(DRAFTS)}
+            self._remove(sorted(name for name in names if name.startswith(DRAFTS + self._tag)))
+            if own and own.isdisjoint(self._committed()):
+                self._remove(sorted(own))
+                names -= own
+            others = [name for name in names if name != UNDERWAY and not name.startswith(DRAFTS)]
+            if UNDERWAY in names and (not others or self._standing() is not None):
                 self._remove([UNDERWAY])
             self._abort_uploads(self.drafts)
             if not self._filesystem.async_impl:
+                with suppress(OSError):
+                    self._filesystem.rmdir(f"{self.drafts}/{IN_NAMES}")
                 self._filesystem.rmdir(self.drafts)
 
 
-def _is_leftover(name: str, underway: bool) -> bool:
-    return name.startswith("_adryad.") or (underway and bool(STORED_PART.fullmatch(name.rpartition("/")[2])))
+def _digest(manifest: Manifest | None) -> str:
+    return xxhash.xxh3_64_hexdigest(ascii(manifest).encode())
+
+
+def _is_leftover(name: str) -> bool:
+    """Whether it is a file that a write may leave in an object store with no manifest to list it."""
+    return name.startswith((DRAFTS, UNDERWAY)) or bool(STORED_PART.fullmatch(name.rpartition("/")[2]))
+
+
+def _is_adryads(name: str) -> bool:
+    return _is_leftover(name) or is_of_manifest(name) or bool(_PART.fullmatch(name.rpartition("/")[2]))

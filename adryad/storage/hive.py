@@ -82,6 +82,11 @@ def folders_for(name: str, values: Sequence[Any], types: set[tuple[str, str]]) -
     return folders
 
 
+def as_others_read(folder: str) -> str:
+    """Spark refuses a level with an empty value, and itself writes that as no value."""
+    return "/".join(level + NO_VALUE * level.endswith("=") for level in folder.split("/"))
+
+
 def _escaped(text: str) -> str:
     # Spark reads each escape as one character, so those beyond ASCII stay as they are.
     escaped = _SPECIAL.sub(lambda found: quote(found[0], safe="", errors="surrogatepass"), text)

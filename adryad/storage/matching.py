@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from adryad.errors import AdryadError, InputNotFound, UsageError
 from adryad.storage import disk_files
+from adryad.storage.manifest import IN_FILE, IN_NAMES
 from adryad.storage.places import Storage
 from adryad.storage.urls import is_web, links, reason_without_secrets, without_secrets
 
@@ -23,6 +24,8 @@ class Matches(NamedTuple):
     root: str  # The folder that the search starts from.
     files: Found
     log_entries: tuple[str, ...] = ()  # Of Delta tables and their like, that a URL's listing came across.
+    outputs: tuple[str, ...] = ()  # Folders with a manifest, which count even if no part is left.
+    would_match: Callable[[str], bool] | None = None  # Of any path, unless one file was named.
 
 
 def is_hidden(name: str) -> bool:
@@ -60,24 +63,37 @@ def _readings(pattern: str) -> list[str]:
 
 
 def on_disk(path: str, only_folders: bool) -> Matches:
+    outputs: list[str] = []
     if os.path.exists(path):
-        return Matches(path, dict(_files_at(path)))
+        found = dict(_files_at(path, outputs))
+        would_match = None if path in found else _under(f"{path}/", "", False)
+        return Matches(path, found, (), tuple(outputs), would_match)
     fixed, rest = _fixed_and_rest(path, os.path.isdir)
     for pattern in _readings(rest):
-        names = glob.glob(pattern + "/" * only_folders, root_dir=fixed, recursive=True)
+        search = partial(glob.glob, root_dir=fixed, recursive=True)
+        names = search(pattern + "/" * only_folders)
         paths = [(fixed + name).rstrip("/") for name in names if _shows(name, pattern)]
-        if found := dict(file for each in paths for file in _files_at(each)):
+        if found := dict(file for each in paths for file in _files_at(each, outputs)):
             break
-    return Matches(fixed.removesuffix("/"), found)
+    manifests = search(os.path.join(os.path.dirname(pattern), f"{IN_NAMES}*"))
+    outputs += [os.path.dirname(fixed + name) for name in manifests]
+    return Matches(fixed.removesuffix("/"), found, (), tuple(outputs), _under(fixed, pattern, only_folders))
 
 
-def _files_at(start: str) -> Iterator[tuple[str, tuple[int, Any]]]:
+def _under(start: str, pattern: str, only_folders: bool) -> Callable[[str], bool]:
+    is_wanted = _matcher(pattern, only_folders)
+    return lambda path: path.startswith(start) and is_wanted(path.removeprefix(start))
+
+
+def _files_at(start: str, outputs: list[str]) -> Iterator[tuple[str, tuple[int, Any]]]:
     paths = [start]
     for path in paths:
         try:
             status = os.stat(path)
             if stat.S_ISDIR(status.st_mode):
-                paths += [f"{path}/{name}" for name in os.listdir(path) if not is_hidden(name)]
+                names = os.listdir(path)
+                paths += [f"{path}/{name}" for name in names if not is_hidden(name)]
+                outputs += [path] * (IN_NAMES in names or IN_FILE in names)
                 continue
         except OSError as error:
             raise InputNotFound(f"cannot read {path}: {error.strerror}") from None
@@ -154,10 +170,15 @@ def _in_store(storage: Storage, url: str, only_folders: bool) -> Matches:
     for pattern in _readings(rest):
         if wanted := list(filter(_matcher(pattern, only_folders), names)):
             break
+    marked = {f"/{name}".rpartition(f"/{IN_NAMES}")[0][1:] for name in names if f"/{IN_NAMES}" in f"/{name}"}
+    is_reached = _matcher(os.path.dirname(pattern), False)
+    is_wanted = _under(links(url_of(start))[1], pattern, only_folders)
     return Matches(
         url_of(root),
         {url_of(start + name): (below[name]["size"], version_of(below[name])) for name in wanted},
         tuple(url_of(start + name) for name in names if is_log_entry(start + name)),
+        tuple(url_of((start + name).rstrip("/")) for name in marked if is_reached(name)),
+        lambda url: is_wanted(links(url)[1]),
     )
 
 
@@ -186,9 +207,7 @@ def _starts(name: str) -> list[str]:
 
 def _matcher(pattern: str, only_folders: bool) -> Callable[[str], bool]:
     """What a pattern matches may be a folder above the file. An empty one stands for the root."""
-    from fsspec.utils import glob_translate
-
-    matches = re.compile(glob_translate(pattern) if pattern else "").fullmatch
+    matches = re.compile(glob.translate(pattern, recursive=True, include_hidden=True)).fullmatch
 
     def is_wanted(name: str) -> bool:
         levels = name.split("/")

@@ -3,10 +3,12 @@
 import heapq
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -14,7 +16,7 @@ import msgspec
 
 from adryad.errors import DataError, InputNotFound, UsageError
 from adryad.storage import disk_files, hive, matching
-from adryad.storage.manifest import STORED_PART, UNDERWAY, Manifest, edition, read_manifest
+from adryad.storage.manifest import STORED_PART, Manifest, edition, is_underway, read_manifest
 from adryad.storage.matching import Found, Matches
 from adryad.storage.places import (
     Storage,
@@ -26,10 +28,12 @@ from adryad.storage.places import (
     parent_and_name,
     without_secrets,
 )
+from adryad.storage.verifying import Verifier
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 MOST_LISTINGS = 5
+_PATH = attrgetter("path")
 MOST_GROWING = 256  # Files on a disk that may grow under a job: the newest, as each costs a read.
 
 
@@ -94,6 +98,7 @@ class Location:
                     matches, found = listing.remote_files(literal, only_folders)
             else:
                 found = listing.files(matches := matching.on_disk(literal, only_folders))
+            listing.verify(matches, found)
             if not found:
                 raise InputNotFound(
                     f"no file matches {without_secrets(literal)}; check the path and the "
@@ -138,11 +143,17 @@ class _Listing:
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
+        self._verifiers: dict[str, Verifier] = {}
+        self._touched: set[str] = set()  # The outputs that the last search reached.
         self._output_at = cache(self._find_output)
         self._notes_at = cache(self._find_notes)
 
     def files(self, matches: Matches) -> list[File]:
-        root, found, _ = matches
+        root, found = matches.root, matches.files
+        self._touched.clear()
+        for folder in matches.outputs:
+            with suppress(DataError):  # It may be none of this reader's business.
+                self._touched.add(self._output_at(folder).folder)
         return [file for path in sorted(found) if (file := self._file(root, path, *found[path]))]
 
     def remote_files(self, url: str, only_folders: bool) -> tuple[Matches, list[File]]:
@@ -164,18 +175,32 @@ class _Listing:
         except InputNotFound:
             raise
         except FileNotFoundError:  # The bucket, or the archive.
+            self._touched.clear()
             return Matches(url, {}), []
         raise DataError(f"{without_secrets(url)} keeps changing; read it when its writer has finished")
+
+    def verify(self, matches: Matches, files: list[File]) -> None:
+        """Holds each of adryad's outputs that the last search reached to its manifest."""
+        for folder in sorted(each for each in self._touched if each in self._verifiers):
+            start = inside(folder, "\0").partition("\0")[0]
+            first, end = (bisect_left(files, each, key=_PATH) for each in (start, f"{start[:-1]}0"))
+            sizes = {
+                "/".join(names): each.size
+                for each in files[first:end]
+                if (names := _between(folder, each.path)) and all("=" in name for name in names[:-1])
+            }
+            self._verifiers[folder].verify(sizes, matches.would_match)
 
     def _find_output(self, folder: str) -> _Output:
         parent, name = parent_and_name(folder)
         manifest, underway = read_manifest(self._storage, folder), False
         if manifest is None and is_url(folder):
-            underway = self._storage.filesystem(folder).exists(links(inside(folder, UNDERWAY))[1])
+            underway = is_underway(self._storage, folder)
             # The marker goes after the manifest comes.
             manifest = None if underway else read_manifest(self._storage, folder)
         if manifest is None and not underway and "=" in name:
             return self._output_at(parent)
+        self._verifiers |= {folder: Verifier(folder, manifest)} if manifest else {}
         return _Output(folder, manifest, underway)
 
     def _find_notes(self, root: str, folder: str, ours: bool) -> Notes:
@@ -201,7 +226,11 @@ class _Listing:
         ours = False
         if name.startswith("part-") and not is_web(path) and (path != root or self._may_look_at(folder)):
             output, manifest, underway = self._output_at(folder)
-            ours = manifest is not None and "/".join(_between(output, path)) in manifest["parts"]
+            self._touched.add(output)
+            part = "/".join(_between(output, path))
+            ours = manifest is not None and part in manifest["parts"]
+            if manifest and part in manifest.get("folders", ()):  # Its own cannot spell an empty value.
+                folder = inside(output, manifest["folders"][part])
             if not ours and (manifest or underway) and STORED_PART.fullmatch(name):
                 return None
         return File(path, size, self._notes_at(root, folder, ours), version)

@@ -180,6 +180,13 @@ class Storage:
                 ) from None
         return self._connected[server]
 
+    def make_folder(self, path: str) -> None:
+        if not is_url(path):
+            os.makedirs(path, exist_ok=True)
+        # Object stores, whose clients are async, have no folders, and would create a misspelt bucket.
+        elif not (filesystem := self.filesystem(path)).async_impl:
+            filesystem.makedirs(path, exist_ok=True)
+
     def open(self, path: str, mode: str) -> BinaryIO:
         """The bytes as they are stored. A file that is opened for reading can seek."""
         if not is_url(path):

@@ -3,8 +3,10 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
+from adryad import platform
 from adryad.errors import DataError, DiskFault
 from adryad.records.batches import Records
 from adryad.storage import disks
@@ -53,7 +55,9 @@ async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> Asyn
             draft.records += len(batch)
             _on_own_disk(lambda: write(batch))  # noqa: B023
         _on_own_disk(stack.close)
-    size = os.path.getsize(f"{data}/{table}/{draft.name}")
+    for each in (path := f"{data}/{table}/{draft.name}", f"{data}/{table}", data):
+        _on_own_disk(partial(platform.sync_path, each))
+    size = os.path.getsize(path)
     replica = Replica(disks.name_of(data), where.host, draft.name, size)
     yield [Stored(where.index, replica, draft.records, draft.schema)]
 

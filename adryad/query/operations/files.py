@@ -20,7 +20,7 @@ from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.storage import archives, disks, splits, writing
 from adryad.storage.formats import InputFormat
-from adryad.storage.manifest import read_manifest
+from adryad.storage.manifest import is_table, read_manifest
 from adryad.storage.paths import File, Location
 from adryad.storage.places import Storage, explaining, is_url, own_name, parent_and_name
 from adryad.storage.reading import has_members, read_pieces
@@ -159,9 +159,9 @@ def read_table(planner: Planner, *, location: Location, types: tuple[type, ...])
     storage = location.storage.fresh()
     with explaining("read", folder := location.absolute(location.patterns[0])):
         manifest = read_manifest(storage, folder)
-    if manifest is None or "table" not in (notes := manifest.get("written_as") or {}):
+    if manifest is None or not is_table(manifest):
         raise InputNotFound(f"there is no table at {location}; give the folder that `write_table` made")
-    if notes["table"] not in (table.VERSION, table.VERSION_ON_DAEMONS):
+    if (notes := manifest["written_as"])["table"] not in (table.VERSION, table.VERSION_ON_DAEMONS):
         raise DataError(f"{location} is a table of version {notes['table']}; upgrade adryad to read it")
     wanted = [ClassNote(module, name, tuple(fields)) for module, name, fields in notes["classes"]]
     classes = Captured({note[:2]: table.find_class(note, types) for note in wanted}, "the table's classes")
