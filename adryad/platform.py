@@ -106,14 +106,6 @@ def sync_path(path: str) -> None:
         os.close(descriptor)
 
 
-def start_sync(descriptor: int) -> None:
-    """Have the disk begin on a file's contents, so that a later `sync` has less to wait for."""
-    if start := _linux_function("sync_file_range"):
-        import ctypes
-
-        start(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), 2)  # All of it; SYNC_FILE_RANGE_WRITE.
-
-
 def swap_paths(first: str, second: str) -> bool:
     """Exchange two paths in one step. False if this system or filesystem cannot."""
     import ctypes

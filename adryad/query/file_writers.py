@@ -22,6 +22,7 @@ from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import Location, PathLike
 from adryad.storage.places import Storage
 from adryad.storage.schemas import SchemaLike, captured_schema, schema_of
+from adryad.storage.staging import folder_name, is_from_commit
 from adryad.storage.text import TextFormat, TextOutput
 from adryad.storage.writing import Destination, Draft
 
@@ -62,13 +63,13 @@ class _Folder(Output):
         self.options = self.format, self.partition_by = format, partition_by
         self.overwrite, self.has_options = overwrite, has_options
         self.target = location.absolute(location.patterns[0])
-        self.name, self.title = commit.folder_name(self.target), f"{format.name}({location})"
+        self.name, self.title = folder_name(self.target), f"{format.name}({location})"
 
     def start(self, turn: Turn) -> Writing:
         return _Drafting(self, turn)
 
     def still_has(self, stamp: Any) -> bool:
-        return commit.is_from_commit(self.location.storage.fresh(), self.target, stamp)
+        return is_from_commit(self.location.storage.fresh(), self.target, stamp)
 
 
 class _Drafting(Writing):

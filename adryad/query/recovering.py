@@ -15,6 +15,7 @@ from adryad.storage.databases.address import Database
 from adryad.storage.databases.snapshots import identity
 from adryad.storage.paths import Location
 from adryad.storage.places import Storage, is_url
+from adryad.storage.staging import folder_name
 
 finished: set[str] = set()  # The outputs of the commits that this process has finished.
 
@@ -56,7 +57,7 @@ class _Recovery:
     def _touches(self, note: Note) -> bool:
         if note["kind"] == "database":
             return note["name"] in self._databases
-        starts = [commit.folder_name(re.split(r"[*?[]", path)[0] or "/") for path, _ in self._paths]
+        starts = [folder_name(re.split(r"[*?[]", path)[0] or "/") for path, _ in self._paths]
         return any(note["name"].startswith(each) or each.startswith(f"{note['name']}/") for each in starts)
 
     def _participant(self, note: Note, log: CommitLog) -> commit_protocol.Participant:
@@ -72,7 +73,7 @@ class _Recovery:
                 return Transaction.resumed(database, note, log.note["name"], log.path)
         else:
             for path, storage in self._paths:
-                if commit.folder_name(path) == name:
+                if folder_name(path) == name:
                     return commit.resumed(storage.fresh(), path if is_url(path) else name, note)
             if not note["needs_secrets"]:
                 return commit.resumed(Storage(), name, note)
