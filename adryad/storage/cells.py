@@ -22,7 +22,10 @@ def as_texts(values: Records, none: str) -> list[str]:
     if numpy and any(issubclass(kind, numpy.ndarray) for kind in kinds):
         values = [_listed(each) if isinstance(each, numpy.ndarray) else each for each in values]
     with numpy.printoptions(override_repr=lambda array: repr(_listed(array))) if numpy else nullcontext():
-        texts = [none if each is None else each if isinstance(each, str) else str(each) for each in values]
+        if any(issubclass(kind, str | None) for kind in kinds):
+            texts = [none if x is None else x if isinstance(x, str) else str(x) for x in values]
+        else:
+            texts = [str(each) for each in values]
         if _has_gap("".join(texts)):
             for value, text in zip(values, texts, strict=True):
                 if _has_gap(text):
@@ -39,7 +42,8 @@ def _listed(array: Any) -> Any:
 
 
 def _has_gap(text: str) -> bool:
-    return any(mark in text for mark in _LEFT_OUT)
+    """One character is found far sooner than three."""
+    return any(mark[1:2] in text and mark in text for mark in _LEFT_OUT)
 
 
 def _refuse_shortened(value: Any) -> None:

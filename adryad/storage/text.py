@@ -136,11 +136,11 @@ class TextFormat(InputFormat):
             return None
         try:
             with storage.seeking(file) as opened:
-                text = (data := opened.read()).decode(self._codec.name, self.errors)
+                text = opened.read().decode(self._codec.name, self.errors)
         except UnicodeError:
             return None
         is_plain = text.endswith("\n") and "\r" not in text and text[0] != "\ufeff"
-        return text[:-1].split("\n") if is_plain and not why_not_text(data, True) else None
+        return text[:-1].split("\n") if is_plain and "\0" not in text else None
 
     def _read_piece(self, storage: Storage, piece: Piece) -> Iterator[Records]:
         try:
