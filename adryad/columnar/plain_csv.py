@@ -21,6 +21,7 @@ def parsed(passage: str, layout: Layout, converter: Converter, kind: Row) -> lis
     if (
         columns is None
         or converter.may_unguard(passage)
+        or layout.dialect.may_swallow_rows(passage)
         or [(name, each.kind) for name, (_, each) in columns.items()]
         != [(name, getattr(each, "type", None)) for name, each in kind.fields]
     ):
@@ -33,12 +34,17 @@ def parsed(passage: str, layout: Layout, converter: Converter, kind: Row) -> lis
         or (int in types and any(x in data and b"0" + x in data for x in (b"x", b"X")))
     ):
         return None
+    quote = layout.dialect.quote
     table = pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(
             use_threads=False, block_size=len(data) + 1, column_names=list(map(str, range(len(layout.names))))
         ),
-        pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values='"' in passage),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.dialect.delimiter,
+            quote_char=quote or False,
+            newlines_in_values=bool(quote and quote in passage),
+        ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
             null_values=[""],

@@ -1,7 +1,7 @@
 """The functions that start a dataset from files."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload
 
 from adryad.errors import UsageError
 from adryad.query.arguments import field_names, one_character
@@ -56,6 +56,13 @@ def _columns(columns: Iterable[str] | None, schema: SchemaLike | None = None) ->
     if columns is not None and schema is not None:
         raise UsageError("a schema already picks its columns; pass `schema=` or `columns=`, not both")
     return None if columns is None else field_names(columns, "`columns`")
+
+
+def _mark(given: Any, keyword: str, delimiter: str | None) -> str | None:
+    is_mark = isinstance(given, str) and len(given) == 1 and given.isascii() and given.isprintable()
+    if given not in (None, "auto") and (not is_mark or given in (delimiter or ",;|") + " "):
+        raise UsageError(f"`{keyword}` must be None, or one ASCII sign that is no delimiter, not {given!r}")
+    return cast("str | None", given)
 
 
 def _spelling(decimal: str | None, date_order: str | None) -> Spelling:
@@ -172,6 +179,8 @@ def read_csv(
     *,
     columns: Iterable[str] | None = None,
     skip_rows: int | None = None,
+    quote: str | None = "auto",
+    escape: str | None = "auto",
     decimal: Literal[".", ","] | None = None,
     date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     encoding: str = "utf-8",
@@ -181,9 +190,10 @@ def read_csv(
 ) -> Dataset[Any]:
     r"""A dict of strings for each row. `schema`, a dataclass or dict of types, picks and converts columns.
 
-    The delimiter, and any title above the header, are found in each file. What is ambiguous is an error,
-    which `delimiter`, `skip_rows` (lines above the table), `decimal` or `date_order` settles.
-    A worker holds a batch. See `read_text`.
+    The delimiter, the quoting and any title above the header are found in each file. What is ambiguous is an
+    error, which `delimiter`, `skip_rows` (lines above the table), `decimal` or `date_order` settles; or
+    `quote=None` for a file with no quoting, or `escape="\\"` for Spark's. A worker holds a batch.
+    See `read_text`.
 
     >>> from pathlib import Path
     >>> _ = Path("sales.csv").write_text("shop;price\nOslo;3\n")
@@ -200,6 +210,8 @@ def read_csv(
         _columns(columns, schema),
         Declared.of(schema),
         _spelling(decimal, date_order),
+        _mark(quote, "quote", delimiter),
+        _mark(escape, "escape", delimiter),
         in_force().quiet,
     )
     return _read(path, format, with_path, **options)

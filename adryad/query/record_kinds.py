@@ -108,6 +108,8 @@ def _read(current: Node, most_files: float | None = None) -> Kind:
     listed = current["location"].files(storage)
     if format.kind_varies and any(has_members(format, file) for file in listed):
         return None
+    if format.kind_varies:
+        format, listed = format.among(storage, current["location"], listed)
     if most_files is None or not format.kind_varies:
         listed = [max(listed, key=lambda file: file.size)]
     kind: Kind = None

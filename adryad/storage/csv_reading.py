@@ -4,25 +4,38 @@ import csv
 import io
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, tee
 from typing import Any, BinaryIO, Self
 
 from adryad.errors import DataError
 from adryad.expressions.kinds import Kind
 from adryad.records.batches import Pacer, Records
-from adryad.storage.csv_layout import Layout, bad_quotes, find_layout, folded, head_of, own_layout
+from adryad.storage.conventions import (
+    FRACTIONAL,
+    LOOK_AHEAD_BYTES,
+    Cells,
+    Conventions,
+    may_have_decimal_commas,
+)
+from adryad.storage.csv_folders import Model, is_note, shows_decimal_commas
+from adryad.storage.csv_layout import Given, Layout, find_layout, folded, head_of, own_layout, refuse_repeats
+from adryad.storage.csv_quoting import AUTO, LONGEST_CELL, Dialect, bad_quotes
 from adryad.storage.csv_records import Converter, written_by_us
-from adryad.storage.csv_splitting import LONGEST_CELL, ends_inside, record_start
+from adryad.storage.csv_splitting import ends_inside, record_start
 from adryad.storage.formats import InputFormat, Numbered, Reject
-from adryad.storage.paths import File
-from adryad.storage.places import Storage, own_name, without_secrets
+from adryad.storage.paths import File, Location
+from adryad.storage.places import Storage, is_url, own_name, without_secrets
+from adryad.storage.reading import has_members, unpacked
 from adryad.storage.schemas import Field, Schema
 from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, Unreadable, line_start
+
+FILES_TO_JUDGE = 8
 
 
 @dataclass(frozen=True)
@@ -34,8 +47,13 @@ class CsvFormat(InputFormat):
     columns: tuple[str, ...] | None
     schema: Any
     spelling: Spelling
+    quote: str | None = AUTO
+    escape: str | None = AUTO
     quiet: bool = False
     only: tuple[str, ...] | None = None  # The fields that the query uses.
+    model: Model | None = None
+    mixes_tables: bool = False  # Whether each file was named, and so is meant whatever its columns.
+    commas_nearby: bool = False  # Whether some file of the read has decimal commas.
 
     name = "read_csv"
     unpacks = True
@@ -46,6 +64,40 @@ class CsvFormat(InputFormat):
 
     def _as_planned(self) -> Self:
         return replace(self, schema=self.schema and self.schema.schema)
+
+    def among(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
+        if len(files) == 1 and not (self.model or has_members(self, files[0])):
+            return self, files
+        named = set(map(location.absolute, location.patterns))
+        files = [file for file in files if file.path in named or not is_note(file)] or files
+        mixes = all(file.path in named and not has_members(self, file) for file in files)
+        planned = replace(self._as_planned()._any_bytes(), mixes_tables=True)
+        if self.header is True and not all(map(written_by_us, files)):
+            first = next(filter(None, map(partial(planned._first_table, storage), files)), None)
+            planned = replace(planned, model=first and Model.of(without_secrets(first[0].path), first[1]))
+        commas = self.commas_nearby or planned._has_decimal_commas(
+            storage, files[:: -(len(files) // -FILES_TO_JUDGE)]
+        )
+        return replace(self, model=planned.model, mixes_tables=mixes, commas_nearby=commas), files
+
+    def _first_table(self, storage: Storage, file: File) -> tuple[File, Layout] | None:
+        """The file's own, or that of an archive's first member."""
+
+        def tables(storage: Storage, piece: Piece) -> Iterator[tuple[File, Layout]]:
+            if (layout := self._layout(storage, piece.file)).names:
+                yield piece.file, layout
+
+        with suppress(ValueError, csv.Error, DataError, OSError):  # For the job to report.
+            return next(unpacked(storage, self, tables, Piece(file, 0, None)), None)
+        return None
+
+    def _has_decimal_commas(self, storage: Storage, files: list[File]) -> bool:
+        fields = self.schema.fields if self.schema and not self.spelling.decimal else {}
+        if not (names := [name for name, field in fields.items() if field.kind in FRACTIONAL]):
+            return False
+        with ThreadPoolExecutor(len(files)) as pool:
+            tables = (pool.map if is_url(files[0].path) else map)(partial(self._first_table, storage), files)
+            return any(shows_decimal_commas(layout, names) for _, layout in filter(None, tables))
 
     @property
     def kind_varies(self) -> bool:
@@ -69,7 +121,7 @@ class CsvFormat(InputFormat):
             return {}
         format = replace(self, schema=schema, columns=None, only=None)
         given = self.header if isinstance(self.header, tuple) else ()
-        found = Converter(format, Layout(",", given, 0), file).from_folders()
+        found = Converter(format, Layout(Dialect(","), given, 0), file).from_folders()
         return {name: value for name, value in found.items() if name in (self.columns or (name,))}
 
     def may_store(self, storage: Storage, file: File, names: Collection[str]) -> bool:
@@ -94,7 +146,10 @@ class CsvFormat(InputFormat):
     def _passages(
         self, storage: Storage, piece: Piece, layout: Layout
     ) -> Iterator[tuple[str, Layout, Converter]]:
-        convert = Converter(self, layout, piece.file)
+        convert, dialect = self._converter(storage, piece.file, layout), layout.dialect
+        if dialect.escapes_anywhere:  # Only the csv module knows where such rows end.
+            yield from ((text, layout, convert) for text in self._runs_of_rows(storage, piece, layout))
+            return
         held, inside = "", False
         with self._opened(storage, piece, layout) as (file, start, stop, above):
             for passage in self.text.passages(file, start, stop, keep_ends=True):
@@ -103,8 +158,8 @@ class CsvFormat(InputFormat):
                     passage, above = "".join(lines[above:]), max(0, above - len(lines))
                 held += passage
                 state: bool | None = inside
-                if '"' in passage:
-                    state = ends_inside(passage.encode(errors="replace"), inside, layout.dialect)
+                if dialect.quote and dialect.quote in passage:
+                    state = ends_inside(passage.encode(errors="replace"), inside, dialect)
                 if state is None or (state and len(held) > 4 * LONGEST_CELL):
                     break
                 if not (inside := state) and held:
@@ -112,6 +167,14 @@ class CsvFormat(InputFormat):
                     held = ""
         if held:
             raise ValueError("its quotes do not close")
+
+    def _runs_of_rows(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[str]:
+        with self._lines(storage, piece, layout) as lines:
+            ahead, behind = tee(lines)
+            reader, done = layout.dialect.rows(ahead), 0
+            for _ in Pacer().batches(reader):
+                yield "".join(islice(behind, reader.line_num - done))
+                done = reader.line_num
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
         layout_of = (self._lenient() if reject else self)._layout
@@ -134,11 +197,16 @@ class CsvFormat(InputFormat):
     ) -> Iterator[T]:
         try:
             layout = layout_of(storage, piece.file)
-            if layout.title and not piece.start and not self.quiet:
-                print(
-                    f"adryad: {without_secrets(piece.file.path)}: passed over the title {layout.title!r:.60}",
-                    file=sys.stderr,
-                )
+            if not (piece.start or self.quiet):
+                path = without_secrets(piece.file.path)
+                if layout.title:
+                    print(f"adryad: {path}: passed over the title {layout.title!r:.60}", file=sys.stderr)
+                if layout.follows:
+                    print(f"adryad: {path}: has no header; took that of {layout.follows}", file=sys.stderr)
+            if layout.dialect.escapes_anywhere:  # Any line end may be escaped, so the first piece reads all.
+                if piece.start:
+                    return
+                piece = Piece(piece.file, 0, None)
             if layout.names or layout.fieldless:
                 yield from batches(storage, piece, layout)
         except UnicodeError:
@@ -177,6 +245,8 @@ class CsvFormat(InputFormat):
         return start, None if piece.stop is None else record_start(file, piece.stop, first, layout.dialect)
 
     def _layout(self, storage: Storage, file: File) -> Layout:
+        if not storage.stays_open and is_note(file):  # A member of an archive.
+            return Layout(Dialect(","), (), 0)
         fields: dict[str, Field] = self.schema.fields if self.schema else {}
         stored = [name for name in self.columns or fields if name not in file.notes.fields]
         wanted = [name for name in stored if name not in fields or not fields[name].has_default] or stored[:1]
@@ -191,13 +261,33 @@ class CsvFormat(InputFormat):
                     return own_layout(lines, delimiter, header)
             elif ".tsv" in own_name(file.path).lower()[-8:]:
                 delimiter = delimiter or "\t"
-            return find_layout(head_of(lines, skip or 0, delimiter), delimiter, header, wanted, skip)
+            head = head_of(lines, skip or 0, delimiter)
+        given = Given(delimiter, header, wanted, skip, self.quote, self.escape)
+        layout = find_layout(head, given)
+        if header is not True:
+            return layout
+        if (model := self.model) and layout.names and not model.shares_a_name(layout):
+            with suppress(ValueError):
+                piece = find_layout(head, given._replace(header=model.names))
+                if model.goes_on_in(piece):
+                    return piece._replace(follows=model.file)
+            if not (self.mixes_tables or self.schema or self.columns):
+                raise model.stranger(layout)
+        refuse_repeats(layout)
+        return layout
+
+    def _converter(self, storage: Storage, file: File, layout: Layout) -> Converter:
+        return Converter(self, layout, file, partial(_Columns, self, storage, file, layout))
 
     def _records(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[Records]:
-        convert = Converter(self, layout, piece.file)
+        convert = self._converter(storage, piece.file, layout)
         try:
             with self._lines(storage, piece, layout) as lines:
-                for rows in Pacer().batches(layout.rows(lines)):
+                reader, done = layout.dialect.rows(lines), 0
+                for rows in Pacer().batches(reader):
+                    if reader.line_num > done + len(rows):
+                        layout.dialect.refuse_swallowed(rows)
+                    done = reader.line_num
                     yield convert(rows)
         except ValueError, csv.Error:
             self._raise_first_fault(storage, piece.file, layout, convert)
@@ -214,7 +304,7 @@ class CsvFormat(InputFormat):
                 raise ValueError(f"line {layout.lines_above + line}, {error}") from None
 
     def _numbered(self, storage: Storage, piece: Piece, layout: Layout, reject: Reject | None) -> Numbered:
-        convert, text = Converter(self, layout, piece.file), self.text
+        convert, text = self._converter(storage, piece.file, layout), self.text
         if text.has_bad_bytes(map(str, layout.names)):
             raise text.not_text()
         for batch in Pacer().batches((self._lenient() if reject else self)._rows(storage, piece, layout)):
@@ -242,10 +332,12 @@ class CsvFormat(InputFormat):
     def _rows(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[tuple[int, list[str]]]:
         """Each with its first line. Bad quotes stay an error: they hide where the next row starts."""
         with self._lines(storage, piece, layout) as lines:
-            reader: Any = layout.rows(lines)
+            reader = layout.dialect.rows(lines)
             line = 1
             try:
                 for row in reader:
+                    if reader.line_num > line:
+                        layout.dialect.refuse_swallowed([row])
                     yield line, row
                     line = reader.line_num + 1
             except csv.Error as error:
@@ -253,3 +345,47 @@ class CsvFormat(InputFormat):
 
     def _lenient(self) -> Self:
         return replace(self, text=self.text.lenient())
+
+    def _any_bytes(self) -> Self:
+        return replace(self, text=replace(self.text, errors="replace"))
+
+
+class _Columns(Conventions):
+    """What is wrong with the file is for its reader to report, so these pass over it."""
+
+    def __init__(
+        self, format: CsvFormat, storage: Storage, file: File, layout: Layout, places: dict[str, int]
+    ) -> None:
+        # Semicolons are there to free the comma.
+        usual = bool(written_by_us(file)) or layout.dialect.delimiter != ";"
+        kinds = {name: format.schema.fields[name].kind for name in places}
+        super().__init__(kinds, usual and not format.commas_nearby)
+        self._format, self._storage, self._file = format._any_bytes(), storage, file
+        self._layout, self._places = layout, places
+
+    def identity(self) -> object:
+        return self._file.path, self._format.text, self._layout._replace(top=()), self._places
+
+    def _holds_cells(self, row: list[str]) -> bool:
+        return 0 <= len(row) - len(self._layout.names) <= self._layout.spare
+
+    def top(self, name: str) -> Cells:
+        place = self._places[name]
+        return ((row.start + 1, row.cells[place]) for row in self._layout.top if self._holds_cells(row.cells))
+
+    def cells(self, name: str) -> Cells:
+        whole = Piece(self._file, 0, None)
+        with self._format._lines(self._storage, whole, self._layout) as lines, suppress(csv.Error):
+            reader, place = self._layout.dialect.rows(lines), self._places[name]
+            for row in filter(self._holds_cells, reader):
+                yield self._layout.lines_above + reader.line_num, row[place]
+
+    def near_commas(self, names: Collection[str]) -> Iterator[str]:
+        dialect = self._layout.dialect
+        with self._storage.reading(self._file) as file:
+            text = "".join(self._format.text.passages(file, 0, LOOK_AHEAD_BYTES, keep_ends=True))
+        if may_have_decimal_commas(text, dialect.quote if dialect.delimiter == "," else None):
+            lines = islice(io.StringIO(text, newline=""), self._layout.lines_above, None)
+            with suppress(csv.Error):
+                for row in filter(self._holds_cells, dialect.rows(lines)):
+                    yield from (row[self._places[name]] for name in names)

@@ -2,8 +2,7 @@
 
 import datetime
 import io
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from adryad.expressions.kinds import STR, Kind, Row
 from adryad.records.batches import Records
 from adryad.records.builders import builder
 from adryad.storage import formulas
+from adryad.storage.conventions import Conventions
 from adryad.storage.csv_layout import Layout, folded
 from adryad.storage.paths import File
 from adryad.storage.schemas import Field, Schema
@@ -32,21 +32,27 @@ def written_by_us(file: File) -> dict[str, Any] | None:
 class Converter:
     """Makes records of one file's rows."""
 
-    def __init__(self, format: CsvFormat, layout: Layout, file: File) -> None:
+    def __init__(
+        self,
+        format: CsvFormat,
+        layout: Layout,
+        file: File,
+        conventions: Callable[[dict[str, int]], Conventions] | None = None,
+    ) -> None:
+        """`conventions` are made from the places of the schema's fields."""
         written = written_by_us(file)
         self.keeps_blank_rows, self._guarded = bool(written), bool(written and written["guarded"])
         self._schema: Schema | None = format.schema
-        self._spelling = replace(format.spelling, point_is_usual=bool(written) or layout.delimiter != ";")
+        self._spelling = format.spelling
         unguard = self._guarded and layout.lines_above
         names = [formulas.unguard(n) if unguard and isinstance(n, str) else n for n in layout.names]
-        self._width = len(names)
-        while not written and names and isinstance(names[-1], str) and not names[-1].strip():
-            names.pop()  # Spreadsheets add empty columns.
-        self._named = len(names)
+        self._named, self._width = len(names), len(names) + layout.spare
         folders = {name: "" if value is None else str(value) for name, value in file.notes.fields.items()}
         folders = {name: text for name, text in folders.items() if name not in names}
         self._added = list(folders.values())
         self._places = _match([*names, *folders], format.columns, self._schema, layout.lines_above)
+        stored = {name: place for name, place in self._places.items() if place < self._named}
+        self._conventions = conventions(stored) if conventions and self._schema else None
         if format.only is not None:
             self._narrow(format.only)
         self._layout = layout
@@ -78,13 +84,14 @@ class Converter:
     def plain_columns(self) -> dict[str, tuple[int, Field]] | None:
         """Each field's place and type, if usual cells need no more than parsing."""
         fields = self._schema.fields if self._schema else dict.fromkeys(self._places, _TEXT)
-        usual = all(
-            each.kind in (str, datetime.date) or self._spelling.is_plain(each.kind)
-            for each in fields.values()
-        )
-        regular = self._named == self._width and not self._layout.padded and self._layout.delimiter.isascii()
+        dialect = self._layout.dialect
+        regular = self._named == self._width and not (dialect.padded or dialect.escape)
         stored = list(fields) == list(self._places) and max(self._places.values(), default=0) < self._named
-        if not (usual and regular and stored):
+        if not (regular and stored and dialect.delimiter.isascii()) or not all(
+            each.kind in (str, int, datetime.date)
+            or (each.kind is float and self._spelling.has_points(self._conventions, name))
+            for name, each in fields.items()
+        ):
             return None
         return {name: (self._places[name], fields[name]) for name in fields}
 
@@ -92,7 +99,11 @@ class Converter:
         return self._guarded and "'" in text
 
     def of_text(self, lines: str) -> Records:
-        return self(list(self._layout.rows(io.StringIO(lines, newline=""))))
+        dialect = self._layout.dialect
+        rows = list(dialect.rows(io.StringIO(lines, newline="")))
+        if dialect.may_swallow_rows(lines):
+            dialect.refuse_swallowed(rows)
+        return self(rows)
 
     def __call__(self, rows: Rows) -> Records:
         irregular = self._named < self._width or set(map(len, rows)) != {self._width}
@@ -116,22 +127,36 @@ class Converter:
         return self._schema.records(records)
 
     def _checked(self, row: list[str]) -> list[str]:
-        if not self._named <= len(row) <= self._width or "".join(row[self._named :]).strip():
+        extra = "".join(row[self._named :]).strip()
+        if extra or not self._named <= len(row) <= self._width:
+            cure = "Quote cells that hold the delimiter, or pass `delimiter=` or `skip_rows=`"
+            if len(row) > self._width and not extra:
+                cure = (
+                    "It ends with a delimiter, unlike the first rows. Quote any cell that holds one, or "
+                    'allow for the empty cell with header=[*names, ""] and `skip_rows=`'
+                )
+            elif any(mark in "".join(row) for mark in f'"\\\n{self._layout.dialect.delimiter}'):
+                cure += "; if its quotes are misread, pass `quote=` or `escape=`"
             raise ValueError(
                 f"column {min(len(row), self._named) + 1}: the row has {len(row)} cells where the table has "
-                f"{self._named}. Quote cells that hold the delimiter, or pass `delimiter=` or `skip_rows=`"
+                f"{self._named}. {cure}"
             )
         return row[: self._named]
 
     def _typed(self, name: Any, cells: list[str]) -> Records:
         assert self._schema
         field = self._schema.fields[name]
-        if self._spelling.is_plain(field.kind) and "_" not in "".join(cells):
+        file = self._conventions if self._places[name] < self._named else None
+        if (
+            field.kind in (int, float)
+            and "_" not in (text := "".join(cells))
+            and (field.kind is int or "." not in text or self._spelling.has_points(file, name))
+        ):
             try:
                 return list(map(field.kind, cells))
             except ValueError:
                 pass
-        read, values = self._spelling.reader(field.kind), []
+        read, values = self._spelling.reader(field.kind, file, name), []
         for cell in cells:
             try:
                 values.append(read(cell) if cell.strip() else _blank(cell, field))

@@ -7,37 +7,35 @@ is an error. So no records are ever misread.
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
+from adryad.storage.csv_quoting import LONGEST_CELL, Dialect
 from adryad.storage.text import line_start
 
-LONGEST_CELL = 16 << 20
 _WINDOW_BYTES = 1 << 16
-_OPEN_CELL = re.compile(rb'"(?:[^"]++|"")*+')
-
-
-class Dialect(NamedTuple):
-    delimiter: bytes
-    padded: bool
 
 
 @cache
-def _closed_cells(delimiter: bytes) -> re.Pattern[bytes]:
-    other = rb"[^\r\n%b]" % re.escape(delimiter)
+def _patterns(dialect: Dialect) -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.Pattern[bytes]]:
+    """Of closed cells, of an open one, and of the spaces before a quoted one."""
+    quote, other = re.escape(dialect.quote or ""), rf"[^\r\n{re.escape(dialect.delimiter)}]"
     # Text without quotes; a quote inside a bare cell, which is literal; or a whole quoted cell.
-    return re.compile(rb'(?:[^"]++|(?<=%b)"|%b"(?!%b))*+' % (other, _OPEN_CELL.pattern, other))
+    closed = f"(?:[^{quote}]++|(?<={other}){quote}|{dialect.open_cell}{quote}(?!{other}))*+"
+    padding = f"(?<!{other}) +(?={quote})"
+    return re.compile(closed.encode()), re.compile(dialect.open_cell.encode()), re.compile(padding.encode())
 
 
 def ends_inside(lines: bytes, inside: bool, dialect: Dialect) -> bool | None:
     """Whether these whole lines end inside quotes; None if they cannot have started as `inside` says."""
-    if b'"' not in lines:
+    if not dialect.quote or (quote := dialect.quote.encode()) not in lines:
         return inside
+    closed_cells, open_cell, padding = _patterns(dialect)
     if dialect.padded:
-        lines = re.sub(rb'(?<![^\r\n%b]) +"' % re.escape(dialect.delimiter), b'"', lines)
-    lines = b'"' + lines if inside else lines
-    closed = _closed_cells(dialect.delimiter).match(lines)
+        lines = padding.sub(b"", lines)
+    lines = quote + lines if inside else lines
+    closed = closed_cells.match(lines)
     assert closed
-    return closed.end() < len(lines) and (bool(_OPEN_CELL.fullmatch(lines, closed.end())) or None)
+    return closed.end() < len(lines) and (bool(open_cell.fullmatch(lines, closed.end())) or None)
 
 
 def _windows(file: BinaryIO, start: int, size: int, stop: int | None = None) -> Iterator[bytes]:
@@ -55,11 +53,11 @@ def _windows(file: BinaryIO, start: int, size: int, stop: int | None = None) -> 
 
 def _could_start(file: BinaryIO, position: int, inside: bool, dialect: Dialect) -> bool:
     state: bool | None = inside
-    length = 0
+    length, marks = 0, f"{dialect.quote}{dialect.escape or ''}".encode()
     for lines in _windows(file, position, _WINDOW_BYTES):
         state = ends_inside(lines, bool(state), dialect)
         # The fewest characters that the open cell has gained: a quote may be doubled, or end the cell.
-        length += len(lines) - lines.count(b'"') if lines.isascii() else len(lines) // 4
+        length += len(lines) - sum(map(lines.count, marks)) if lines.isascii() else len(lines) // 4
         if not state or length > LONGEST_CELL:
             break
     return state is False
@@ -70,7 +68,7 @@ def record_start(file: BinaryIO, offset: int, first: int, dialect: Dialect) -> i
     if offset <= first:
         return first
     position = line_start(file, offset, None)
-    inside = _could_start(file, position, True, dialect)
+    inside = bool(dialect.quote) and _could_start(file, position, True, dialect)
     if inside and _could_start(file, position, False, dialect):
         inside = False  # What follows does not tell, so read all that goes before.
         for lines in _windows(file, first, _WINDOW_BYTES, position):

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, ClassVar, Protocol, Self
 from adryad.expressions.kinds import Kind
 from adryad.expressions.terms import Term
 from adryad.records.batches import Records
-from adryad.storage.paths import File
+from adryad.storage.paths import File, Location
 from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
 
@@ -31,6 +31,10 @@ class InputFormat(ABC):
     def load(self, vertex: int) -> Self:
         """In a worker: this format, with what it captured ready to use."""
         return self
+
+    def among(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
+        """In the script: this format, with what it needs to know of the whole read, and the files to read."""
+        return self, files
 
     def kind(self, storage: Storage, file: File) -> Kind:
         """The type of this file's records, as far as it is known without reading them."""

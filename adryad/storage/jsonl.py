@@ -1,11 +1,13 @@
 """JSON Lines."""
 
+import datetime
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property, lru_cache
 from itertools import chain, compress, islice
 from typing import Any, BinaryIO, Self
 
@@ -15,6 +17,8 @@ from adryad.errors import DataError
 from adryad.expressions.kinds import Kind, Row
 from adryad.records.batches import Records
 from adryad.records.capture import Captured
+from adryad.storage import moments, numerals
+from adryad.storage.conventions import LOOK_AHEAD_BYTES, Cells, Conventions, may_have_decimal_commas
 from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
 from adryad.storage.places import Storage, own_name, without_secrets
@@ -24,7 +28,7 @@ from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, Unreadable
 
 _decode = msgspec.json.Decoder().decode
-_decode_exactly = json.JSONDecoder(parse_float=Decimal).decode
+_decode_exactly = lru_cache(1)(json.JSONDecoder(parse_float=Decimal).decode)
 # Finds where a value ends, and is spared building it.
 scan = json.JSONDecoder(object_pairs_hook=len, parse_float=len, parse_int=len).raw_decode
 _NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.\w+)?$", re.IGNORECASE)
@@ -78,15 +82,15 @@ class JsonLines(InputFormat):
         return (records for records, _ in self.numbered(storage, piece, None))
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
-        fields = piece.file.notes.fields
+        fields, file = piece.file.notes.fields, self.schema and _Fields(self, storage, piece.file)
         for lines, numbers in self._texts(storage, piece, reject):
             try:
-                records = self._records(lines, fields)
+                records = self._records(lines, fields, file)
             except ValueError, RecursionError:
                 records, good = [], []
                 for number, line in zip(numbers, lines, strict=True):
                     try:
-                        records += (found := self._records([line], fields))
+                        records += (found := self._records([line], fields, file))
                         good += [number] * len(found)
                     except (ValueError, RecursionError) as error:
                         if not reject:
@@ -132,7 +136,7 @@ class JsonLines(InputFormat):
             what = "array" if head[0].lstrip()[0] == "[" else "document"
             raise Unreadable(f"it is a JSON {what}, not a value on each line; use `ad.read_json`").of(file)
 
-    def _records(self, lines: list[str], fields: dict[str, Any]) -> Records:
+    def _records(self, lines: list[str], fields: dict[str, Any], file: Conventions | None) -> Records:
         try:
             values = list(map(_decode, lines))
         except ValueError:  # Blank lines, or what only Python's own parser takes, such as NaN.
@@ -145,9 +149,57 @@ class JsonLines(InputFormat):
         if self.columns:
             rows = [{name: row.get(name) for name in self.columns} for row in rows]
         if self.schema:
-            _restore_digits(rows, lines, self.schema)
-            rows = self.schema.records([_typed(row, self.schema, self.spelling) for row in rows])
+            texts = lines if len(lines) == len(rows) else filter(str.strip, lines)
+            schema, spelling = self.schema, self.spelling
+            rows = schema.records(
+                [_typed(row, schema, spelling, file, text) for row, text in zip(rows, texts, strict=True)]
+            )
         return rows
+
+
+class _Fields(Conventions):
+    """The text in a file's fields. What is wrong with the file is for its reader to report."""
+
+    def __init__(self, format: JsonLines, storage: Storage, file: File) -> None:
+        super().__init__({name: field.kind for name, field in format.schema.fields.items()}, True)
+        self._format, self._storage, self._file = format, storage, file
+
+    def identity(self) -> object:
+        return self._file.path, self._format.name, self._format.text
+
+    def neighbours(self, name: str) -> list[str]:
+        return [name]  # A query may have dropped the others from the schema.
+
+    def _texts(self) -> Iterator[tuple[Any, str]]:
+        format = replace(self._format, text=replace(self._format.text, errors="replace"))
+        with suppress(DataError):
+            for texts, lines in format._texts(self._storage, Piece(self._file, 0, None), None):
+                yield from zip(lines, texts, strict=True)
+
+    @cached_property
+    def _first_texts(self) -> list[tuple[Any, str]]:
+        return list(islice(self._texts(), LINES_TO_JUDGE))
+
+    def top(self, name: str) -> Cells:
+        return _text_in(self._first_texts, name)
+
+    def cells(self, name: str) -> Cells:
+        return _text_in(self._texts(), name)
+
+    def near_commas(self, names: Collection[str]) -> Iterator[str]:
+        left = LOOK_AHEAD_BYTES
+        for line, text in self._texts():
+            if may_have_decimal_commas(text, '"'):
+                yield from (cell for name in names for _, cell in _text_in([(line, text)], name))
+            if (left := left - len(text)) < 0:
+                return
+
+
+def _text_in(texts: Cells, name: str) -> Cells:
+    for line, text in texts:
+        with suppress(ValueError, RecursionError):
+            if type(record := _parse(text)) is dict and type(cell := record.get(name)) is str:
+                yield line, cell
 
 
 def _goes_on(first: str, rest: Iterator[str]) -> bool:
@@ -165,15 +217,6 @@ def _goes_on(first: str, rest: Iterator[str]) -> bool:
     return True
 
 
-def _restore_digits(rows: Records, lines: list[str], schema: Schema) -> None:
-    """A Decimal field gets the digits that were written, which a float may have rounded."""
-    if names := [name for name, field in schema.fields.items() if field.kind is Decimal]:
-        for row, line in zip(rows, filter(str.strip, lines), strict=True):
-            if rounded := [name for name in names if type(row.get(name)) is float]:
-                exact = row | _decode_exactly(line)
-                row.update({name: exact[name] for name in rounded})
-
-
 def _parse(line: str) -> Any:
     try:
         return _decode(line)
@@ -187,7 +230,10 @@ def _explained(error: Exception) -> str:
     return str(error)
 
 
-def _typed(row: dict[str, Any], schema: Schema, spelling: Spelling) -> dict[str, Any]:
+def _typed(
+    row: dict[str, Any], schema: Schema, spelling: Spelling, file: Conventions | None = None, text: str = "{}"
+) -> dict[str, Any]:
+    """`text` is the record as it was written."""
     typed = {}
     for name, field in schema.fields.items():
         value = row.get(name)
@@ -195,13 +241,20 @@ def _typed(row: dict[str, Any], schema: Schema, spelling: Spelling) -> dict[str,
             typed[name] = value
         elif name in row or not field.has_default:
             try:
-                typed[name] = _converted(value, field, spelling)
+                if type(value) is float and _needs_digits(value, field.kind):
+                    value = _decode_exactly(text).get(name, value)
+                typed[name] = _converted(value, field, spelling, file, name)
             except (ValueError, TypeError, ArithmeticError) as error:
-                raise ValueError(f"the field {name!r} cannot be {value!r:.60}: {error}") from None
+                raise ValueError(f"the field {name!r} cannot be {row.get(name)!r:.60}: {error}") from None
     return typed
 
 
-def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
+def _needs_digits(value: float, kind: Any) -> bool:
+    """Whether it matters how a number was written, which a float has forgotten."""
+    return kind is Decimal or (kind is int and (abs(value) >= 1 << 53 or not value % 10))
+
+
+def _converted(value: Any, field: Field, spelling: Spelling, file: Conventions | None, name: str) -> Any:
     if value is None and field.optional:
         return None
     if value is None and field.kind not in (Any, object):
@@ -213,7 +266,11 @@ def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
         if not isinstance(kind, type):
             return kind(value)
         if isinstance(value, str):
-            return None if field.optional and not value.strip() else spelling.reader(kind)(value)
+            return None if field.optional and not value.strip() else spelling.reader(kind, file, name)(value)
+        if kind is int and type(value) is Decimal:
+            return numerals.exact_int(value)
+        if kind in (datetime.date, datetime.datetime) and type(value) in (int, float):
+            return moments.of_number(value, kind, spelling.date_order)
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:

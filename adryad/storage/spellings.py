@@ -8,43 +8,36 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any, get_origin
 
 import msgspec
 
+from adryad.storage import moments, numerals
+from adryad.storage.conventions import Conventions, Witness
+
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0"], False
 )
-_CURRENCY = r"\s*(?:[$€£¥₹]|USD|EUR|GBP|CHF)?\s*"
-_NUMBER = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+]?){_CURRENCY}(?P<inner>-?)(?P<digits>[\d.,'\s]*[\d.,])(?P<power>[eE][-+]?\d+)?"
-    rf"{_CURRENCY}(?P<percent>%?)(?P<last>-?)(?(open)\))"
-)
-_GROUPED = re.compile(r"\d*|[1-9]\d{0,2}(?P<mark>\D)(\d{2,3}(?P=mark))*\d{3}")
-# Full-width forms, and the typographic minus and apostrophe.
-_AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: ord("-"), 0x2019: ord("'")}
-_OTHER_DEFAULTS = datetime.datetime(2004, 1, 1), datetime.datetime(2008, 3, 2)
+_MARK_NAMES = {".": "point", ",": "comma"}
 
 
 @dataclass(frozen=True)
 class Spelling:
     decimal: str | None  # What the user said.
     date_order: str | None
-    point_is_usual: bool = True  # Not so in a file with semicolons, which are there to free the comma.
 
-    def reader(self, kind: Any) -> Callable[[str], Any]:
-        """A function from a cell's text to its value, which raises ValueError."""
+    def reader(self, kind: Any, file: Conventions | None = None, name: str = "") -> Callable[[str], Any]:
+        """A function from a cell's text to its value, which raises ValueError. `file` has it as `name`."""
         if kind in (str, Any, object):
             return str
         if kind is bool:
             return _flag
         if kind in (int, float, Decimal):
-            return lambda text: self._number(text, kind)
+            return lambda text: self._number(numerals.tidied(text), kind, file, name)
         if kind in (datetime.date, datetime.datetime):
-            return lambda text: _moment(text.strip(), kind, self.date_order)
+            return lambda text: self._moment(text.strip(), kind, file, name)
         if kind is datetime.time:
-            return lambda text: _moment(f"2000-01-01 {text.strip()}", datetime.datetime, None).timetz()
+            return lambda text: moments.time_of_day(text.strip())
         if isinstance(kind, type) and issubclass(kind, enum.Enum):
             return lambda text: _member(kind, text.strip())
         if kind is datetime.timedelta:
@@ -53,50 +46,45 @@ class Spelling:
             return lambda text: _structure(text.strip(), kind)
         return lambda text: kind(text.strip())
 
-    def is_plain(self, kind: Any) -> bool:
-        """Whether whatever `kind(text)` accepts means just what Python makes of it."""
-        return kind is int or (
-            kind is float and (self.decimal == "." or (self.point_is_usual and not self.decimal))
-        )
+    def has_points(self, file: Conventions | None, name: str) -> bool:
+        """Whether the field's fractions surely mean just what Python makes of them."""
+        return self.decimal == "." if self.decimal else not file or file.assumes_point(name)
 
-    def _number(self, text: str, kind: Any) -> Any:
-        text = text.strip().translate(_AS_ASCII)
-        if kind is not int and text.lower().lstrip("+-") in ("nan", "inf", "infinity"):
-            return kind(text)
-        if not (parts := _NUMBER.fullmatch(text)):
-            raise ValueError("it is not a number")
-        readings = {
-            mark: value
-            for mark in self.decimal or ".,"
-            if (value := _digits(parts["digits"], mark)) is not None
-        }
-        if kind is int and not parts["power"]:
-            readings = {mark: value for mark, value in readings.items() if value == int(value)} or readings
-        if len(set(readings.values())) > 1:
-            # Where points are usual, 1.234 is as Python reads it, and the count 1,000 is a thousand.
-            if not self.point_is_usual or ("," in text) != (kind is int):
-                raise ValueError(
-                    f'it could be {" or ".join(map(str, readings.values()))}; pass decimal="." or decimal=","'
-                )
-            readings = {".": readings["."]}
-        if not readings:
-            raise ValueError("it is not a number")
-        signs = [parts[name] for name in ("open", "sign", "inner", "last") if parts[name]]
-        if len(signs) > 1:
-            raise ValueError("it has more than one sign")
-        sign = "" if signs in ([], ["+"]) else "-"
-        power = int((parts["power"] or "e0")[1:]) - 2 * bool(parts["percent"])
-        value = Decimal(f"{sign}{next(iter(readings.values())):f}e{power}")
-        if kind is int and (value.adjusted() > 4000 or value != value.to_integral_value()):
-            raise ValueError("it is not a whole number; make the field a float")
-        return kind(value)
+    def _number(self, text: str, kind: Any, file: Conventions | None, name: str) -> Any:
+        if self.decimal or not ("." in text or "," in text):
+            return numerals.number(text, kind, self.decimal or ".")
+        if kind is not int and numerals.has_lone_point(text) and self.has_points(file, name):
+            return numerals.number(text, kind, ".")
+        if witness := file and file.witness(name):
+            try:
+                return numerals.number(text, kind, witness.choice)
+            except ValueError:
+                if not numerals.readings(text, kind):
+                    raise
+            raise _contradiction(witness, f"a decimal {_MARK_NAMES[witness.choice]}", "decimal")
+        found = numerals.readings(text, kind)
+        # Where points are usual, the count 1,000 is a thousand.
+        if len(found) > 1 and not (kind is int and "," in text and self.has_points(file, name)):
+            either = " or ".join(map(str, found.values()))
+            raise ValueError(f'it could be {either}; pass decimal="." or decimal=","')
+        return next(iter(found.values())) if found else numerals.number(text, kind, max(".,", key=text.rfind))
+
+    def _moment(self, text: str, kind: Any, file: Conventions | None, name: str) -> Any:
+        if self.date_order or not (witness := file and moments.depends_on_order(text) and file.witness(name)):
+            return moments.moment(text, kind, self.date_order)
+        try:
+            return moments.moment(text, kind, witness.choice)
+        except ValueError:
+            if not (orders := moments.orders_of(text)) or witness.choice in orders:
+                raise
+        raise _contradiction(witness, f"the order {witness.choice}", "date_order")
 
 
-def _digits(text: str, mark: str) -> Decimal | None:
-    whole, _, fraction = text.strip().partition(mark)
-    if not _GROUPED.fullmatch(whole) or not (fraction.isdecimal() or (whole and not fraction)):
-        return None
-    return Decimal(f"{''.join(filter(str.isdecimal, whole)) or 0}.{fraction}")
+def _contradiction(witness: Witness, choice: str, keyword: str) -> ValueError:
+    return ValueError(
+        f"the column contradicts itself, since {witness.text!r:.40} on line {witness.line} has {choice}. "
+        f"Correct one of them, or say which is right with `{keyword}=`"
+    )
 
 
 def is_structured(kind: Any) -> bool:
@@ -139,62 +127,3 @@ def _member(kind: type[enum.Enum], text: str) -> enum.Enum:
         if text in (str(member.value), member.name, str(member)):
             return member
     raise ValueError(f"it is none of {', '.join(str(member.value) for member in kind)}")
-
-
-@lru_cache(maxsize=4096)
-def _moment(text: str, kind: type, order: str | None) -> Any:
-    try:
-        moment = datetime.datetime.fromisoformat(text)
-    except ValueError:
-        moment = _spelled_moment(text, order)
-    if kind is datetime.datetime:
-        return moment
-    if moment.time() != datetime.time():
-        raise ValueError("it has a time of day; make the field a datetime")
-    return moment.date()
-
-
-def _spelled_moment(text: str, order: str | None) -> datetime.datetime:
-    from dateutil import parser
-
-    if text.isdecimal() and len(text) < 6:
-        raise ValueError("it is a number; in the spreadsheet, format the column as dates")
-    if order and order != "ymd" and text.isdecimal() and len(text) in (6, 8):
-        text = f"{text[:2]}/{text[2:4]}/{text[4:]}"
-    year = re.search(r"(?<![\d+])\d{4}(?!\d)", text)
-    if not order and not year:
-        raise ValueError(
-            'it is not a date with a four-digit year; for a short year pass date_order="dmy" or "mdy"'
-        )
-    orders = ["ymd"] if year and not year.start() else [order] if order else ["dmy", "mdy"]
-    text = re.sub(r"(UTC|GMT)\s*(?=[-+]\d)", "", text)  # dateutil takes UTC+3 for three hours behind.
-    try:
-        readings = [
-            {
-                parser.parse(
-                    text, default=default, dayfirst=each == "dmy", yearfirst=each == "ymd", tzinfos=_zone
-                )
-                for default in _OTHER_DEFAULTS
-            }
-            for each in orders
-        ]
-    except parser.ParserError, OverflowError:
-        raise ValueError("it is not a date") from None
-    if len(readings[0]) > 1:
-        raise ValueError("it lacks a day, a month or a year")
-    if len(either := sorted(set().union(*readings))) > 1:
-        raise ValueError(
-            f'it could be {either[0]:%Y-%m-%d} or {either[1]:%Y-%m-%d}; pass date_order="dmy" or "mdy"'
-        )
-    moment: datetime.datetime = either[0]
-    numbers = re.search(r"(?<![\d:])(\d+)([-./ ]) ?(\d+)\2 ?(\d+)(?![\d:])", text)
-    # dateutil swaps a day and month that do not fit the order, which hides that the order is wrong.
-    if numbers and len(orders) == 1 and int(numbers[1 if orders == ["mdy"] else 3]) != moment.month:
-        raise ValueError(f"it is not a date in the order {orders[0]}; correct it, or `date_order=`")
-    return moment
-
-
-def _zone(name: str | None, offset: int | None) -> datetime.tzinfo | None:
-    if offset is None and name:
-        raise ValueError(f"the time zone {name} could be any of several; write its offset, such as +01:00")
-    return None if offset is None else datetime.timezone(datetime.timedelta(seconds=offset))

@@ -92,9 +92,13 @@ def read(
 ) -> Physical:
     """It may leave out records that fail any of the `conditions`."""
     storage = location.storage.fresh()
-    files = listed = location.files(storage, refuse_tables=format.name == "read_parquet")
+    listed = location.files(storage, refuse_tables=format.name == "read_parquet")
+    format, listed = format.among(storage, location, listed)
+    files = listed
     if conditions:
         files, format = _in_wanted_folders(storage, format, files, conditions), format.filtered(conditions)
+        if len(files) < len(listed):  # Those that are skipped need not be like the rest.
+            format, files = format.among(storage, location, files)
     cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
     # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
     few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
