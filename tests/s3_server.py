@@ -50,7 +50,8 @@ class Server:
             self.requests.append(request)
             if self.refuses and self.refuses(*request):
                 respond("403 Forbidden", [("Connection", "close")])
-                return [b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"]
+                body = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+                return [] if request[0] == "HEAD" else [body]
             return list(self._app(environ, respond))
 
 

@@ -34,7 +34,7 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 MOST_LISTINGS = 5
 _PATH = attrgetter("path")
-MOST_GROWING = 256  # Files on a disk that may grow under a job: the newest, as each costs a read.
+MOST_GROWING = 1000  # Files on a disk that may grow under a job: the newest, as each costs a read.
 
 
 class Notes(NamedTuple):

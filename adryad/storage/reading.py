@@ -97,6 +97,11 @@ def unpacked[T](
     return read_each(storage, piece.file, read)
 
 
+def unreadable(file: File, error: OSError) -> DataError:
+    why = error.strerror or reason_without_secrets(error, file.path)
+    return DataError(f"cannot read {without_secrets(file.path)}: {why}")
+
+
 def input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> dict[str, object]:
     """For a checkpoint: something that changes whenever a file does."""
 
@@ -159,6 +164,5 @@ def _read(read: Callable[[Piece], Iterator[Records]], item: Iterable[Piece]) -> 
                     yield held
                     held, held_bytes = [], 0
         except (FileNotFoundError, PermissionError) as error:
-            why = error.strerror or reason_without_secrets(error, piece.file.path)
-            raise DataError(f"cannot read {without_secrets(piece.file.path)}: {why}") from None
+            raise unreadable(piece.file, error) from None
     yield held

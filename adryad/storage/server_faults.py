@@ -20,7 +20,7 @@ _STATUS_OF: tuple[Callable[[Any], Any], ...] = (
     lambda error: error.status,  # aiohttp.
     lambda error: error.response["ResponseMetadata"]["HTTPStatusCode"],  # botocore.
     lambda error: error.status_code,  # Azure.
-    lambda error: error.code,  # gcsfs.
+    lambda error: type(error).__module__.startswith("gcsfs") and error.code,
 )
 _jitter = random.Random()
 
@@ -90,4 +90,4 @@ def fetching[T](url: str, ask: Callable[[], T]) -> T:
             raise FileNotFoundError(errno.ENOENT, why) from None
         if isinstance(error, PermissionError) or status in (401, 403):
             raise PermissionError(errno.EACCES, why) from None
-        raise OSError(errno.EIO, f"cannot read {without_secrets(url)}: {why}") from None
+        raise OSError(errno.EIO, why, without_secrets(url)) from None

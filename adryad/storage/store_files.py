@@ -24,11 +24,18 @@ class StoreFile(io.RawIOBase):
 
     def __init__(self, filesystem: Any, url: str, version: Version | None, options: dict[str, Any]) -> None:
         self._filesystem, self._url, self._version, self._position = filesystem, url, version, 0
+        self._options, self._has_failed = options, False
         self._file: Any = None
-        self._file = fetching(url, lambda: filesystem.open(links(url)[1], "rb", **options))
+        fetching(url, self._open)
+
+    def _open(self) -> None:
+        if self._file is not None:
+            self._file.close()
+        self._file = self._filesystem.open(links(self._url)[1], "rb", **self._options)
         # s3fs has each of its requests name the version that it opened.
         self._stays = "IfMatch" in getattr(self._file, "read_kw", ())
         if self._stays:
+            self._version = self._version or version_of(self._file.details)
             self._check(self._file.details)
 
     def _check(self, info: Mapping[str, Any]) -> None:
@@ -65,14 +72,17 @@ class StoreFile(io.RawIOBase):
         return data
 
     def _read(self, size: int) -> bytes:
+        if self._has_failed:  # Its buffers may be in any state.
+            self._open()
+            self._file.seek(self._position)
+        self._has_failed = True
         try:
-            if self._file.tell() != self._position:  # A read that failed has moved it.
-                self._file.seek(self._position)
             data: bytes = self._file.read(size)
         except OSError as error:
             if status_of(error) in (412, 416):
                 raise changed(without_secrets(self._url)) from None
             raise
+        self._has_failed = False
         return data
 
     def readall(self) -> bytes:

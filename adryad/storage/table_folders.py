@@ -78,12 +78,12 @@ def refuse_tables(storage: Storage, root: str, paths: Iterable[str], log_entries
 
 
 def _upwards(folder: str) -> Iterator[str]:
-    """The folder and those above it. What is in a hidden one, such as a log, is not a table's rows."""
+    """The folder and those above it. A log's own Parquet files may be read."""
     while True:
         yield folder
         parent, name = parent_and_name(folder)
         is_top = links(parent)[1].endswith("://") and not links(parent)[2]
-        if not name or is_top or (name.startswith(("_", ".")) and "=" not in name):
+        if not name or is_top or name in ("_delta_log", ".hoodie"):
             return
         folder = parent
 
@@ -94,7 +94,9 @@ def _has_log(storage: Storage, asked: tuple[str, _Kind]) -> bool:
     if not is_web(log):
         try:
             if is_url(log):
-                names = fetching(log, lambda: storage.filesystem(log).ls(links(log)[1], detail=False))
+                filesystem = storage.filesystem(log)
+                path = filesystem._strip_protocol(links(log)[1])
+                names = fetching(log, lambda: filesystem.ls(path, detail=False))
             else:
                 names = os.listdir(log)
             return any(re.fullmatch(kind.entries, name.rpartition("/")[2]) for name in names)

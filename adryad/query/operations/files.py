@@ -23,7 +23,7 @@ from adryad.storage.formats import InputFormat
 from adryad.storage.manifest import is_table, read_manifest
 from adryad.storage.paths import File, Location
 from adryad.storage.places import Storage, explaining, is_url, own_name, parent_and_name
-from adryad.storage.reading import has_members, read_pieces
+from adryad.storage.reading import has_members, read_pieces, unreadable
 from adryad.storage.splits import Piece
 from adryad.vertex.calls.policy import Bin
 
@@ -102,9 +102,13 @@ def read(
     cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
     # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
     few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
-    by_size = planner.whole_rounds(cost * (format.share_read(storage, largest) if few else 1) / SPLIT_BYTES)
+    try:
+        share = format.share_read(storage, largest) if few else 1
+        record_bytes, most_pieces = format.survey(storage, largest)
+    except OSError as error:
+        raise unreadable(largest, error) from None
+    by_size = planner.whole_rounds(cost * share / SPLIT_BYTES)
     count = max(by_size, planner.least_splits if few else planner.splits)
-    record_bytes, most_pieces = format.survey(storage, largest)
     items = splits.divide(
         files,
         split_size or max(1, math.ceil(cost / count)),
