@@ -91,10 +91,7 @@ def is_underway(storage: Storage, folder: str) -> bool:
 
 def _names_in(storage: Storage, folder: str) -> list[str]:
     with suppress(FileNotFoundError, NotADirectoryError):
-        if not is_url(folder):
-            return os.listdir(folder)
-        paths = storage.filesystem(folder).ls(links(folder)[1], detail=False)
-        return [path.rpartition("/")[2] for path in paths]
+        return storage.names_in(folder)
     return []
 
 

@@ -196,6 +196,17 @@ class Storage:
         with keeping_secrets(path):
             return cast(BinaryIO, self.filesystem(path).open(links(path)[1], mode))
 
+    def names_in(self, folder: str) -> list[str]:
+        if not is_url(folder):
+            return os.listdir(folder)
+        from adryad.storage.server_faults import fetching
+
+        filesystem = self.filesystem(folder)
+        path = filesystem._strip_protocol(links(folder)[1])
+        return [
+            each.rpartition("/")[2] for each in fetching(folder, lambda: filesystem.ls(path, detail=False))
+        ]
+
     def describe(self, url: str) -> tuple[int, Any]:
         """One file's size and version, from one try."""
         from adryad.storage import store_files, web_requests

@@ -93,13 +93,7 @@ def _has_log(storage: Storage, asked: tuple[str, _Kind]) -> bool:
     log = inside(folder, kind.log)
     if not is_web(log):
         try:
-            if is_url(log):
-                filesystem = storage.filesystem(log)
-                path = filesystem._strip_protocol(links(log)[1])
-                names = fetching(log, lambda: filesystem.ls(path, detail=False))
-            else:
-                names = os.listdir(log)
-            return any(re.fullmatch(kind.entries, name.rpartition("/")[2]) for name in names)
+            return any(re.fullmatch(kind.entries, name) for name in storage.names_in(log))
         except PermissionError:
             pass
         except OSError:
