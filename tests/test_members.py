@@ -167,6 +167,12 @@ def test_an_endless_record_is_refused(saved, read):
         read(path).count()
 
 
+def test_an_endless_row_of_short_lines_is_refused(saved):
+    cells = zstandard.compress(b'"\n",,,,,,,,,,,,,,,,,,,,' * 1_000_000)
+    with pytest.raises(ad.JobFailed, match=r"in\.zst.*limit of 512 MiB"):
+        ad.read_csv(saved("in.zst", zstandard.compress(b"a,b\n" + b"1,2\n" * 300) + cells * 100)).count()
+
+
 def test_an_endless_line_is_refused_in_a_file_that_is_split(saved):
     with (path := saved("in.jsonl", b"1\n")).open("ab") as file:
         file.truncate(2 << 30)

@@ -23,6 +23,7 @@ from adryad.storage.conventions import (
 )
 from adryad.storage.csv_folders import Model, is_note, shows_decimal_commas
 from adryad.storage.csv_layout import Given, Layout, find_layout, folded, head_of, own_layout, refuse_repeats
+from adryad.storage.csv_limit import RecordLimit
 from adryad.storage.csv_quoting import AUTO, LONGEST_CELL, Dialect, bad_quotes
 from adryad.storage.csv_records import Converter, written_by_us
 from adryad.storage.csv_splitting import ends_inside, record_start
@@ -169,10 +170,11 @@ class CsvFormat(InputFormat):
             raise ValueError("its quotes do not close")
 
     def _runs_of_rows(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[str]:
-        with self._lines(storage, piece, layout) as lines:
+        limit = RecordLimit(layout.dialect.delimiter)
+        with self._lines(storage, piece, layout, limit) as lines:
             ahead, behind = tee(lines)
             reader, done = layout.dialect.rows(ahead), 0
-            for _ in Pacer().batches(reader):
+            for _ in Pacer().batches(limit.rows(reader)):
                 yield "".join(islice(behind, reader.line_num - done))
                 done = reader.line_num
 
@@ -220,10 +222,23 @@ class CsvFormat(InputFormat):
             raise DataError(f"{where}{error}") from None
 
     @contextmanager
-    def _lines(self, storage: Storage, piece: Piece, layout: Layout | None = None) -> Iterator[Iterator[str]]:
+    def _lines(
+        self, storage: Storage, piece: Piece, layout: Layout | None = None, limit: RecordLimit | None = None
+    ) -> Iterator[Iterator[str]]:
         """The piece's lines with their ends: those of its records if there is a layout, else all."""
         with self._opened(storage, piece, layout) as (file, start, stop, above):
-            yield islice(self.text.lines_with_ends(file, start, stop), above, None)
+            yield islice(
+                self.text.lines_with_ends(file, start, stop, limit.lines if limit else None), above, None
+            )
+
+    @contextmanager
+    def _reader(
+        self, storage: Storage, piece: Piece, layout: Layout
+    ) -> Iterator[tuple[Any, Iterator[list[str]]]]:
+        """A `csv.reader`, which knows the line, and its rows."""
+        limit = RecordLimit(layout.dialect.delimiter)
+        with self._lines(storage, piece, layout, limit) as lines:
+            yield (reader := layout.dialect.rows(lines)), limit.rows(reader)
 
     @contextmanager
     def _opened(
@@ -282,13 +297,15 @@ class CsvFormat(InputFormat):
     def _records(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[Records]:
         convert = self._converter(storage, piece.file, layout)
         try:
-            with self._lines(storage, piece, layout) as lines:
-                reader, done = layout.dialect.rows(lines), 0
-                for rows in Pacer().batches(reader):
+            with self._reader(storage, piece, layout) as (reader, found):
+                done = 0
+                for rows in Pacer().batches(found):
                     if reader.line_num > done + len(rows):
                         layout.dialect.refuse_swallowed(rows)
                     done = reader.line_num
                     yield convert(rows)
+        except Unreadable:
+            raise
         except ValueError, csv.Error:
             self._raise_first_fault(storage, piece.file, layout, convert)
             raise
@@ -331,11 +348,10 @@ class CsvFormat(InputFormat):
 
     def _rows(self, storage: Storage, piece: Piece, layout: Layout) -> Iterator[tuple[int, list[str]]]:
         """Each with its first line. Bad quotes stay an error: they hide where the next row starts."""
-        with self._lines(storage, piece, layout) as lines:
-            reader = layout.dialect.rows(lines)
+        with self._reader(storage, piece, layout) as (reader, rows):
             line = 1
             try:
-                for row in reader:
+                for row in rows:
                     if reader.line_num > line:
                         layout.dialect.refuse_swallowed([row])
                     yield line, row
@@ -375,9 +391,9 @@ class _Columns(Conventions):
 
     def cells(self, name: str) -> Cells:
         whole = Piece(self._file, 0, None)
-        with self._format._lines(self._storage, whole, self._layout) as lines, suppress(csv.Error):
-            reader, place = self._layout.dialect.rows(lines), self._places[name]
-            for row in filter(self._holds_cells, reader):
+        with self._format._reader(self._storage, whole, self._layout) as (reader, rows), suppress(csv.Error):
+            place = self._places[name]
+            for row in filter(self._holds_cells, rows):
                 yield self._layout.lines_above + reader.line_num, row[place]
 
     def near_commas(self, names: Collection[str]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from adryad.storage.places import Storage, inside, own_name, without_secrets
 from adryad.storage.splits import Piece
 
 SMALL_BYTES = 1 << 20
-MOST_STREAMS = 3
+MOST_STREAMS = 8  # More than the times that any reader opens a member.
 
 
 class _Entry(NamedTuple):

@@ -195,10 +195,13 @@ class TextFormat(InputFormat):
         """The length of the byte-order mark of a file that can be split."""
         return 3 * (self._codec.name == "utf-8" and file.read(3) == codecs.BOM_UTF8)
 
-    def lines_with_ends(self, file: BinaryIO, start: int, stop: int | None) -> Iterator[str]:
-        """From a file that stands at `start`."""
+    def lines_with_ends(
+        self, file: BinaryIO, start: int, stop: int | None, check: Callable[[Records], Records] | None = None
+    ) -> Iterator[str]:
+        """From a file that stands at `start`. Each run of them goes through `check`."""
         chunks = _chunks(file, None if stop is None else stop - start)
-        return chain.from_iterable(self._lines(chunks, start == 0, keep_ends=True))
+        runs = self._lines(chunks, start == 0, keep_ends=True)
+        return chain.from_iterable(map(check, runs) if check else runs)
 
     def _read_range(self, file: BinaryIO, path: str, start: int, stop: int | None) -> Iterator[Records]:
         lines = 0
