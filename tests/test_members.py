@@ -71,12 +71,12 @@ def test_members_are_read_as_a_folders_files(saved, suffix):
     assert ad.read_csv(path, split_size=100).collect() == rows
     lines = ad.read_text(path, with_path=True, split_size=100).take(3)
     assert lines == [(f"{path}/d/b.csv", "a,b"), (f"{path}/d/b.csv", "1,2"), (f"{path}/a.csv.gz", "b;a")]
-    assert ad.read_files(path).collect()[-1] == (f"{path}/inner.zip/c.csv", b"a,b\n7,8\n")
+    assert ad.read_files(path, unpack=True).collect()[-1] == (f"{path}/inner.zip/c.csv", b"a,b\n7,8\n")
 
 
 def test_an_archive_as_it_is(saved):
     path = saved("in.zip", data := zipped({"a": "1"}))
-    assert ad.read_files(path, unpack=False).collect() == [(str(path), data)]
+    assert ad.read_files(path).collect() == [(str(path), data)]
 
 
 def test_json_links_and_joined_archives(saved):

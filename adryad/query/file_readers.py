@@ -239,11 +239,11 @@ def read_parquet(
 
 
 def read_files(
-    path: Paths, *, unpack: bool = True, **options: Unpack[ReadOptions]
+    path: Paths, *, unpack: bool = False, **options: Unpack[ReadOptions]
 ) -> Dataset[tuple[str, bytes]]:
     """(path, bytes) for each file, which must fit in a worker's memory. See `read_text`.
 
-    A tar or zip archive gives its members, or with `unpack=False` itself.
+    With `unpack=True`, a tar or zip archive gives its members in place of itself.
 
     >>> from pathlib import Path
     >>> _ = Path("dot.gif").write_bytes(b"GIF89a")
