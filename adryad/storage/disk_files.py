@@ -94,18 +94,17 @@ class _AsListed(io.FileIO):
         return max(0, self._file.size - self._position)
 
     def read(self, size: int | None = -1, /) -> bytes:
-        if size is None or size < 0:
-            return self.readall()
-        data = super().read(min(size, self._left()))
+        left = self._left()
+        wanted = left if size is None or size < 0 else min(size, left)
+        data = super().read(wanted)
+        while len(data) < wanted and (more := super().read(wanted - len(data))):  # Each gives at most 2 GB.
+            data += more
         self._position += len(data)
         self._check()
         return data
 
     def readall(self) -> bytes:
-        chunks = [self.read(self._left())]
-        while self._left() and chunks[-1]:  # One call gives at most 2 GB.
-            chunks.append(self.read(self._left()))
-        return b"".join(chunks)
+        return self.read()
 
     def readinto(self, buffer: Any, /) -> int:
         count = super().readinto(memoryview(buffer).cast("B")[: self._left()])

@@ -156,6 +156,9 @@ def _in_store(storage: Storage, url: str, only_folders: bool) -> Matches:
             narrowed = {"prefix": re.split(r"[*?[]", rest)[0]}
     try:
         listed = filesystem.find(root := fixed.removesuffix("/"), detail=True, **narrowed)
+        if isinstance(listed, list):  # adlfs stops at a marker, unless it starts from the container.
+            container, _, prefix = root.partition("/")
+            listed = filesystem.find(container, detail=True, prefix=prefix)
     except PermissionError:
         if not named:
             raise

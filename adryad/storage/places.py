@@ -228,12 +228,14 @@ class Storage:
         return False
 
     def _seeking_at(self, url: str, version: Any) -> BinaryIO:
+        from adryad.storage.server_faults import fetching
         from adryad.storage.store_files import StoreFile
 
         if _is_streamed(url):
             return self._web_file(url, version).seeking(READ_AHEAD_BYTES)
         options = {} if "default_block_size" in self._options else {"block_size": READ_AHEAD_BYTES}
-        return cast(BinaryIO, StoreFile(self.filesystem(url), url, version, options))
+        filesystem = fetching(url, lambda: self.filesystem(url))  # That of an archive opens it.
+        return cast(BinaryIO, StoreFile(filesystem, url, version, options))
 
     def _web_file(self, url: str, version: Any) -> WebFile:
         from adryad.storage.web_files import WebFile
