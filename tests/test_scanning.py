@@ -213,7 +213,7 @@ def test_parquet_files_with_different_schemas(tmp_path, scan, rows):
     ]
     for number, row in enumerate(tables):
         pq.write_table(pa.Table.from_pylist([row] * rows), tmp_path / f"{number}.parquet")
-    assert scan(ad.read_parquet(tmp_path), falls_back=True)[::rows] == tables
+    assert scan(ad.read_parquet(tmp_path), falls_back=True)[::rows] == [{"b": None} | row for row in tables]
 
 
 @pytest.mark.parametrize("rows", SIZES)

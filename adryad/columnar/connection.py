@@ -20,6 +20,7 @@ def _connection() -> duckdb.DuckDBPyConnection:
     }
     connection = duckdb.connect(config=options)
     connection.execute("SET enable_progress_bar = false")
+    connection.execute("SET parquet_use_page_index = false")  # Some writers' call full pages empty.
     return connection
 
 

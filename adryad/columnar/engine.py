@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from adryad.columnar import scanning
+from adryad.columnar import row_groups, scanning
 from adryad.columnar.blocks import Columns, Listed, block_of
 from adryad.columnar.connection import connected
 from adryad.columnar.stretch import Stretch
@@ -96,7 +96,8 @@ async def _run(
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             why = sql.FOR_PYTHON if sql.FOR_PYTHON in str(error) else str(error).partition(":")[0][:60]
         if not why:
-            if any(isinstance(block, scanning.RowGroup) for block in main.held):  # DuckDB opened them itself.
+            # DuckDB opened these itself.
+            if any(isinstance(block, row_groups.RowGroup) for block in main.held):
                 for file in (piece.file for piece in pieces if not is_url(piece.file.path)):
                     disk_files.check(file)
             main.held = []
@@ -150,7 +151,7 @@ def _selects(feed: _Feed, in_arrow: dict[str, Any]) -> Iterator[str]:
             in_arrow[name] = pa.concat_tables([each.table for each in blocks], promote_options="permissive")
             yield f"SELECT * FROM {name}"
         else:
-            yield from scanning.selects(blocks)
+            yield from row_groups.selects(blocks)
 
 
 async def _in_python(stretch: Stretch, inputs: list[AsyncIterator[Any]]) -> AsyncIterator[Records]:

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from adryad import nanoseconds
 from adryad.errors import UsageError
 from adryad.expressions import terms
 from adryad.expressions.terms import Term
 
 _CASTS = (int, float, str, bool, Decimal, datetime.date, datetime.datetime)
-_CONSTANTS = {*_CASTS, bytes, type(None), datetime.time, datetime.timedelta}
+_CONSTANTS = {*_CASTS, bytes, type(None), datetime.time, datetime.timedelta, *nanoseconds.TYPES}
 
 
 def _plain(value: Any) -> Any:

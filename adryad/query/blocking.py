@@ -10,7 +10,7 @@ from adryad.graph.language import Graph
 from adryad.query import execution, explaining, iteration, settling
 from adryad.query.actions import run
 from adryad.query.aggregators import Aggregator
-from adryad.query.file_writers import TableOptions, WriteOptions
+from adryad.query.file_writers import ArrowSchema, TableOptions, WriteOptions
 from adryad.query.later import Later
 from adryad.query.plan import Node
 from adryad.records.ordering import SortKey
@@ -195,6 +195,8 @@ class Actions(Generic[T]):  # noqa: UP046
     def to_arrow(self) -> Any:
         """All the records as an Arrow table in the script's memory, with a column for each field or position.
 
+        Columns from Parquet or Arrow keep their types, as in `write_parquet`.
+
         >>> ad.from_iterable([{"a": 1}, {"a": 2}]).to_arrow().shape
         (2, 1)
         """
@@ -278,11 +280,12 @@ class Actions(Generic[T]):  # noqa: UP046
         path: PathLike,
         *,
         compression: str | None = "zstd",
-        schema: SchemaLike | None = None,
+        schema: SchemaLike | ArrowSchema | None = None,
         **options: Unpack[WriteOptions],
     ) -> None:
         """Write each record's fields as a row. All parts have the same schema. See `write_text`.
 
+        Without `schema`, which may be pyarrow's, fields keep their source's types where the values fit them.
         A worker holds a row group, of up to about 32 MiB.
 
         >>> ad.from_iterable([{"year": 2024, "fare": 9.5}]).write_parquet("trips")

@@ -220,13 +220,17 @@ def read_csv(
 def read_parquet(
     path: Paths,
     *,
+    schema: SchemaLike | None = None,
     columns: Iterable[str] | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
     with_path: bool = False,
     **options: Unpack[ReadOptions],
 ) -> Dataset[Any]:
     """A dict for each row. Files are split by row group, and only `columns` are read. See `read_text`.
 
-    A worker holds a batch, and a read buffer for each column.
+    A column that only other files have is `None`. `schema`, a dataclass or a dict of types, picks fields and
+    converts them, those of folders too. A worker holds a batch, and a read buffer for each column.
 
     >>> ad.from_iterable([{"year": 2024, "fare": 9.5}]).write_parquet("trips")
     >>> ad.read_parquet("trips", columns=["fare"]).collect()
@@ -235,7 +239,8 @@ def read_parquet(
     tabular.library("arrow")
     from adryad.storage.parquet import ParquetFormat
 
-    return _read(path, ParquetFormat(_columns(columns)), with_path, **options)
+    format = ParquetFormat(_columns(columns, schema), Declared.of(schema), _spelling(decimal, date_order))
+    return _read(path, format, with_path, **options)
 
 
 def read_files(

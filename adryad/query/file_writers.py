@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, TypedDict, Unpack
+from dataclasses import replace
+from typing import Any, Protocol, TypedDict, Unpack, cast
 
 from adryad.client import terminal
 from adryad.errors import DataError, UsageError
@@ -21,12 +22,18 @@ from adryad.storage.formats import OutputFormat
 from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import Location, PathLike
 from adryad.storage.places import Storage
-from adryad.storage.schemas import SchemaLike, captured_schema, schema_of
+from adryad.storage.schemas import SchemaLike, captured_schema
 from adryad.storage.staging import folder_name, is_from_commit
 from adryad.storage.text import TextFormat, TextOutput
 from adryad.storage.writing import Destination, Draft
 
 _PARQUET_CODECS = ("zstd", "snappy", "gzip", "brotli", "lz4", None)
+
+
+class ArrowSchema(Protocol):
+    """A `pyarrow.Schema`."""
+
+    def empty_table(self) -> Any: ...
 
 
 class TableOptions(TypedDict, total=False):
@@ -44,6 +51,15 @@ def _is_from_earlier_run(storage: Storage, target: str, checkpoint: str, run: st
         name, writer = (read_manifest(storage, target) or {})["written_as"]["checkpoint"]
         return bool(name == checkpoint and writer != run)
     return False
+
+
+def _with_source_types(format: Any, source: Node) -> OutputFormat:
+    if format.name == "write_parquet":
+        from adryad.query.column_types import outline_of
+
+        outline = outline_of(source)
+        format = replace(format, like=outline.schema, is_whole=outline.is_whole)
+    return cast(OutputFormat, format)
 
 
 class _Folder(Output):
@@ -103,6 +119,7 @@ class _Drafting(Writing):
                 lambda: staging.is_kept,
             )
         else:
+            format = _with_source_types(format, output.source)
             to, fields = Destination(storage, staging.drafts, format), output.partition_by
             self.plan = node(
                 files.write, output.source, name=output.title, to=to, partition_by=fields, notes=notes
@@ -196,17 +213,15 @@ class Writers:
         path: PathLike,
         *,
         compression: str | None = "zstd",
-        schema: SchemaLike | None = None,
+        schema: SchemaLike | ArrowSchema | None = None,
         **options: Unpack[WriteOptions],
     ) -> Action[None]:
         tabular.library("arrow")
-        from adryad.storage.parquet_writing import ParquetOutput, arrow_type
+        from adryad.storage.parquet_writing import ParquetOutput
 
         if compression not in _PARQUET_CODECS:
             raise UsageError(f"Parquet's compression must be one of {_PARQUET_CODECS}, not {compression!r}")
-        for field in schema_of(schema).fields.values() if schema is not None else ():
-            arrow_type(field.kind)
-        return self._write(path, ParquetOutput(compression or "none", captured_schema(schema)), **options)
+        return self._write(path, ParquetOutput.of(compression or "none", schema), **options)
 
     def write_table(
         self, path: PathLike, *, replicas: int | None = None, **options: Unpack[TableOptions]

@@ -123,15 +123,21 @@ class Later(Writers, Generic[T]):  # noqa: UP046
     def show(self, n: int = 20) -> Action[None]:
         return self._head(n, _show)
 
-    def _table(self, format: str) -> Action[Any]:
-        tabular.library(format)
-        return action(self._plan, lambda records: tabular.to_table(records, format))
-
     def to_pandas(self) -> Action[Any]:
-        return self._table("pandas")
+        tabular.library("pandas")
+        return action(self._plan, lambda records: tabular.to_table(records, "pandas"))
 
     def to_arrow(self) -> Action[Any]:
-        return self._table("arrow")
+        tabular.library("arrow")
+        from adryad.query.column_types import outline_of
+
+        def table(records: Records) -> Any:
+            outline = outline_of(self._plan)
+            if not records and outline.is_whole:
+                return outline.schema.empty_table()
+            return tabular.to_table(records, "arrow", outline.schema)
+
+        return action(self._plan, table)
 
     def write_sql(
         self,

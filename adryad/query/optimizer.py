@@ -13,6 +13,7 @@ from adryad.query.physical import Physical
 from adryad.query.plan import Node, Scope, fold, walk
 from adryad.query.planner import Planner
 from adryad.query.rules import (
+    batch_types,
     columnar,
     database_pushdown,
     division,
@@ -43,6 +44,8 @@ def _is_expensive(roots: Sequence[Node]) -> bool:
 def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
     """After the rules that must reach a join's sides even if those then run in jobs of their own."""
     roots = flat_concat.rewrite_all(stateful.rewrite_all(roots))
+    if any(map(batch_types.applies_to, walk(roots))):
+        roots = _rewrite(roots, batch_types.rewrite, Scope(roots, False))
     if not settings.optimize:
         return roots
     roots = _rewrite(roots, filter_pushdown.rewrite, scope := Scope(roots, False))

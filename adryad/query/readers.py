@@ -38,7 +38,9 @@ def from_iterable[T](items: Iterable[T], partitions: int | None = None) -> Datas
     ]
     types = set(map(type, records))
     classes = tuple(Captured(cls, f"the class {cls.__qualname__}") for cls in shipped)
-    packed = sources.Packed(pieces, len(records), types.pop() if len(types) == 1 else None, classes)
+    packed = sources.Packed(
+        pieces, len(records), types.pop() if len(types) == 1 else None, classes, tabular.arrow_schema(items)
+    )
     return Dataset(node(sources.from_iterable, packed=packed, partitions=partitions))
 
 

@@ -10,6 +10,7 @@ from numbers import Number
 from operator import itemgetter
 from typing import Any
 
+from adryad import nanoseconds
 from adryad.errors import UsageError
 from adryad.records.batches import Records
 
@@ -49,7 +50,8 @@ def columns_of(records: Records) -> dict[Any, Records] | None:
     return {name: [getattr(each, name) for each in records] for name in names}
 
 
-def to_table(records: Records, format: str) -> Any:
+def to_table(records: Records, format: str, like: Any = ()) -> Any:
+    """`like` has the Arrow fields whose types a table should keep, where the values fit them."""
     if format == "list":
         return records
     module, columns = library(format), columns_of(records)
@@ -64,12 +66,28 @@ def to_table(records: Records, format: str) -> Any:
         }
     columns = {"value": records} if columns is None else columns
     if format == "pandas":
+        columns = {name: _for_pandas(module, values) for name, values in columns.items()}
         # pandas would turn whole numbers into floats, and None into NaN, in just the batches with a None.
         gappy = {name for name, values in columns.items() if any(value is None for value in values)}
         return module.DataFrame(
             {k: module.Series(v, dtype=object) if k in gappy else v for k, v in columns.items()}
         )
-    return module.table({str(name): values for name, values in columns.items()})
+    from adryad.records.arrow_tables import table_of
+
+    return table_of(columns, like)
+
+
+def _for_pandas(pandas: Any, values: Records) -> Records:
+    """pandas would take a time with nanoseconds for a plain one."""
+
+    def own(value: Any) -> Any:
+        if type(value) not in (nanoseconds.NanoDatetime, nanoseconds.NanoTimedelta):
+            return value
+        plain, rest = nanoseconds.split(value)
+        kind = pandas.Timedelta if type(value) is nanoseconds.NanoTimedelta else pandas.Timestamp
+        return kind(plain) + pandas.Timedelta(rest)
+
+    return values if set(map(type, values)).isdisjoint(nanoseconds.TYPES) else list(map(own, values))
 
 
 def _array(numpy: Any, values: Records) -> Any:
@@ -90,7 +108,11 @@ def from_table(table: Any) -> Any:
         ]
     if hasattr(table, "to_pylist"):
         _refuse_repeated(getattr(table, "column_names", []))
-        return table.to_pylist()
+        if not is_table(table):
+            return table.to_pylist()
+        from adryad.records.arrow_values import records_of
+
+        return records_of(table)
     if _is_a(table, "polars", "DataFrame", "LazyFrame"):
         return table.lazy().collect().to_dicts()
     if _is_a(table, "pandas", "DataFrame"):
@@ -110,6 +132,10 @@ def is_table(value: object) -> bool:
         or _is_a(value, "polars", "DataFrame", "LazyFrame")
         or _is_a(value, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray")
     )
+
+
+def arrow_schema(value: Any) -> Any:
+    return value.schema.remove_metadata() if _is_a(value, "pyarrow", "Table", "RecordBatch") else None
 
 
 def _is_a(value: object, package: str, *classes: str) -> bool:

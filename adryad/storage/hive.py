@@ -2,12 +2,14 @@
 
 import datetime
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 from urllib.parse import quote, unquote
 
+from adryad import nanoseconds
 from adryad.errors import DataError
 
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -19,9 +21,9 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     "int": int,
     "float": float,
     "decimal": Decimal,
-    "bool": "true".__eq__,
+    "bool": lambda text: bool(("false", "true").index(text.lower())),
     "date": datetime.date.fromisoformat,
-    "datetime": datetime.datetime.fromisoformat,
+    "datetime": nanoseconds.from_iso,
 }
 
 
@@ -37,6 +39,10 @@ def _plain(value: Any) -> Any:
     if type(value).__name__ in ("NaTType", "NAType"):
         return None
     return value.item() if type(value).__module__ == "numpy" and not value.shape else value
+
+
+def _spelled(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _type_name(name: str, value: Any) -> str:
@@ -66,7 +72,7 @@ def folders_for(name: str, values: Sequence[Any], types: set[tuple[str, str]]) -
         text = NO_VALUE
         if (value := _plain(value)) is not None:
             types.add((name, _type_name(name, value)))
-            text = _escaped(str(value).lower() if isinstance(value, bool) else str(value))
+            text = _escaped(_spelled(value))
         if len((level := f"{_escaped(name)}={text}").encode()) > LONGEST_NAME:
             raise DataError(
                 f"the value {value!r:.60} of {name!r} is too long for a folder's name; shorten it"
@@ -101,3 +107,21 @@ def fields_of(folders: Iterable[str], types: Mapping[str, str]) -> dict[str, Any
             parse = _PARSERS.get(types.get(name := unquote(name), "str"), str)
             fields[name] = None if text == NO_VALUE else parse(unquote(text, errors="surrogatepass"))
     return fields
+
+
+def in_one_type(folders: Sequence[tuple[dict[str, Any], Collection[str]]]) -> list[dict[str, Any]]:
+    """Each folder's fields, given with the names whose types were noted, so that a field has one type in all.
+
+    That is the noted type if every value has it or reads as it, and else text.
+    """
+    made = [dict(fields) for fields, _ in folders]
+    for name in {name for _, noted in folders for name in noted}:
+        places = [place for place, fields in enumerate(made) if fields.get(name) is not None]
+        noted = {_type_name(name, made[place][name]) for place in places if name in folders[place][1]}
+        values = texts = [_spelled(made[place][name]) for place in places]
+        if len(noted) == 1 or noted == {"int", "float"}:
+            with suppress(ValueError, ArithmeticError):
+                values = list(map(_PARSERS[min(noted)], texts))
+        for place, value in zip(places, values, strict=True):
+            made[place][name] = value
+    return made

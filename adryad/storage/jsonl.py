@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, Self
 
 import msgspec
 
+from adryad import nanoseconds
 from adryad.errors import DataError
 from adryad.expressions.kinds import Kind, Row
 from adryad.records.batches import Records
@@ -280,6 +281,8 @@ def _converted(value: Any, field: Field, spelling: Spelling, file: Conventions |
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, nanoseconds.TYPES):
+        return value.isoformat()
     if hasattr(value, "tolist"):
         return value.tolist()
     raise DataError(

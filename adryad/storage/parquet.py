@@ -1,178 +1,251 @@
 """Reading Parquet. A piece of a file is the row groups whose middles are in its share of rows."""
 
-import datetime
-import os
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from decimal import Decimal
-from functools import partial
-from itertools import accumulate, repeat
-from typing import Any, BinaryIO, Self
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from itertools import repeat
+from typing import Any, Self
 
 from adryad.errors import DataError
 from adryad.expressions.kinds import BOOL, DATE, FLOAT, INT, Kind, Row, Scalar, of_value
 from adryad.expressions.terms import Term, comparison
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records
 from adryad.records.builders import builder
-from adryad.storage.formats import InputFormat
-from adryad.storage.paths import File
-from adryad.storage.places import Storage, is_url, without_secrets
-from adryad.storage.row_groups import that_may_match
+from adryad.records.capture import Captured
+from adryad.storage import parquet_footers as footers
+from adryad.storage.conversions import converted
+from adryad.storage.formats import InputFormat, Numbered, Reject
+from adryad.storage.parquet_files import ParquetFile, opened
+from adryad.storage.paths import File, Location
+from adryad.storage.places import Storage, without_secrets
+from adryad.storage.row_groups import may_match
+from adryad.storage.schemas import Declared, Field, Schema
+from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
 
-LARGE_FILE_BYTES = 32 << 20
-MOST_FOOTERS = 4
-_is = pa.types
-_READ_AS = {
-    bool: (_is.is_boolean,),
-    int: (_is.is_integer,),
-    float: (_is.is_float32, _is.is_float64),
-    str: (_is.is_string, _is.is_large_string, _is.is_string_view),
-    datetime.date: (_is.is_date,),
-}
-
-
-_large_footers: dict[tuple[int, ...], Any] = {}  # They are slow to parse, and wanted for each piece.
-
-
-def _parquet_file(file: BinaryIO, path: str) -> Any:
-    parsed = partial(pq.ParquetFile, file, buffer_size=1 << 20, pre_buffer=False)
-    if is_url(path) or (status := os.fstat(file.fileno())).st_size < LARGE_FILE_BYTES:
-        return parsed()
-    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    parquet = parsed(metadata=_large_footers.get(stamp))
-    if stamp not in _large_footers and len(_large_footers) >= MOST_FOOTERS:
-        _large_footers.clear()
-    _large_footers[stamp] = parquet.metadata
-    return parquet
-
-
-@contextmanager
-def opened(storage: Storage, file: File) -> Iterator[Any]:
-    try:
-        with storage.seeking(file) as stream:
-            yield _parquet_file(stream, file.path)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        if isinstance(error, OSError) and error.errno:
-            raise
-        raise DataError(
-            f"{without_secrets(file.path)} is not a whole Parquet file ({error}); check the path"
-        ) from None
+Kinds = tuple[tuple[str, Kind], ...]
 
 
 @dataclass(frozen=True)
 class ParquetFormat(InputFormat):
     columns: tuple[str, ...] | None
+    schema: Any
+    spelling: Spelling
     only: tuple[str, ...] | None = None  # The fields that the query uses.
     conditions: tuple[Term, ...] = ()
+    stored: Kinds = ()  # The columns of the read's files, where these may differ.
+    in_folders: Kinds = ()  # And the fields that only their folders give.
+    has_looked: bool = False
 
     name = "read_parquet"
-    record_type = dict
     kind_varies = True
 
-    def kind(self, storage: Storage, file: File) -> Kind:
-        with opened(storage, file) as parquet:
-            return self.kind_in(parquet, file) if parquet.metadata.num_rows else None
+    @property
+    def record_type(self) -> type:  # type: ignore[override]
+        return (self.declared and self.declared.record_class) or dict
 
-    def kind_in(self, parquet: Any, file: File) -> Kind:
-        stored = {each.name: _kind_of(each.type) for each in parquet.schema_arrow}
-        known = {name: of_value(value) for name, value in file.notes.fields.items()} | stored
-        return Row("dict", tuple((name, known.get(name)) for name in self._names(parquet, file)))
+    @property
+    def declared(self) -> Schema | None:
+        schema: Schema | None = self.schema.schema if isinstance(self.schema, Declared) else self.schema
+        return schema
+
+    @property
+    def picked(self) -> tuple[str, ...] | None:
+        return tuple(self.declared.fields) if self.declared else self.columns
+
+    def load(self, vertex: int) -> Self:
+        return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def among(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
+        """Its first answer stands, so that skipping folders changes no record."""
+        return self if self.has_looked else replace(
+            self._with_columns_of(storage, files), has_looked=True
+        ), files
+
+    def _with_columns_of(self, storage: Storage, files: Sequence[File]) -> Self:
+        if len(footers.written_together(files)) == 1:
+            return self
+        folders: dict[str, Kind] = {}
+        for file in files:
+            folders |= {
+                name: of_value(x)
+                for name, x in file.notes.fields.items()
+                if x is not None or name not in folders
+            }
+        needed, stored = self.only or self.picked or self.only, {}
+        if needed is not None and folders.keys().isdisjoint(needed):  # One footer may then say enough.
+            for footer in footers.of(storage, [max(files, key=lambda file: file.size)]):
+                stored = footer.kinds
+        if not stored or not set(needed or ()) <= stored.keys():
+            stored = {}
+            for _, kinds in footers.of(storage, files):
+                stored |= {name: stored.get(name) or kind for name, kind in kinds.items()}
+        others = tuple((name, kind) for name, kind in folders.items() if name not in stored)
+        return replace(self, stored=tuple(stored.items()), in_folders=others)
+
+    def kind(self, storage: Storage, file: File) -> Kind:
+        if self.declared:
+            return self.declared.kind()
+        with opened(storage, file) as parquet:
+            return self.kind_in(parquet, file) if parquet.rows else None
+
+    def kind_in(self, parquet: ParquetFile, file: File) -> Row:
+        """As the fields are stored, whatever a schema makes of them."""
+        known = self._kinds(parquet, file)
+        return Row("dict", tuple((name, known.get(name)) for name in self._names(known)))
+
+    def _kinds(self, parquet: ParquetFile, file: File) -> dict[str, Kind]:
+        stored = footers.kinds_in(parquet)
+        folders = {name: of_value(value) for name, value in file.notes.fields.items()}
+        with suppress(ValueError):
+            folders |= {name: of_value(value) for name, value in self.from_folders(file).items()}
+        return (dict(self.stored) | stored | dict(self.in_folders) | folders) | stored
+
+    def _names(self, known: dict[str, Kind]) -> tuple[str, ...]:
+        names = self.picked or tuple(known)
+        if self.only is None or not set(self.only) <= set(names):
+            return names
+        if self.only:
+            return tuple(name for name in names if name in self.only)
+        # Only the number of rows matters, which a column of numbers tells soonest.
+        return (*(name for name in names if known.get(name) in (BOOL, INT, FLOAT, DATE)), *names)[:1]
 
     def narrowed(self, names: Sequence[str]) -> Self:
-        return replace(self, only=tuple(names))
+        if not self.declared:
+            return replace(self, only=tuple(names))
+        schema = self.declared.narrowed(names)
+        return (
+            self
+            if schema is self.declared
+            else replace(self, schema=Declared(schema, Captured(schema, "the schema")))
+        )
 
     def filtered(self, conditions: tuple[Term, ...]) -> Self:
         return replace(self, conditions=conditions)
 
     def from_folders(self, file: File) -> dict[str, Any]:
-        return {name: value for name, value in file.notes.fields.items() if name in (self.columns or (name,))}
+        if self.declared and not self.declared.of_fields(file.notes.fields):
+            return {}
+        return {
+            name: self._from_folder(file, name)
+            for name in file.notes.fields
+            if name in (self.picked or (name,))
+        }
+
+    def _from_folder(self, file: File, name: str) -> Any:
+        """A field that other files store has the type that it has there."""
+        value = file.notes.fields[name]
+        if self.declared:
+            return converted(name, [value], self.declared.fields[name], self.spelling)[0]
+        if isinstance(value, str) and isinstance(kind := dict(self.stored).get(name), Scalar):
+            return converted(name, [value], Field(kind.type, True, False), self.spelling)[0]
+        return value
 
     def may_store(self, storage: Storage, file: File, names: Collection[str]) -> bool:
         with opened(storage, file) as parquet:
-            return any(name in names for name in parquet.schema_arrow.names)
+            return any(name in names for name in parquet.schema.names)
 
     def can_split(self, path: str) -> bool:
         return True
 
     def survey(self, storage: Storage, file: File) -> tuple[float, int]:
         with opened(storage, file) as parquet:
-            return max(0.1, file.size / max(1, parquet.metadata.num_rows)), parquet.num_row_groups
+            return max(0.1, file.size / max(1, parquet.rows)), len(parquet.sizes)
 
     def share_read(self, storage: Storage, file: File) -> float:
-        if self.only is None and self.columns is None:
+        if self.only is None and self.picked is None:
             return 1
         with opened(storage, file) as parquet:
-            if not parquet.num_row_groups:
+            if not parquet.sizes:
                 return 1
-            names, group = self._names(parquet, file), parquet.metadata.row_group(0)
-            chunks = list(map(group.column, range(group.num_columns)))
-            read = [x for x in chunks if x.path_in_schema in names or x.path_in_schema.split(".")[0] in names]
-            whole, part = (sum(x.total_compressed_size for x in each) + 1 for each in (chunks, read))
+            both = parquet.schema.names, self._names(self._kinds(parquet, file))
+            whole, part = (sum(x.total_compressed_size for x in parquet.chunks(0, each)) + 1 for each in both)
             return float(part / whole)
 
-    def _names(self, parquet: Any, file: File) -> tuple[str, ...]:
-        stored = parquet.schema_arrow.names
-        names = self.columns or (*stored, *(name for name in file.notes.fields if name not in stored))
-        if self.only is None or not set(self.only) <= set(names):
-            return names
-        if self.only:
-            return tuple(name for name in names if name in self.only)
-        # Only the number of rows matters, which a column of numbers tells soonest.
-        narrow = {x.name for x in parquet.schema_arrow if _kind_of(x.type) in (BOOL, INT, FLOAT, DATE)}
-        return (*(name for name in names if name in narrow), *names)[:1]
-
-    def row_groups(self, parquet: Any, piece: Piece) -> list[int]:
+    def row_groups(self, parquet: ParquetFile, piece: Piece) -> list[int]:
         """Those of the piece that may have a record which meets the conditions."""
         tests = list(filter(None, map(comparison, self.conditions)))
-        numbers = _row_groups(parquet.metadata, piece)
-        return that_may_match(parquet, numbers, tests) if tests else numbers
+        if self.declared:  # Statistics speak only of values that reach the records as they are stored.
+            kinds, plain = footers.kinds_in(parquet), self.declared.of_fields([name for name, _, _ in tests])
+            kept = (
+                {name for name, x in plain.fields.items() if getattr(kinds.get(name), "type", 0) is x.kind}
+                if plain
+                else ()
+            )
+            tests = [test for test in tests if test[0] in kept]
+        stop = float("inf") if piece.stop is None else piece.stop
+        return [
+            number
+            for number, (start, size) in enumerate(zip(parquet.starts, parquet.sizes, strict=True))
+            if size
+            and piece.start <= (2 * start + size) * piece.file.size // (2 * parquet.rows) < stop
+            and may_match(parquet, number, tests)
+        ]
+
+    def constants(self, parquet: ParquetFile, file: File) -> dict[str, Any]:
+        """The fields that the file does not store: its folders', and those that only other files have."""
+        stored, known = parquet.schema.names, self._kinds(parquet, file)
+        fields, found = self.declared.fields if self.declared else {}, {}
+        for name in self._names(known):
+            may_lack = name in fields and (fields[name].optional or fields[name].has_default)
+            if stored.count(name) > 1 or not (name in known or may_lack):
+                raise DataError(
+                    f"{without_secrets(file.path)} needs just one column named {name!r}; it has "
+                    f"{[*stored, *(x for x in known if x not in stored)]!r:.300}. "
+                    f"Pick from these with `{'schema' if fields else 'columns'}=`"
+                )
+            if name not in stored:
+                try:
+                    found[name] = self._from_folder(file, name) if name in file.notes.fields else None
+                except ValueError as error:
+                    raise DataError(f"{without_secrets(file.path)}, in its folder's name: {error}") from None
+        return found
 
     def read(self, storage: Storage, piece: Piece, groups: list[int] | None = None) -> Iterator[Records]:
+        return (records for records, _ in self.numbered(storage, piece, None, groups))
+
+    def numbered(
+        self, storage: Storage, piece: Piece, reject: Reject | None, groups: list[int] | None = None
+    ) -> Numbered:
         with opened(storage, piece.file) as parquet:
-            if not parquet.metadata.num_rows:
+            if not (groups := groups or self.row_groups(parquet, piece)):
                 return
-            stored, names = parquet.schema_arrow.names, self._names(parquet, piece.file)
-            added = {name: value for name, value in piece.file.notes.fields.items() if name not in stored}
-            if missing := [name for name in names if stored.count(name) + (name in added) != 1]:
-                raise DataError(
-                    f"{without_secrets(piece.file.path)} needs just one column named {missing[0]!r}; "
-                    f"it has {[*stored, *added]!r:.300}. Pick from these with `columns=`"
-                )
-            build, wanted = builder(dict, names), [name for name in names if name not in added]
-            for number in groups or self.row_groups(parquet, piece):
-                group = parquet.metadata.row_group(number)
-                size = max(
-                    1, min(2 * BATCH_RECORDS, BATCH_BYTES * group.num_rows // max(1, group.total_byte_size))
-                )
-                for batch in parquet.iter_batches(size, [number], wanted, use_threads=False):
-                    columns = [
-                        repeat(added[n], len(batch)) if n in added else batch[n].to_pylist() for n in names
-                    ]
-                    yield build(zip(*columns, strict=True))
+            given, schema = self.constants(parquet, piece.file), self.declared
+            names = self._names(self._kinds(parquet, piece.file))
+            if schema:
+                lacking = given.keys() - piece.file.notes.fields.keys()
+                names = tuple(x for x in names if not (x in lacking and schema.fields[x].has_default))
+            build, wanted = builder(dict, names), [name for name in names if name not in given]
+            for number in groups:
+                for batch in parquet.batches(number, wanted, 2 * BATCH_RECORDS, BATCH_BYTES):
+                    columns = {name: parquet.values(batch, name) for name in wanted}
+                    count = len(batch.rows)
+                    if schema:
+                        columns, count = self._typed(columns, batch.rows, piece.file, reject)
+                    cells = [repeat(given[name], count) if name in given else columns[name] for name in names]
+                    rows = build(zip(*cells, strict=True)) if names else [{} for _ in range(count)]
+                    yield schema.records(rows) if schema else rows, [None] * count
 
+    def _typed(
+        self, columns: dict[str, Records], rows: range, file: File, reject: Reject | None
+    ) -> tuple[dict[str, Records], int]:
+        """In the schema's types, and the number of rows that fit them."""
 
-def _kind_of(stored: Any) -> Kind:
-    if _is.is_dictionary(stored):
-        return _kind_of(stored.value_type)
-    if _is.is_decimal(stored):
-        return Scalar(Decimal, stored.scale)
-    if _is.is_timestamp(stored):
-        return None if stored.tz or stored.unit == "ns" else Scalar(datetime.datetime)
-    return next(
-        (Scalar(kind) for kind, tests in _READ_AS.items() if any(test(stored) for test in tests)), None
-    )
+        def typed(start: int, stop: int) -> dict[str, Records]:
+            fields = self.schema.fields
+            return {
+                name: converted(name, x[start:stop], fields[name], self.spelling)
+                for name, x in columns.items()
+            }
 
-
-def _row_groups(metadata: Any, piece: Piece) -> list[int]:
-    sizes = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
-    middles = [
-        (2 * end - size) * piece.file.size // max(1, 2 * sum(sizes))
-        for end, size in zip(accumulate(sizes), sizes, strict=True)
-    ]
-    stop = float("inf") if piece.stop is None else piece.stop
-    return [number for number, middle in enumerate(middles) if sizes[number] and piece.start <= middle < stop]
+        with suppress(ValueError):
+            return typed(0, len(rows)), len(rows)
+        good = []
+        for place, row in enumerate(rows):
+            try:
+                good.append(typed(place, place + 1))
+            except ValueError as error:
+                if not reject:
+                    raise DataError(f"{without_secrets(file.path)}, row {row + 1}: {error}") from None
+                reject({name: values[place] for name, values in columns.items()}, error, row + 1)
+        return {name: [each[name][0] for each in good] for name in columns}, len(good)

@@ -3,21 +3,26 @@
 import dataclasses
 import datetime
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from itertools import chain
+from functools import reduce
 from typing import Any, BinaryIO, Self
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from adryad.errors import DataError, UsageError
-from adryad.records.batches import Records
+from adryad.records.arrow_arrays import UNFIT
+from adryad.records.arrow_tables import as_found, in_schema, unfit
+from adryad.records.arrow_types import common_fields, parts_of, stored_fields
+from adryad.records.batches import BATCH_BYTES, Records
 from adryad.records.tabular import dict_columns
 from adryad.storage.formats import OutputFormat, PartWriter
-from adryad.storage.schemas import as_dicts, field_of, named_by, schema_of
+from adryad.storage.parquet_files import ParquetFile
+from adryad.storage.schemas import captured_schema, field_of, named_by, schema_of
 from adryad.vertex.attempt import current
 
 ROW_GROUP_BYTES = 32 << 20
@@ -27,23 +32,15 @@ _TYPES = {
     float: pa.float64(),
     bool: pa.bool_(),
     bytes: pa.binary(),
+    UUID: pa.uuid(),
     datetime.date: pa.date32(),
+    # The values say which time zone, how many digits, or whether there are nanoseconds.
+    **dict.fromkeys([datetime.datetime, Decimal, list, dict, Any, object], pa.null()),
     datetime.time: pa.time64("us"),
     datetime.timedelta: pa.duration("us"),
-    # The values say which time zone, or how many digits.
-    **dict.fromkeys([datetime.datetime, Decimal, list, dict, Any, object], pa.null()),
 }
-_PLAIN: dict[type, Any] = {kind: _TYPES[kind] for kind in (str, int, float, bool)}
-_is = pa.types
-_WIDENINGS = {
-    _is.is_integer: (_is.is_integer, _is.is_floating, _is.is_decimal),
-    _is.is_string: (_is.is_large_string, _is.is_dictionary),
-    _is.is_binary: (_is.is_large_binary, _is.is_fixed_size_binary),
-    **{
-        same: (same,)
-        for same in (_is.is_floating, _is.is_decimal, _is.is_timestamp, _is.is_time, _is.is_duration)
-    },
-}
+# For a field of such a type that has only None.
+_UNLESS_FOUND = {datetime.datetime: pa.timestamp("us")}
 
 
 def arrow_type(kind: Any) -> Any:
@@ -59,51 +56,110 @@ def arrow_type(kind: Any) -> Any:
     return _TYPES[typing.get_origin(kind) or kind]
 
 
+def usual_type(kind: Any) -> Any:
+    """For a column of this Python type that has no values to go by."""
+    try:
+        return _UNLESS_FOUND.get(kind) or arrow_type(kind)
+    except UsageError:
+        return pa.null()
+
+
+@dataclass
+class Columns:
+    """A part's schema. Parts that are stored alike are equal."""
+
+    stored: Any
+    found: Any = field(compare=False)  # What the values need. It has the null type where they were all None.
+    omitted: Sequence[str] = field(compare=False)
+
+
 @dataclass(frozen=True)
 class ParquetOutput(OutputFormat):
     compression: str
     schema: Any
+    declared: Any = None  # The schema, as Arrow's.
+    like: Any = None  # The types that the fields had at their source, as a schema.
+    is_whole: bool = False  # Whether the records have just the fields of `like`.
 
     name = "write_parquet"
     suffix = ".parquet"
     rewrites = True
 
+    @classmethod
+    def of(cls, compression: str, schema: Any) -> Self:
+        if schema is None:
+            return cls(compression, None)
+        if not isinstance(schema, pa.Schema):
+            declared = pa.schema(
+                {name: arrow_type(each.kind) for name, each in schema_of(schema).fields.items()}
+            )
+            return cls(compression, captured_schema(schema), declared)
+        if not 0 < len(schema) == len(set(schema.names)):
+            raise UsageError(
+                f"`schema` must have fields, each with a name of its own, not {schema.names!r:.200}"
+            )
+        return cls(compression, captured_schema(dict.fromkeys(schema.names, object)), schema)
+
     def load(self, vertex: int) -> Self:
         return replace(self, schema=self.schema and self.schema.load(vertex))
 
-    def first_schema(self, omitted: Sequence[str]) -> Any:
-        fields = self.schema.fields if self.schema else {}
-        return pa.schema(
-            {name: arrow_type(field.kind) for name, field in fields.items() if name not in omitted}
-        )
+    @property
+    def _guide(self) -> list[Any]:
+        """Where a schema leaves a type open, the source's serves."""
+        if self.declared is None:
+            return list(self.like or ())
+        like = parts_of(self.like or ())
+        return [like.get(x.name, x) if x.type == pa.null() else x for x in self.declared]
 
-    def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
+    def _columns(self, found: Any, omitted: Sequence[str]) -> Columns:
+        guide = [each for each in self._guide if each.name not in omitted]
+        if self.declared is None:
+            fields = stored_fields(found, guide, False) if len(found) or not self.is_whole else guide
+            return Columns(pa.schema(fields), found, omitted)
+        own, fields = parts_of(found), []
+        for like in guide:
+            needed, declared = (
+                own.get(like.name, pa.field(like.name, pa.null())),
+                self.declared.field(like.name),
+            )
+            try:
+                is_open = declared.type == pa.null()
+                (stored,) = stored_fields([needed], [like], not is_open)
+                fields.append(declared.with_type(stored.type))
+            except UNFIT as error:
+                raise unfit(like.name, error, "Parquet") from None
+        return Columns(pa.schema(fields, self.declared.metadata), found, omitted)
+
+    def first_schema(self, omitted: Sequence[str]) -> Columns:
+        return self._columns(pa.schema([]), omitted)
+
+    def prepare(self, records: Records, schema: Columns) -> tuple[Any, Columns]:
         rows = named_by(self.schema, records)
-        if not any(rows) and not schema:
+        if not any(rows) and not (schema.found or self.declared):
             raise DataError("a record with no fields cannot be a row of Parquet; give it one")
-        arrays = {}
-        for name, values in dict_columns(rows).items():
-            declared = arrow_type(self.schema.fields[name].kind) if self.schema else pa.null()
-            arrays[str(name)] = _array(name, values, declared)
-        table = pa.table(arrays)
-        if table.schema == schema:
-            return table, schema
-        wider = self.unify([schema, table.schema])
-        return _in_schema(table, wider, len(rows)), wider
+        table = as_found(dict_columns(rows), self._guide, "Parquet")
+        if table.schema != schema.found:
+            wider = self._columns(self._common(schema.found, table.schema), schema.omitted)
+            # The drafts that share this schema must not go on saying that a column has only None.
+            schema = schema if wider == schema else wider
+            schema.found = wider.found
+        return in_schema(table, schema.stored, len(rows), "Parquet"), schema
 
-    def unify(self, schemas: Sequence[Any]) -> Any:
+    def _common(self, one: Any, other: Any) -> Any:
+        if not one or not other or one == other:  # With no columns, there were no records.
+            return one or other
         try:
-            wider = pa.unify_schemas(schemas, promote_options="permissive")
-            for field in chain.from_iterable(set(schemas)):
-                _check_widens(field.type, wider.field(field.name).type, field.name)
-            return wider
-        except (pa.ArrowException, TypeError) as error:
+            return pa.schema(common_fields(one, other, self._guide))
+        except UNFIT as error:
             raise DataError(
                 f"a column must hold one type ({error}); convert it, or use `write_table`"
             ) from None
 
+    def unify(self, schemas: Sequence[Columns]) -> Columns:
+        return self._columns(reduce(self._common, [each.found for each in schemas]), schemas[0].omitted)
+
     @contextmanager
-    def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
+    def part(self, file: BinaryIO, schema: Columns) -> Iterator[PartWriter]:
         held: list[Any] = []
         held_bytes, room = 0, min(ROW_GROUP_BYTES, current().memory // 4)
 
@@ -120,72 +176,14 @@ class ParquetOutput(OutputFormat):
             held.clear()
             held_bytes = 0
 
-        with pq.ParquetWriter(file, schema, compression=self.compression) as writer:
+        with pq.ParquetWriter(
+            file, schema.stored, compression=self.compression, write_page_checksum=True
+        ) as writer:
             yield write
             flush()
 
-    def reread(self, file: BinaryIO, schema: Any, wider: Any) -> Iterator[Any]:
-        for batch in pq.ParquetFile(file).iter_batches(use_threads=False):
-            yield _in_schema(pa.Table.from_batches([batch]), wider, len(batch))
-
-
-def _unpacked(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-        value = as_dicts([value])[0]
-    if isinstance(value, Mapping):
-        return {name: _unpacked(each) for name, each in value.items()}
-    return list(map(_unpacked, value)) if isinstance(value, (list, tuple)) else value
-
-
-def _array(name: Any, values: Records, declared: Any) -> Any:
-    kinds = set(map(type, values)) - {type(None)}
-    try:
-        # pyarrow would bend some of these to fit the first value, such as a datetime to a date.
-        if (
-            {datetime.date, datetime.datetime} <= kinds
-            or {str, bytes} <= kinds
-            or (bool in kinds and len(kinds) > 1)
-        ):
-            raise TypeError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
-        if (
-            datetime.datetime in kinds
-            and len({getattr(each, "tzinfo", 0) is None for each in values if each}) > 1
-        ):
-            raise TypeError("it mixes times with and without a time zone")
-        if len(kinds) == 1 and (plain := _PLAIN.get(next(iter(kinds)))) and declared in (plain, pa.null()):
-            return pa.array(values, plain)  # Naming the type saves a pass.
-        array = pa.array(values if kinds <= _TYPES.keys() - {list, dict} else list(map(_unpacked, values)))
-        if declared == pa.null() or array.type == declared:
-            return array
-        _check_widens(array.type, declared, name)
-        return array if ": null" in str(declared) else array.cast(declared)  # `unify` fills in open types.
-    except (pa.ArrowException, TypeError, OverflowError) as error:
-        raise DataError(
-            f"the field {name!r} does not fit one Parquet column: {error}. Convert it first"
-        ) from None
-
-
-def _check_widens(kind: Any, wider: Any, name: str) -> None:
-    """pyarrow would also cast text to numbers and times to dates, and drop fields."""
-    if pa.types.is_null(kind) or pa.types.is_null(wider) or kind == wider:
-        return
-    if pa.types.is_struct(kind) and pa.types.is_struct(wider):
-        for field in kind:
-            if wider.get_field_index(field.name) < 0:
-                raise TypeError(f"{name}.{field.name} is not in the schema")
-            _check_widens(field.type, wider.field(field.name).type, f"{name}.{field.name}")
-    elif hasattr(kind, "value_type") and hasattr(wider, "value_type"):
-        _check_widens(kind.value_type, wider.value_type, name)
-    elif not any(is_one(kind) and any(is_a(wider) for is_a in to) for is_one, to in _WIDENINGS.items()):
-        raise TypeError(f"{name} is both {kind} and {wider}")
-
-
-def _in_schema(table: Any, schema: Any, length: int) -> Any:
-    try:
-        columns = [
-            table[f.name].cast(f.type) if f.name in table.column_names else pa.nulls(length, f.type)
-            for f in schema
-        ]
-    except pa.ArrowException as error:
-        raise DataError(f"a column's values do not fit one type ({error}); convert them first") from None
-    return pa.table(columns, schema=schema)
+    def reread(self, file: BinaryIO, schema: Columns, wider: Columns) -> Iterator[Any]:
+        parquet = ParquetFile(file, "a draft of the output")
+        for number in range(len(parquet.sizes)):
+            for batch in parquet.batches(number, schema.stored.names, 1 << 16, 4 * BATCH_BYTES):
+                yield in_schema(pa.table(batch.arrays), wider.stored, len(batch.rows), "Parquet")

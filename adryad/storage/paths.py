@@ -110,7 +110,16 @@ class Location:
 
                 table_folders.refuse_tables(storage, matches.root, matches.files, matches.log_entries)
             files += found
-        return _free_to_grow(files)
+        return _free_to_grow(_with_one_type_each(files))
+
+
+def _with_one_type_each(files: list[File]) -> list[File]:
+    notes = {id(file.notes): file.notes for file in files}  # A folder's files share theirs.
+    if not any(each.omitted for each in notes.values()):
+        return files
+    fields = hive.in_one_type([(each.fields, each.omitted) for each in notes.values()])
+    alike = {key: each._replace(fields=own) for (key, each), own in zip(notes.items(), fields, strict=True)}
+    return [msgspec.structs.replace(file, notes=alike[id(file.notes)]) for file in files]
 
 
 def _free_to_grow(files: list[File]) -> list[File]:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from adryad import nanoseconds
 from adryad.errors import DataError
 from adryad.records.batches import FROZENDICT, Records
 
@@ -78,6 +79,10 @@ _KINDS: dict[int, tuple[type, Callable[[Any], Any], Callable[[list[Any]], Any]]]
     17: (deque, lambda items: [list(items), items.maxlen], lambda parts: deque(*parts)),
     18: (range, lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
     19: (FROZENDICT, lambda items: [dict(items)], _frozendict),
+    **{
+        number: (kind, nanoseconds.split, lambda parts: nanoseconds.joined(*parts))
+        for number, kind in enumerate(nanoseconds.TYPES, 20)
+    },
 }
 _ARRAY, _SCALAR, _INSTANCE = 32, 33, 34
 _PARTS = {kind: (msgpack.ExtType(number, b""), parts) for number, (kind, parts, _) in _KINDS.items()}

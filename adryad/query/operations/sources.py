@@ -54,6 +54,7 @@ class Packed:
     records: int
     record_type: type | None
     classes: tuple[Captured, ...]
+    columns: Any = None  # The schema of the Arrow table that they came from.
 
     def __repr__(self) -> str:
         return f"{self.records} records"

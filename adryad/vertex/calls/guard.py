@@ -10,7 +10,7 @@ from adryad.errors import CaptureError, UsageError, WorkerDied
 from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.digests import digest_of
-from adryad.records.tabular import from_table, to_table
+from adryad.records.tabular import from_table
 from adryad.udf.awaitables import refuse_among
 from adryad.vertex.attempt import current
 from adryad.vertex.calls import rejects
@@ -59,10 +59,17 @@ class Call:
 
 class Guard:
     def __init__(
-        self, kind: str, step: str, function: Callable[[Any], Any], policy: Policy, format: str, slots: int
+        self,
+        kind: str,
+        step: str,
+        function: Callable[[Any], Any],
+        policy: Policy,
+        as_table: Callable[[Records], Any],
+        slots: int,
     ) -> None:
         attempt = current()
-        self.kind, self.step, self.function, self.policy, self._format = kind, step, function, policy, format
+        self.kind, self.step, self.function, self.policy = kind, step, function, policy
+        self._as_table = as_table
         self._suspects = {each.digest: each for each in attempt.suspects or () if step.startswith(each.step)}
         # With calls of several steps under way at a death, it is not known which was the cause.
         self.takes_turns = len({each.step for each in attempt.suspects or ()}) > 1
@@ -115,7 +122,7 @@ class Guard:
         record = call.record
         if self.kind == "map_values":
             _, record = record
-        return to_table(record, self._format) if self.kind == "map_batches" else record
+        return self._as_table(record) if self.kind == "map_batches" else record
 
     def enter(self, call: Call) -> int:
         if not self.flight:

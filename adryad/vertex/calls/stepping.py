@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 from adryad.records.batches import BATCH_RECORDS, Pacer, Records
+from adryad.records.tabular import to_table
 from adryad.vertex.calls import trails
 from adryad.vertex.calls.guard import Call, Guard
 from adryad.vertex.calls.one_by_one import one_by_one
@@ -40,12 +42,14 @@ async def call_step(
     policy: Policy,
     size: int | None = None,
     format: str = "list",
+    like: Any = (),
     demand: int | None = None,
     trail: int | None = None,
     is_traced_on: bool = False,
 ) -> AsyncIterator[Records]:
     """With a `demand`, about that many records may be all that is wanted, so calls start few and grow."""
-    guard = Guard(kind, title, function, policy, format, policy.concurrency or DEFAULT_IN_FLIGHT)
+    as_table = partial(to_table, format=format, like=like)
+    guard = Guard(kind, title, function, policy, as_table, policy.concurrency or DEFAULT_IN_FLIGHT)
     await guard.pausing.catch_up()
     calls, pacer = _calls(inputs, kind, size, trail), Pacer()
     done = (

@@ -26,7 +26,13 @@ async def resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[R
 
 
 async def map_batches(
-    inputs: Inputs, *, function: Callable[[Any], Any], size: int | None, format: str, title: str
+    inputs: Inputs,
+    *,
+    function: Callable[[Any], Any],
+    size: int | None,
+    format: str,
+    title: str,
+    like: Any = (),
 ) -> AsyncIterator[Records]:
     attempt, pacer = current(), Pacer()
     if attempt.open_log or attempt.suspects is not None:
@@ -34,7 +40,7 @@ async def map_batches(
 
         (function,) = Watching(["map"], [title], [function]).logged
     async for batch in resized(inputs.batches(), size) if size else inputs.batches():
-        for results in pacer.batches(returned_records(from_table(function(to_table(batch, format))))):
+        for results in pacer.batches(returned_records(from_table(function(to_table(batch, format, like))))):
             yield results
 
 

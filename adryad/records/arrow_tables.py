@@ -1,0 +1,63 @@
+"""Columns of Python's values as Arrow tables, in the types that they had or were given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from adryad.errors import DataError
+from adryad.records.arrow_arrays import UNFIT, array_of, column_of
+from adryad.records.arrow_types import parts_of, stored_fields
+from adryad.records.arrow_values import values_of
+from adryad.records.batches import Records
+
+
+def unfit(name: Any, why: object, what: str) -> DataError:
+    return DataError(f"the field {name!r} does not fit one {what} column: {why}. Convert it first")
+
+
+def as_found(columns: Mapping[Any, Records], like: Any, what: str) -> Any:
+    """A table whose types say what the values need. `like` is a schema."""
+    known, made = parts_of(like), []
+    for name, values in columns.items():
+        try:
+            made.append(column_of(str(name), values, known.get(str(name))))
+        except UNFIT as error:
+            raise unfit(name, error, what) from None
+    return pa.table([array for _, array in made], schema=pa.schema([field for field, _ in made]))
+
+
+def table_of(columns: Mapping[Any, Records], like: Any = ()) -> Any:
+    table = as_found(columns, like, "Arrow")
+    known = parts_of(stored_fields([x for x in table.schema if x.name in parts_of(like)], like, False))
+    return in_schema(table, pa.schema([known.get(x.name, x) for x in table.schema]), len(table), "Arrow")
+
+
+def in_schema(table: Any, schema: Any, length: int, what: str) -> Any:
+    if table.schema == schema:
+        return table
+    names, columns = set(table.column_names), []
+    for field in schema:
+        try:
+            column = (
+                _cast(table[field.name], field.type) if field.name in names else pa.nulls(length, field.type)
+            )
+            if column.null_count and not field.nullable:
+                raise TypeError("it is None or missing, which its schema does not allow")
+        except UNFIT as error:
+            raise unfit(field.name, error, what) from None
+        columns.append(column)
+    return pa.table(columns, schema=schema)
+
+
+def _cast(column: Any, kind: Any) -> Any:
+    if column.type == kind:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    if pa.types.is_integer(column.type) and pa.types.is_decimal(kind):
+        column = column.cast(pa.decimal128(20))  # pyarrow would ask for room for the largest integer.
+    try:
+        return column.cast(kind)
+    except pa.ArrowNotImplementedError:  # Some part has only None, under a type that has since given way.
+        return array_of(values_of(column), kind).cast(kind)

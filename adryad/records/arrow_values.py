@@ -1,0 +1,111 @@
+"""Arrow arrays as Python's values, which are the same whether or not pandas is installed."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from adryad import nanoseconds
+from adryad.errors import DataError
+from adryad.records.batches import Records
+from adryad.records.builders import builder
+
+UNREADABLE = (ValueError, OverflowError, LookupError, pa.ArrowException)
+
+
+def records_of(table: Any) -> Records:
+    """Of a table, a batch or an array."""
+    if not hasattr(table, "column_names"):
+        return values_of(table)
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        try:
+            columns.append(values_of(column))
+        except UNREADABLE as error:
+            raise DataError(
+                f"the column {name!r} has a value that Python cannot hold ({error}); cast it, or drop it"
+            ) from None
+    if not columns:
+        return [{} for _ in range(len(table))]
+    return builder(dict, tuple(table.column_names))(zip(*columns, strict=True))
+
+
+def has_part(kind: Any, test: Callable[[Any], bool]) -> bool:
+    """Whether the type, or any inside it, passes the test."""
+    if pa.types.is_dictionary(kind):
+        return test(kind) or has_part(kind.value_type, test)
+    return test(kind) or any(has_part(kind.field(place).type, test) for place in range(kind.num_fields))
+
+
+def counts_nanoseconds(kind: Any) -> bool:
+    return getattr(kind, "unit", None) == "ns"
+
+
+def values_of(array: Any, wrapped: Any = None) -> Records:
+    """`wrapped` is the same array with its timestamps in nanoseconds, which may have overflowed."""
+    kind = array.type
+    if wrapped is None and not has_part(kind, counts_nanoseconds):
+        values: Records = array.to_pylist()
+        return values
+    if isinstance(array, pa.ChunkedArray):
+        return [value for chunk in array.chunks for value in values_of(chunk)]
+    if pa.types.is_dictionary(kind):
+        return values_of(array.dictionary_decode())
+    if pa.types.is_struct(kind):
+        rows = builder(dict, tuple(kind.names))(_rows(array, wrapped))
+    elif kind.num_fields:
+        rows = _lists(array, wrapped)
+    elif counts_nanoseconds(kind):
+        return _times(array)
+    else:
+        return _times_beside(array, wrapped) if pa.types.is_timestamp(kind) else values_of(array)
+    if not array.null_count:
+        return rows
+    return [row if there else None for row, there in zip(rows, array.is_valid().to_pylist(), strict=True)]
+
+
+def _rows(structs: Any, wrapped: Any) -> Records:
+    others = [None] * structs.type.num_fields if wrapped is None else wrapped.flatten()
+    return list(zip(*map(values_of, structs.flatten(), others), strict=True))
+
+
+def _lists(array: Any, wrapped: Any) -> Records:
+    def spread(lists: Any) -> tuple[list[int], Any]:
+        if not isinstance(lists, (pa.ListArray, pa.LargeListArray)):
+            lists = lists.cast(pa.large_list(lists.type.value_field))
+        ends = lists.offsets.to_pylist()
+        return [end - ends[0] for end in ends], lists.values[ends[0] : ends[-1]]
+
+    (ends, inner), others = spread(array), None if wrapped is None else spread(wrapped)[1]
+    items = (_rows if pa.types.is_map(array.type) else values_of)(inner, others)
+    return [items[start:stop] for start, stop in pairwise(ends)]
+
+
+@lru_cache
+def _in_microseconds(kind: Any) -> Any:
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+
+
+def _times(array: Any) -> Records:
+    """pyarrow would give pandas' types, or without pandas cut or refuse the nanoseconds."""
+    coarse = _in_microseconds(array.type)
+    try:
+        return values_of(array.cast(coarse))
+    except pa.ArrowInvalid:
+        counts = array.view(pa.int64()).to_pylist()
+        times = pa.array([count and count // 1000 for count in counts], pa.int64()).view(coarse).to_pylist()
+        return list(map(nanoseconds.joined, times, [count and count % 1000 for count in counts]))
+
+
+def _times_beside(array: Any, wrapped: Any) -> Records:
+    import pyarrow.compute as pc
+
+    # The product overflows just as `wrapped` did, so the difference is exact.
+    rest = pc.subtract(wrapped.view(pa.int64()), pc.multiply(array.view(pa.int64()), 1000))
+    if not pc.max(rest).as_py():
+        return values_of(array)
+    return list(map(nanoseconds.joined, array.to_pylist(), rest.to_pylist()))
