@@ -170,7 +170,9 @@ def test_one_column(saved, lines):
         ("Sales\n,a,b\nx,y,z\n", {"": "x", "a": "y", "b": "z"}),
         ("Sales,,\na,b,\n1,2,3\n", {"a": "1", "b": "2", "": "3"}),
         ("Sales\nshop;n\nOslo;3\n", {"shop": "Oslo", "n": "3"}),
-        ("Sales of March\nshop|city\nA|Oslo\n", {"shop": "A", "city": "Oslo"}),
+        ("Sales of March 2026\nshop|city\nA|Oslo\n", {"shop": "A", "city": "Oslo"}),
+        ('tags\n""\na|b\n', {"tags": "a|b"}),
+        ('"a";"b, c"\n"x";"y, z"\n', {"a": "x", "b, c": "y, z"}),
         ("a,b\n1,2,\n", {"a": "1", "b": "2"}),
         ("a;b\n1,5;;\n", {"a": "1,5", "b": ""}),
     ],
@@ -183,6 +185,7 @@ def test_titles_and_trailing_delimiters(saved, text, record):
     ("text", "words"),
     [
         ("price\n1,5\n2,5\n", ["could be a title", "skip_rows="]),
+        ("Favourite film genres\nDrama|War\nComedy|Crime\n", ["could be a title"]),
         ("name\nLee, Bo\nKim, Al\n", ["could be a title"]),
         ("a,b\n1,2\n3,4\nLee, Bo,\n", ["line 4", "ends with a delimiter"]),
         ("id,tags\n1,a|b\n2,c|d,x\n3,e|f\n4,g|h\n", ["line 3", "3 cells"]),
@@ -191,7 +194,7 @@ def test_titles_and_trailing_delimiters(saved, text, record):
         ("id\tv\n" + "1\tx\n" * 300 + '2\t"Open\n3\tdisc 12"\n', ["line 302", "quote=None"]),
         ("id,v\n" + "1,x\n" * 300 + '2,"say \\"hi\\""\n', ["line 302", "escape="]),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_doubts_name_their_cure(saved, text, words):
     whole, *_, in_pieces = both_ways(saved(text))

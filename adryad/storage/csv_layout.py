@@ -105,6 +105,7 @@ class _Fit(NamedTuple):
     fits_from_top: bool  # Most rows are as wide as the first, or as the one that follows a blank row.
     fits_lower_down: bool
     splits_top: bool
+    keeps_quotes_whole: bool  # Those of the header.
     agreeing: int
 
 
@@ -112,14 +113,15 @@ def _fit(rows: list[Row], given: Given) -> _Fit:
     width, agreeing = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0]
     agreeing *= width > 1
     after_gap = [place + 1 for place, (row, below) in enumerate(pairwise(rows[:4])) if below.start > row.end]
-    from_top = False
+    from_top, header = False, rows[0]
     for place in (0, *after_gap[:1]):
         top, below = len(rows[place].cells), rows[place + 1 :]
         fitting = sum(row.fits(top) for row in below)
         if top > 1 and 2 * fitting >= len(below) > 0:
-            from_top, agreeing = True, 1 + fitting
+            from_top, agreeing, header = True, 1 + fitting, rows[place]
     has_wanted = any(_has(row, given.wanted) for row in rows)
-    return _Fit(has_wanted, from_top, agreeing > max(1, len(rows) / 2), len(rows[0].cells) > 1, agreeing)
+    lower_down, is_whole = agreeing > max(1, len(rows) / 2), '"' not in "".join(header.cells)
+    return _Fit(has_wanted, from_top, lower_down, len(rows[0].cells) > 1, is_whole, agreeing)
 
 
 def _choose_delimiter(lines: Sequence[str], given: Given) -> str:
@@ -148,7 +150,7 @@ def _choose_delimiter(lines: Sequence[str], given: Given) -> str:
         )
 
     if len(rivals := list(filter(is_rival, fits))) > 1:
-        if all(len(tables[each][0].cells) == 1 for each in rivals) and not fits[best].fits_from_top:
+        if not (fits[best].splits_top or fits[best].fits_from_top or fits[best].fits_lower_down):
             return ","  # One column, whose cells hold several of them.
         raise ValueError(
             f"line 1: its delimiter could be {' or '.join(map(repr, rivals))}; pass `delimiter=`"
@@ -167,7 +169,7 @@ def find_layout(lines: Sequence[str], given: Given) -> Layout:
     may_be_text = not delimiter and dialect.delimiter != ","
     place = 0
     if header is True and given.skip is None:
-        place = _header_place(rows, given.wanted, dialect, may_be_text)
+        place = _header_place(lines, rows, given.wanted, dialect, may_be_text)
     width = len(rows[place].cells) if isinstance(header, bool) or not header else len(header)
     if may_be_text and width == 1:  # One column, some of whose cells hold what could be a delimiter.
         plain = _dialect(lines[above:], ",", given)
@@ -238,7 +240,7 @@ def _is_padded(lines: Sequence[str], delimiter: str) -> bool:
     return top[0].count(delimiter) == top[0].count(f"{delimiter} ") and f"{delimiter} " in top[-1]
 
 
-def _header_place(rows: list[Row], wanted: Collection[str], dialect: Dialect, may_be_text: bool) -> int:
+def _header_place(lines: Sequence[str], rows: list[Row], wanted: Collection[str], dialect: Dialect, may_be_text: bool) -> int:
     """With `may_be_text`, the file could also be one column whose cells hold the delimiter."""
     for place, row in enumerate(rows):
         # Below rows as full as itself, it is a record that happens to hold those words.
@@ -249,21 +251,27 @@ def _header_place(rows: list[Row], wanted: Collection[str], dialect: Dialect, ma
     if not place:
         return 0
     title, header, below = rows[0], rows[place], rows[place + 1 :]
-    is_apart = header.start > rows[place - 1].end
+    # `""` is no blank line: it is how a file of one column writes an empty cell.
+    is_apart = any(line.strip() != '""' for line in lines[rows[place - 1].end : header.start])
     fitting = [row.fits(len(header.cells)) for row in below]
-    if not (2 * sum(fitting) > len(below) if below else is_apart):
+    if not (2 * sum(fitting) > len(below) if below else is_apart and not may_be_text):
         return 0
-    words = len(re.findall(r"[^\W\d]+(?= |$)|\s\d+", title.cells[0]))
-    if is_apart or words > 2 or _heads_numbers(header, below):
-        return place
-    # Headings are not numbers, and do not come again as values.
-    values = {cell for row in below for cell in row.cells if cell.strip()}
-    could_head = not header.numbers and values.isdisjoint(header.cells) and "@" not in "".join(header.cells)
     is_padded = len(title.cells) > 1
-    if could_head and (is_padded or dialect.delimiter == "\t" or not (may_be_text or dialect.padded)):
-        return place
-    if may_be_text and not is_padded and (words < 2 or not could_head):
+    could_be_one_column = may_be_text and not is_padded and dialect.delimiter != "\t"
+    # Headings are not addresses, and do not come again as values.
+    values = {cell for row in below for cell in row.cells if cell.strip() and not _NUMBER.fullmatch(cell)}
+    is_data = not values.isdisjoint(header.cells) or "@" in "".join(header.cells)
+    if could_be_one_column and is_data:
         return 0
+    words = title.cells[0].split()
+    is_phrase = len(words) > 2 and (not could_be_one_column or any(map(_NUMBER.match, words)))
+    if is_apart or is_phrase or _heads_numbers(header, below):
+        return place
+    if could_be_one_column:
+        if len(words) == 1 or header.numbers:
+            return 0
+    elif not (is_data or header.numbers) and (is_padded or not dialect.padded):
+        return place
     raise ValueError(
         f"line {title.start + 1}: {title.cells[0]!r:.60} could be a title, or the header. Pass "
         f"skip_rows={header.start} if the header is on line {header.start + 1}. If this is one column, "

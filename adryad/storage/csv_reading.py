@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -76,9 +77,8 @@ class CsvFormat(InputFormat):
         if self.header is True and not all(map(written_by_us, files)):
             first = next(filter(None, map(partial(planned._first_table, storage), files)), None)
             planned = replace(planned, model=first and Model.of(without_secrets(first[0].path), first[1]))
-        commas = self.commas_nearby or planned._has_decimal_commas(
-            storage, files[:: -(len(files) // -FILES_TO_JUDGE)]
-        )
+        some = files[:: math.ceil(len(files) / FILES_TO_JUDGE)]
+        commas = self.commas_nearby or planned._has_decimal_commas(storage, some)
         return replace(self, model=planned.model, mixes_tables=mixes, commas_nearby=commas), files
 
     def _first_table(self, storage: Storage, file: File) -> tuple[File, Layout] | None:

@@ -3,13 +3,14 @@
 import datetime
 import io
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from adryad.expressions.kinds import STR, Kind, Row
 from adryad.records.batches import Records
 from adryad.records.builders import builder
-from adryad.storage import formulas
+from adryad.storage import formulas, moments
 from adryad.storage.conventions import Conventions
 from adryad.storage.csv_layout import Layout, folded
 from adryad.storage.paths import File
@@ -156,6 +157,9 @@ class Converter:
                 return list(map(field.kind, cells))
             except ValueError:
                 pass
+        if field.kind in (datetime.date, datetime.datetime) and all(map(moments.is_iso, set(cells))):
+            with suppress(ValueError):
+                return list(map(field.kind.fromisoformat, cells))
         read, values = self._spelling.reader(field.kind, file, name), []
         for cell in cells:
             try:

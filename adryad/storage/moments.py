@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 ORDERS = ("dmy", "mdy")
+# What `fromisoformat` reads rightly, if at all.
+is_iso = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d.*|Z)?)?", re.ASCII).fullmatch
 _OTHER_DEFAULTS = datetime.datetime(2004, 1, 1), datetime.datetime(2008, 3, 2)
 _THREE_NUMBERS = re.compile(r"(?<![\d:])(\d+)([-./ ]) ?(\d+)\2 ?(\d+)(?![\d:])")
 _YEAR_LAST = re.compile(r"(?<![\d:])(?<!\d[-./])\d\d?([-./ ]) ?\d\d?\1 ?\d{4}(?![\d:])")
-_SURELY_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d.*)?)?")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d*(?:[eE][-+]?\d+)?")
 _COMPACT = re.compile(r"\d{6}|\d{8}|(?:19|20|99)\d{10}(?:\d\d(?:\.\d+)?)?")
 _DAY_AND_HOUR = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])")
@@ -27,7 +28,7 @@ _ZONED_DATE = re.compile(r"\d{4}-?\d\d-?\d\d(?:\+\d|-\d\d:\d\d$)")  # They take 
 
 
 def depends_on_order(text: str) -> bool:
-    return bool(_YEAR_LAST.search(text))
+    return text[4:8:3] != "--" and bool(_YEAR_LAST.search(text))
 
 
 def orders_of(text: str) -> list[str]:
@@ -59,7 +60,7 @@ def time_of_day(text: str) -> datetime.time:
 @lru_cache(maxsize=4096)
 def moment(text: str, kind: type, order: str | None) -> Any:
     """A date or a datetime, as `kind` says. Raises ValueError."""
-    if not _SURELY_ISO.fullmatch(text):
+    if not is_iso(text):
         text = _unmistakable(text, order)
     try:
         found = datetime.datetime.fromisoformat(text)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from decimal import Decimal
+from functools import partial
 from typing import Any, get_origin
 
 import msgspec
@@ -35,7 +36,7 @@ class Spelling:
         if kind in (int, float, Decimal):
             return lambda text: self._number(numerals.tidied(text), kind, file, name)
         if kind in (datetime.date, datetime.datetime):
-            return lambda text: self._moment(text.strip(), kind, file, name)
+            return partial(self._moment, kind, file, name)
         if kind is datetime.time:
             return lambda text: moments.time_of_day(text.strip())
         if isinstance(kind, type) and issubclass(kind, enum.Enum):
@@ -69,7 +70,13 @@ class Spelling:
             raise ValueError(f'it could be {either}; pass decimal="." or decimal=","')
         return next(iter(found.values())) if found else numerals.number(text, kind, max(".,", key=text.rfind))
 
-    def _moment(self, text: str, kind: Any, file: Conventions | None, name: str) -> Any:
+    def _moment(self, kind: Any, file: Conventions | None, name: str, text: str) -> Any:
+        if moments.is_iso(text):
+            try:
+                return kind.fromisoformat(text)
+            except ValueError:
+                pass
+        text = text.strip()
         if self.date_order or not (witness := file and moments.depends_on_order(text) and file.witness(name)):
             return moments.moment(text, kind, self.date_order)
         try:
