@@ -39,6 +39,7 @@ def both_ways(path, **options):
 def gives(path, expected, **options):
     for dataset in both_ways(path, **options):
         assert dataset.collect() == expected
+    assert "SQL for" in dataset.explain() or options.get("schema") == {"v": Decimal}
 
 
 def fails(dataset, *words):

@@ -113,7 +113,7 @@ def _fit(rows: list[Row], given: Given) -> _Fit:
     width, agreeing = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0]
     agreeing *= width > 1
     after_gap = [place + 1 for place, (row, below) in enumerate(pairwise(rows[:4])) if below.start > row.end]
-    from_top, header = False, rows[0]
+    from_top, header = False, next(row for row in rows if len(row.cells) > 1)
     for place in (0, *after_gap[:1]):
         top, below = len(rows[place].cells), rows[place + 1 :]
         fitting = sum(row.fits(top) for row in below)
@@ -240,7 +240,9 @@ def _is_padded(lines: Sequence[str], delimiter: str) -> bool:
     return top[0].count(delimiter) == top[0].count(f"{delimiter} ") and f"{delimiter} " in top[-1]
 
 
-def _header_place(lines: Sequence[str], rows: list[Row], wanted: Collection[str], dialect: Dialect, may_be_text: bool) -> int:
+def _header_place(
+    lines: Sequence[str], rows: list[Row], wanted: Collection[str], dialect: Dialect, may_be_text: bool
+) -> int:
     """With `may_be_text`, the file could also be one column whose cells hold the delimiter."""
     for place, row in enumerate(rows):
         # Below rows as full as itself, it is a record that happens to hold those words.
@@ -261,7 +263,7 @@ def _header_place(lines: Sequence[str], rows: list[Row], wanted: Collection[str]
     # Headings are not addresses, and do not come again as values.
     values = {cell for row in below for cell in row.cells if cell.strip() and not _NUMBER.fullmatch(cell)}
     is_data = not values.isdisjoint(header.cells) or "@" in "".join(header.cells)
-    if could_be_one_column and is_data:
+    if may_be_text and not is_padded and is_data:
         return 0
     words = title.cells[0].split()
     is_phrase = len(words) > 2 and (not could_be_one_column or any(map(_NUMBER.match, words)))

@@ -3,7 +3,7 @@
 import datetime
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -36,6 +36,7 @@ _NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.\w+)?$", re.IGNORECA
 _ARRAY = re.compile(r"\s*\[.*]\s*")
 _OBJECTS = re.compile(r"\s*\[\s*\{.*}\s*]\s*")
 LINES_TO_JUDGE = 50
+Readers = dict[str, Callable[[str], Any]]  # Of each field's text.
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class JsonLines(InputFormat):
         if not self.schema:
             return fields
         schema = self.schema.schema.of_fields(fields)
-        return _typed(fields, schema, self.spelling) if schema else {}
+        return _typed(fields, schema, self.spelling, self._readers(schema, None)) if schema else {}
 
     def can_split(self, path: str) -> bool:
         return self.text.can_split(path)
@@ -83,15 +84,16 @@ class JsonLines(InputFormat):
         return (records for records, _ in self.numbered(storage, piece, None))
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
-        fields, file = piece.file.notes.fields, self.schema and _Fields(self, storage, piece.file)
+        fields = piece.file.notes.fields
+        readers = self._readers(self.schema, _Fields(self, storage, piece.file)) if self.schema else {}
         for lines, numbers in self._texts(storage, piece, reject):
             try:
-                records = self._records(lines, fields, file)
+                records = self._records(lines, fields, readers)
             except ValueError, RecursionError:
                 records, good = [], []
                 for number, line in zip(numbers, lines, strict=True):
                     try:
-                        records += (found := self._records([line], fields, file))
+                        records += (found := self._records([line], fields, readers))
                         good += [number] * len(found)
                     except (ValueError, RecursionError) as error:
                         if not reject:
@@ -137,7 +139,14 @@ class JsonLines(InputFormat):
             what = "array" if head[0].lstrip()[0] == "[" else "document"
             raise Unreadable(f"it is a JSON {what}, not a value on each line; use `ad.read_json`").of(file)
 
-    def _records(self, lines: list[str], fields: dict[str, Any], file: Conventions | None) -> Records:
+    def _readers(self, schema: Schema, file: Conventions | None) -> Readers:
+        return {
+            name: self.spelling.reader(kind, file, name)
+            for name, (kind, *_) in schema.fields.items()
+            if isinstance(kind, type) and kind not in (Any, object) and not is_structured(kind)
+        }
+
+    def _records(self, lines: list[str], fields: dict[str, Any], readers: Readers) -> Records:
         try:
             values = list(map(_decode, lines))
         except ValueError:  # Blank lines, or what only Python's own parser takes, such as NaN.
@@ -153,7 +162,7 @@ class JsonLines(InputFormat):
             texts = lines if len(lines) == len(rows) else filter(str.strip, lines)
             schema, spelling = self.schema, self.spelling
             rows = schema.records(
-                [_typed(row, schema, spelling, file, text) for row, text in zip(rows, texts, strict=True)]
+                [_typed(row, schema, spelling, readers, text) for row, text in zip(rows, texts, strict=True)]
             )
         return rows
 
@@ -232,7 +241,7 @@ def _explained(error: Exception) -> str:
 
 
 def _typed(
-    row: dict[str, Any], schema: Schema, spelling: Spelling, file: Conventions | None = None, text: str = "{}"
+    row: dict[str, Any], schema: Schema, spelling: Spelling, readers: Readers, text: str = "{}"
 ) -> dict[str, Any]:
     """`text` is the record as it was written."""
     typed = {}
@@ -242,9 +251,12 @@ def _typed(
             typed[name] = value
         elif name in row or not field.has_default:
             try:
+                if type(value) is str and name in readers:
+                    typed[name] = None if field.optional and not value.strip() else readers[name](value)
+                    continue
                 if type(value) is float and _needs_digits(value, field.kind):
                     value = _decode_exactly(text).get(name, value)
-                typed[name] = _converted(value, field, spelling, file, name)
+                typed[name] = _converted(value, field, spelling)
             except (ValueError, TypeError, ArithmeticError) as error:
                 raise ValueError(f"the field {name!r} cannot be {row.get(name)!r:.60}: {error}") from None
     return typed
@@ -255,7 +267,7 @@ def _needs_digits(value: float, kind: Any) -> bool:
     return kind is Decimal or (kind is int and (abs(value) >= 1 << 53 or not value % 10))
 
 
-def _converted(value: Any, field: Field, spelling: Spelling, file: Conventions | None, name: str) -> Any:
+def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
     if value is None and field.optional:
         return None
     if value is None and field.kind not in (Any, object):
@@ -266,8 +278,6 @@ def _converted(value: Any, field: Field, spelling: Spelling, file: Conventions |
     if not is_structured(kind):
         if not isinstance(kind, type):
             return kind(value)
-        if isinstance(value, str):
-            return None if field.optional and not value.strip() else spelling.reader(kind, file, name)(value)
         if kind is int and type(value) is Decimal:
             return numerals.exact_int(value)
         if kind in (datetime.date, datetime.datetime) and type(value) in (int, float):
