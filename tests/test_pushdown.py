@@ -205,7 +205,7 @@ def test_folders_are_skipped(tmp_path, format, schema, test, folder):
     getattr(ad.from_iterable(rows), f"write_{format}")(tmp_path / "out", partition_by="day")
     for part in tmp_path.glob("out/*/part*"):
         if not part.parent.name.startswith(folder):
-            part.write_bytes(b'\xff"' * 5000)
+            part.write_bytes(b"\xff" * part.stat().st_size)
     visits = getattr(ad, f"read_{format}")(tmp_path / "out", **{"schema": schema} if schema else {})
     assert visits.filter(test).map(col("n")).collect() == [row["n"] for row in rows if test(row)]
 

@@ -16,8 +16,9 @@ from adryad.records.builders import builder
 from adryad.storage import row_groups
 from adryad.storage.parquet import ParquetFormat
 from adryad.storage.parquet_files import Batch, ParquetFile, opened
-from adryad.storage.places import Storage, is_url
+from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
+from adryad.storage.urls import is_url
 
 CELL_BYTES = 16
 LEAST_ROWS_TO_SCAN = 4096  # Below this, a file costs more in a query than in pyarrow.

@@ -12,6 +12,7 @@ from adryad.errors import DataError
 from adryad.expressions.kinds import Kind, Row
 from adryad.records.batches import Block
 from adryad.storage import reading
+from adryad.storage.formats import unpacked
 from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
 from adryad.vertex.attempt import current
@@ -24,9 +25,7 @@ async def blocks(
     async for pieces in reading.own_share(item, format):
         for piece in pieces:
             try:
-                for block in reading.unpacked(
-                    storage, format, lambda on, each: scan(on, format, each, kind), piece
-                ):
+                for block in unpacked(storage, format, lambda on, each: scan(on, format, each, kind), piece):
                     current().records_read += len(block)
                     if block:
                         yield block

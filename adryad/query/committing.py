@@ -16,7 +16,7 @@ from adryad.records.batches import Records
 from adryad.storage import commit_protocol
 from adryad.storage.commit_log import CommitLog
 from adryad.storage.databases.snapshots import identity
-from adryad.storage.places import is_url
+from adryad.storage.urls import is_url
 
 if TYPE_CHECKING:
     from adryad.query.resuming import Resumption

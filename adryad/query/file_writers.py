@@ -18,6 +18,7 @@ from adryad.records.batches import Records
 from adryad.settings import in_force, whole_number
 from adryad.storage import archives, commit
 from adryad.storage.commit_protocol import Participant
+from adryad.storage.drafts import Draft
 from adryad.storage.formats import OutputFormat
 from adryad.storage.manifest import read_manifest
 from adryad.storage.paths import Location, PathLike
@@ -25,7 +26,7 @@ from adryad.storage.places import Storage
 from adryad.storage.schemas import SchemaLike, captured_schema
 from adryad.storage.staging import folder_name, is_from_commit
 from adryad.storage.text import TextFormat, TextOutput
-from adryad.storage.writing import Destination, Draft
+from adryad.storage.writing import Destination
 
 _PARQUET_CODECS = ("zstd", "snappy", "gzip", "brotli", "lz4", None)
 

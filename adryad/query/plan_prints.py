@@ -20,10 +20,11 @@ from adryad.records.capture import Captured
 from adryad.records.fingerprints import Fingerprint
 from adryad.storage.databases.address import TableName
 from adryad.storage.paths import File, Location
-from adryad.storage.places import Storage, is_url, parent_and_name, without_secrets
+from adryad.storage.places import Storage
 from adryad.storage.reading import input_stamps
 from adryad.storage.splits import Piece
 from adryad.storage.staging import folder_name, is_from_commit
+from adryad.storage.urls import is_url, parent_and_name, without_secrets
 from adryad.storage.volatile import is_volatile
 from adryad.vertex import modules
 from adryad.vertex.calls.policy import Bin, Policy

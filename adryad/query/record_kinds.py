@@ -14,7 +14,7 @@ from adryad.query.operations import deferred, files, joins, keyed, layout, posit
 from adryad.query.plan import Node, walk
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
-from adryad.storage.reading import has_members
+from adryad.storage.formats import has_members
 from adryad.vertex.operators import folds
 
 ALL_FILES = math.inf

@@ -14,8 +14,9 @@ from adryad.storage.commit_log import CommitLog, Note
 from adryad.storage.databases.address import Database
 from adryad.storage.databases.snapshots import identity
 from adryad.storage.paths import Location
-from adryad.storage.places import Storage, is_url
+from adryad.storage.places import Storage
 from adryad.storage.staging import folder_name
+from adryad.storage.urls import is_url
 
 finished: set[str] = set()  # The outputs of the commits that this process has finished.
 

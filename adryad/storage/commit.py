@@ -3,10 +3,11 @@
 import os
 
 from adryad.storage.commit_log import Note
-from adryad.storage.places import Storage, is_url
+from adryad.storage.places import Storage
 from adryad.storage.staging import Staging
 from adryad.storage.staging_in_store import DRAFTS, InObjectStore
 from adryad.storage.staging_on_disk import OnDisk
+from adryad.storage.urls import is_url
 
 
 def _staging(storage: Storage, target: str, overwrite: bool) -> Staging:

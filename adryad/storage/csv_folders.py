@@ -7,7 +7,7 @@ from typing import NamedTuple
 from adryad.storage.conventions import has_decimal_comma
 from adryad.storage.csv_layout import Layout, Row, folded
 from adryad.storage.paths import File
-from adryad.storage.places import own_name, parent_and_name
+from adryad.storage.urls import own_name, parent_and_name
 
 _NOTE = re.compile(r"(read[ _-]?me([ _.-].*)?|licen[cs]e|copying)(\.txt|\.rst)?|.*\.md", re.IGNORECASE)
 

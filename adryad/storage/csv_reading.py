@@ -28,14 +28,14 @@ from adryad.storage.csv_limit import RecordLimit
 from adryad.storage.csv_quoting import AUTO, LONGEST_CELL, Dialect, bad_quotes
 from adryad.storage.csv_records import Converter, written_by_us
 from adryad.storage.csv_splitting import ends_inside, record_start
-from adryad.storage.formats import InputFormat, Numbered, Reject
+from adryad.storage.formats import InputFormat, Numbered, Reject, has_members, unpacked
 from adryad.storage.paths import File, Location
-from adryad.storage.places import Storage, is_url, own_name, without_secrets
-from adryad.storage.reading import has_members, unpacked
+from adryad.storage.places import Storage
 from adryad.storage.schemas import Field, Schema
 from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, Unreadable, line_start
+from adryad.storage.urls import is_url, own_name, without_secrets
 
 FILES_TO_JUDGE = 8
 

@@ -8,9 +8,11 @@ from typing import Any, BinaryIO, ClassVar, Protocol, Self
 from adryad.expressions.kinds import Kind
 from adryad.expressions.terms import Term
 from adryad.records.batches import Records
+from adryad.storage import archives
 from adryad.storage.paths import File, Location
 from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
+from adryad.storage.urls import own_name
 
 # Takes the record as it was written, the fault and the line.
 Reject = Callable[[object, Exception, int], None]
@@ -77,6 +79,21 @@ class InputFormat(ABC):
 
     def lines_before(self, storage: Storage, piece: Piece) -> int:
         return 0
+
+
+def has_members(format: InputFormat, file: File) -> bool:
+    return format.unpacks and archives.is_archive(own_name(file.path))
+
+
+def unpacked[T](
+    storage: Storage, format: InputFormat, read: Callable[[Storage, Piece], Iterator[T]], piece: Piece
+) -> Iterator[T]:
+    """What `read` gives for the piece, or if that is an archive, for each of its members."""
+    if not has_members(format, piece.file):
+        return read(storage, piece)
+    from adryad.storage.members import read_each
+
+    return read_each(storage, piece.file, read)
 
 
 class PartWriter(Protocol):

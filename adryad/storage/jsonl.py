@@ -22,11 +22,12 @@ from adryad.storage import moments, numerals
 from adryad.storage.conventions import LOOK_AHEAD_BYTES, Cells, Conventions, may_have_decimal_commas
 from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, own_name, without_secrets
+from adryad.storage.places import Storage
 from adryad.storage.schemas import Declared, Field, Schema, named_by
 from adryad.storage.spellings import Spelling, is_structured
 from adryad.storage.splits import Piece
 from adryad.storage.text import TextFormat, Unreadable
+from adryad.storage.urls import own_name, without_secrets
 
 _decode = msgspec.json.Decoder().decode
 _decode_exactly = lru_cache(1)(json.JSONDecoder(parse_float=Decimal).decode)

@@ -16,7 +16,8 @@ from contextlib import suppress
 from typing import Any
 
 from adryad.errors import DataError
-from adryad.storage.places import Storage, inside, is_url, links, without_secrets
+from adryad.storage.places import Storage
+from adryad.storage.urls import inside, is_url, links, without_secrets
 
 IN_FILE = "_adryad.json"
 IN_NAMES = "_adryad"

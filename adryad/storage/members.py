@@ -15,8 +15,9 @@ from adryad.errors import DataError
 from adryad.storage import archives, hive
 from adryad.storage.matching import is_hidden
 from adryad.storage.paths import File, Notes
-from adryad.storage.places import Storage, inside, own_name, without_secrets
+from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
+from adryad.storage.urls import inside, own_name, without_secrets
 
 SMALL_BYTES = 1 << 20
 MOST_STREAMS = 8  # More than the times that any reader opens a member.

@@ -17,11 +17,12 @@ from adryad.storage.conversions import converted
 from adryad.storage.formats import InputFormat, Numbered, Reject
 from adryad.storage.parquet_files import ParquetFile, opened
 from adryad.storage.paths import File, Location
-from adryad.storage.places import Storage, without_secrets
+from adryad.storage.places import Storage
 from adryad.storage.row_groups import may_match
 from adryad.storage.schemas import Declared, Field, Schema
 from adryad.storage.spellings import Spelling
 from adryad.storage.splits import Piece
+from adryad.storage.urls import without_secrets
 
 Kinds = tuple[tuple[str, Kind], ...]
 

@@ -18,7 +18,8 @@ from adryad.records.arrow_values import UNREADABLE, has_part, values_of
 from adryad.records.batches import Records
 from adryad.storage import parquet_pages
 from adryad.storage.listed import Listed
-from adryad.storage.places import Storage, is_url, without_secrets
+from adryad.storage.places import Storage
+from adryad.storage.urls import is_url, without_secrets
 
 LARGE_FILE_BYTES = 32 << 20
 MOST_FOOTERS = 4

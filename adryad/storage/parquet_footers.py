@@ -14,7 +14,8 @@ from adryad.errors import DataError
 from adryad.expressions.kinds import Kind, Scalar
 from adryad.storage.parquet_files import ParquetFile, opened
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, is_url, parent_and_name
+from adryad.storage.places import Storage
+from adryad.storage.urls import is_url, parent_and_name
 
 AT_ONCE = 16
 MOST_REMEMBERED = 100_000

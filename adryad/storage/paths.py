@@ -18,16 +18,8 @@ from adryad.errors import DataError, InputNotFound, UsageError
 from adryad.storage import disk_files, hive, matching
 from adryad.storage.manifest import STORED_PART, Manifest, edition, is_underway, read_manifest
 from adryad.storage.matching import Found, Matches
-from adryad.storage.places import (
-    Storage,
-    explaining,
-    inside,
-    is_url,
-    is_web,
-    links,
-    parent_and_name,
-    without_secrets,
-)
+from adryad.storage.places import Storage, explaining
+from adryad.storage.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
 from adryad.storage.verifying import Verifier
 
 PathLike = str | os.PathLike[str]

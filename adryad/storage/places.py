@@ -13,12 +13,9 @@ from adryad.storage import archives, disk_files
 from adryad.storage.listed import Listed, pinned
 from adryad.storage.urls import (
     SECRET,
-    inside,
     is_url,
-    is_web,
     links,
     own_name,
-    parent_and_name,
     reason_without_secrets,
     without_secrets,
 )
@@ -27,19 +24,6 @@ from adryad.vertex import secrets
 if TYPE_CHECKING:
     from adryad.storage.web_files import WebFile
 
-__all__ = [
-    "SECRET",
-    "Storage",
-    "explaining",
-    "inside",
-    "is_url",
-    "is_web",
-    "links",
-    "own_name",
-    "parent_and_name",
-    "reason_without_secrets",
-    "without_secrets",
-]
 
 READ_AHEAD_BYTES = 8 << 20  # s3fs would fetch 50 MB to find the end of one line.
 MOST_WEB_FILES = 4  # Each may hold a copy on disk.

@@ -7,19 +7,12 @@ from itertools import accumulate, repeat
 
 from adryad.errors import DataError
 from adryad.records.batches import BATCH_RECORDS, Records, weigh_batch
-from adryad.storage import archives, splits
-from adryad.storage.formats import InputFormat
+from adryad.storage import splits
+from adryad.storage.formats import InputFormat, unpacked
 from adryad.storage.paths import File
-from adryad.storage.places import (
-    Storage,
-    is_url,
-    is_web,
-    links,
-    own_name,
-    reason_without_secrets,
-    without_secrets,
-)
+from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
+from adryad.storage.urls import is_url, is_web, links, reason_without_secrets, without_secrets
 from adryad.vertex import shares
 from adryad.vertex.attempt import current
 from adryad.vertex.calls import trails
@@ -80,21 +73,6 @@ async def own_share(item: list[Piece], format: InputFormat) -> AsyncIterator[Ite
 
 def batches(storage: Storage, format: InputFormat, pieces: Iterable[Piece]) -> Iterator[Records]:
     return _read(partial(unpacked, storage, format, format.read), pieces)
-
-
-def has_members(format: InputFormat, file: File) -> bool:
-    return format.unpacks and archives.is_archive(own_name(file.path))
-
-
-def unpacked[T](
-    storage: Storage, format: InputFormat, read: Callable[[Storage, Piece], Iterator[T]], piece: Piece
-) -> Iterator[T]:
-    """What `read` gives for the piece, or if that is an archive, for each of its members."""
-    if not has_members(format, piece.file):
-        return read(storage, piece)
-    from adryad.storage.members import read_each
-
-    return read_each(storage, piece.file, read)
 
 
 def unreadable(file: File, error: OSError) -> DataError:

@@ -10,11 +10,12 @@ from adryad import platform
 from adryad.errors import DataError, DiskFault
 from adryad.records.batches import Records
 from adryad.storage import disks
+from adryad.storage.drafts import Draft
 from adryad.storage.paths import File, Notes
 from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
 from adryad.storage.table import TableFormat, TableOutput
-from adryad.storage.writing import Destination, Draft
+from adryad.storage.writing import Destination
 from adryad.vertex import process
 from adryad.vertex.attempt import context, current
 from adryad.vertex.inputs import Inputs

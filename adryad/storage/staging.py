@@ -10,6 +10,7 @@ from typing import Any
 from adryad.errors import DataError, OutputExists
 from adryad.storage import hive
 from adryad.storage.commit_log import Note
+from adryad.storage.drafts import Draft
 from adryad.storage.manifest import (
     IN_NAMES,
     Manifest,
@@ -17,8 +18,8 @@ from adryad.storage.manifest import (
     is_table,
     read_manifest,
 )
-from adryad.storage.places import Storage, explaining, is_url, without_secrets
-from adryad.storage.writing import Draft
+from adryad.storage.places import Storage, explaining
+from adryad.storage.urls import is_url, without_secrets
 
 PART = re.compile(r"part-[\d_]+(\.\w+)+")
 _MARKERS = (".DS_Store", "_$folder$")  # Finder and Hadoop leave these in folders that they look at.

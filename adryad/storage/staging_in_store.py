@@ -24,8 +24,9 @@ from adryad.storage.manifest import (
     write_file,
     write_manifest,
 )
-from adryad.storage.places import explaining, is_web, links, without_secrets
+from adryad.storage.places import explaining
 from adryad.storage.staging import PART, Staging
+from adryad.storage.urls import is_web, links, without_secrets
 
 DRAFTS = "_adryad.drafts"
 

@@ -13,9 +13,10 @@ import zstandard
 from adryad.errors import DataError
 from adryad.records.batches import Records, cut
 from adryad.storage.formats import InputFormat, OutputFormat, PartWriter
-from adryad.storage.places import Storage, without_secrets
+from adryad.storage.places import Storage
 from adryad.storage.splits import Piece
 from adryad.storage.table_values import ClassNote, fields_of, pack, unpack
+from adryad.storage.urls import without_secrets
 
 VERSION = 1
 VERSION_ON_DAEMONS = 2  # A reader of version 1 would take such a table to be empty.

@@ -17,9 +17,10 @@ from adryad.storage import archives
 from adryad.storage.cells import as_texts
 from adryad.storage.formats import InputFormat, Numbered, OutputFormat, PartWriter, Reject
 from adryad.storage.paths import File
-from adryad.storage.places import Storage, is_url, without_secrets
+from adryad.storage.places import Storage
 from adryad.storage.signatures import why_not_text
 from adryad.storage.splits import Piece
+from adryad.storage.urls import is_url, without_secrets
 from adryad.vertex.attempt import current
 
 CHUNK_BYTES = 1 << 16

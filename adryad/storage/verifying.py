@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from adryad.errors import DataError
 from adryad.storage.manifest import IN_FILE, IN_NAMES, Manifest, is_table
-from adryad.storage.places import inside, is_url, without_secrets
+from adryad.storage.urls import inside, is_url, without_secrets
 
 _LINES = (".txt", ".jsonl", ".csv", ".tsv")
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -13,6 +13,7 @@ from adryad.records.batches import Records
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.storage import hive
+from adryad.storage.drafts import Draft
 from adryad.storage.formats import OutputFormat, PartWriter
 from adryad.storage.places import Storage
 from adryad.storage.schemas import as_dicts
@@ -21,20 +22,6 @@ from adryad.vertex.attempt import context, current
 from adryad.vertex.inputs import Inputs
 from adryad.vertex.memory import holds_records
 from adryad.vertex.operators.sorting import sorted_batches
-
-
-@dataclass
-class Draft:
-    """One file that an attempt wrote."""
-
-    name: str  # In the folder of drafts.
-    folder: str  # Hive-style, or empty.
-    stem: str  # What tells it from its writer's other drafts in the folder.
-    schema: Any
-    records: int = 0
-    guarded: int = 0
-    partition_types: set[tuple[str, str]] = field(default_factory=set)
-    writer: bytes = b""
 
 
 @dataclass(frozen=True)

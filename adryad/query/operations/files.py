@@ -19,12 +19,13 @@ from adryad.records.capture import Captured
 from adryad.records.ordering import Order
 from adryad.records.selectors import Selector
 from adryad.storage import archives, disks, splits, writing
-from adryad.storage.formats import InputFormat
+from adryad.storage.formats import InputFormat, has_members
 from adryad.storage.manifest import is_table, read_manifest
 from adryad.storage.paths import File, Location
-from adryad.storage.places import Storage, explaining, is_url, own_name, parent_and_name
-from adryad.storage.reading import has_members, read_pieces, unreadable
+from adryad.storage.places import Storage, explaining
+from adryad.storage.reading import read_pieces, unreadable
 from adryad.storage.splits import Piece
+from adryad.storage.urls import is_url, own_name, parent_and_name
 from adryad.vertex.calls.policy import Bin
 
 SPLIT_BYTES = 192 << 20
