@@ -74,7 +74,8 @@ async def scan_and_run(inputs: Inputs, *, stretch: Stretch, **source: Any) -> As
         ]
         made = _in_python(stretch, [records, *rest])
     else:
-        made = _run(stretch, [scanning.blocks(stretch.inputs[0], **source), *others], source["item"])
+        scanned = scanning.blocks(stretch.inputs[0], stretch.output, **source)
+        made = _run(stretch, [scanned, *others], source["item"])
     async for blocks in made:
         yield blocks
 

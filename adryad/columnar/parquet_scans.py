@@ -26,7 +26,10 @@ WIDEST_TO_SCAN = 10_000  # DuckDB hands over thousands of rows at once, however 
 BLOCK_ROWS, BLOCK_BYTES = 1 << 16, 8 << 20
 
 
-def blocks(storage: Storage, format: ParquetFormat, piece: Piece, kind: Row) -> Iterator[Block]:
+def blocks(
+    storage: Storage, format: ParquetFormat, piece: Piece, kind: Row, gives_text: bool
+) -> Iterator[Block]:
+    """`gives_text` is whether the query's result has any. Only then does DuckDB spell out a dictionary."""
     with opened(storage, piece.file) as parquet:
         if not (numbers := format.row_groups(parquet, piece)):
             return
@@ -40,7 +43,7 @@ def blocks(storage: Storage, format: ParquetFormat, piece: Piece, kind: Row) -> 
             select = _select(piece.file.path, parquet.schema.names, given, kind)
         for number in numbers:
             records = format.read(storage, piece, [number])
-            if select and (width := _width_if_sound(parquet, number, wanted, needed)):
+            if select and (width := _width_if_sound(parquet, number, wanted, needed, gives_text)):
                 rows = range(start := parquet.starts[number], start + parquet.sizes[number])
                 yield RowGroup(select, rows, width * len(rows), records)
             elif is_alike and scalars is not None:
@@ -61,10 +64,12 @@ def _suits_duckdb(parquet: ParquetFile, names: list[str]) -> bool:
     )
 
 
-def _width_if_sound(parquet: ParquetFile, number: int, names: list[str], needed: list[str]) -> int | None:
+def _width_if_sound(
+    parquet: ParquetFile, number: int, names: list[str], needed: list[str], gives_text: bool
+) -> int | None:
     """The bytes of a row, if DuckDB may read the group. It believes statistics, and checks no checksum."""
     is_sound = (
-        max(parquet.widths(number, names)) <= WIDEST_TO_SCAN
+        max(parquet.widths(number, names, spelled_out=gives_text)) <= WIDEST_TO_SCAN
         and not parquet.shares_prefixes(number, names)
         and all(row_groups.others_may_trust(parquet, number, name) for name in names)
         and all(row_groups.has_no_none(parquet, number, name) for name in needed)

@@ -3,13 +3,15 @@
 import csv
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from adryad.columnar.blocks import block_of, in_order
 from adryad.errors import DataError
-from adryad.expressions.kinds import Kind, Row
+from adryad.expressions import sql
+from adryad.expressions.kinds import STR, Kind, Many, Row
 from adryad.records.batches import Block
 from adryad.storage import reading
 from adryad.storage.formats import unpacked
@@ -19,9 +21,11 @@ from adryad.vertex.attempt import current
 
 
 async def blocks(
-    kind: Kind, *, storage: Storage, format: Any, item: list[Piece], **_: Any
+    kind: Kind, result: Kind, *, storage: Storage, format: Any, item: list[Piece], **_: Any
 ) -> AsyncIterator[Block]:
-    scan: Any = {"read_text": _text, "read_csv": _csv, "read_parquet": _parquet}[format.name]
+    scan: Any = {"read_text": _text, "read_csv": _csv, "read_parquet": partial(_parquet, result=result)}[
+        format.name
+    ]
     async for pieces in reading.own_share(item, format):
         for piece in pieces:
             try:
@@ -59,7 +63,9 @@ def _csv(storage: Storage, format: Any, piece: Piece, kind: Row) -> Iterator[Blo
         yield in_order(arrays) if arrays else block_of(converter.of_text(passage), kind)
 
 
-def _parquet(storage: Storage, format: Any, piece: Piece, kind: Row) -> Iterator[Block]:
+def _parquet(storage: Storage, format: Any, piece: Piece, kind: Row, result: Kind) -> Iterator[Block]:
     from adryad.columnar import parquet_scans
 
-    return parquet_scans.blocks(storage, format, piece, kind)
+    leaves = sql.in_columns(result, sql.column_names()).leaves()
+    gives_text = any(each.kind == STR or isinstance(each.kind, Many) for each in leaves)
+    return parquet_scans.blocks(storage, format, piece, kind, gives_text)

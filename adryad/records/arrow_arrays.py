@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from adryad import nanoseconds
+from adryad.records.arrow_casts import cast
 from adryad.records.arrow_types import NULL, is_list, parts_of, underlying
 from adryad.records.batches import Records
 from adryad.records.tabular import columns_of, dict_columns
@@ -73,8 +74,10 @@ def _narrowed(array: Any, like: Any) -> Any:
     is_bytes = _is.is_binary(kind) and _is.is_fixed_size_binary(like)
     if not is_bytes and not any(is_one(kind) and is_one(like) for is_one in _FAMILIES):
         return array
+    if _is.is_timestamp(kind) and (kind.tz, like.tz) != ("UTC", "+00:00"):
+        like = pa.timestamp(like.unit, kind.tz)
     with suppress(pa.ArrowInvalid):
-        narrow = array.cast(pa.timestamp(like.unit, kind.tz) if _is.is_timestamp(kind) else like)
+        narrow = array.cast(like)
         if not _is.is_floating(kind):
             return narrow
         bits = pa.binary(kind.byte_width)  # So that a NaN equals itself.
@@ -164,7 +167,7 @@ def _lists(values: Records, like: Any) -> Any:
         return maps
     lists = pa.ListArray.from_arrays(ends, _whole(inner), pa.list_(field), mask=_missing(values))
     if _is.is_fixed_size_list(like) and {len(x) for x in values if x is not None} == {like.list_size}:
-        return lists.cast(pa.list_(field, like.list_size))
+        return cast(lists, pa.list_(field, like.list_size))
     return lists
 
 

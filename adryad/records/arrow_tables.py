@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from adryad.errors import DataError
-from adryad.records.arrow_arrays import UNFIT, array_of, column_of
+from adryad.records.arrow_arrays import UNFIT, column_of
+from adryad.records.arrow_casts import as_field
 from adryad.records.arrow_types import parts_of, stored_fields
-from adryad.records.arrow_values import values_of
 from adryad.records.batches import Records
 
 
@@ -38,26 +38,9 @@ def in_schema(table: Any, schema: Any, length: int, what: str) -> Any:
         return table
     names, columns = set(table.column_names), []
     for field in schema:
+        chunks = table[field.name].chunks if field.name in names else [pa.nulls(length)]
         try:
-            column = (
-                _cast(table[field.name], field.type) if field.name in names else pa.nulls(length, field.type)
-            )
-            if column.null_count and not field.nullable:
-                raise TypeError("it is None or missing, which its schema does not allow")
+            columns.append(pa.chunked_array([as_field(each, field) for each in chunks], field.type))
         except UNFIT as error:
             raise unfit(field.name, error, what) from None
-        columns.append(column)
     return pa.table(columns, schema=schema)
-
-
-def _cast(column: Any, kind: Any) -> Any:
-    if column.type == kind:
-        return column
-    if column.null_count == len(column):
-        return pa.nulls(len(column), kind)
-    if pa.types.is_integer(column.type) and pa.types.is_decimal(kind):
-        column = column.cast(pa.decimal128(20))  # pyarrow would ask for room for the largest integer.
-    try:
-        return column.cast(kind)
-    except pa.ArrowNotImplementedError:  # Some part has only None, under a type that has since given way.
-        return array_of(values_of(column), kind).cast(kind)

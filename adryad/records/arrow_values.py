@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -71,13 +71,15 @@ def _rows(structs: Any, wrapped: Any) -> Records:
     return list(zip(*map(values_of, structs.flatten(), others), strict=True))
 
 
-def _lists(array: Any, wrapped: Any) -> Records:
-    def spread(lists: Any) -> tuple[list[int], Any]:
-        if not isinstance(lists, (pa.ListArray, pa.LargeListArray)):
-            lists = lists.cast(pa.large_list(lists.type.value_field))
+def spread(lists: Any) -> tuple[list[int], Any]:
+    """Where each list or map starts and the last ends, and all their items. A missing one has none."""
+    if pa.types.is_map(lists.type):
         ends = lists.offsets.to_pylist()
         return [end - ends[0] for end in ends], lists.values[ends[0] : ends[-1]]
+    return [0, *accumulate(lists.value_lengths().fill_null(0).to_pylist())], lists.flatten()
 
+
+def _lists(array: Any, wrapped: Any) -> Records:
     (ends, inner), others = spread(array), None if wrapped is None else spread(wrapped)[1]
     items = (_rows if pa.types.is_map(array.type) else values_of)(inner, others)
     return [items[start:stop] for start, stop in pairwise(ends)]

@@ -138,7 +138,7 @@ class ParquetFormat(InputFormat):
         value = file.notes.fields[name]
         if self.declared:
             return converted(name, [value], self.declared.fields[name], self.spelling)[0]
-        if isinstance(value, str) and isinstance(kind := dict(self.stored).get(name), Scalar):
+        if isinstance(kind := dict(self.stored).get(name), Scalar):
             return converted(name, [value], Field(kind.type, True, False), self.spelling)[0]
         return value
 
@@ -199,7 +199,10 @@ class ParquetFormat(InputFormat):
                 try:
                     found[name] = self._from_folder(file, name) if name in file.notes.fields else None
                 except ValueError as error:
-                    raise DataError(f"{without_secrets(file.path)}, in its folder's name: {error}") from None
+                    raise DataError(
+                        f"{without_secrets(file.path)}, in its folder's name: {error}. "
+                        "Give the field another type with `schema=`"
+                    ) from None
         return found
 
     def read(self, storage: Storage, piece: Piece, groups: list[int] | None = None) -> Iterator[Records]:

@@ -121,6 +121,8 @@ class ParquetFile:
     def schema(self) -> Any:
         """With pandas' index first, if it is in no column."""
         schema, written = self._reader.schema_arrow, None
+        if not (self._int96 or self.index):
+            return schema.remove_metadata()
         if self._int96 and (encoded := self.notes.get(b"ARROW:schema")):  # Only this has their zones.
             written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
         if written and written.names == schema.names:
@@ -231,20 +233,23 @@ class ParquetFile:
         """Whether values are stored as changes to the one before, so that only decoding tells their size."""
         return any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in self.chunks(number, names))
 
-    def widths(self, number: int, names: Sequence[str]) -> list[int]:
-        """The bytes that a row may take in each leaf, once decoded. The stored size says little of that."""
+    def widths(self, number: int, names: Sequence[str], *, spelled_out: bool = True) -> list[int]:
+        """The bytes that a row may take in each leaf, once decoded. The stored size says little of that.
+
+        Unless text is `spelled_out`, rows only point into its dictionary.
+        """
         self._check_counts(number, leaves := self.leaves_of(names))
-        return [
-            1
-            + max(x.total_uncompressed_size, x.num_values * self._longest(number, leaf, x))
-            // self.sizes[number]
-            for leaf, x in zip(leaves, self.chunks(number, names), strict=True)
-        ] or [1]
+        widths = []
+        for leaf, chunk in zip(leaves, self.chunks(number, names), strict=True):
+            longest = max(8, self.metadata.schema.column(leaf).length or 0)
+            if spelled_out and chunk.physical_type == "BYTE_ARRAY" and "DICTIONARY" in str(chunk.encodings):
+                longest = self._longest(number, leaf, chunk)
+            size = max(chunk.total_uncompressed_size, chunk.num_values * longest)
+            widths.append(1 + size // self.sizes[number])
+        return widths or [1]
 
     def _longest(self, number: int, leaf: int, chunk: Any) -> int:
-        """A bound on the values that are stored once and used many times."""
-        if chunk.physical_type != "BYTE_ARRAY" or not any("DICTIONARY" in each for each in chunk.encodings):
-            return int(max(8, self.metadata.schema.column(leaf).length or 0))
+        """A bound on the values in a chunk's dictionary."""
         if (bound := chunk.total_uncompressed_size) > SMALL_DICTIONARY_BYTES:
             bound = parquet_pages.dictionary_bytes(self.file, chunk)
         if bound <= SMALL_DICTIONARY_BYTES:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -80,6 +81,7 @@ def kinds_in(parquet: ParquetFile) -> dict[str, Kind]:
     return {x.name: None if parquet.is_int96(x.name) else _kind_of(x.type) for x in parquet.schema}
 
 
+@lru_cache
 def _kind_of(stored: Any) -> Kind:
     if _is.is_dictionary(stored):
         return _kind_of(stored.value_type)

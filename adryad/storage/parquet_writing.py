@@ -18,6 +18,7 @@ from adryad.errors import DataError, UsageError
 from adryad.records.arrow_arrays import UNFIT
 from adryad.records.arrow_tables import as_found, in_schema, unfit
 from adryad.records.arrow_types import common_fields, parts_of, stored_fields
+from adryad.records.arrow_values import has_part
 from adryad.records.batches import BATCH_BYTES, Records
 from adryad.records.tabular import dict_columns
 from adryad.storage.formats import OutputFormat, PartWriter
@@ -140,6 +141,8 @@ class ParquetOutput(OutputFormat):
         table = as_found(dict_columns(rows), self._guide, "Parquet")
         if table.schema != schema.found:
             wider = self._columns(self._common(schema.found, table.schema), schema.omitted)
+            if empty := [x.name for x in wider.stored if has_part(x.type, pa.struct([]).equals)]:
+                raise unfit(empty[0], "it holds only dicts with no keys", "Parquet")
             # The drafts that share this schema must not go on saying that a column has only None.
             schema = schema if wider == schema else wider
             schema.found = wider.found
