@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from parquet_by_hand import Long
+from pyarrow.parquet import encryption
 
 import adryad as ad
 from adryad import col
@@ -87,6 +88,14 @@ def test_bounds_in_the_wrong_order_are_not_believed(tmp_path, column, cells, lea
     assert ad.read_parquet(path).filter(col("v") <= least).count() == ROWS
 
 
+def test_a_footer_that_contradicts_itself_ends_no_process(tmp_path):
+    statistics = {3: Long(0), 5: NUMBERS[-1], 6: NUMBERS[0]}
+    data = by_hand.write(path := tmp_path / "a", NUMBERS, statistics=statistics).read_bytes()
+    path.write_bytes(data.replace(b"\x1c\x15\x02\x19", b"\x1c\x15\x08\x19"))  # The chunk's type is now float.
+    assert path.read_bytes() != data
+    assert ad.read_parquet(path).filter(col("v") > 0).count() == ROWS - 1
+
+
 def test_counts_in_a_footer(tmp_path):
     for total in (0, ROWS - 1, 2 * ROWS):
         source = ad.read_parquet(by_hand.write(tmp_path / f"{total}", NUMBERS, total=total))
@@ -116,6 +125,24 @@ def test_our_own_pages_have_checksums_and_they_are_checked(tmp_path):
 def test_a_value_that_python_cannot_hold_is_named(tmp_path, bad):
     source = ad.read_parquet(put(tmp_path / "a.parquet", {"n": range(len(bad)), "until": bad}))
     fails_both_ways(source, "until", r"a\.parquet: the column 'until' has a value")
+
+
+class KeysAsTheyAre(encryption.KmsClient):
+    def __init__(self, connection):
+        super().__init__()
+
+    def wrap_key(self, key, name):
+        return key.hex()
+
+
+def test_an_encrypted_column_is_named_and_can_be_left_out(tmp_path):
+    wanted = encryption.EncryptionConfiguration("a", column_keys={"b": ["secret"]}, plaintext_footer=True)
+    keys = encryption.CryptoFactory(KeysAsTheyAre).file_encryption_properties(
+        encryption.KmsConnectionConfig(), wanted
+    )
+    path = put(tmp_path / "a", {"secret": range(ROWS), "n": range(ROWS)}, encryption_properties=keys)
+    fails_both_ways(ad.read_parquet(path), "secret", "'secret' is damaged or encrypted")
+    assert both_ways(ad.read_parquet(path, columns="n")) == [{"n": n} for n in range(ROWS)]
 
 
 def test_a_named_index_of_pandas(tmp_path):

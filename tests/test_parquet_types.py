@@ -46,6 +46,8 @@ COLUMNS = [
     (pa.map_(pa.int32(), pa.list_(FINE)), [(1, [1, None]), (2, None)]),
     (pa.map_(pa.string(), pa.int16()), []),
     (pa.struct({"a": pa.int16(), "b": pa.struct({"t": FINE}), "c": pa.date32()}), {"a": 1, "b": {"t": 7}}),
+    (pa.map_(pa.int8(), pa.large_list(pa.map_(pa.int8(), pa.null()))), [(1, [[(2, None), (3, None)]])]),
+    (pa.timestamp("us", "+00:00"), 1),
     (pa.null(), None),
 ]
 TABLE = pa.table({f"c{n}": pa.array([None, x, x], kind) for n, (kind, x) in enumerate(COLUMNS)})
@@ -66,8 +68,12 @@ def written(records, folder, **options):
 
 def is_the_table(table):
     """Arrow would also compare the chunks' dictionaries."""
-    plain = pa.schema([x.with_type(x.type.value_type) if x.name == "c8" else x for x in TABLE.schema])
-    return table.schema == TABLE.schema and table.cast(plain) == TABLE.cast(plain)
+    others = [name for name in TABLE.column_names if name != "c8"]
+    return (
+        table.schema == TABLE.schema
+        and table.select(others) == TABLE.select(others)
+        and table["c8"].to_pylist() == TABLE["c8"].to_pylist()
+    )
 
 
 def test_a_copy_is_the_same(source, tmp_path):

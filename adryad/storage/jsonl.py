@@ -289,11 +289,15 @@ def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
         raise ValueError(f"{error}; correct it, or change the field's type") from None
 
 
+_TIMES = (datetime.datetime, datetime.time, datetime.timedelta)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, nanoseconds.TYPES):
-        return value.isoformat()
+    if isinstance(value, _TIMES) and value == value:  # pandas' too, but for its NaT.
+        own = nanoseconds.joined(*nanoseconds.split(value))
+        return own.isoformat() if type(own) in nanoseconds.TYPES else own
     if hasattr(value, "tolist"):
         return value.tolist()
     raise DataError(

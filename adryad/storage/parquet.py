@@ -156,12 +156,11 @@ class ParquetFormat(InputFormat):
     def share_read(self, storage: Storage, file: File) -> float:
         if self.only is None and self.picked is None:
             return 1
-        with opened(storage, file) as parquet:
-            if not parquet.sizes:
-                return 1
+        with suppress(DataError, IndexError), opened(storage, file) as parquet:  # It may have no row group.
             both = parquet.schema.names, self._names(self._kinds(parquet, file))
             whole, part = (sum(x.total_compressed_size for x in parquet.chunks(0, each)) + 1 for each in both)
             return float(part / whole)
+        return 1
 
     def row_groups(self, parquet: ParquetFile, piece: Piece) -> list[int]:
         """Those of the piece that may have a record which meets the conditions."""

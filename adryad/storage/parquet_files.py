@@ -1,8 +1,10 @@
 """One Parquet file's columns, as they were written, in batches of a bounded size."""
 
 import base64
+import io
 import json
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from adryad.errors import DataError
+from adryad.records.arrow_casts import cast
 from adryad.records.arrow_values import UNREADABLE, has_part, values_of
 from adryad.records.batches import Records
 from adryad.storage import parquet_pages
@@ -35,6 +38,26 @@ class Batch(NamedTuple):
     rows: range  # In the file.
     arrays: dict[str, Any]
     wrapped: dict[str, Any]  # As `values_of` takes them.
+
+
+class _PageWanted(Exception):
+    pass
+
+
+class _NoPages(io.RawIOBase):
+    """A file of any length that cannot be read."""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return 0
+
+    def tell(self) -> int:
+        return sys.maxsize
+
+    def read(self, size: int = -1) -> bytes:
+        raise _PageWanted
+
+    def readable(self) -> bool:
+        return True
 
 
 def _is_damage(error: BaseException) -> bool:
@@ -65,6 +88,7 @@ def opened(storage: Storage, listed: Listed) -> Iterator[ParquetFile]:
 
 class ParquetFile:
     def __init__(self, file: BinaryIO, path: str, metadata: Any = None) -> None:
+        self._vetted: set[tuple[int, str]] = set()
         self.file, self._path, self.metadata = file, path, metadata
         # Spark's timestamps would wrap round as nanoseconds, which reach only from 1677 to 2262.
         self._reader = self._open(coerce_int96_timestamp_unit="us")
@@ -78,21 +102,24 @@ class ParquetFile:
         return pq.ParquetFile(self.file, metadata=self.metadata, **options).reader
 
     def _size(self, number: int) -> int:
-        if (group := self.metadata.row_group(number)).num_rows <= 0:
-            self._check_counts(number, range(group.num_columns))
+        if (group := self.metadata.row_group(number)).num_columns != self.metadata.num_columns:
+            raise pa.ArrowInvalid("a row group has other columns than its file")
+        if group.num_rows <= 0:
+            self._check_counts(number, list(self.leaves))
         return max(0, int(group.num_rows))
 
-    def _check_counts(self, number: int, leaves: Sequence[int]) -> None:
-        group = self.metadata.row_group(number)
-        for leaf in leaves:
-            count, column = group.column(leaf).num_values, self.metadata.schema.column(leaf)
-            if count != group.num_rows and not (column.max_repetition_level and count > group.num_rows > 0):
-                raise self._damaged(column.path, f"it has {count:,} values for {group.num_rows:,} rows")
+    def _check_counts(self, number: int, names: Sequence[str]) -> None:
+        rows = self.metadata.row_group(number).num_rows
+        for leaf, chunk in zip(self.leaves_of(names), self.chunks(number, names), strict=True):
+            if (count := chunk.num_values) != rows:
+                column = self.metadata.schema.column(leaf)
+                if not (column.max_repetition_level and count > rows > 0):
+                    raise self._damaged(column.path, f"it has {count:,} values for {rows:,} rows")
 
     def _damaged(self, name: str, why: object) -> DataError:
         return DataError(
             f"{without_secrets(self._path)} is not a whole Parquet file: its column {name!r} is damaged or "
-            f"cannot be decoded ({why}). Restore the file, or leave that column out with `columns=`"
+            f"encrypted ({why}). Restore the file, or leave that column out with `columns=`"
         )
 
     @cached_property
@@ -164,7 +191,7 @@ class ParquetFile:
         casts = {name: plain for name in names if (plain := self._given_as.get(name))}
         for decoded, wrapped, resize in self._decoded(number, names, most_rows):
             arrays = dict(zip(decoded.schema.names, decoded.columns, strict=True))
-            arrays |= {name: arrays[name].cast(kind) for name, kind in casts.items()}
+            arrays |= {name: cast(arrays[name], kind) for name, kind in casts.items()}
             size = sum(each.get_total_buffer_size() for each in arrays.values())
             resize(fitting := max(1, most_bytes * len(decoded) // max(1, size)))
             step = fitting if 2 * fitting < len(decoded) else max(1, len(decoded))
@@ -186,15 +213,19 @@ class ParquetFile:
 
     def _decoded(self, number: int, names: list[str], most_rows: int) -> Iterator[tuple[Any, Any, Any]]:
         """Each batch, its `wrapped` columns, and a function to ask for the next one's size."""
-        widths = self.widths(number, names)
-        most_rows = max(1, min(most_rows, DECODED_BYTES // max(widths)))
-        size, readers = max(1, min(most_rows, DECODED_BYTES // sum(widths))), [(self._reader, names)]
+        size, readers = most_rows, [(self._reader, names)]
+        if not (is_tiny := self._is_tiny(number)):
+            widths = self.widths(number, names)
+            most_rows = max(1, min(most_rows, DECODED_BYTES // max(widths)))
+            size = (
+                1
+                if self.shares_prefixes(number, names)
+                else max(1, min(most_rows, DECODED_BYTES // sum(widths)))
+            )
         fine = [name for name in names if name in self._int96]
         # Spark has no nanoseconds to lose.
         if fine and not any(key.startswith(b"org.apache.spark.") for key in self.notes):
             readers.append((self._open(), fine))
-        if self.shares_prefixes(number, names):
-            size = 1
 
         def resize(fitting: int) -> None:
             nonlocal size
@@ -209,6 +240,14 @@ class ParquetFile:
             if not _is_damage(error):
                 raise
             raise self._damaged(self._culprit(number, names, size), error) from None
+        if is_tiny:
+            self._vetted.update((number, name) for name in names)
+            self._check_counts(number, names)
+
+    def _is_tiny(self, number: int) -> bool:
+        """Whether the group fits in a batch even if each row is as large as all that it stores."""
+        most = self.sizes[number] * self.metadata.row_group(number).total_byte_size
+        return 0 < most <= DECODED_BYTES and not any(each.type.num_fields for each in self.schema)
 
     def _read(self, reader: Any, names: Sequence[str], number: int, size: int) -> Iterator[Any]:
         batches: Iterator[Any] = reader.iter_batches(size, [number], self.leaves_of(names), False)
@@ -227,7 +266,25 @@ class ParquetFile:
         return [leaf for name in names for leaf in self.leaves.get(name, ())]
 
     def chunks(self, number: int, names: Sequence[str]) -> list[Any]:
-        return list(map(self.metadata.row_group(number).column, self.leaves_of(names)))
+        """Their metadata. pyarrow aborts the process if asked for any that is damaged or encrypted."""
+        group = self.metadata.row_group(number)
+        if unsure := [name for name in names if name in self.leaves and (number, name) not in self._vetted]:
+            if self._fault_in(number, unsure):
+                raise next(self._damaged(x, why) for x in unsure if (why := self._fault_in(number, [x])))
+            self._vetted.update((number, name) for name in unsure)
+        return list(map(group.column, self.leaves_of(names)))
+
+    def _fault_in(self, number: int, names: Sequence[str]) -> Exception | None:
+        """A reader raises for such metadata, before it asks for any page."""
+        reader = pq.ParquetReader()
+        reader.open(_NoPages(), metadata=self.metadata, buffer_size=16, pre_buffer=False)
+        try:
+            next(self._read(reader, names, number, 1), None)
+        except _PageWanted:
+            pass
+        except _DAMAGE as error:
+            return error
+        return None
 
     def shares_prefixes(self, number: int, names: Sequence[str]) -> bool:
         """Whether values are stored as changes to the one before, so that only decoding tells their size."""
@@ -238,9 +295,9 @@ class ParquetFile:
 
         Unless text is `spelled_out`, rows only point into its dictionary.
         """
-        self._check_counts(number, leaves := self.leaves_of(names))
+        self._check_counts(number, names)
         widths = []
-        for leaf, chunk in zip(leaves, self.chunks(number, names), strict=True):
+        for leaf, chunk in zip(self.leaves_of(names), self.chunks(number, names), strict=True):
             longest = max(8, self.metadata.schema.column(leaf).length or 0)
             if spelled_out and chunk.physical_type == "BYTE_ARRAY" and "DICTIONARY" in str(chunk.encodings):
                 longest = self._longest(number, leaf, chunk)

@@ -39,6 +39,8 @@ def _integers(data: bytes, at: int, depth: int = 0) -> tuple[dict[int, int], int
 def _header(file: BinaryIO, start: int, stop: int) -> tuple[dict[int, int], int]:
     """With where the page's own bytes start. Raises ValueError if it makes no sense."""
     size = HEADER_BYTES
+    if start < 0:
+        raise ValueError("a page lies before the file's start")
     while True:
         file.seek(start)
         try:

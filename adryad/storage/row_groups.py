@@ -38,7 +38,13 @@ def _statistics(parquet: ParquetFile, number: int, name: str) -> Any:
     leaves = parquet.leaves.get(name, ())
     if len(leaves) != 1 or parquet.schema.field(name).type.num_fields:
         return None
-    return parquet.metadata.row_group(number).column(leaves[0]).statistics
+    (chunk,) = parquet.chunks(number, [name])
+    # pyarrow aborts the process if these differ.
+    return (
+        chunk.statistics
+        if chunk.physical_type == parquet.metadata.schema.column(leaves[0]).physical_type
+        else None
+    )
 
 
 def _are_sound(parquet: ParquetFile, number: int, name: str, known: Any) -> bool:
