@@ -202,6 +202,12 @@ def test_a_folders_field_has_one_type(tmp_path):
         ad.read_parquet([tmp_path / "b", tmp_path / "c"]).filter(col("k") == 2).count()
 
 
+def test_a_day_that_is_added_to_an_output_has_its_type(tmp_path):
+    ad.from_iterable([{"day": date(2026, 3, 1), "n": 1}]).write_parquet(tmp_path / "a", partition_by="day")
+    ad.from_iterable([{"n": 2}]).write_parquet(tmp_path / "a/day=2026-03-02")
+    assert both_ways(ad.read_parquet(tmp_path / "a")) == [{"n": n, "day": date(2026, 3, n)} for n in (1, 2)]
+
+
 PEAK = """
 import json, sys, pyarrow as pa, adryad as ad
 

@@ -59,9 +59,9 @@ class ParquetFormat(InputFormat):
 
     def among(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
         """Its first answer stands, so that skipping folders changes no record."""
-        return self if self.has_looked else replace(
-            self._with_columns_of(storage, files), has_looked=True
-        ), files
+        if self.has_looked:
+            return self, files
+        return replace(self._with_columns_of(storage, files), has_looked=True), files
 
     def _with_columns_of(self, storage: Storage, files: Sequence[File]) -> Self:
         if len(footers.written_together(files)) == 1:
@@ -73,7 +73,8 @@ class ParquetFormat(InputFormat):
                 for name, x in file.notes.fields.items()
                 if x is not None or name not in folders
             }
-        needed, stored = self.only or self.picked or self.only, {}
+        needed = self.only if self.only or not self.picked else self.picked  # None is all that there are.
+        stored: dict[str, Kind] = {}
         if needed is not None and folders.keys().isdisjoint(needed):  # One footer may then say enough.
             for footer in footers.of(storage, [max(files, key=lambda file: file.size)]):
                 stored = footer.kinds

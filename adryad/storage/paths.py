@@ -189,6 +189,8 @@ class _Listing:
                 "/".join(names): each.size
                 for each in files[first:end]
                 if (names := _between(folder, each.path)) and all("=" in name for name in names[:-1])
+                # An output inside this one, such as a day's that was added, answers to its own manifest.
+                if each.notes.written_as is None or len(each.notes.omitted) == len(names) - 1
             }
             self._verifiers[folder].verify(sizes, matches.would_match)
 
