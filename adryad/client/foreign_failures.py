@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from adryad.storage import places
+from adryad.storage import urls
 from adryad.vertex.channels import read_frames
 from adryad.wire.messages import Start
 
@@ -54,8 +54,8 @@ def script_and_steps_in_version_1(code: bytes, stage: int) -> tuple[str, list[st
 
 
 def _paths_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str) and (os.path.isabs(value) or places.is_url(value)):
-        yield places.without_secrets(value)
+    if isinstance(value, str) and (os.path.isabs(value) or urls.is_url(value)):
+        yield urls.without_secrets(value)
     elif isinstance(value, _Inert):
         yield from _paths_in((value.arguments, value.state))
     elif isinstance(value, (list, tuple, dict)):

@@ -17,7 +17,7 @@ from urllib.parse import unquote
 
 from adryad.errors import UsageError
 from adryad.records import pickle_editing
-from adryad.storage import places
+from adryad.storage import urls
 from adryad.vertex import environment, secrets
 
 SHORTEST = 6  # Anything shorter turns up by chance.
@@ -128,7 +128,7 @@ class Redactor(_Editor):
 
     def text(self, text: str) -> str:
         text = self._sought.sub(lambda found: self._placeholder(found[0]), text)
-        return places.SECRET.sub(self._in_url, text) if "://" in text else text
+        return urls.SECRET.sub(self._in_url, text) if "://" in text else text
 
     def _in_url(self, found: re.Match[str]) -> str:
         """Most queries in the user's own code are not secrets, and a template holds none."""
