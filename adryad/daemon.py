@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from adryad.errors import ChannelLost, UsageError, reason
+from adryad.pool.supervisor import Supervisor
+from adryad.runtime import process
 from adryad.settings import Settings
-from adryad.storage import disks
+from adryad.storage.filesystems import disks
 from adryad.transports import transport
 from adryad.transports.holdings import Gathered, Holdings
 from adryad.transports.scratch import LockedFolder
-from adryad.vertex import process
-from adryad.vertex.supervisor import Supervisor
 from adryad.wire import messages as m
 
 if TYPE_CHECKING:
-    from adryad.vertex.alone import OwnThread
+    from adryad.pool.in_process import OwnThread
 
 GAUGE_SECONDS = 1.0
 
@@ -49,9 +49,9 @@ class Daemon:
         self._settings = settings
         self._workers: Supervisor | OwnThread
         if settings.debug:
-            from adryad.vertex import alone
+            from adryad.pool import in_process
 
-            self._workers = alone.OwnThread(settings, self.scratch.path, self._from_worker)
+            self._workers = in_process.OwnThread(settings, self.scratch.path, self._from_worker)
         else:
             self._workers = Supervisor(settings, self.scratch.path, self._from_worker)
         self.holdings = Holdings(self.scratch.path)
@@ -180,7 +180,7 @@ class Daemon:
         self._workers.code[load.job] = m.Load(load.job, load.code, folder)
 
     def _unpack(self, digest: str) -> str:
-        from adryad.vertex import modules
+        from adryad.runtime import modules
 
         parent = f"{self.scratch.path}/modules"
         return modules.unpack(parent, digest, self._archives[digest], set(self._archives))
@@ -289,7 +289,7 @@ class Daemon:
         self.send(m.Copied(order.part.address, whole))
 
     async def _check(self, check: m.Check) -> None:
-        from adryad.vertex import modules
+        from adryad.runtime import modules
 
         versions = await asyncio.to_thread(
             lambda: [modules.version_of(each.module) for each in check.packages]

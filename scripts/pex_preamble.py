@@ -38,7 +38,7 @@ def start(pythons: "list[str]", machine: str, oldest: "tuple[int, ...]") -> None
     packages = unpacked(file, f"{digest[:16]}-{sys.implementation.cache_tag}")
 
     sys.path[0] = packages
-    from adryad.vertex import process
+    from adryad.runtime import process
 
     # An installed command has its folder first on the path, and a script's takes that place.
     sys.path[:1] = [] if sys.flags.safe_path else [os.path.dirname(packages)]

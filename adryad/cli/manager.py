@@ -40,7 +40,7 @@ async def _manage(settings: Settings, say: Callable[[str], None]) -> None:
         from adryad.monitor.dashboard import Dashboard
 
         say(f"the dashboard is at {await (dashboard := Dashboard(server)).start(settings.dashboard)}")
-    if jobs := sum(not job.released for job in server.core.books.jobs.values()):
+    if jobs := sum(not job.released for job in server.core.state.jobs.values()):
         say(f"recovered {jobs} job(s) from {settings.state}")
     await asyncio.wait([stopped, server.broken], return_when=asyncio.FIRST_COMPLETED)
     server.close()

@@ -10,9 +10,10 @@ from typing import Any
 import uvloop
 
 from adryad.client import evidence, terminal
-from adryad.manager.limits import Limits
+from adryad.manager.scheduling.limits import Limits
+from adryad.pool import in_process
+from adryad.runtime import failure, process, resources
 from adryad.settings import resolve
-from adryad.vertex import alone, failure, process, resources
 from adryad.vertex.worker import Worker
 from adryad.wire import messages as m
 
@@ -21,7 +22,7 @@ MOST_PROFILE_ROWS = 25
 
 def replay(options: dict[str, Any]) -> int:
     process.hash_as_workers_do()
-    failure.on_error = alone.post_mortem if options["pdb"] else None
+    failure.on_error = in_process.post_mortem if options["pdb"] else None
     profile = cProfile.Profile()
     with tempfile.TemporaryDirectory(prefix="adryad-replay-") as folder:
         load, start = evidence.unpack(options["file"], folder)

@@ -11,9 +11,9 @@ from typing import Any
 from adryad import platform
 from adryad.client import choice, terminal
 from adryad.errors import AdryadError, ClusterError
+from adryad.introspection import is_adryad_file, is_user_file
+from adryad.runtime import process
 from adryad.settings import resolve
-from adryad.udf.functions import is_adryad_file, is_user_file
-from adryad.vertex import process
 
 CLOSING_SECONDS = 2
 

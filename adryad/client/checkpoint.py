@@ -15,9 +15,9 @@ from typing import Any
 import xxhash
 
 from adryad import platform
+from adryad.checkpoint.folder import MANIFEST, REUSING, VERSION, Checkpoint, without_places
 from adryad.errors import UsageError
 from adryad.settings import CHECKPOINT_SCRATCH, Settings
-from adryad.vertex.checkpoint.folder import MANIFEST, REUSING, VERSION, Checkpoint, without_places
 
 _SUCCESSES = "successes"
 _OWN_FILES = {MANIFEST, f"{MANIFEST}.new", CHECKPOINT_SCRATCH, "vertices", "calls", "commits", _SUCCESSES}

@@ -14,8 +14,8 @@ from adryad import settings
 from adryad.client.cluster import Cluster
 from adryad.client.links import Link, OwnDaemon
 from adryad.errors import UsageError
+from adryad.runtime import process
 from adryad.settings import Settings
-from adryad.vertex import process
 
 Linking = Callable[[Settings], Link]
 

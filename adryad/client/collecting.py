@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from adryad.client import quarantine
 from adryad.client.stored_lines import StoredLines
 from adryad.errors import ChannelLost
-from adryad.vertex.channels import read_frames
+from adryad.runtime.channels import read_frames
 from adryad.wire.messages import Collected, Failure, Part, Rejects
 
 if TYPE_CHECKING:

@@ -25,11 +25,11 @@ from adryad.client import foreign_failures, terminal
 from adryad.client.redaction import Redactor, Restorer
 from adryad.errors import AdryadError, UsageError
 from adryad.graph.layout import FILE
+from adryad.introspection import printable
+from adryad.runtime import modules, process
+from adryad.runtime.channels import read_frames
 from adryad.settings import state_folder
 from adryad.transports import transport
-from adryad.udf.functions import printable
-from adryad.vertex import modules, process
-from adryad.vertex.channels import read_frames
 from adryad.wire.messages import Load, Start, Submit, listing_of, parts_in
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from adryad.storage import urls
-from adryad.vertex.channels import read_frames
+from adryad.runtime.channels import read_frames
+from adryad.storage.filesystems import urls
 from adryad.wire.messages import Start
 
 MOST_SHOWN = 5

@@ -15,10 +15,11 @@ from adryad.client import terminal
 from adryad.client.background import Quit
 from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
+from adryad.introspection import printable
 from adryad.records.batches import Records, weigh_batch
-from adryad.udf.functions import printable
-from adryad.vertex import failure, job_code
-from adryad.vertex.channels import read_frames
+from adryad.runtime import failure
+from adryad.runtime.channels import read_frames
+from adryad.vertex import job_code
 from adryad.wire import counters
 from adryad.wire.encoding import MOST_MESSAGE_BYTES
 from adryad.wire.messages import (

@@ -16,9 +16,9 @@ from itertools import pairwise
 from urllib.parse import unquote
 
 from adryad.errors import UsageError
-from adryad.records import pickle_editing
-from adryad.storage import urls
-from adryad.vertex import environment, secrets
+from adryad.records.pickling import editing
+from adryad.runtime import environment, secrets
+from adryad.storage.filesystems import urls
 
 SHORTEST = 6  # Anything shorter turns up by chance.
 LONG = 12  # Anything shorter must stand apart from other letters and digits.
@@ -42,8 +42,8 @@ class _Editor(ABC):
     def data(self, data: bytes) -> bytes:
         if not any(each in data for each in self._needles):
             return data
-        with suppress(pickle_editing.NotPickles):
-            return pickle_editing.edited(data, self.text, self.data)
+        with suppress(editing.NotPickles):
+            return editing.edited(data, self.text, self.data)
         return self.binary(data) if b"\0" in data else os.fsencode(self.text(os.fsdecode(data)))
 
     def archive(self, archive: bytes) -> bytes:

@@ -9,9 +9,10 @@ from contextlib import suppress
 
 from adryad.client.links import Link, Owner, own_manager
 from adryad.errors import ClusterError, UsageError, reason
+from adryad.pool import devices
+from adryad.runtime import process
 from adryad.settings import LEAST_MEMORY, Settings
 from adryad.transports.fetching import Fetcher
-from adryad.vertex import devices, process
 from adryad.wire import security
 from adryad.wire.addresses import LOOPBACK, Address
 from adryad.wire.connection import Connection, bind, dial
@@ -125,7 +126,7 @@ class OwnCluster(Link):
         # This loop shares the script's GIL, so its silence means nothing.
         await self.server.listen(sock, credentials, patience=0)
         self.fetcher = Fetcher(Trust(credentials, LOOPBACK, 0))
-        while len(self.server.core.books.pool.machines) < settings.daemons:
+        while len(self.server.core.state.pool.machines) < settings.daemons:
             if any(daemon.poll() is not None for daemon, _ in self._daemons):
                 raise UsageError("a daemon could not start, for the reason above")
             await asyncio.sleep(0.005)

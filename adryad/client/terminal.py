@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from adryad.vertex import log_relay
+from adryad.runtime import log_relay
 from adryad.wire.messages import Logged, Printed
 
 on_broken_stdout: Callable[[], object] = lambda: None  # noqa: E731

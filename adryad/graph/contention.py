@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from adryad.graph.model import Program
-from adryad.records.capture import Captured
+from adryad.udf.capture import Captured
 
 
 def captures_in(value: object) -> Iterator[Captured]:

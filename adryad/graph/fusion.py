@@ -11,7 +11,7 @@ from adryad.graph.division import division_of, keep_repeatable
 from adryad.graph.layout import FILE, Division, Layout, Link, Task
 from adryad.graph.model import Bundle, Member, Placing, Program, Stage, Vertex
 from adryad.graph.transport_names import transport_class
-from adryad.udf.functions import printable
+from adryad.introspection import printable
 
 LONGEST_CHAIN = 48  # Fused generators nest on one stack.
 

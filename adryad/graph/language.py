@@ -8,16 +8,16 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import Any, NoReturn
 
+from adryad import introspection
 from adryad.errors import GraphError
 from adryad.graph import describe
 from adryad.graph.fusion import Plan, fuse
 from adryad.graph.model import Bundle, Divides, Kind, Merge, Program, Sized, Stage, Vertex, pointwise
 from adryad.graph.transport_names import transport_class
 from adryad.graph.union import distinct_edges, refuse_cycle
-from adryad.records.annotations import signature_of
-from adryad.records.capture import Captured
+from adryad.records.pickling.annotations import signature_of
 from adryad.settings import in_force, parse_size, whole_number
-from adryad.udf import functions
+from adryad.udf.capture import Captured
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -335,7 +335,7 @@ def as_graph(value: Any) -> Graph:
     if hasattr(value, "to_graph"):
         raise GraphError("a dataset is not a graph; call its `to_graph()`")
     if callable(value):
-        raise GraphError(f"{functions.describe(value)} is not a graph; decorate it with `@ad.program`")
+        raise GraphError(f"{introspection.describe(value)} is not a graph; decorate it with `@ad.program`")
     if isinstance(value, (list, tuple)):
         raise GraphError(
             f"a {type(value).__name__} is not a graph; make one of several with `ad.merge(*graphs)`"
@@ -359,7 +359,7 @@ def program(function: Callable[..., AsyncIterator[Any]]) -> Graph:
     >>> ad.from_graph(ad.range(3).to_graph() >> double).collect()
     [0, 2, 4]
     """
-    name = functions.describe(function)
+    name = introspection.describe(function)
     if not inspect.isasyncgenfunction(function):
         raise GraphError(f"{name} must be an async generator: write it with `async def`, and `yield` records")
     signature = signature_of(function, follow_wrapped=False)

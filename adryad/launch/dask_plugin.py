@@ -10,8 +10,8 @@ from typing import Any
 from distributed import SchedulerPlugin, WorkerPlugin
 
 from adryad.launch import logs
+from adryad.runtime import process
 from adryad.settings import MEMORY_SHARE
-from adryad.vertex import process
 from adryad.wire.security import TOKEN_VARIABLE
 
 DRAIN_SECONDS = 20

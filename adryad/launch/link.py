@@ -17,8 +17,8 @@ from adryad.client.choice import Block
 from adryad.client.links import Owner
 from adryad.client.remote import RemoteManager
 from adryad.errors import ClusterError, UsageError
+from adryad.runtime import process
 from adryad.settings import Settings
-from adryad.vertex import process
 from adryad.wire import security
 from adryad.wire.addresses import LOOPBACK, Address, is_everywhere
 from adryad.wire.connection import bind

@@ -18,8 +18,8 @@ from adryad.client.choice import Block
 from adryad.errors import ClusterError, UsageError
 from adryad.launch import logs
 from adryad.launch.link import Launcher, block
+from adryad.runtime import process
 from adryad.settings import parse_size, state_folder, whole_number
-from adryad.vertex import process
 from adryad.wire.security import TOKEN_VARIABLE
 
 # So long before a job's limit, a successor is queued. The daemon drains once that has joined, or at last

@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
-from adryad.manager import copies, dispatch, lineage, rejects, status
-from adryad.manager.books import Books
-from adryad.manager.facts import Concluded, Released
-from adryad.manager.job import Job
-from adryad.manager.state import Bundle, Vertex
+from adryad.manager import dead_letters, status
+from adryad.manager.faults import copies, lineage
+from adryad.manager.model.entries import Concluded, Released
+from adryad.manager.model.job import Job
+from adryad.manager.model.state import State
+from adryad.manager.model.tasks import Bundle, Vertex
+from adryad.manager.scheduling import dispatch
 from adryad.wire.messages import Ended, Failure, Produced, Release, Start
 
 
@@ -15,49 +17,49 @@ def is_rolling_back(job: Job) -> bool:
     return any(each.stale for each in (job, *lineage.ancestors(job)))
 
 
-def announce(books: Books, output: Bundle) -> None:
+def announce(state: State, output: Bundle) -> None:
     job = output.job
     if not (output.announced or output.consumed or output.unwritten or is_rolling_back(job)):
         assert output.output is not None
         output.announced = True
         parts = [product.located() for product in output.products]
-        books.tell(job, Produced(job.number, output.output, output.digest, parts))
+        state.tell(job, Produced(job.number, output.output, output.digest, parts))
         if not job.submit.keep:
             lineage.mark_seen(job)
 
 
-def rest(books: Books, job: Job) -> None:
+def rest(state: State, job: Job) -> None:
     """Nothing of the job has to run, at least for now."""
     if is_rolling_back(job) or (job.is_live and job.uncollected):
         return
-    _clear(books, job)
+    _clear(state, job)
     if job.is_live:
         first = not job.outcome
         job.outcome = Ended(job.number, job.stats())
-        status.publish(books, job, last=True)
-        books.tell(job, replace(job.outcome, rejects=job.rejects()))
+        status.publish(state, job, last=True)
+        state.tell(job, replace(job.outcome, rejects=job.rejects()))
         if first:
-            books.facts.append(Concluded(job.number, job.outcome))
+            state.entries.append(Concluded(job.number, job.outcome))
         if job.submit.keep:
-            copies.safeguard(books, job)
-            lineage.bound(books, job)
+            copies.safeguard(state, job)
+            lineage.bound(state, job)
 
 
-def fail(books: Books, job: Job, failure: Failure, tries: int = 0, culprit: Vertex | None = None) -> None:
+def fail(state: State, job: Job, failure: Failure, tries: int = 0, culprit: Vertex | None = None) -> None:
     evidence = _keep_evidence(culprit) if culprit and job.submit.wants_evidence and not job.failed else None
     failing = [job]
     for each in failing:
         if not each.failed:
             each.outcome = Ended(each.number, each.stats(), failure, tries)
-            books.facts.append(Concluded(each.number, each.outcome))
-            _halt(books, each)
-            status.publish(books, each, last=True)
-            books.tell(
+            state.entries.append(Concluded(each.number, each.outcome))
+            _halt(state, each)
+            status.publish(state, each, last=True)
+            state.tell(
                 each,
                 replace(each.outcome, rejects=each.rejects(), evidence=evidence if each is job else None),
             )
         # Also if it had failed before: a journal may end between a failure and those that follow from it.
-        _halt(books, each)
+        _halt(state, each)
         failing += [later for later in each.needed_by if later not in failing]
 
 
@@ -70,42 +72,42 @@ def _keep_evidence(vertex: Vertex) -> Start | None:
     return dispatch.order_for(vertex, 1, None, {})
 
 
-def release(books: Books, job: Job) -> None:
-    books.facts.append(Released(job.number))
+def release(state: State, job: Job) -> None:
+    state.entries.append(Released(job.number))
     job.released = True
-    rejects.forget(books, job, *job.uncollected)
+    dead_letters.forget(state, job, *job.uncollected)
     del job.client.jobs[job.number]
     if job.needed_by and not job.is_cut_off:
-        if is_rolling_back(job) or job in books.active:  # Perhaps for the script's sake alone.
-            books.unsettled[job] = None
+        if is_rolling_back(job) or job in state.active:  # Perhaps for the script's sake alone.
+            state.unsettled[job] = None
         for output in job.outputs:
             output.unread = 0
             for product in output.products:
-                if not product.is_needed and job not in books.unsettled:
-                    books.drop(product)
+                if not product.is_needed and job not in state.unsettled:
+                    state.drop(product)
     elif not job.needed_by:
-        _halt(books, job)
+        _halt(state, job)
         if not job.outcome:
-            status.publish(books, job, last=True)
-        lineage.forget(books, job)
+            status.publish(state, job, last=True)
+        lineage.forget(state, job)
 
 
-def _halt(books: Books, job: Job) -> None:
-    if job in books.active or job.running:
+def _halt(state: State, job: Job) -> None:
+    if job in state.active or job.running:
         for gang in job.gangs:
-            books.abandon(*gang.tries)
+            state.abandon(*gang.tries)
             job.ready.remove(gang)
             gang.wanted = gang.stale = False
         job.unfinished = job.stale = 0
         for bundle in job.bundles:
             bundle.unread *= bundle.output is not None
-        books.unsettled |= dict.fromkeys(job.needs)  # Some may be running again for this job's sake.
-    _clear(books, job)
+        state.unsettled |= dict.fromkeys(job.needs)  # Some may be running again for this job's sake.
+    _clear(state, job)
 
 
-def _clear(books: Books, job: Job) -> None:
+def _clear(state: State, job: Job) -> None:
     """Keep nothing on the daemons but the job's outputs."""
-    books.active.pop(job, None)
+    state.active.pop(job, None)
     job.spent.clear()
     job.spent_bytes = 0
     for bundle in job.bundles:
@@ -113,7 +115,7 @@ def _clear(books: Books, job: Job) -> None:
             bundle.moved()
             for product in bundle.products:
                 if product.holders:
-                    books.drop(product)
+                    state.drop(product)
     for machine in job.loaded_on:
-        books.order(machine, Release(job.number))
+        state.order(machine, Release(job.number))
     job.loaded_on.clear()

@@ -1,4 +1,4 @@
-"""The manager's facts on disk: a signature and version, then each fact after its length and checksum.
+"""The manager's entries on disk: a signature and version, then each entry after its length and checksum.
 
 Whatever may hold a secret is left out: code, arguments, records, and the text of errors.
 """
@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from adryad import platform
 from adryad.errors import UsageError
 from adryad.graph.layout import Layout
-from adryad.manager.facts import Accepted, Archived, Concluded, Fact, Forgotten, Present, Won
+from adryad.manager.model.entries import Accepted, Archived, Concluded, Entry, Forgotten, Present, Won
 from adryad.wire.messages import Ended, Failure, Part, Rejects, Stats
 
 VERSION = 2
@@ -26,53 +26,55 @@ SIGNATURE = b"adryad journal\n"
 SLACK_BYTES = 1 << 20  # It is rewritten at twice what it has to hold, plus this.
 _UNHEARD = "the manager restarted before the script had heard why; run it again"
 _RECORD = struct.Struct("<QQ")
-_decoder: msgspec.msgpack.Decoder[Fact] = msgspec.msgpack.Decoder(Union[*Fact.__subclasses__()])
+_decoder: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Union[*Entry.__subclasses__()])
 
 
-def _without_secrets(fact: Fact) -> Fact:
-    match fact:
+def _without_secrets(entry: Entry) -> Entry:
+    match entry:
         case Accepted(submit=submit, weight=None):
             layout = Layout.decode(submit.layout)
             for task in layout.all_tasks():
                 task.argument = b""
             bare = replace(submit, layout=layout.encode(), code=b"", archive=b"")
-            return replace(fact, submit=bare, weight=len(submit.layout) + len(submit.code))
-        case Won() if any(each.rejects for each in fact.members):
-            members = [replace(each, rejects=list(map(_only_counted, each.rejects))) for each in fact.members]
-            return replace(fact, members=members)
+            return replace(entry, submit=bare, weight=len(submit.layout) + len(submit.code))
+        case Won() if any(each.rejects for each in entry.members):
+            members = [
+                replace(each, rejects=list(map(_only_counted, each.rejects))) for each in entry.members
+            ]
+            return replace(entry, members=members)
         case Concluded(outcome=Ended(failure=Failure() as failure)):
             unheard = Failure(failure.kind, failure.step, _UNHEARD, host=failure.host)
-            return replace(fact, outcome=replace(fact.outcome, failure=unheard))
-    return fact
+            return replace(entry, outcome=replace(entry.outcome, failure=unheard))
+    return entry
 
 
 def _only_counted(pile: Rejects) -> Rejects:
     return replace(pile, last="", lines=pile.lines if isinstance(pile.lines, Part) else b"")
 
 
-def _from_version_1(facts: Iterable[Fact]) -> Iterator[Fact]:
-    """It held each job's code, and its modules in a fact of their own."""
+def _from_version_1(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """It held each job's code, and its modules in a entry of their own."""
     archives: dict[str, bytes] = {}
-    for fact in facts:
-        if isinstance(fact, Archived):
-            archives[fact.modules] = fact.archive
+    for entry in entries:
+        if isinstance(entry, Archived):
+            archives[entry.modules] = entry.archive
             continue
-        if isinstance(fact, Accepted):
-            fact.submit.archive = archives.get(fact.submit.modules, b"")
-        yield fact
+        if isinstance(entry, Accepted):
+            entry.submit.archive = archives.get(entry.submit.modules, b"")
+        yield entry
 
 
-def encode(fact: Fact) -> bytes:
-    fact = _without_secrets(fact)
+def encode(entry: Entry) -> bytes:
+    entry = _without_secrets(entry)
     try:
-        body = msgspec.msgpack.encode(fact)
+        body = msgspec.msgpack.encode(entry)
     except OverflowError:  # Only a job's figures are sums. The manager works them out again.
-        assert isinstance(fact, Concluded)
-        body = msgspec.msgpack.encode(replace(fact, outcome=replace(fact.outcome, stats=Stats())))
+        assert isinstance(entry, Concluded)
+        body = msgspec.msgpack.encode(replace(entry, outcome=replace(entry.outcome, stats=Stats())))
     return _RECORD.pack(len(body), xxhash.xxh3_64_intdigest(body)) + body
 
 
-def decode(data: bytes) -> Iterator[Fact]:
+def decode(data: bytes) -> Iterator[Entry]:
     """Up to the first record that is torn or damaged. Any start of a journal is a state that once held."""
     view, start = memoryview(data), 0
     while start + _RECORD.size <= len(view):
@@ -84,14 +86,14 @@ def decode(data: bytes) -> Iterator[Fact]:
         start += _RECORD.size + size
 
 
-def compacted(facts: Iterable[Fact]) -> list[Fact]:
+def compacted(entries: Iterable[Entry]) -> list[Entry]:
     """Without forgotten jobs, and daemons that have left."""
-    facts = list(facts)
-    forgotten_at = {each.job: place for place, each in enumerate(facts) if isinstance(each, Forgotten)}
-    daemons = {each.daemon: each for each in facts if isinstance(each, Present)}
+    entries = list(entries)
+    forgotten_at = {each.job: place for place, each in enumerate(entries) if isinstance(each, Forgotten)}
+    daemons = {each.daemon: each for each in entries if isinstance(each, Present)}
     of_jobs = [
         each
-        for place, each in enumerate(facts)
+        for place, each in enumerate(entries)
         if not isinstance(each, Present) and place > forgotten_at.get(each.job, -1)
     ]
     return [*(each for each in daemons.values() if each.present), *of_jobs]
@@ -114,11 +116,11 @@ class Journal:
                 f"cannot keep state in {folder}: {error.strerror}; choose another --state"
             ) from None
 
-    def take_recovered(self) -> list[Fact]:
-        facts, self._recovered = self._recovered, []
-        return facts
+    def take_recovered(self) -> list[Entry]:
+        entries, self._recovered = self._recovered, []
+        return entries
 
-    def _read(self) -> Iterator[Fact]:
+    def _read(self) -> Iterator[Entry]:
         if not os.path.exists(self._path):
             return iter(())
         with open(self._path, "rb") as file:
@@ -132,8 +134,8 @@ class Journal:
                 raise UsageError(f"{self._path} is a journal of version {shown}; upgrade adryad to use it")
             return decode(file.read())
 
-    def _rewrite(self) -> list[Fact]:
-        facts = compacted(self._read())
+    def _rewrite(self) -> list[Entry]:
+        entries = compacted(self._read())
         self._bytes: Counter[int] = Counter()  # For each job.
         with suppress(FileNotFoundError), open(f"{self._path}.new", "rb") as left:
             if not SIGNATURE.startswith(left.read(len(SIGNATURE)).rstrip(b"\0")):
@@ -141,27 +143,27 @@ class Journal:
         descriptor = os.open(f"{self._path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         self._file = open(descriptor, "wb")  # noqa: SIM115
         self._size = self._live = self._file.write(SIGNATURE + b"%d\n" % VERSION)
-        self._write(facts)
+        self._write(entries)
         self._live = self._size
         self._unsynced = True
         self.sync()
         os.rename(f"{self._path}.new", self._path)
         platform.sync(self._lock)
-        return facts
+        return entries
 
-    def _write(self, facts: Iterable[Fact]) -> None:
-        for fact in facts:
-            size = self._file.write(encode(fact))
+    def _write(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            size = self._file.write(encode(entry))
             self._size += size
-            if isinstance(fact, Forgotten):
-                self._live -= self._bytes.pop(fact.job, 0)
-            elif not isinstance(fact, Present):
-                self._bytes[fact.job] += size
+            if isinstance(entry, Forgotten):
+                self._live -= self._bytes.pop(entry.job, 0)
+            elif not isinstance(entry, Present):
+                self._bytes[entry.job] += size
                 self._live += size
         self._file.flush()
 
-    def append(self, facts: Iterable[Fact]) -> None:
-        self._write(facts)
+    def append(self, entries: Iterable[Entry]) -> None:
+        self._write(entries)
         self._unsynced = True
         if self._size > 2 * self._live + SLACK_BYTES:
             self._file.close()

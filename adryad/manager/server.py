@@ -1,4 +1,4 @@
-"""Feeds the manager's core with real events, journals its facts, and delivers its mail."""
+"""Feeds the manager's core with real events, journals its entries, and delivers its outbox."""
 
 import asyncio
 import itertools
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import adryad
 from adryad.manager.core import CLIENT_RETURN_SECONDS, Event, Left, Manager, Tick
-from adryad.manager.pool import Peer
+from adryad.manager.model.pool import Peer
 from adryad.manager.validation import makes_sense
 from adryad.wire import messages as m
 from adryad.wire.messages import Hello, Joined, Logged, Message, Notice, Printed, Welcome
@@ -46,7 +46,7 @@ class Server:
         self._timer = self._loop.call_later(0, self._tick)
 
     def listen_for_news(self, hear: Callable[[m.News], None]) -> None:
-        self._hear_news, self.core.books.news = hear, []
+        self._hear_news, self.core.state.news = hear, []
 
     def attach(self, deliver: Deliver) -> Deliver:
         """Connect a client or daemon on this event loop. Returns the function with which it sends."""
@@ -61,19 +61,19 @@ class Server:
         if self.broken.done():
             return
         try:
-            mail = self.core.handle(sender, event, self._loop.time())
-        except Exception as error:  # Its books can no longer be trusted.
+            outbox = self.core.handle(sender, event, self._loop.time())
+        except Exception as error:  # Its state can no longer be trusted.
             return self.broken.set_exception(error)
-        if (facts := self.core.take_facts()) and self._journal:
-            self._keep(lambda journal: journal.append(facts))
-        if news := self.core.books.news:
-            self.core.books.news = []
+        if (entries := self.core.take_entries()) and self._journal:
+            self._keep(lambda journal: journal.append(entries))
+        if news := self.core.state.news:
+            self.core.state.news = []
             for each in news:  # Apart, so that a fault in a view cannot hold up a job.
                 self._loop.call_soon(self._hear_news, each)
-        for recipient, reply in mail if not self.broken.done() else ():
+        for recipient, reply in outbox if not self.broken.done() else ():
             if deliver := self._peers.get(recipient):
                 deliver(reply)
-        if self._idle and self.core.books.active:
+        if self._idle and self.core.state.active:
             self._set_timer()
 
     def _keep(self, write: Callable[[Journal], None]) -> None:
@@ -85,7 +85,7 @@ class Server:
 
     def _set_timer(self) -> None:
         self._timer.cancel()
-        self._idle = not self.core.books.active
+        self._idle = not self.core.state.active
         self._timer = self._loop.call_later(self.core.tick_seconds, self._tick)
 
     def _tick(self) -> None:
@@ -119,7 +119,7 @@ class Server:
         def receive(message: Message) -> None:
             if connection.transport.is_closing():
                 return
-            if not makes_sense(self.core.books, peer, message):
+            if not makes_sense(self.core.state, peer, message):
                 return refuse(message)
             if isinstance(message, Hello):
                 connection.watched = False  # A script may hold the GIL for any time.
@@ -159,7 +159,7 @@ class Server:
         def closed(outcome: asyncio.Future[Exception | None]) -> None:
             del self._peers[peer]
             self._connections.remove(connection)
-            if machine := self.core.books.pool.machines.get(peer):
+            if machine := self.core.state.pool.machines.get(peer):
                 self._say(f"the daemon on {machine} has left")
             gone = outcome.result() is None or isinstance(outcome.result(), ConnectionError)
             self._handle(peer, Left(CLOSED_CLIENT_SECONDS if gone else CLIENT_RETURN_SECONDS))

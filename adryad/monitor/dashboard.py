@@ -81,7 +81,7 @@ class Dashboard:
         return web.json_response(
             {
                 "jobs": list(map(views.summary, self._history.jobs.values())),
-                "daemons": list(map(views.daemon, daemons(self._server.core.books, with_lost=True))),
+                "daemons": list(map(views.daemon, daemons(self._server.core.state, with_lost=True))),
             }
         )
 
@@ -98,5 +98,5 @@ class Dashboard:
         return web.json_response(text=text)
 
     async def _figures(self, request: web.Request) -> web.Response:
-        body = self._metrics.text(status(self._server.core.books))
+        body = self._metrics.text(status(self._server.core.state))
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})

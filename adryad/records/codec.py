@@ -10,10 +10,10 @@ from typing import Any
 import cloudpickle
 
 from adryad.errors import CaptureError
-from adryad.records import classes, identities, pickling
+from adryad.introspection import is_user_module, ship_unimportable
 from adryad.records.batches import Records
 from adryad.records.columns import as_columns
-from adryad.udf.functions import is_user_module, ship_unimportable
+from adryad.records.pickling import classes, identities, pickler
 
 Buffer = bytes | bytearray | memoryview
 
@@ -32,7 +32,7 @@ class _Parts(list[Buffer]):
     write = list.append
 
 
-class _BatchPickler(pickling.Pickler):
+class _BatchPickler(pickler.Pickler):
     def __init__(self, file: _Parts, buffers: list[memoryview], shipped: set[type] | None) -> None:
         def in_band(buffer: pickle.PickleBuffer) -> bool:
             raw = buffer.raw()
@@ -49,11 +49,11 @@ class _BatchPickler(pickling.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if (kind := type(obj)) in self.ordinary and id(obj) not in identities.named:
             return NotImplemented
-        if kind not in pickling.SPECIAL and not isinstance(obj, type):
+        if kind not in pickler.SPECIAL and not isinstance(obj, type):
             if kind is MethodType:  # cloudpickle would copy its function, and the copy would not equal it.
                 place = obj.__self__, getattr(obj, "__name__", "")
                 return (getattr, place) if getattr(*place, None) == obj else NotImplemented
-            if reduce := pickling.reducer_for(kind):
+            if reduce := pickler.reducer_for(kind):
                 return reduce(obj)
             if not identities.may_be_named(kind):
                 self.ordinary.add(kind)

@@ -32,9 +32,10 @@ from typing import Any
 import msgspec
 
 from adryad.errors import BadKeyError
-from adryad.records import identities, own_hashes
+from adryad.introspection import CACHED_FUNCTION, travels_by_name
+from adryad.records import own_hashes
 from adryad.records.batches import FROZENDICT, Records, cut
-from adryad.udf.functions import CACHED_FUNCTION, travels_by_name
+from adryad.records.pickling import identities
 
 _STABLE = frozenset({str, int, bytes, bool, datetime.date, datetime.datetime, datetime.timedelta})
 _STABLE_OR_NONE = _STABLE | {NoneType}

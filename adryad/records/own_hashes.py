@@ -9,8 +9,8 @@ from functools import cache, cached_property
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from adryad.records.classes import cached_by_type
-from adryad.udf.functions import is_user_file, nested_code, outer_variables
+from adryad.introspection import is_user_file, nested_code, outer_variables
+from adryad.records.pickling.classes import cached_by_type
 
 _HASHING = frozenset({"hash", "id", "__hash__"})
 

@@ -16,8 +16,8 @@ from contextlib import suppress
 from typing import Any
 
 from adryad.errors import DataError
-from adryad.storage.places import Storage
-from adryad.storage.urls import inside, is_url, links, without_secrets
+from adryad.storage.filesystems.access import Storage
+from adryad.storage.filesystems.urls import inside, is_url, links, without_secrets
 
 IN_FILE = "_adryad.json"
 IN_NAMES = "_adryad"

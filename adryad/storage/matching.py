@@ -11,10 +11,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from adryad.errors import AdryadError, InputNotFound, UsageError
-from adryad.storage import disk_files
+from adryad.storage.filesystems import disk_files
+from adryad.storage.filesystems.access import Storage
+from adryad.storage.filesystems.urls import is_web, links, reason_without_secrets, without_secrets
 from adryad.storage.manifest import IN_FILE, IN_NAMES
-from adryad.storage.places import Storage
-from adryad.storage.urls import is_web, links, reason_without_secrets, without_secrets
 
 FOLDER_MARKER = "_$folder$"  # Hadoop leaves an empty object of this suffix beside each folder.
 Found = dict[str, tuple[int, Any]]  # Each file's size and version.
@@ -106,7 +106,7 @@ def _files_at(start: str, outputs: list[str]) -> Iterator[tuple[str, tuple[int, 
 
 
 def at_url(storage: Storage, url: str, only_folders: bool) -> Matches:
-    from adryad.storage.server_faults import patiently
+    from adryad.storage.filesystems.server_faults import patiently
 
     if is_web(url):
         return _on_the_web(storage, url)
@@ -115,7 +115,7 @@ def at_url(storage: Storage, url: str, only_folders: bool) -> Matches:
 
 def _on_the_web(storage: Storage, url: str) -> Matches:
     """A pattern is matched against the links of index pages. A `?` starts a query."""
-    from adryad.storage.server_faults import patiently
+    from adryad.storage.filesystems.server_faults import patiently
 
     def unless_missing(error: OSError) -> None:
         """fsspec would pass over a page that broke off."""
@@ -139,7 +139,7 @@ def _on_the_web(storage: Storage, url: str) -> Matches:
 
 
 def _in_store(storage: Storage, url: str, only_folders: bool) -> Matches:
-    from adryad.storage.store_files import version_of
+    from adryad.storage.filesystems.store_files import version_of
     from adryad.storage.table_folders import is_log_entry
 
     filesystem = storage.filesystem(url)

@@ -15,11 +15,12 @@ from urllib.parse import unquote
 import msgspec
 
 from adryad.errors import DataError, InputNotFound, UsageError
-from adryad.storage import disk_files, hive, matching
+from adryad.storage import hive, matching
+from adryad.storage.filesystems import disk_files
+from adryad.storage.filesystems.access import Storage, explaining
+from adryad.storage.filesystems.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
 from adryad.storage.manifest import STORED_PART, Manifest, edition, is_underway, read_manifest
 from adryad.storage.matching import Found, Matches
-from adryad.storage.places import Storage, explaining
-from adryad.storage.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
 from adryad.storage.verifying import Verifier
 
 PathLike = str | os.PathLike[str]
@@ -159,7 +160,7 @@ class _Listing:
 
     def remote_files(self, url: str, only_folders: bool) -> tuple[Matches, list[File]]:
         """A write may commit between a listing and the reading of its manifest; then the listing changes."""
-        from adryad.storage.server_faults import patiently
+        from adryad.storage.filesystems.server_faults import patiently
 
         try:
             matches = matching.at_url(self._storage, url, only_folders)

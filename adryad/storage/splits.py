@@ -6,8 +6,8 @@ from itertools import accumulate
 
 import msgspec
 
+from adryad.storage.filesystems.urls import is_url, own_name
 from adryad.storage.paths import File
-from adryad.storage.urls import is_url, own_name
 
 OPEN_COST_BYTES = 4096  # Opening a file takes about as long as getting through this much of one.
 

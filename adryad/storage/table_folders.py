@@ -10,9 +10,9 @@ from itertools import product
 from typing import NamedTuple
 
 from adryad.errors import UsageError
-from adryad.storage.places import Storage
-from adryad.storage.server_faults import fetching
-from adryad.storage.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
+from adryad.storage.filesystems.access import Storage
+from adryad.storage.filesystems.server_faults import fetching
+from adryad.storage.filesystems.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
 
 _UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 PROBES_AT_ONCE = 16

@@ -5,8 +5,8 @@ from functools import partial
 from typing import NoReturn
 
 from adryad.errors import DataError
+from adryad.storage.filesystems.urls import inside, is_url, without_secrets
 from adryad.storage.manifest import IN_FILE, IN_NAMES, Manifest, is_table
-from adryad.storage.urls import inside, is_url, without_secrets
 
 _LINES = (".txt", ".jsonl", ".csv", ".tsv")
 

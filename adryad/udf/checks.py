@@ -9,10 +9,10 @@ from types import ModuleType
 from typing import Any
 
 from adryad.errors import StateChanged, UsageError
+from adryad.introspection import travels_by_name
 from adryad.udf import awaitables
 from adryad.udf.analysis import Analysis, Answer
 from adryad.udf.analysis.data import is_data
-from adryad.udf.functions import travels_by_name
 from adryad.udf.snapshots import Watched
 
 

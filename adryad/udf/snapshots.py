@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import xxhash
 
+from adryad.introspection import travels_by_name, variables
 from adryad.udf.analysis import classes
 from adryad.udf.analysis.data import holds_data, is_data
-from adryad.udf.functions import travels_by_name, variables
 
 
 class Watched(NamedTuple):

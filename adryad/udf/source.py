@@ -9,7 +9,7 @@ from collections import defaultdict
 from functools import cached_property, lru_cache
 from types import CodeType
 
-from adryad.udf.functions import nested_code
+from adryad.introspection import nested_code
 
 type Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from adryad import platform
 from adryad.errors import UsageError
-from adryad.udf.functions import CACHED_FUNCTION
+from adryad.introspection import CACHED_FUNCTION
 
 
 def prepare_multiprocessing() -> None:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from adryad.graph.model import Member, Program
-from adryad.records.capture import Captured
-from adryad.vertex import event_loop
-from adryad.vertex.attempt import Context, Running, current
-from adryad.vertex.channels import BatchChannel, Channel, ShieldedChannel
-from adryad.vertex.event_loop import Batches
-from adryad.vertex.gathering import gather
+from adryad.runtime import event_loop
+from adryad.runtime.attempt import Context, Running, current
+from adryad.runtime.channels import BatchChannel, Channel, ShieldedChannel
+from adryad.runtime.event_loop import Batches
+from adryad.runtime.gathering import gather
+from adryad.runtime.inputs import Inputs
+from adryad.udf.capture import Captured
 from adryad.vertex.handoff import HandoffChannel, may_hand_over, watch_markers
-from adryad.vertex.inputs import Inputs
 
 
 def _loaded(value: Any, index: int) -> Any:

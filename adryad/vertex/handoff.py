@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 from adryad.graph import markers
 from adryad.records.batches import Records
-from adryad.records.capture import Captured
-from adryad.vertex.attempt import current
-from adryad.vertex.channels import ShieldedChannel
+from adryad.runtime.attempt import current
+from adryad.runtime.channels import ShieldedChannel
+from adryad.udf.capture import Captured
 
 _STARTS_LOOP = dis.opmap["GET_AITER"]
 _marker_is_stored = False

@@ -11,17 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 from adryad.errors import CaptureError
 from adryad.graph.model import Member, Packages
-from adryad.records import classes, identities, pinning, randomness
-from adryad.records.capture import Captured, view_of
-from adryad.vertex import process
-from adryad.vertex.attempt import Attempt
-from adryad.vertex.environment import Environment
+from adryad.records import randomness
+from adryad.records.pickling import classes, identities
+from adryad.runtime import process
+from adryad.runtime.attempt import Attempt
+from adryad.runtime.environment import Environment
+from adryad.udf import pinning
+from adryad.udf.capture import Captured, view_of
 from adryad.wire.messages import Start, Submit
 
 if TYPE_CHECKING:
-    from adryad.vertex.checkpoint.entries import Entry
-    from adryad.vertex.checkpoint.folder import Checkpoint
-    from adryad.vertex.sampling import Sampler
+    from adryad.checkpoint.entries import Entry
+    from adryad.checkpoint.folder import Checkpoint
+    from adryad.runtime.profiler import Sampler
 
 
 class _Packer(pickle.Pickler):
@@ -59,7 +61,7 @@ def pack(
     packer.dump(randomness.take_seeds() if captures and not process.is_in_script else ({}, []))
     into.code = file.getvalue()
     if travels:
-        from adryad.vertex import modules
+        from adryad.runtime import modules
 
         used = packer.modules.union(*(each.modules for each in packer.captures))
         imported = {
@@ -162,16 +164,16 @@ class JobCode:
             for each in self._all:
                 each.return_to()
             if self.checkpoint:
-                from adryad.vertex.checkpoint import prints
+                from adryad.checkpoint import fingerprints
 
-                prints.read_modules_again()
+                fingerprints.read_modules_again()
         classes.supply({token: each.supply for each in self._all for token in each.tokens})
         randomness.begin_task(None if process.is_in_script else self._seeds, stage)
         return stages[stage]
 
     def checkpoint_entry(self, start: Start, attempt: Attempt) -> Entry:
-        from adryad.vertex.checkpoint import opened
-        from adryad.vertex.checkpoint.entries import Entry, stage_prints
+        from adryad.checkpoint import opened
+        from adryad.checkpoint.entries import Entry, stage_prints
 
         assert self.checkpoint
         _, stages, captures = self._opened
@@ -187,7 +189,7 @@ class JobCode:
     def start_sampler(self, attempt: Attempt) -> Sampler | None:
         if not (self._samples and process.is_worker):
             return None
-        from adryad.vertex.sampling import Sampler
+        from adryad.runtime.profiler import Sampler
 
         attempt.cleanup.callback((sampler := Sampler()).stop)
         return sampler

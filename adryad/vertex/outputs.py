@@ -8,10 +8,10 @@ from typing import Any
 
 from adryad.graph.layout import FILE
 from adryad.records.batches import BATCH_RECORDS, Records, cut, weigh_batch, weight_of
+from adryad.runtime.attempt import current
+from adryad.runtime.channels import cut_iterators
+from adryad.runtime.gathering import Routed
 from adryad.transports import Frame, Writer, transport
-from adryad.vertex.attempt import current
-from adryad.vertex.channels import cut_iterators
-from adryad.vertex.gathering import Routed
 from adryad.wire.frames import frame_of
 from adryad.wire.messages import Outlet, Part
 

@@ -7,17 +7,17 @@ from contextlib import aclosing, suppress
 
 from adryad.errors import ChannelLost, ScratchFull
 from adryad.graph.model import Member
+from adryad.runtime import attempt as attempts
+from adryad.runtime import channels, event_loop, failure, memory, process
+from adryad.runtime.attempt import Attempt
+from adryad.runtime.channels import Channel, Intake, PipeChannel, StoredChannel, cut_iterators
+from adryad.runtime.gathering import Routed
+from adryad.runtime.process import attempt_path
 from adryad.transports import Reader, transport
-from adryad.vertex import attempt as attempts
-from adryad.vertex import channels, event_loop, failure, memory, process
-from adryad.vertex.attempt import Attempt
-from adryad.vertex.channels import Channel, Intake, PipeChannel, StoredChannel, cut_iterators
 from adryad.vertex.fusion import start_programs
-from adryad.vertex.gathering import Routed
 from adryad.vertex.handoff import NeedsChecks, watch_markers
 from adryad.vertex.job_code import JobCode
 from adryad.vertex.outputs import Outputs
-from adryad.vertex.process import attempt_path
 from adryad.wire.messages import (
     Failed,
     Failure,

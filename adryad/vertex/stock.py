@@ -13,12 +13,12 @@ from adryad.graph.fusion import Plan
 from adryad.graph.language import Graph, as_graph, single
 from adryad.graph.layout import FILE
 from adryad.graph.model import Program, pointwise
-from adryad.records.selectors import Key, Selector
-from adryad.vertex.attempt import context, current
-from adryad.vertex.channels import Channel, StoredChannel
+from adryad.operators.interpreted.partitioning import partition_by_hash
+from adryad.runtime.attempt import context, current
+from adryad.runtime.channels import Channel, StoredChannel
+from adryad.runtime.inputs import Inputs
+from adryad.udf.selectors import Key, Selector
 from adryad.vertex.fusion import start_programs
-from adryad.vertex.inputs import Inputs
-from adryad.vertex.operators.dealing import deal_by_hash
 from adryad.vertex.outputs import Outputs
 from adryad.wire.messages import Outlet, Part
 
@@ -38,7 +38,7 @@ def distribute(key: Key = None) -> Graph:
     ['not', 'to be']
     """
     selector = Selector.of(key)
-    return single(Program(f"distribute({selector})", deal_by_hash, {"key": selector}, stock=True))
+    return single(Program(f"distribute({selector})", partition_by_hash, {"key": selector}, stock=True))
 
 
 def encapsulate(graph: Graph) -> Graph:

@@ -12,8 +12,9 @@ from typing import BinaryIO
 
 import uvloop
 
-from adryad.vertex import attempt as attempts
-from adryad.vertex import channels, environment, log_relay, memory, process, resources, runner
+from adryad.runtime import attempt as attempts
+from adryad.runtime import channels, environment, log_relay, memory, process, resources
+from adryad.vertex import runner
 from adryad.vertex.child_processes import prepare_multiprocessing
 from adryad.vertex.job_code import JobCode
 from adryad.wire import encoding

@@ -1,13 +1,13 @@
-"""What must hold of the manager's books: between any two events, and once a run is over."""
+"""What must hold of the manager's state: between any two events, and once a run is over."""
 
-from adryad.manager.books import Books
+from adryad.manager.model.state import State
 from adryad.wire.messages import Beat
 from simulation.network import Server
 
 
-def _counts(books: Books) -> dict[str, object]:
+def _counts(state: State) -> dict[str, object]:
     counts: dict[str, object] = {}
-    for number, job in books.jobs.items():
+    for number, job in state.jobs.items():
         counts[f"unfinished and stale of job {number}"] = job.unfinished, job.stale
         for gang in job.gangs:
             counts[f"wait of gang {number}.{gang.number}"] = gang.waiting_for if gang.wanted else None
@@ -18,20 +18,20 @@ def _counts(books: Books) -> dict[str, object]:
 
 
 def counts_match_a_replan(server: Server) -> None:
-    if not server.core or (books := server.core.books).unsettled:
+    if not server.core or (state := server.core.state).unsettled:
         return
-    for job in books.jobs.values():
+    for job in state.jobs.values():
         assert job.ready.count == sum(gang.queued for gang in job.gangs), "the ready count is off"
-        running = sum(each.vertex.gang.job is job for each in books.attempts.values())
+        running = sum(each.vertex.gang.job is job for each in state.attempts.values())
         assert job.running == running, "the running count is off"
-    if any(gang.stale and gang.won_on == gang.basis() for job in books.jobs.values() for gang in job.gangs):
+    if any(gang.stale and gang.won_on == gang.basis() for job in state.jobs.values() for gang in job.gangs):
         return  # Its input has changed back. Only a replan would notice, and running it again does no harm.
-    before = _counts(books)
-    tally = books.tally.copy()
-    books.unsettled = dict.fromkeys(books.jobs.values())
+    before = _counts(state)
+    tally = state.tally.copy()
+    state.unsettled = dict.fromkeys(state.jobs.values())
     server.handle(0, Beat())
-    books.tally = tally
-    after = _counts(books)
+    state.tally = tally
+    after = _counts(state)
     for name in before | after:
         assert before.get(name) == after.get(name), (
             f"a replan disagrees: {name} was {before.get(name)}, and is {after.get(name)}"
@@ -40,11 +40,11 @@ def counts_match_a_replan(server: Server) -> None:
 
 def nothing_is_left(server: Server) -> None:
     assert server.core
-    books = server.core.books
+    state = server.core.state
     tables: dict[str, object] = {
-        name: getattr(books, name) for name in ("jobs", "active", "attempts", "products", "clients")
+        name: getattr(state, name) for name in ("jobs", "active", "attempts", "products", "clients")
     }
-    for machine in books.pool.machines.values():
+    for machine in state.pool.machines.values():
         tables |= {
             f"{name} of {machine}": getattr(machine, name) for name in ("busy", "products", "incoming")
         }
@@ -53,5 +53,5 @@ def nothing_is_left(server: Server) -> None:
         tables |= {f"{name} on {daemon.name}": getattr(daemon, name) for name in names}
     for name, table in tables.items():
         assert not table, f"left over: {name}"
-    joined = sorted([machine.offer.place for machine in books.pool.machines.values()])
+    joined = sorted([machine.offer.place for machine in state.pool.machines.values()])
     assert joined == sorted(server.world.daemons), "the pool is not the live daemons"

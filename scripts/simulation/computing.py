@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from adryad.vertex.shares import STEPS
+from adryad.runtime.shares import STEPS
 from adryad.wire.messages import WHOLE_ITEM, Share, Start
 
 Records = tuple[int, ...]
@@ -90,7 +90,7 @@ def _mapped(program: Program, start: Start, inputs: list[Ports]) -> list[int]:
 
 
 def stopping_places(program: Program, share: Share) -> list[int]:
-    """Where `adryad.vertex.shares.steps` could stop short: before each step with records but the first."""
+    """Where `adryad.runtime.shares.steps` could stop short: before each step with records but the first."""
     ends = [
         min(share.stop, share.low + (share.high - share.low) * step // STEPS) for step in range(STEPS + 1)
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from adryad.manager.failures import MOST_LOSSES
+from adryad.manager.faults.failures import MOST_LOSSES
 from adryad.wire import messages as m
 from simulation.client import Client
 from simulation.daemon import Daemon
@@ -70,7 +70,7 @@ class Faults:
         rewrites, self._rewrites = self._rewrites, self.server.rewrites
         if self._after_rewrites and rewrites < self._rewrites and self.chance.random() < 0.5:
             self.world.after(self.chance.choice([0, 0.01, 0.3, 1]), self._strike, self._after_rewrites.pop())
-        if self._awaits_cut_off and self.server.core and self.server.core.books.tally["cut off"]:
+        if self._awaits_cut_off and self.server.core and self.server.core.state.tally["cut off"]:
             self._awaits_cut_off = False  # Blind chance seldom hits the moment when recovery has no lineage.
             for _ in range(3):
                 self.world.after(self.chance.random() * 0.3, self._strike, "delete")

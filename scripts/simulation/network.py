@@ -6,7 +6,7 @@ from typing import Protocol
 
 from adryad.manager import journal
 from adryad.manager.core import Event, Left, Manager, Tick
-from adryad.manager.facts import Concluded, Divided, Merged
+from adryad.manager.model.entries import Concluded, Divided, Merged
 from adryad.wire import messages as m
 from simulation import oracle
 from simulation.tracing import shown
@@ -93,18 +93,18 @@ class Server:
         if (
             isinstance(event, m.Finished)
             and event.reached
-            and (attempt := core.books.attempts.get(event.attempt))
+            and (attempt := core.state.attempts.get(event.attempt))
         ):
             world.tally["backup stopped short"] += attempt.within is not attempt.vertex.gang.tries[0]
-        mail = core.handle(peer, event, world.now)
-        for fact in core.take_facts():
-            if isinstance(fact, Concluded) and (failure := fact.outcome.failure):
+        outbox = core.handle(peer, event, world.now)
+        for entry in core.take_entries():
+            if isinstance(entry, Concluded) and (failure := entry.outcome.failure):
                 assert oracle.is_excused(failure, world.causes), f"no excuse: {failure.summary}"
-            self._journal += journal.encode(fact)
-            self.rewrites += isinstance(fact, (Divided, Merged))
-            if isinstance(fact, Merged) and (job := core.books.jobs.get(fact.job)):
-                world.tally[f"merged in {'any ' * job.bundles[fact.bundle].link.commutative}order"] += 1
-        for recipient, message in mail:
+            self._journal += journal.encode(entry)
+            self.rewrites += isinstance(entry, (Divided, Merged))
+            if isinstance(entry, Merged) and (job := core.state.jobs.get(entry.job)):
+                world.tally[f"merged in {'any ' * job.bundles[entry.bundle].link.commutative}order"] += 1
+        for recipient, message in outbox:
             if connection := self.connections.get(recipient):
                 if world.verbose:
                     world.trace("    ", connection.process.name, "<-", shown(message))
@@ -123,16 +123,16 @@ class Server:
         """Ticks thin out while nothing happens, and stop once the manager has nothing to wait for."""
         if self.core and self.world.now == self._tick_at:
             self.handle(0, Tick())
-            books = self.core.books
-            if books.jobs or books.clients or any(each.draining for each in books.pool.machines.values()):
+            state = self.core.state
+            if state.jobs or state.clients or any(each.draining for each in state.pool.machines.values()):
                 self._tick_after(min(LONGEST_TICK, SHORTEST_TICK + (self.world.now - self._heard_at) / 2))
 
     def whole_tally(self) -> Counter[str]:
-        return self._tally + self.core.books.tally if self.core else self._tally
+        return self._tally + self.core.state.tally if self.core else self._tally
 
     def stop(self, torn_bytes: int = 0, *, keep_journal: bool = True) -> None:
         assert self.core
-        self._tally += self.core.books.tally
+        self._tally += self.core.state.tally
         self.core = None
         del self._journal[max(self._synced, len(self._journal) - torn_bytes) if keep_journal else 0 :]
         connections, self.connections = self.connections, {}
@@ -140,10 +140,10 @@ class Server:
             connection.close()
 
     def start(self) -> None:
-        facts = journal.compacted(journal.decode(bytes(self._journal)))
-        self._journal = bytearray(b"".join(map(journal.encode, facts)))
+        entries = journal.compacted(journal.decode(bytes(self._journal)))
+        self._journal = bytearray(b"".join(map(journal.encode, entries)))
         self._synced = len(self._journal)
         # Epochs are random, so a later manager's attempts need not have higher numbers.
-        self.core = Manager(self.world.chance.getrandbits(30), facts, self.world.now, PATIENCE)
+        self.core = Manager(self.world.chance.getrandbits(30), entries, self.world.now, PATIENCE)
         self._heard_at = self.world.now
         self._tick_after(SHORTEST_TICK)

@@ -95,18 +95,18 @@ class _Cluster:
         while not self.ended:
             self.now, _, sender, event = heapq.heappop(self.events)
             began = time.process_time()
-            mail = self.manager.handle(sender, event, self.now)
-            self.manager.take_facts()
+            outbox = self.manager.handle(sender, event, self.now)
+            self.manager.take_entries()
             self.cpu += time.process_time() - began
             if isinstance(event, Tick):
                 self.later(self.manager.tick_seconds, 0, event)
-            for peer, message in mail:
+            for peer, message in outbox:
                 if isinstance(message, m.Start):
                     self.start(peer - 1, message)
                 elif isinstance(message, m.Ended):
                     self.ended = message
         assert not self.ended.failure, self.ended.failure
-        vertices = Counter(each.stage.name for each in self.manager.books.jobs[1].vertices)
+        vertices = Counter(each.stage.name for each in self.manager.state.jobs[1].vertices)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         local = sum(self.read_locally.values()) / len(self.read_locally)
         return Figures(vertices, self.cpu, peak, self.now, self.across_racks, local)

@@ -6,7 +6,7 @@ That holds for the side of a join whose other side each piece reads whole, and f
 from bisect import bisect_left
 from itertools import accumulate, pairwise
 
-from adryad.manager.state import Bundle, Vertex
+from adryad.manager.model.tasks import Bundle, Vertex
 from adryad.wire.messages import Share
 
 HOT = 1.5  # Times what a vertex should read.

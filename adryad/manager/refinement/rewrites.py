@@ -1,12 +1,12 @@
-"""The two changes that a running graph undergoes. Each is a fact in the journal, and is replayed from it."""
+"""The two changes that a running graph undergoes. Each is a entry in the journal, and is replayed from it."""
 
 from msgspec.structs import replace
 
 from adryad.graph.layout import Task
-from adryad.manager import lineage
-from adryad.manager.job import Job
+from adryad.manager.faults import lineage
+from adryad.manager.model.job import Job
+from adryad.manager.model.tasks import Bundle, Gang, Product, Vertex
 from adryad.manager.refinement.trees import LEVELS
-from adryad.manager.state import Bundle, Gang, Product, Vertex
 from adryad.wire.messages import Share
 
 

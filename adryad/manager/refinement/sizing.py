@@ -2,8 +2,8 @@
 
 from itertools import accumulate, pairwise
 
+from adryad.manager.model.tasks import Vertex
 from adryad.manager.refinement import hot_keys
-from adryad.manager.state import Vertex
 from adryad.wire.messages import Share
 
 LEAST_WEIGHT = 16 << 20  # Below this, another vertex costs more than it evens out.

@@ -1,7 +1,7 @@
 """A big broadcast goes from daemon to daemon, so that none has to send it more than twice."""
 
-from adryad.manager.pool import Machine
-from adryad.manager.state import Bundle
+from adryad.manager.model.pool import Machine
+from adryad.manager.model.tasks import Bundle
 
 LEAST_BYTES = 4 << 20
 FAN_OUT = 2

@@ -5,19 +5,19 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from adryad.manager.books import Books
-from adryad.manager.state import Attempt, Vertex
+from adryad.manager.model.state import State
+from adryad.manager.model.tasks import Attempt, Vertex
 from adryad.wire.messages import WHOLE_ITEM, Share
 
 LONG_SECONDS = 0.2
 MOST_PIECES = 16
 
 
-def to_shorten(books: Books) -> Iterator[Attempt]:
-    free = sum(machine.free for machine in books.pool.idle if not machine.slow)
-    for attempt in books.attempts.values() if free else ():  # The oldest come first.
+def to_shorten(state: State) -> Iterator[Attempt]:
+    free = sum(machine.free for machine in state.pool.idle if not machine.slow)
+    for attempt in state.attempts.values() if free else ():  # The oldest come first.
         vertex, division = attempt.vertex, attempt.vertex.task.division
-        if books.now - attempt.within.began < LONG_SECONDS or not free:
+        if state.now - attempt.within.began < LONG_SECONDS or not free:
             return
         if division and division.by_item and vertex.gang.won_on is None and not vertex.gang.job.ready.count:
             free -= 1

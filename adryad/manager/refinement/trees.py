@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 
-from adryad.manager.pool import Machine, Pool
-from adryad.manager.state import Bundle, Product, Tree
+from adryad.manager.model.pool import Machine, Pool
+from adryad.manager.model.tasks import Bundle, Product, Tree
 
 FULL_BYTES = 1 << 30  # A group this large is merged while the other producers still run.
 WORTH_BYTES = 256 << 10

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from adryad.errors import AdryadError, DataError, InputNotFound, UsageError
-from adryad.vertex import secrets
+from adryad.runtime import secrets
 
 LOCK_SECONDS = 60  # How long to wait for another writer of an SQLite file.
 _EXAMPLE = "such as 'sqlite:///shop.db' or 'postgresql+psycopg://user:password@host/shop'"

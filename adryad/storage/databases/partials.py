@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from adryad.expressions.terms import Term
+from adryad.operators.interpreted.aggregation import folds
+from adryad.operators.interpreted.aggregation.folds import FoldSpecs
 from adryad.records.batches import Records
-from adryad.records.selectors import Selector
 from adryad.storage.databases.dialect import Dialect, Sql
 from adryad.storage.databases.relation import Relation
 from adryad.storage.databases.translation import Translator, Untranslatable, Value
 from adryad.storage.databases.values import Column
-from adryad.vertex.operators import folds
-from adryad.vertex.operators.folds import FoldSpecs
+from adryad.udf.selectors import Selector
 
 ROW_DIGITS = 10  # A sum is taken to be of fewer rows than this many digits can count.
 _SPELLED_ONE_WAY = (bool, int, str, datetime.date, datetime.datetime)

@@ -7,15 +7,15 @@ from functools import lru_cache
 from typing import Any
 
 from adryad.records.batches import Pacer, Records
+from adryad.runtime import process
+from adryad.runtime.attempt import current
+from adryad.runtime.inputs import Inputs
 from adryad.storage.databases.address import Database
 from adryad.storage.databases.dialect import Dialect
 from adryad.storage.databases.partials import Partials
 from adryad.storage.databases.relation import Statement
 from adryad.storage.databases.snapshots import Snapshot, lapsed
 from adryad.storage.databases.values import Column
-from adryad.vertex import process
-from adryad.vertex.attempt import current
-from adryad.vertex.inputs import Inputs
 
 Reader = Callable[[Sequence[Any]], Records]
 

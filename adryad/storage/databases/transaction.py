@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import xxhash
 
 from adryad.errors import UsageError
-from adryad.storage.commit_log import Note
+from adryad.storage.commit.log import Note
 from adryad.storage.databases import snapshots
 from adryad.storage.databases.address import LOCK_SECONDS, Database
 from adryad.storage.databases.dialect import Sql, dialect_of, quoted

@@ -20,14 +20,14 @@ import xxhash
 from adryad.errors import DataError, OutputExists, UsageError
 from adryad.records.batches import Records
 from adryad.records.tabular import dict_columns
+from adryad.runtime.inputs import Inputs
 from adryad.storage.databases import contents, values
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Dialect, Sql, dialect_of, located
 from adryad.storage.databases.sqlite import Sqlite
 from adryad.storage.databases.values import Column, Found, Instant
-from adryad.storage.schemas import Schema, field_of, named_by
-from adryad.storage.volatile import is_volatile
-from adryad.vertex.inputs import Inputs
+from adryad.storage.databases.volatile import is_volatile
+from adryad.storage.formats.schemas import Schema, field_of, named_by
 
 MOST_SAMPLES = 8
 

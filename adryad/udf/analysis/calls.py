@@ -19,6 +19,7 @@ from types import (
 )
 from typing import Any
 
+from adryad.introspection import CACHED_FUNCTION, is_async, is_dispatcher, variables
 from adryad.udf.analysis import classes, library
 from adryad.udf.analysis.data import holds_data, is_data
 from adryad.udf.analysis.frames import Frame, all_variables, variable
@@ -43,7 +44,6 @@ from adryad.udf.analysis.values import (
     one,
     state_of,
 )
-from adryad.udf.functions import CACHED_FUNCTION, is_async, is_dispatcher, variables
 from adryad.udf.source import tree_of
 
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -183,7 +183,7 @@ class Calls(Objects):
             self.found.has_opaque_generator |= bool(function.__code__.co_flags & _GENERATES)
             for name, value in variables(function).items():
                 self.expose(self.load(variable(function, name), value), site)
-        elif not library.is_a(function, "adryad.vertex.resources", "_PerWorker"):
+        elif not library.is_a(function, "adryad.runtime.resources", "_PerWorker"):
             inner = [inspect.getattr_static(function, "__wrapped__", None)]
             inner += (
                 inspect.getclosurevars(function).nonlocals.values() if type(function) is FunctionType else ()

@@ -6,9 +6,9 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
-from adryad.udf.functions import captured_classes, is_user_file, is_user_module
+from adryad.introspection import captured_classes, is_user_file, is_user_module
 
-_WRAP_USERS_CODE = ("adryad.map_reduce", "adryad.query.dataset")
+_WRAP_USERS_CODE = ("adryad.map_reduce", "adryad.query.api.dataset")
 
 
 def is_followed(function: Any) -> bool:

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from contextlib import suppress
 from types import ModuleType
 
+from adryad.introspection import variables
 from adryad.udf.analysis import caches
 from adryad.udf.analysis.frames import Frame, variable
 from adryad.udf.analysis.objects import ABSENT, union
@@ -25,7 +26,6 @@ from adryad.udf.analysis.values import (
     one,
 )
 from adryad.udf.analysis.yields import Yields
-from adryad.udf.functions import variables
 from adryad.udf.source import Definition
 
 

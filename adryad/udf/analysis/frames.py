@@ -7,9 +7,9 @@ from functools import lru_cache
 from inspect import getattr_static, ismemberdescriptor
 from types import FunctionType
 
+from adryad.introspection import variables
 from adryad.udf.analysis import classes
 from adryad.udf.analysis.values import PLAIN, State, Value
-from adryad.udf.functions import variables
 from adryad.udf.source import Definition
 
 type Variables = dict[str, Value]

@@ -11,6 +11,7 @@ from functools import cached_property
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
+from adryad.introspection import resolved
 from adryad.udf.analysis import classes, library
 from adryad.udf.analysis.data import holds_data, is_constant, is_data
 from adryad.udf.analysis.findings import Findings
@@ -33,7 +34,6 @@ from adryad.udf.analysis.values import (
     one,
     state_of,
 )
-from adryad.udf.functions import resolved
 
 MOST_ITEMS = 32  # A captured container's items are told apart up to this many.
 MOST_STEPS = 100_000  # A few tenths of a second.

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
+from adryad.introspection import is_async
 from adryad.udf.analysis import Analysis, Answer, classes
 from adryad.udf.analysis.findings import Findings
 from adryad.udf.analysis.frames import all_variables, scope_of
 from adryad.udf.analysis.statements import Interpreter
 from adryad.udf.analysis.values import ARGUMENT, Arguments, Inside, Known, Source, State, Value, state_of
-from adryad.udf.functions import is_async
 from adryad.udf.source import tree_of
 
 

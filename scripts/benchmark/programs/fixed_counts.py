@@ -7,7 +7,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from adryad.query.planner import Cut, Planner
+from adryad.query.physical.planner import Cut, Planner
 
 if count := int(sys.argv.pop(1)):
     Planner.cut_for = lambda *_, **__: Cut(count)  # type: ignore[method-assign]

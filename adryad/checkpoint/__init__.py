@@ -1,0 +1,1 @@
+"""The workers' side of `--checkpoint`, which stores finished vertices and slow calls."""

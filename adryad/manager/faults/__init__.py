@@ -1,0 +1,1 @@
+"""Fault tolerance: what the manager does when an attempt, a daemon or a manager is lost."""

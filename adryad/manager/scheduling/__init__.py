@@ -1,0 +1,1 @@
+"""Scheduling: which vertex runs next, where, and within which limits."""

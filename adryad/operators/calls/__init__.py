@@ -1,0 +1,1 @@
+"""Operators for slow, remote or failing functions: limits, timeouts, retries and quarantine."""

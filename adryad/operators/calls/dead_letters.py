@@ -1,0 +1,111 @@
+"""Records that an attempt sets aside. They go to files in scratch, and the script collects the winners'."""
+
+import dataclasses
+import json
+import os
+import traceback
+from collections import Counter
+from typing import Any
+
+from adryad.errors import DataError
+from adryad.graph.layout import FILE
+from adryad.introspection import printable
+from adryad.operators.calls.policy import Bin
+from adryad.runtime.attempt import current
+from adryad.runtime.provenance import Origin
+from adryad.transports.file import FileWriter
+from adryad.wire.frames import Frame
+from adryad.wire.messages import Part, Rejects
+
+FRAME_BYTES = 256 << 10  # Of whole lines, before they are compressed.
+
+
+def shown(value: Any) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return f"<{type(value).__name__} that cannot be shown>"
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value.tolist() if hasattr(value, "tolist") else shown(value)
+
+
+class Pile:
+    def __init__(self, bin: Bin, step: str, path: str) -> None:
+        self._rejects = Rejects(bin.path, step, bin.limit)
+        self._file = FileWriter(path, 1)
+        self._unwritten = bytearray()
+        self._size = 0
+        self._failed = 0
+        self._waiting: Counter[bytes] = Counter()  # Lines whose turn to be kept has not come.
+        self.is_over_limit = False
+
+    def line_for(self, record: Any, error: Exception, origin: Origin | None) -> bytes:
+        rejects = self._rejects
+        line = origin.line + origin.lines_before() if origin and origin.line is not None else None
+        reason = "".join(traceback.format_exception_only(error)).strip()
+        entry = {
+            "record": record,
+            "step": rejects.step,
+            "error": reason,
+            "source": origin and {"file": origin.file, "line": line},
+        }
+        try:
+            text = json.dumps(entry, default=_plain)
+        except Exception:
+            text = json.dumps(entry | {"record": shown(record)})
+        self._failed += 1
+        self._waiting[made := f"{text}\n".encode()] += 1
+        where = f" ({origin.file}, line {line})" if origin and line else ""
+        rejects.last = printable(f"{shown(record):.200}{where}: {reason:.500}")
+        if rejects.limit is not None and self._failed > rejects.limit:
+            self.is_over_limit = True
+            self.keep(b"".join(self._waiting.elements()))
+            raise DataError(rejects.too_many()) from error
+        return made
+
+    def keep(self, lines: bytes) -> None:
+        for line in lines.splitlines(keepends=True):
+            self._unwritten += line
+            if len(self._unwritten) >= FRAME_BYTES:
+                self._flush()
+            self._rejects.count += 1
+            self._waiting[line] -= 1
+            if not self._waiting[line]:
+                del self._waiting[line]
+
+    def _flush(self) -> None:
+        if self._unwritten:
+            self._file.put((0,), frame := Frame(self._unwritten.count(b"\n"), [self._unwritten]).compress())
+            self._size += frame.size
+            self._unwritten.clear()
+
+    def finish(self) -> Rejects:
+        self._flush()
+        self._file.complete()
+        path = self._file.address
+        if self.is_over_limit:  # The attempt fails, and files that start with its name are then deleted.
+            folder, name = os.path.split(path)
+            os.rename(path, path := f"{folder}/too-many-{name}")
+        if self._rejects.count:
+            self._rejects.lines = Part(FILE, path, self._rejects.count, self._size)
+        else:
+            os.remove(path)
+        return self._rejects
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def pile(bin: Bin, step: str) -> Pile:
+    piles: dict[Bin, Pile] = current().piles
+    if bin not in piles:
+        piles[bin] = Pile(bin, printable(step), f"{current().path}rejects-{len(piles)}")
+    return piles[bin]
+
+
+def add(bin: Bin, step: str, record: Any, error: Exception, origin: Origin | None) -> None:
+    (found := pile(bin, step)).keep(found.line_for(record, error, origin))

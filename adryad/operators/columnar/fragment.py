@@ -1,0 +1,29 @@
+"""Operators in a row that one query stands for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from adryad.expressions.kinds import Kind
+from adryad.operators.interpreted.aggregation.folds import Gathering
+
+
+@dataclass(frozen=True)
+class Fragment:
+    inputs: tuple[Kind, ...]
+    output: Kind
+    steps: tuple[str, ...]  # Step n is named `step{n}`, and input n `input{n}`. The last is the result.
+    # Each with its arguments and its number of inputs: the operator before it, then the fragment's next ones.
+    operators: tuple[tuple[Callable[..., Any], Mapping[str, Any], int], ...]
+    needs_all: bool  # Otherwise its first input may be taken in chunks.
+
+    @property
+    def gathers_values(self) -> bool:
+        """Whether its results are partial lists or sets, which are many times larger as Python's objects."""
+        folds = [fold for _, arguments, _ in self.operators for _, fold, _ in arguments.get("folds", ())]
+        return not self.needs_all and any(issubclass(fold, Gathering) for fold in folds)
+
+    def sql(self, inputs: Sequence[str] = ()) -> str:
+        named = [f"input{n} AS NOT MATERIALIZED ({text})" for n, text in enumerate(inputs)]
+        named += [f"step{n} AS NOT MATERIALIZED ({text})" for n, text in enumerate(self.steps[:-1])]
+        return ("WITH " + ",\n     ".join(named) + "\n") * bool(named) + self.steps[-1]

@@ -1,0 +1,164 @@
+"""Parquet as blocks: read by DuckDB where that surely agrees with the format's reader, else by Arrow."""
+
+import datetime
+import os
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from adryad.expressions import sql
+from adryad.expressions.kinds import Kind, Row, Scalar
+from adryad.operators.columnar.blocks import TYPES, Columns, block_of, in_order
+from adryad.operators.columnar.row_groups import RowGroup
+from adryad.records.batches import Block
+from adryad.records.builders import builder
+from adryad.storage.filesystems.access import Storage
+from adryad.storage.filesystems.urls import is_url
+from adryad.storage.formats.parquet import row_groups
+from adryad.storage.formats.parquet.files import Batch, ParquetFile, opened
+from adryad.storage.formats.parquet.reading import ParquetFormat
+from adryad.storage.splits import Piece
+
+CELL_BYTES = 16
+LEAST_ROWS_TO_SCAN = 4096  # Below this, a file costs more in a query than in pyarrow.
+WIDEST_TO_SCAN = 10_000  # DuckDB hands over thousands of rows at once, however wide.
+BLOCK_ROWS, BLOCK_BYTES = 1 << 16, 8 << 20
+
+
+def blocks(
+    storage: Storage, format: ParquetFormat, piece: Piece, kind: Row, gives_text: bool
+) -> Iterator[Block]:
+    """`gives_text` is whether the query's result has any. Only then does DuckDB spell out a dictionary."""
+    with opened(storage, piece.file) as parquet:
+        if not (numbers := format.row_groups(parquet, piece)):
+            return
+        given = format.constants(parquet, piece.file)
+        scalars, wanted = _as_scalars(given, kind), [name for name, _ in kind.fields if name not in given]
+        is_alike = scalars is not None and _is_like(format.kind_in(parquet, piece.file), kind, given)
+        fields = format.declared.fields if format.declared else {}
+        needed = [name for name in wanted if name in fields and not fields[name].optional]
+        select = None
+        if is_alike and wanted and _suits_duckdb(parquet, wanted):
+            select = _select(piece.file.path, parquet.schema.names, given, kind)
+        for number in numbers:
+            records = format.read(storage, piece, [number])
+            if select and (width := _width_if_sound(parquet, number, wanted, needed, gives_text)):
+                rows = range(start := parquet.starts[number], start + parquet.sizes[number])
+                yield RowGroup(select, rows, width * len(rows), records)
+            elif is_alike and scalars is not None:
+                for batch in parquet.batches(number, wanted, BLOCK_ROWS, BLOCK_BYTES):
+                    if any(batch.arrays[name].null_count for name in needed if name in batch.arrays):
+                        raise ValueError("a field is None")  # The format's own reader says which.
+                    yield _block(parquet, batch, scalars, kind)
+            else:
+                yield from (block_of(each, kind) for each in records)
+
+
+def _suits_duckdb(parquet: ParquetFile, names: list[str]) -> bool:
+    """It believes the footer's total, knows nothing of pandas, and reads the widest decimals as floats."""
+    return (
+        LEAST_ROWS_TO_SCAN <= parquet.rows == parquet.metadata.num_rows
+        and parquet.index.keys().isdisjoint(names)
+        and all(getattr(parquet.schema.field(name).type, "precision", 0) <= sql.DIGITS for name in names)
+    )
+
+
+def _width_if_sound(
+    parquet: ParquetFile, number: int, names: list[str], needed: list[str], gives_text: bool
+) -> int | None:
+    """The bytes of a row, if DuckDB may read the group. It believes statistics, and checks no checksum."""
+    is_sound = (
+        max(parquet.widths(number, names, spelled_out=gives_text)) <= WIDEST_TO_SCAN
+        and not parquet.shares_prefixes(number, names)
+        and all(row_groups.others_may_trust(parquet, number, name) for name in names)
+        and all(row_groups.has_no_none(parquet, number, name) for name in needed)
+        and parquet.checksums_hold(number, names)
+    )
+    stored = sum(chunk.total_uncompressed_size for chunk in parquet.chunks(number, names))
+    return CELL_BYTES * len(names) + stored // parquet.sizes[number] if is_sound else None
+
+
+def _as_scalars(given: dict[str, Any], kind: Row) -> dict[str, Any] | None:
+    """None unless columns can hold them."""
+    found = {}
+    for name, each in kind.fields:
+        if name in given:
+            block = block_of([given[name]], each)
+            if not isinstance(block, Columns):
+                return None
+            found[name] = block.table.column(0)[0]
+    return found
+
+
+def _is_like(own: Row, kind: Row, given: Collection[str]) -> bool:
+    """A None that the file does not store has no type of its own, and fits any."""
+    planned = dict(kind.fields)
+    return (
+        tuple((name, planned.get(name) if name in given else each) for name, each in own.fields)
+        == kind.fields
+    )
+
+
+def _block(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], kind: Row) -> Block:
+    def column(name: str, each: Kind) -> Any:
+        if name in scalars:
+            return pa.repeat(scalars[name], len(batch.rows))
+        if name not in batch.arrays:
+            return pa.array(parquet.values(batch, name), _type_for(each))
+        return _checked(batch.arrays[name].cast(_type_for(each)))
+
+    try:
+        return in_order([column(name, each) for name, each in kind.fields])
+    except pa.ArrowException, OverflowError:  # Such as an unsigned integer past 63 bits.
+        names = tuple(name for name, _ in kind.fields)
+        cells = [
+            [scalars[x].as_py()] * len(batch.rows) if x in scalars else parquet.values(batch, x)
+            for x in names
+        ]
+        return block_of(builder(dict, names)(zip(*cells, strict=True)), kind)
+
+
+def _checked(array: Any) -> Any:
+    """Raises for what Arrow holds and Python does not: bytes that are no text, and years past 9999."""
+    import pyarrow.compute as pc
+
+    if array.type == TYPES[str]:
+        array.validate(full=True)
+    elif array.type in (TYPES[datetime.date], TYPES[datetime.datetime]):
+        pc.min_max(array).as_py()
+    return array
+
+
+def _type_for(kind: Kind) -> Any:
+    assert isinstance(kind, Scalar)
+    return TYPES.get(kind.type) or pa.decimal128(sql.DIGITS, kind.scale)
+
+
+def _cast_to(kind: Kind) -> str:
+    """Decimals are left as narrow as they are stored."""
+    return "" if getattr(kind, "scale", None) is not None else f"::{sql.type_name(kind)}"
+
+
+def _select(path: str, stored: list[str], given: dict[str, Any], kind: Row) -> str | None:
+    """None where DuckDB would take the path for a pattern, or two names for one."""
+    names = [*stored, "file_row_number"]
+    if is_url(path) or set(path) & set("*?[\\") or len(set(map(str.casefold, names))) < len(names):
+        return None
+    if not all(name.isprintable() and name for name in names):
+        return None
+    try:
+        cells = [
+            '"' + name.replace('"', '""') + '"' if name not in given else sql.literal(given[name])
+            for name, _ in kind.fields
+        ]
+        file = sql.literal(os.path.abspath(path))
+    except sql.Inexact:
+        return None
+    columns = ", ".join(
+        f"{cell}{_cast_to(each)} AS c{place}"
+        for place, (cell, (_, each)) in enumerate(zip(cells, kind.fields, strict=True))
+    )
+    # Statistics leave NaNs out, so DuckDB would otherwise skip rows that hold them, or take them for others.
+    options = "file_row_number = true, hive_partitioning = false, can_have_nan = true"
+    return f"SELECT {columns} FROM read_parquet({file}, {options})"

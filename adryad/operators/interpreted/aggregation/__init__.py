@@ -1,0 +1,1 @@
+"""Aggregation operators, and the states that they fold values into."""

@@ -1,0 +1,1 @@
+"""A daemon's pool of worker processes: starting them, and giving them attempts."""

@@ -1,0 +1,116 @@
+"""The action that writes a table of an SQL database, not yet run. `Dataset` has its description."""
+
+import os
+import tempfile
+from contextlib import aclosing
+from typing import Any
+
+from adryad.errors import UsageError
+from adryad.query.api.actions import Action
+from adryad.query.driver import execution
+from adryad.query.driver.outputs import Output, Turn, Writing
+from adryad.query.logical import databases, deferred, positional
+from adryad.query.logical.plan import Node, node
+from adryad.records.batches import Records
+from adryad.storage.commit.protocol import Participant
+from adryad.storage.databases.address import Database, TableName, checked_name
+from adryad.storage.formats.schemas import SchemaLike, schema_of
+
+
+def write_sql(
+    plan: Node, url: Any, table: TableName, schema: SchemaLike | None, append: bool, overwrite: bool
+) -> Action[None]:
+    database = Database(url)
+    from adryad.storage.databases import values
+
+    if append and overwrite:
+        raise UsageError("`write_sql` takes append=True or overwrite=True, not both")
+    fields = {} if schema is None else schema_of(schema).fields
+    declared = {name: values.declared(name, field.kind) for name, field in fields.items()}
+    return Action(_Table(plan, database, checked_name(table, "write_sql"), declared, append, overwrite))
+
+
+class _Table(Output):
+    database: Database
+
+    def __init__(
+        self,
+        source: Node,
+        database: Database,
+        table: TableName,
+        declared: dict[str, type],
+        append: bool,
+        overwrite: bool,
+    ) -> None:
+        from adryad.storage.databases.contents import full_name
+
+        self.source, self.database, self.table = source, database, table
+        self.options = self.declared = declared
+        self.appends, self.overwrites = append, overwrite
+        self.name, self.title = full_name(database, table), f"write_sql({database}, {table!r})"
+
+    def start(self, turn: Turn) -> Writing:
+        return _Loading(self, turn)
+
+    def still_has(self, stamp: Any) -> bool:
+        from adryad.storage.databases.contents import still_has
+
+        return still_has(self.database, self.table, stamp)
+
+    def has_appended(self, stamp: Any, latest: Any) -> bool:
+        from adryad.storage.databases.contents import has_appended
+
+        return has_appended(self.database, self.table, stamp, latest)
+
+
+class _Loading(Writing):
+    def __init__(self, output: _Table, turn: Turn) -> None:
+        from adryad.storage.databases.writing import Spool, Target
+
+        self._output, self._turn, checkpoint = output, turn, turn.cluster.checkpoint
+        replaces = output.overwrites or turn.may_replace
+        how: Any = "append" if output.appends else "overwrite" if replaces else "fail"
+        maker = (checkpoint.name, checkpoint.run) if checkpoint else None
+        self._target = Target(output.database, output.table, how, output.declared, maker, self._stamp)
+        dialect = self._target.check()
+        packing = node(
+            databases.pack,
+            output.source,
+            name=output.title,
+            dialect=dialect,
+            names=tuple(output.declared),
+            measures=output.appends or not dialect.undoes_definitions,
+            digests=bool(turn.commit and (checkpoint or output.appends)),
+        )
+        self._packs = deferred.persisted(packing)
+        turn.stack.callback(self._packs["keep"].held.clear)
+        # The rows may not fit in the script's memory, so the job only has them computed and kept.
+        self.plan = node(positional.limit, self._packs, count=0, last=True)
+        os.makedirs(scratch := turn.cluster.settings.scratch, exist_ok=True)
+        self._spool = Spool(turn.stack.enter_context(tempfile.TemporaryFile(dir=scratch)))  # noqa: SIM115
+
+    async def gather(self, records: Records) -> None:
+        async with aclosing(execution.stream(self._packs, self._turn.cluster)) as batches:
+            async for batch in batches:
+                self._spool.add(batch)
+        self._turn.facts |= {"rows": self._spool.digest, "steady_rows": self._spool.steady_digest()}
+
+    def _stamp(self, connection: Any) -> None:
+        from adryad.storage.databases import contents, samples
+
+        stamp: contents.Stamp = {}
+        if self._output.appends:
+            stamp["samples"] = list(map(samples.of, self._spool.samples))
+        if self._turn.cluster.checkpoint:
+            exact = self._turn.is_read and not self._output.appends
+            stamp |= contents.stamp(connection, self._output.table, self._spool.rows, exact=exact)
+        self._turn.facts["stamp"] = stamp
+
+    def participant(self, others: list[_Loading]) -> Participant:
+        from adryad.storage.databases.transaction import Transaction
+
+        loads = [(each._target, each._spool) for each in (self, *others)]
+        return Transaction(self._output.database, loads, self._turn.commit)
+
+    def abandon(self) -> None:
+        self._spool.is_abandoned = True

@@ -1,0 +1,77 @@
+"""A query's plan as text: as it was written, as it will run, and the stages that this makes."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
+
+from adryad.query.logical import stateful
+from adryad.query.logical.plan import HasInputs, Node, walk
+from adryad.query.logical.record_kinds import check
+from adryad.query.optimizer.pipeline import optimize
+from adryad.query.physical.lowering import lower
+from adryad.query.physical.plan import Operator, Physical
+from adryad.settings import Settings
+
+_READINGS = {"own": "", "all": "all of ", "span": "a span of ", "dealt": "its share of "}
+
+
+def explain(written: Node, known: Node, settings: Settings) -> str:
+    """`known` is the same plan, reading whatever is persisted by now."""
+    check(walk([written]))
+    stateful.check(walk([known]))
+    physical = optimize([known], settings)
+    sections = {
+        "As written:": _listing([written], _as_written),
+        "As it will run:": _listing(physical, _as_planned),
+        "Stages:": lower(physical).explain(settings.workers).splitlines(),
+    }
+    return "\n".join(
+        line for title, lines in sections.items() for line in (title, *(f"  {x}" for x in lines))
+    )
+
+
+def _listing[N: HasInputs](roots: Sequence[N], describe: Callable[[N, list[str]], str]) -> list[str]:
+    numbers = {each: f"#{number}" for number, each in enumerate(walk(roots), 1)}
+    return [f"{label} {describe(each, [numbers[s] for s in each.inputs])}" for each, label in numbers.items()]
+
+
+def _as_written(current: Node, inputs: list[str]) -> str:
+    shown = {name: value for name, value in current.arguments.items() if _is_telling(name, value)}
+    text = f"{current.operation.__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
+    if "run" in shown:
+        text = ".".join(map(repr, shown["run"]))
+    elif "step" in shown:
+        text = repr(shown["step"])
+    elif "location" in shown:
+        text = f"{getattr(current.arguments.get('format'), 'name', 'read_table')}({shown['location']})"
+    elif "database" in shown:
+        text = repr(shown["format"])
+    elif "span" in shown:
+        text = repr(shown["span"])
+    elif "name" in shown:
+        text = shown["name"]
+    return f"{text} <- {', '.join(inputs)}" if inputs else text
+
+
+def _is_telling(name: str, value: Any) -> bool:
+    return value is not None and value is not False and name not in ("loop", "records")
+
+
+def _as_planned(plan: Physical, inputs: list[str]) -> str:
+    why = ""
+    if isinstance(plan, Operator):
+        inputs = [_READINGS[how] + label for how, label in zip(plan.readings, inputs, strict=True)]
+        why = plan.why and f", because {plan.why}"
+    line = f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.properties}]"
+    if isinstance(plan, Operator) and "fragment" in plan.arguments:
+        return "\n       ".join([line, *plan.arguments["fragment"].sql().split("\n")])
+    if isinstance(plan, Operator) and plan.items and "database" in plan.arguments:
+        # Partitions differ only in their values, so each text is shown once, with the first of those.
+        statements: dict[str, Any] = {}
+        for text, values in chain.from_iterable(plan.items):
+            statements.setdefault(text, values)
+        shown = [f"{text}{f'  -- {values!r:.200}' if values else ''}" for text, values in statements.items()]
+        return "\n       ".join(
+            [line, *(each.replace(" \n", " ").replace("\n", "\n       ") for each in shown)]
+        )
+    return line

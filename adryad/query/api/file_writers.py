@@ -1,0 +1,239 @@
+"""The actions that write files, not yet run. `Dataset` has their descriptions."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Protocol, TypedDict, Unpack, cast
+
+from adryad.client import terminal
+from adryad.errors import DataError, UsageError
+from adryad.operators.io.file_writing import Destination
+from adryad.query.api.actions import Action
+from adryad.query.api.arguments import field_names, one_character
+from adryad.query.driver import replicated
+from adryad.query.driver.outputs import Output, Turn, Writing
+from adryad.query.logical import files
+from adryad.query.logical.plan import Node, node
+from adryad.records import tabular
+from adryad.records.batches import Records
+from adryad.settings import in_force, whole_number
+from adryad.storage.commit import folders
+from adryad.storage.commit.drafts import Draft
+from adryad.storage.commit.protocol import Participant
+from adryad.storage.commit.staging import folder_name, is_from_commit
+from adryad.storage.filesystems import compression as archives
+from adryad.storage.filesystems.access import Storage
+from adryad.storage.formats.interface import OutputFormat
+from adryad.storage.formats.schemas import SchemaLike, captured_schema
+from adryad.storage.formats.text import TextFormat, TextOutput
+from adryad.storage.manifest import read_manifest
+from adryad.storage.paths import Location, PathLike
+
+_PARQUET_CODECS = ("zstd", "snappy", "gzip", "brotli", "lz4", None)
+
+
+class ArrowSchema(Protocol):
+    """A `pyarrow.Schema`."""
+
+    def empty_table(self) -> Any: ...
+
+
+class TableOptions(TypedDict, total=False):
+    overwrite: bool
+    storage_options: Mapping[str, Any] | None
+
+
+class WriteOptions(TableOptions, total=False):
+    partition_by: str | Iterable[str] | None
+
+
+def _is_from_earlier_run(storage: Storage, target: str, checkpoint: str, run: str) -> bool:
+    """The same command must be able to resume, past the outputs that it has written already."""
+    with suppress(DataError, OSError, KeyError, TypeError, ValueError):
+        name, writer = (read_manifest(storage, target) or {})["written_as"]["checkpoint"]
+        return bool(name == checkpoint and writer != run)
+    return False
+
+
+def _with_source_types(format: Any, source: Node) -> OutputFormat:
+    if format.name == "write_parquet":
+        from adryad.query.logical.column_types import outline_of
+
+        outline = outline_of(source)
+        format = replace(format, like=outline.schema, is_whole=outline.is_whole)
+    return cast(OutputFormat, format)
+
+
+class _Folder(Output):
+    location: Location
+
+    def __init__(
+        self,
+        source: Node,
+        location: Location,
+        format: OutputFormat,
+        partition_by: tuple[str, ...],
+        replicas: int,
+        overwrite: bool,
+        has_options: bool,
+    ) -> None:
+        self.source, self.location, self.replicas = source, location, replicas
+        self.options = self.format, self.partition_by = format, partition_by
+        self.overwrite, self.has_options = overwrite, has_options
+        self.target = location.absolute(location.patterns[0])
+        self.name, self.title = folder_name(self.target), f"{format.name}({location})"
+
+    def start(self, turn: Turn) -> Writing:
+        return _Drafting(self, turn)
+
+    def still_has(self, stamp: Any) -> bool:
+        return is_from_commit(self.location.storage.fresh(), self.target, stamp)
+
+
+class _Drafting(Writing):
+    def __init__(self, output: _Folder, turn: Turn) -> None:
+        self._output, self._cluster = output, turn.cluster
+        storage, checkpoint, format = output.location.storage.fresh(), turn.cluster.checkpoint, output.format
+        resumes = checkpoint and _is_from_earlier_run(storage, output.target, checkpoint.name, checkpoint.run)
+        replaces = bool(output.overwrite or resumes or turn.may_replace)
+        self._staging = staging = folders.stage(storage, output.target, replaces)
+        turn.stack.callback(staging.close)
+        staging.commit = turn.facts["stamp"] = turn.commit
+        staging.has_options = output.has_options
+        notes: dict[str, Any] = {"checkpoint": [checkpoint.name, checkpoint.run]} if checkpoint else {}
+        self._replaced: str | None = None
+        self._guarded = 0
+
+        def take(drafts: list[Draft], schemas: list[Any]) -> None:
+            self._replaced = replicated.name_at(storage, output.target) if replaces else None
+            self._guarded = sum(each.guarded for each in drafts)
+            staging.take(drafts, format.suffix, format.notes(schemas) | notes)
+
+        if output.replicas:
+            self.plan, self._finish = replicated.prepare(
+                turn,
+                output.source,
+                output.title,
+                storage,
+                output.replicas,
+                notes,
+                take,
+                lambda: staging.is_kept,
+            )
+        else:
+            format = _with_source_types(format, output.source)
+            to, fields = Destination(storage, staging.drafts, format), output.partition_by
+            self.plan = node(
+                files.write, output.source, name=output.title, to=to, partition_by=fields, notes=notes
+            )
+            self._finish = lambda drafts: take(drafts, [each.schema for each in drafts])
+
+    async def gather(self, records: Records) -> None:
+        self._finish(records)
+
+    def participant(self, others: list[Any]) -> Participant:
+        return self._staging
+
+    def committed(self) -> None:
+        if self._replaced:
+            replicated.drop(self._cluster, self._replaced)
+        if self._guarded and not in_force().quiet:
+            terminal.say(
+                f"{self._output.title} guarded {self._guarded:,} cell(s) with an apostrophe, so that a "
+                "spreadsheet will not run them as formulas; guard_formulas=False turns this off"
+            )
+
+
+class Writers:
+    _plan: Node
+
+    def _write(
+        self,
+        path: PathLike,
+        format: OutputFormat,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        partition_by: str | Iterable[str] | None = None,
+        **unknown: Any,
+    ) -> Action[None]:
+        replicas = unknown.pop("replicas", 0) if format.name == "write_table" else 0
+        if unknown:
+            raise UsageError(f"`{format.name}` has no keyword `{next(iter(unknown))}`")
+        location = Location.of([path], storage_options)
+        fields = () if partition_by is None else field_names(partition_by, "`partition_by`")
+        return Action(
+            _Folder(self._plan, location, format, fields, replicas, overwrite, bool(storage_options))
+        )
+
+    def write_text(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        format = TextOutput(".txt" + archives.suffix_for(compression), TextFormat(encoding, errors))
+        return self._write(path, format, **options)
+
+    def write_jsonl(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        schema: SchemaLike | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        from adryad.storage.formats.jsonl import JsonLinesOutput
+
+        format = JsonLinesOutput(".jsonl" + archives.suffix_for(compression), captured_schema(schema))
+        return self._write(path, format, **options)
+
+    def write_csv(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = None,
+        schema: SchemaLike | None = None,
+        delimiter: str = ",",
+        header: bool = True,
+        guard_formulas: bool = True,
+        encoding: str = "utf-8",
+        errors: str = "strict",
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        from adryad.storage.formats.csv.writing import CsvOutput
+
+        suffix = (".tsv" if one_character(delimiter) == "\t" else ".csv") + archives.suffix_for(compression)
+        text, fields = TextFormat(encoding, errors), captured_schema(schema)
+        format = CsvOutput(suffix, text, delimiter, header, guard_formulas, fields, schema is None)
+        return self._write(path, format, **options)
+
+    def write_parquet(
+        self,
+        path: PathLike,
+        *,
+        compression: str | None = "zstd",
+        schema: SchemaLike | ArrowSchema | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> Action[None]:
+        tabular.library("arrow")
+        from adryad.storage.formats.parquet.writing import ParquetOutput
+
+        if compression not in _PARQUET_CODECS:
+            raise UsageError(f"Parquet's compression must be one of {_PARQUET_CODECS}, not {compression!r}")
+        return self._write(path, ParquetOutput.of(compression or "none", schema), **options)
+
+    def write_table(
+        self, path: PathLike, *, replicas: int | None = None, **options: Unpack[TableOptions]
+    ) -> Action[None]:
+        from adryad.storage.formats.table import TableOutput
+
+        if "partition_by" in options:
+            raise UsageError(
+                "a table keeps the dataset's own partitions; use `hash_partition` before `write_table`"
+            )
+        if replicas is None:
+            return self._write(path, TableOutput(), **options)
+        return self._write(path, TableOutput(), replicas=whole_number(replicas, "`replicas`"), **options)

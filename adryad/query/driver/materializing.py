@@ -1,0 +1,118 @@
+"""The parts of a plan that take jobs of their own, persisted datasets and loops, come first."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from adryad.client.cluster import Cluster
+from adryad.client.job import Job
+from adryad.query.driver.database_snapshots import (
+    must_be_read_once,
+    outliving_the_action,
+    with_copies_for_loops,
+)
+from adryad.query.driver.running import run_plans
+from adryad.query.logical import deferred, joins, sources, stateful
+from adryad.query.logical.plan import Node, node, substitute, walk
+from adryad.query.logical.record_kinds import check
+from adryad.query.optimizer.pipeline import first_to_measure, seen_through
+from adryad.query.physical.plan import Held, InColumns, Physical
+
+
+def already_held(root: Node, cluster: Cluster | None) -> Node:
+    """The plan, reading whatever is persisted by now."""
+    return substitute([root], _all_held([root], cluster))[0]
+
+
+def _all_held(roots: Sequence[Node], cluster: Cluster | None) -> dict[Node, Node]:
+    """What lies behind these is not looked at, or a chain of persists would cost more with each."""
+    reached = walk(roots, lambda each: bool(_held(each, cluster)))
+    return {each: found for each in reached if (found := _held(each, cluster))}
+
+
+def _held(current: Node, cluster: Cluster | None) -> Node | None:
+    found: Node | None = current["keep"].held.get(cluster) if current.operation is deferred.persist else None
+    return found
+
+
+def _takes_a_job(current: Node) -> bool:
+    persisted = current.operation is deferred.persist and current["keep"].wanted
+    return persisted or current.operation is deferred.iterate
+
+
+def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]:
+    """These must be held too, or each job would compute them, and random ones would not agree."""
+    jobs: defaultdict[Node, set[Node | None]] = defaultdict(set, {root: {None} for root in roots})
+    shared = set()
+    for current in reversed(order):
+        runs_user_code = bool(current.inputs) or current.operation is sources.from_graph
+        if (
+            len(jobs[current]) > 1
+            and (runs_user_code or must_be_read_once(current))
+            and not _takes_a_job(current)
+        ):
+            shared.add(current)
+        for source in current.inputs:
+            jobs[source] |= {current} if current in shared or _takes_a_job(current) else jobs[current]
+    return shared
+
+
+async def materialize(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
+    """The same plans, reading the records of their loops and persisted datasets, which now are computed."""
+    roots = with_copies_for_loops(roots)
+    materialized = _all_held(roots, cluster)
+    order = [each for each in walk(roots, materialized.__contains__) if each not in materialized]
+    check(order)
+    stateful.check(order)
+    shared = _read_by_several_jobs(order, roots)
+    for current in order:
+        plan = current.on(*[materialized[source] for source in current.inputs])
+        if current.operation is deferred.iterate:
+            plan = await current["loop"].run(plan.inputs[0], cluster)
+        elif current.operation is deferred.persist:
+            plan = await _persisted(plan.inputs[0], current["keep"], cluster)
+        materialized[current] = await hold(plan, cluster) if current in shared else plan
+    roots = [materialized[root] for root in roots]
+    await cluster.staffed()
+    if any(each.operation is joins.join for each in walk(roots)):
+        roots = seen_through(roots, cluster.settings)
+    if doubtful := first_to_measure(roots, cluster.settings):
+        # Planning the join afterwards lets it fuse with its neighbours, whichever method wins.
+        return await materialize(substitute(roots, {doubtful: deferred.persisted(doubtful)}), cluster)
+    return list(roots)
+
+
+async def _persisted(source: Node, keep: deferred.Keep, cluster: Cluster) -> Node:
+    async with keep.locks.setdefault(cluster, asyncio.Lock()):
+        if not keep.wanted:
+            return source
+        found = keep.held.get(cluster) or await hold((await materialize([source], cluster))[0], cluster)
+        if keep.wanted:
+            keep.held[cluster] = found
+        return found
+
+
+async def hold(root: Node, cluster: Cluster) -> Node:
+    """Compute a materialized plan. The manager keeps its records for as long as the returned node lives."""
+    while root.operation is deferred.round_input:
+        (root,) = root.inputs
+    if root.operation is sources.held:
+        return root
+
+    async def finish(job: Job, plans: list[Physical]) -> Node:
+        parts, properties = (
+            [part for output in await job.whole_outputs() for part in output.parts],
+            plans[0].properties,
+        )
+        if properties.ranges and isinstance(properties.ranges.bounds, Physical):
+            properties = properties.but(ranges=replace(properties.ranges, bounds=None))
+        properties = properties.but(
+            records=sum(part.records for part in parts), bytes=sum(part.size for part in parts)
+        )
+        properties = properties.but(may_be_larger=False, may_be_smaller=False)
+        kind = plans[0].kind if isinstance(plans[0], InColumns) else None
+        return node(sources.held, records=Held("persisted records", properties, job=job, kind=kind))
+
+    with outliving_the_action():
+        return await run_plans([root], cluster, finish, keep=True)

@@ -1,0 +1,62 @@
+"""Submitting materialized plans as one job."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from adryad.client.cluster import Cluster
+from adryad.client.job import Job
+from adryad.errors import BadKeyError, JobFailed
+from adryad.operators.interpreted import partitioning
+from adryad.operators.interpreted.joining import broadcast_join, hash_join, merge_join
+from adryad.query.logical import stateful
+from adryad.query.logical.plan import Node, walk
+from adryad.query.optimizer.pipeline import optimize
+from adryad.query.physical.lowering import lower
+from adryad.query.physical.plan import Held, Operator, Physical
+
+
+def _is_informed_join(plan: Physical) -> bool:
+    def changes_size(each: Physical) -> bool:
+        return getattr(each, "function", None) not in (
+            partitioning.relay,
+            partitioning.partition_by_hash,
+            partitioning.pick,
+        )
+
+    is_join = isinstance(plan, Operator) and plan.function in (broadcast_join, hash_join)
+    return is_join and any(isinstance(each, Held) for each in walk(plan.inputs, changes_size))
+
+
+async def run_plans[T](
+    roots: Sequence[Node],
+    cluster: Cluster,
+    follow: Callable[[Job, list[Physical]], Awaitable[T]],
+    window: int | None = None,
+    keep: bool = False,
+) -> T:
+    """Return what `follow` makes of the job. If that raises or is cancelled, so is the job."""
+    await cluster.staffed()
+    settings = cluster.settings
+    while True:
+        for function in stateful.check(walk(roots)):
+            cluster.say_once(stateful.notice(function))
+        plans = optimize(roots, settings, kept=keep or window is not None, held=keep)
+        job = Job(cluster, lower(plans), window, keep=keep)
+        job.refinements = {
+            each.name + ": chosen from a real size": 1 for each in walk(plans) if _is_informed_join(each)
+        }
+        try:
+            return await follow(job, plans)
+        except BaseException as error:
+            job.release()
+            cause = error.__cause__ if isinstance(error, JobFailed) else None
+            # Merging compares keys across a join's sides, which the query as written never does.
+            merges = any(isinstance(each, Operator) and each.function is merge_join for each in walk(plans))
+            if merges and isinstance(cause, BadKeyError):
+                settings = replace(settings, optimize=False)
+                why = "without the optimizer, which compared the keys of a join's two sorted sides"
+            elif stateful.note_change(walk(roots), cause):
+                why = "since a function has changed a value that it captured"
+            else:
+                raise
+        cluster.say(f"the job starts again {why}")

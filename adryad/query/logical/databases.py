@@ -1,0 +1,97 @@
+"""Reading and writing SQL databases. SQLAlchemy is imported only once one is planned."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from adryad.errors import UsageError
+from adryad.query.logical.positional import repartition
+from adryad.query.logical.sources import UNKNOWN_RECORDS_PER_PARTITION, source
+from adryad.query.physical.plan import Physical, operator
+from adryad.query.physical.planner import Planner
+from adryad.query.physical.properties import Properties
+from adryad.storage.databases import snapshots
+from adryad.storage.databases.address import Database
+
+if TYPE_CHECKING:
+    from adryad.storage.databases.dialect import Dialect
+    from adryad.storage.databases.selection import Selection
+
+PARTITION_ROWS = 2_000_000
+CELL_BYTES = 12
+
+
+def _partitions(planner: Planner, selection: Selection, asked: int | None) -> int:
+    from adryad.storage.databases.selection import FEW_ROWS
+
+    if asked and asked > 1 and selection.key is None:
+        raise UsageError(f"{selection} has no primary key to make partitions by; give `partition_by=`")
+    if selection.limit is not None or selection.key is None:
+        return 1
+    rows = selection.rows or 0
+    if asked or (selection.partition_by is None and rows < FEW_ROWS):
+        return asked or 1
+    # A column with no index costs a scan for each partition, so these are few.
+    least = planner.workers if selection.partition_by or selection.summary else planner.splits
+    return max(1, min(rows, max(least, planner.whole_rounds(rows / PARTITION_ROWS))))
+
+
+def read(
+    planner: Planner, *, database: Database, format: Selection, partitions: int | None, is_copy: bool = False
+) -> Physical:
+    """`is_copy` marks the one reading that stands for all in a loop."""
+    from adryad.storage.databases.reading import read_rows
+
+    selection = format if format.relation else format.but()
+    wanted, rows, relation = _partitions(planner, selection, partitions), selection.rows, selection.described
+    snapshot, can_divide = None, relation.can_share_snapshot
+    if held := snapshots.current.get():  # Else the plan is only explained.
+        is_worth_taking = relation.dialect.exports_snapshots or (can_divide and wanted > 1)
+        snapshot = held.of(database) if is_worth_taking else held.taken(database)
+        can_divide = snapshot is not None
+    count = wanted if can_divide else 1
+    records = UNKNOWN_RECORDS_PER_PARTITION if rows is None else rows
+    width = len(selection.described.columns if selection.names is None else selection.names)
+    properties = Properties(
+        count, records, records * width * CELL_BYTES, tuple if selection.summary else dict
+    )
+    properties = properties.unsure(larger=rows is None) if rows is None or selection.summary else properties
+    items = selection.statements(count)
+    made = source(
+        repr(selection),
+        read_rows,
+        properties,
+        items,
+        database=database,
+        reader=selection.reader,
+        snapshot=snapshot,
+    )
+    if partitions and count < wanted and not selection.summary:
+        return repartition(planner, made, partitions=wanted)
+    # One connection reads it all, but every core can run functions on its records.
+    is_skewed = count < planner.workers and not (partitions or selection.summary)
+    return replace(made, skewed=is_skewed and selection.limit is None)
+
+
+def pack(
+    planner: Planner,
+    records: Physical,
+    *,
+    name: str,
+    dialect: Dialect,
+    names: tuple[str, ...] | None,
+    measures: bool,
+    digests: bool,
+) -> Physical:
+    from adryad.storage.databases.writing import pack_rows
+
+    packed = operator(
+        name,
+        pack_rows,
+        records.properties.opaque(),
+        records,
+        dialect=dialect,
+        names=names,
+        measures=measures,
+        digests=digests,
+    )
+    return replace(packed, divisible=True)

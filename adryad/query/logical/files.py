@@ -1,0 +1,297 @@
+"""Reading and writing files."""
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+from adryad.errors import DataError, InputNotFound
+from adryad.expressions.terms import Term, unless_it_fails
+from adryad.graph.model import Placing
+from adryad.operators.calls.policy import Bin
+from adryad.operators.io import file_writing
+from adryad.operators.io.file_reading import read_pieces, unreadable
+from adryad.query.logical.sources import even_slices, source
+from adryad.query.physical.plan import Concatenation, Operator, Physical, operator, reading
+from adryad.query.physical.planner import Planner
+from adryad.query.physical.properties import Properties, Ranges
+from adryad.storage import splits
+from adryad.storage.filesystems import compression, disks
+from adryad.storage.filesystems.access import Storage, explaining
+from adryad.storage.filesystems.urls import is_url, own_name, parent_and_name
+from adryad.storage.formats.interface import InputFormat, has_members
+from adryad.storage.manifest import is_table, read_manifest
+from adryad.storage.paths import File, Location
+from adryad.storage.splits import Piece
+from adryad.udf.capture import Captured
+from adryad.udf.ordering import Order
+from adryad.udf.selectors import Selector
+
+SPLIT_BYTES = 192 << 20
+# Up to this much for each worker, time is likelier to go on functions than on volume.
+SPREAD_BYTES = 64 << 20
+WORTH_SAMPLING_BYTES = 1 << 20
+RECORDS_PER_WINDOW = 8
+COMPRESSION_RATIO = 4
+HEADERS_AT_ONCE = 16
+
+
+def _is_skewed(items: Sequence[Sequence[Piece]], workers: int) -> bool:
+    sizes = [sum(piece.size for piece in pieces) for pieces in items]
+    return workers > 1 and max(sizes) * workers > 1.5 * sum(sizes)
+
+
+def _sized(items: Sequence[Sequence[Piece]]) -> list[Placing]:
+    return [Placing(sum(piece.size for piece in pieces)) for pieces in items]
+
+
+def _in_wanted_folders(
+    storage: Storage, format: InputFormat, files: list[File], conditions: Sequence[Term]
+) -> list[File]:
+    """One file is always kept, for the plan to learn from."""
+    needs = [(unless_it_fails(each), {path[:1] for path in each.paths()}) for each in conditions]
+
+    def ruling_out(file: File) -> set[str]:
+        """The fields of its folders by which a condition fails, if any does."""
+        with suppress(ValueError):  # A name that does not fit the schema is for the job to report.
+            fields = format.from_folders(file)
+            for condition, used in needs:
+                if used <= {(name,) for name in fields} and not condition(fields):
+                    return {str(name) for (name,) in used}
+        return set()
+
+    def has_its_own(file: File, names: set[str]) -> bool:
+        try:
+            return has_members(format, file) or format.may_store(storage, file, names)
+        except ValueError:  # A damaged file has no values to set against its folder's.
+            return False
+        except OSError:  # Reading it will say what is wrong.
+            return True
+
+    def is_wanted(file: File) -> bool:
+        names = ruling_out(file)
+        return not names or (not names <= set(file.notes.omitted) and has_its_own(file, names))
+
+    if not any(file.notes.fields for file in files):
+        return files
+    with ThreadPoolExecutor(HEADERS_AT_ONCE) as pool:
+        wanted = (pool.map if is_url(files[0].path) else map)(is_wanted, files)
+        return list(compress(files, wanted)) or files[:1]
+
+
+def read(
+    planner: Planner,
+    *,
+    location: Location,
+    format: InputFormat,
+    split_size: int | None,
+    with_path: bool,
+    bin: Bin | None,
+    trail: int | None = None,
+    conditions: tuple[Term, ...] = (),
+) -> Physical:
+    """It may leave out records that fail any of the `conditions`."""
+    storage = location.storage.fresh()
+    listed = location.files(storage, refuse_tables=format.name == "read_parquet")
+    format, listed = format.among(storage, location, listed)
+    files = listed
+    if conditions:
+        files, format = _in_wanted_folders(storage, format, files, conditions), format.filtered(conditions)
+        if len(files) < len(listed):  # Those that are skipped need not be like the rest.
+            format, files = format.among(storage, location, files)
+    cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
+    # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
+    few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
+    try:
+        share = format.share_read(storage, largest) if few else 1
+        record_bytes, most_pieces = format.survey(storage, largest)
+    except OSError as error:
+        raise unreadable(largest, error) from None
+    by_size = planner.whole_rounds(cost * share / SPLIT_BYTES)
+    count = max(by_size, planner.least_splits if few else planner.splits)
+    items = splits.divide(
+        files,
+        split_size or max(1, math.ceil(cost / count)),
+        lambda file: format.can_split(own_name(file.path)) and storage.has_ranges(file),
+    )
+    size = sum(
+        file.size * (COMPRESSION_RATIO if compression.is_compressed(own_name(file.path)) else 1)
+        for file in files
+    )
+
+    def reader(name: str, pieces: list[list[Piece]], properties: Properties, **more: Any) -> Operator:
+        made = source(
+            name, read_pieces, properties, pieces, storage=storage, format=format, with_path=with_path, **more
+        )
+        return replace(made, placings=_sized(pieces))
+
+    def sampler(records: int) -> Operator:
+        windows = splits.windows(
+            files, records // RECORDS_PER_WINDOW, math.ceil(record_bytes * RECORDS_PER_WINDOW)
+        )
+        shares = even_slices(windows, len(windows), planner.workers)
+        return reader(f"read samples of {location}", shares, Properties(len(shares), records, 0))
+
+    title = f"{format.name}({location})"
+    made = reader(
+        title if len(files) == len(listed) else f"{title}, {len(files)} of {len(listed)} files",
+        items,
+        Properties(len(items), size / record_bytes, size, tuple if with_path else format.record_type),
+        title=title,
+        bin=bin,
+        trail=trail,
+    )
+    can_sample = (
+        format.samples_cheaply
+        and not bin
+        and size >= WORTH_SAMPLING_BYTES
+        and all(format.can_split(own_name(each.path)) for each in files)
+    )
+    # A file counts as one piece of its own size, over the most that it can be cut into.
+    too_few_pieces = largest.size * planner.workers > 1.5 * most_pieces * sum(file.size for file in files)
+    skewed = not split_size and planner.workers > 1 and (too_few_pieces or _is_skewed(items, planner.workers))
+    return replace(
+        made,
+        sampler=sampler if can_sample else None,
+        skewed=skewed,
+        divisible=not (split_size or planner.repeats),
+    )
+
+
+def read_table(planner: Planner, *, location: Location, types: tuple[type, ...]) -> Physical:
+    from adryad.storage.formats import table
+    from adryad.storage.formats.table_values import ClassNote
+
+    storage = location.storage.fresh()
+    with explaining("read", folder := location.absolute(location.patterns[0])):
+        manifest = read_manifest(storage, folder)
+    if manifest is None or not is_table(manifest):
+        raise InputNotFound(f"there is no table at {location}; give the folder that `write_table` made")
+    if (notes := manifest["written_as"])["table"] not in (table.VERSION, table.VERSION_ON_DAEMONS):
+        raise DataError(f"{location} is a table of version {notes['table']}; upgrade adryad to read it")
+    wanted = [ClassNote(module, name, tuple(fields)) for module, name, fields in notes["classes"]]
+    classes = Captured({note[:2]: table.find_class(note, types) for note in wanted}, "the table's classes")
+    name, format = f"read_table({location})", table.TableFormat(classes)
+    if "on_daemons" in notes:
+        made = _read_replicas(name, storage, format, notes["on_daemons"])
+    else:
+        found = {parent_and_name(file.path)[1]: file for file in location.files(storage)}
+        if missing := manifest["parts"].keys() - found.keys():
+            raise DataError(f"the table {location} lacks its part {min(missing)}; restore it from a copy")
+        items = [[Piece(found[part], 0, None)] for part in manifest["parts"]]
+        properties = Properties(len(items), sum(manifest["parts"].values()), 0)
+        made = source(name, read_pieces, properties, items, storage=storage, format=format, with_path=False)
+        made = replace(made, placings=_sized(items), skewed=_is_skewed(items, planner.workers))
+    properties = made.properties.but(bytes=COMPRESSION_RATIO * sum(each.size for each in made.placings or ()))
+    layout = notes["layout"]
+    properties = properties.but(
+        hashed=_selector(layout["hashed"])
+        if layout.get("hash") == table.HASH and planner.hashes_as_usual
+        else None,
+        ranges=Ranges(_order(layout["ranges"])) if "ranges" in layout else None,
+        order=_order(layout["order"]) if "order" in layout else None,
+    )
+    return replace(
+        made, properties=properties, skewed=made.skewed and not (properties.hashed or properties.ranges)
+    )
+
+
+def _read_replicas(name: str, storage: Storage, format: InputFormat, notes: dict[str, Any]) -> Operator:
+    from adryad.operators.io.replicas import Replica, read_replica
+
+    items = [[Replica(**each) for each in part["replicas"]] for part in notes["parts"]]
+    if not all(map(disks.is_name, [notes["name"], *(each.file for item in items for each in item)])):
+        raise DataError(f"the manifest of {name} is damaged; restore it, or write the table again")
+    placings = [
+        Placing(
+            item[0].size,
+            tuple(each.disk for each in item),
+            True,
+            " or ".join(sorted({each.host for each in item})),
+        )
+        for item in items
+    ]
+    properties = Properties(len(items), sum(part["records"] for part in notes["parts"]), 0)
+    made = source(name, read_replica, properties, items, storage=storage, format=format, table=notes["name"])
+    return replace(made, placings=placings)
+
+
+def _stored(key: Selector) -> Any:
+    return [_stored(part) for part in key.part] if isinstance(key.part, tuple) else key.name
+
+
+def _can_store(key: Selector) -> bool:
+    if isinstance(key.part, tuple):
+        return all(map(_can_store, key.part))
+    return key.part is None or key.name is not None
+
+
+def _selector(stored: Any) -> Selector:
+    return Selector(tuple(map(_selector, stored))) if isinstance(stored, list) else Selector.of(stored)
+
+
+def _order(stored: dict[str, Any]) -> Order:
+    return Order(_selector(stored["key"]), stored["reverse"], tuple(stored["turned"]))
+
+
+def _stored_layout(planner: Planner, properties: Properties) -> dict[str, Any]:
+    """Functions are code, so only keys made of fields and positions are remembered."""
+    from adryad.storage.formats.table import HASH
+
+    layout: dict[str, Any] = {}
+    if planner.hashes_as_usual and properties.hashed and _can_store(properties.hashed):
+        layout = {"hashed": _stored(properties.hashed), "hash": HASH}
+    for name, order in {
+        "ranges": properties.ranges and properties.ranges.order,
+        "order": properties.order,
+    }.items():
+        if order and _can_store(order.selector):
+            layout[name] = {"key": _stored(order.selector), "reverse": order.reverse, "turned": order.turned}
+    return layout
+
+
+def write(
+    planner: Planner,
+    records: Physical,
+    *,
+    name: str,
+    to: file_writing.Destination,
+    partition_by: tuple[str, ...],
+    notes: dict[str, Any],
+) -> Physical:
+    """Its records are the drafts. It adds to `notes` what the manifest should say of the layout."""
+    if to.format.name == "write_table":
+        notes["layout"] = _stored_layout(planner, records.properties)
+    few = Properties(records.properties.partitions, 0, 0)
+    drafts = operator(name, file_writing.write_parts, few, records, to=to, partition_by=partition_by)
+    if not to.format.rewrites:
+        return drafts
+    schema = reading(
+        operator(f"{name}'s columns", file_writing.unify_schemas, Properties(1, 0, 0), drafts, to=to), "all"
+    )
+    return reading(operator(name, file_writing.conform, few, drafts, schema, to=to), "own", "all")
+
+
+def write_replicas(
+    planner: Planner,
+    records: Physical,
+    *,
+    name: str,
+    storage: Storage,
+    table: str,
+    replicas: int,
+    notes: dict[str, Any],
+) -> Physical:
+    from adryad.operators.io.replicas import write_replica
+
+    notes["layout"], count = _stored_layout(planner, records.properties), records.properties.partitions
+    placings = [
+        Placing(apart=planner.name_for(table, part) if replicas > 1 else None, once=True)
+        for part in range(count)
+    ]
+    writer = operator(name, write_replica, Properties(count, 0, 0), records, storage=storage, table=table)
+    writers = tuple(replace(writer, placings=placings) for _ in range(replicas))
+    return Concatenation(name, Properties(count * replicas, 0, 0), writers)

@@ -1,0 +1,193 @@
+"""The type of each node's records, where it is known, and the check of expressions against it."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from adryad.errors import DataError, UsageError
+from adryad.expressions.kinds import INT, NONE, STR, Kind, Many, Row, check_use, kind_of, tuple_of
+from adryad.expressions.terms import Term
+from adryad.operators.interpreted.aggregation import folds
+from adryad.query.logical import deferred, files, joins, keyed, layout, positional, recordwise, sources
+from adryad.query.logical.plan import Node, walk
+from adryad.storage.formats.interface import has_members
+from adryad.udf.ordering import Order
+from adryad.udf.selectors import Selector
+
+ALL_FILES = math.inf
+
+# These give records of their input, and look at nothing but their key, if they have one.
+PASSING = {
+    keyed.distinct,
+    layout.assume_hash_partitioned,
+    layout.assume_ordered,
+    layout.best,
+    layout.hash_partition,
+    layout.range_partition,
+    layout.sort,
+    positional.limit,
+    positional.repartition,
+    positional.reverse,
+    positional.sample,
+    positional.skip,
+    recordwise.concat,
+    recordwise.hint,
+    recordwise.sample_afresh,
+}
+
+
+def selectors_of(current: Node) -> Iterator[tuple[int, Selector]]:
+    """Its keys and values, each with the input that it picks from."""
+    for name, given in current.arguments.items():
+        if isinstance(given, (Selector, Order)):
+            yield int(name == "other_key"), given.selector if isinstance(given, Order) else given
+    for value, fold, arguments in current.arguments.get("folds", ()):
+        if fold is not folds.Count:
+            yield 0, value
+        yield from ((0, each.selector.after(value)) for each in arguments if isinstance(each, Order))
+
+
+def _expressions(current: Node) -> Iterator[tuple[int, Term, str]]:
+    """Each with the input that it picks from, and its use."""
+    for side, selector in selectors_of(current):
+        yield from ((side, term, "") for term in selector.expressions)
+    for value, fold, _ in current.arguments.get("folds", ()):
+        if fold in (folds.Sum, folds.Mean) and value.term in value.expressions:
+            yield 0, value.term, "added up"
+    for step in current.arguments.get("run", ()):
+        if step.term and step.kind != "map_values":
+            yield 0, step.term, "iterated" if step.kind == "flat_map" else ""
+
+
+def check(nodes: Iterable[Node]) -> None:
+    """Raises UsageError for an expression that cannot work. The plan must be as it was written."""
+    known, thorough = Kinds(), Kinds(ALL_FILES)
+    for current in nodes:
+        for side, term, use in _expressions(current):
+            try:
+                check_use(term, known.of(current.inputs[side]), use)
+            except UsageError:  # Other files may have the column, or another type for it.
+                known = thorough
+            if known is thorough:
+                check_use(term, known.of(current.inputs[side]), use)
+
+
+class Kinds:
+    """Worked out only when asked for, since a source's takes a look at its files.
+
+    The largest file speaks for a source. With `most_files` all must agree, and there must be no more.
+    """
+
+    def __init__(self, most_files: float | None = None) -> None:
+        self._known: dict[Node, Kind] = {}
+        self._most_files = most_files
+
+    def of(self, root: Node) -> Kind:
+        for each in walk([root], lambda current: current in self._known or not _rule_for(current)):
+            if each not in self._known:
+                rule = _rule_for(each)
+                rule = partial(_read, most_files=self._most_files) if rule is _read else rule
+                self._known[each] = rule and rule(each, *[self._known[source] for source in each.inputs])
+        return self._known[root]
+
+
+def _rule_for(current: Node) -> Callable[..., Kind] | None:
+    if current.operation in PASSING or current.operation is deferred.persist:
+        return lambda _, *inputs: inputs[0] if len(set(inputs)) == 1 else None
+    if current.operation is recordwise.steps and not all(x.term or x.only_drops for x in current["run"]):
+        return None
+    is_query = "database" in current.arguments
+    return (lambda _: current["format"].kind()) if is_query else _RULES.get(current.operation)
+
+
+def _read(current: Node, most_files: float | None = None) -> Kind:
+    storage, format = current["location"].storage.fresh(), current["format"]
+    listed = current["location"].files(storage)
+    if format.kind_varies and any(has_members(format, file) for file in listed):
+        return None
+    if format.kind_varies:
+        format, listed = format.among(storage, current["location"], listed)
+    if most_files is None or not format.kind_varies:
+        listed = [max(listed, key=lambda file: file.size)]
+    kind: Kind = None
+    for file in listed if len(listed) <= (most_files or 1) else ():
+        with suppress(DataError, OSError):  # For the job to report, if it comes to read this file.
+            found = format.kind(storage, file)
+            if kind and found and (found := _common(kind, found)) is None:
+                kind = None
+                break
+            kind = found or kind
+    return tuple_of(STR, kind) if current["with_path"] else kind
+
+
+def _common(one: Kind, other: Kind) -> Kind:
+    """The kind of records that are of either."""
+    if isinstance(one, Row) and isinstance(other, Row) and one != other:
+        ours, theirs = dict(one.fields), dict(other.fields)
+        if ours.keys() == theirs.keys():
+            return replace(one, fields=tuple((name, _common(ours[name], theirs[name])) for name in ours))
+    return one if other in (one, NONE) else other if one == NONE else None
+
+
+def _steps(current: Node, kind: Kind) -> Kind:
+    for step in current["run"]:
+        if step.kind == "map":
+            kind = kind_of(step.term, kind)
+        elif step.kind == "flat_map":
+            kind = items.of if isinstance(items := kind_of(step.term, kind), Many) else None
+        elif step.kind != "filter":
+            kind = None
+    return kind
+
+
+def _picked(selector: Selector, kind: Kind) -> Kind:
+    try:
+        return kind_of(selector.term, kind) if selector.term else None
+    except UsageError:  # A plain field name that is wrong is for the job to report, with the record.
+        return None
+
+
+def _aggregate(current: Node, kind: Kind) -> Kind:
+    def result(value: Selector, fold: Any, arguments: tuple[Any, ...]) -> Kind:
+        if fold in (folds.Count, folds.CountDistinct):
+            return INT
+        keeps = fold is folds.Extreme or arguments in ((folds.keep_first,), (folds.keep_last,))
+        return _picked(value, kind) if keeps else None
+
+    shape, key = current["shape"], _picked(current["key"], kind)
+    results = [result(*each) for each in current["folds"]]
+    if not shape.names:
+        return tuple_of(key, *results)
+    if isinstance(shape.key_fields, str):
+        fields = [(shape.key_fields, key)]
+    else:
+        fields = [
+            (name, key.fields[n][1] if isinstance(key, Row) else None)
+            for n, name in enumerate(shape.key_fields)
+        ]
+    return Row("dict", (*fields, *zip(shape.names, results, strict=True)))
+
+
+def _join(current: Node, left: Kind, right: Kind) -> Kind:
+    how = current["how"]
+    if how in ("semi", "anti", "group"):
+        return tuple_of(left, None) if how == "group" else left
+    lacking = how in ("right", "outer"), how in ("left", "outer")
+    sides = zip((left, right), lacking, strict=True)
+    return tuple_of(*[replace(x, optional=True) if may and isinstance(x, Row) else x for x, may in sides])
+
+
+_RULES: dict[Callable[..., Any], Callable[..., Kind]] = {
+    files.read: _read,
+    sources.held: lambda current: current["records"].kind,
+    sources.numbers: lambda _: INT,
+    recordwise.steps: _steps,
+    keyed.aggregate: _aggregate,
+    joins.join: _join,
+    positional.number: lambda _, kind: tuple_of(INT, kind),
+    positional.pair_up: lambda _, left, right: tuple_of(left, right),
+    joins.cross: lambda _, left, right: tuple_of(left, right),
+}

@@ -1,1 +1,0 @@
-"""The columnar provider: it puts SQL in place of operators of a finished physical plan, where it can."""

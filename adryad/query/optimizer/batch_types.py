@@ -1,0 +1,23 @@
+"""Arrow batches keep those of their source's types that values cannot tell: nanoseconds, and maps.
+
+Numbers stay 64 bits wide, as Arrow's arithmetic on narrower ones overflows sooner.
+"""
+
+from adryad.query.logical.plan import Node, Scope
+
+
+def applies_to(current: Node) -> bool:
+    return current.arguments.get("format") == "arrow" and "like" not in current.arguments
+
+
+def rewrite(current: Node, scope: Scope) -> Node:
+    if not applies_to(current):
+        return current
+    import pyarrow as pa
+
+    from adryad.query.logical.column_types import outline_of
+    from adryad.records.arrow_values import counts_nanoseconds, has_part
+
+    fields = outline_of(current.inputs[0]).fields.values()
+    kept = [x for x in fields if has_part(x.type, counts_nanoseconds) or has_part(x.type, pa.types.is_map)]
+    return current.but(like=pa.schema(kept))

@@ -1,0 +1,29 @@
+"""Expressions and built-in aggregators run on DuckDB, where the input repays loading it."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from adryad.errors import UsageError
+from adryad.operators.io.file_reading import read_pieces
+from adryad.query.logical.plan import walk
+from adryad.query.physical.plan import Held, Operator, Physical
+from adryad.settings import Settings
+
+LEAST_RECORDS = 1_000_000
+LEAST_MEMORY = 512 << 20  # For each worker: the libraries alone take a quarter of this.
+
+
+def applies(plans: Sequence[Physical], settings: Settings) -> bool:
+    if any(isinstance(each, Held) and each.kind for each in walk(plans)):
+        return True
+    if settings.columnar is False or not settings.optimize:
+        return False
+    read = sum(
+        x.properties.records for x in walk(plans) if isinstance(x, Operator) and x.function is read_pieces
+    )
+    pays = read >= LEAST_RECORDS and settings.memory_per_worker >= LEAST_MEMORY and not settings.debug
+    if not (pays or settings.columnar):
+        return False
+    if not (is_installed := all(map(find_spec, ("duckdb", "pyarrow", "numpy")))) and settings.columnar:
+        raise UsageError("`columnar` needs DuckDB, pyarrow and NumPy: install adryad's extra [sql]")
+    return is_installed

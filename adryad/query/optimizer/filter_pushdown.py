@@ -1,0 +1,100 @@
+"""A filter that is an expression moves below joins, and tells the reader what it need not read.
+
+Where it might raise for a record that it would never have met, it stays, and a copy goes that lets such
+records pass.
+"""
+
+from decimal import Decimal
+
+from adryad.errors import UsageError
+from adryad.expressions import kinds, terms
+from adryad.expressions.python import ORDERINGS
+from adryad.expressions.terms import Term, TooLarge
+from adryad.query.logical import files, joins, layout, recordwise, stateful
+from adryad.query.logical.plan import Node, Scope, node
+from adryad.query.logical.record_kinds import Kinds
+from adryad.query.logical.recordwise import Step, steps
+
+FURTHEST = 32  # How many nodes back it looks.
+MOST_FILES = 64  # To open, to be sure of a source's types.
+_SIDES = {"inner": (0, 1), "left": (0,), "group": (0,), "right": (1,)}
+_TRANSPARENT = (layout.sort, layout.hash_partition, recordwise.concat, recordwise.hint)
+# Types whose values may refuse to be ordered: a NaN, and times with and without a zone.
+_TOUCHY = (kinds.Scalar(Decimal), kinds.DATETIME)
+
+Moved = tuple[Node, bool]  # A plan that drops some of what fails a condition, and whether it drops all.
+
+
+def rewrite(current: Node, scope: Scope) -> Node:
+    step = _lone_step(current)
+    if not step or not step.term or step.kind != "filter" or step.has_moved:
+        return current
+    (source,), staying, mover = current.inputs, [], _Mover(scope)
+    for condition in step.term.conditions:
+        try:
+            source, is_done = mover.below(source, condition, FURTHEST) or (source, False)
+        except TooLarge:
+            is_done = False
+        staying += [] if is_done else [condition]
+    return _filtered(source, *staying) if staying else source
+
+
+def _lone_step(current: Node) -> Step | None:
+    is_lone = current.operation is steps and len(current["run"]) == 1 and "limit" not in current.arguments
+    return current["run"][0] if is_lone else None
+
+
+def _filtered(source: Node, *conditions: Term) -> Node:
+    term = terms.joined("&", conditions) if conditions[1:] else conditions[0]
+    return node(steps, source, run=(Step("filter", term, only_drops=True, has_moved=True),))
+
+
+class _Mover:
+    def __init__(self, scope: Scope) -> None:
+        self._shared, self._kinds = scope.shared, Kinds(MOST_FILES)
+
+    def below(self, current: Node, condition: Term, reach: int) -> Moved | None:
+        """None if nothing gains."""
+        if current in self._shared or not reach or not stateful.may_be_passed(current):
+            return None
+        if current.operation is files.read:
+            if current["with_path"] or current["bin"]:
+                return None
+            return current.but(conditions=(*current.arguments.get("conditions", ()), condition)), False
+        if current.operation in (joins.join, joins.cross):
+            return self._below_join(current, condition, reach - 1)
+        step = _lone_step(current)
+        if step and step.term and step.kind == "map":
+            condition = condition.after(step.term)
+        elif not (step and step.term and step.kind == "filter") and current.operation not in _TRANSPARENT:
+            return None
+        found = [self.below(each, condition, reach - 1) for each in current.inputs]
+        inputs, done = zip(
+            *[x or (y, False) for x, y in zip(found, current.inputs, strict=True)], strict=True
+        )
+        return (current.on(*inputs), all(done)) if any(found) else None
+
+    def _below_join(self, join: Node, condition: Term, reach: int) -> Moved | None:
+        side, how = 0, join.arguments.get("how", "inner")
+        if how not in ("semi", "anti"):
+            used = {path[:1] for path in condition.paths()}
+            if not (sides := [each for each in _SIDES.get(how, ()) if used == {(each,)}]):
+                return None
+            side, condition = sides[0], condition.after(Term("tuple", (terms.RECORD, terms.RECORD)))
+        inputs = list(join.inputs)
+        plan, is_done = self.below(inputs[side], condition, reach) or (inputs[side], False)
+        is_exact = is_done or self._cannot_fail(condition, inputs[side])
+        inputs[side] = (
+            plan if is_done else _filtered(plan, condition if is_exact else terms.unless_it_fails(condition))
+        )
+        return join.on(*inputs), is_exact
+
+    def _cannot_fail(self, condition: Term, source: Node) -> bool:
+        try:
+            kind = self._kinds.of(source)
+            ordered = [arg for each in condition.walk() if each.op in ORDERINGS for arg in each.args]
+            return kinds.cannot_fail(condition, kind) and not any(
+                kinds.kind_of(each, kind) in _TOUCHY for each in ordered
+            )
+        except UsageError:
+            return False

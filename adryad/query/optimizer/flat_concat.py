@@ -1,0 +1,32 @@
+"""A chain of `concat` becomes one, or each link would list again all the partitions before it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from adryad.query.logical.plan import Node, walk
+from adryad.query.logical.recordwise import concat
+
+
+def rewrite_all(roots: Sequence[Node]) -> Sequence[Node]:
+    nodes = list(walk(roots))
+    readers = Counter([*roots, *(source for each in nodes for source in each.inputs)])
+    inner = {
+        source
+        for each in nodes
+        if each.operation is concat
+        for source in each.inputs
+        if source.operation is concat and readers[source] == 1
+    }
+    if not inner:
+        return roots
+    rewritten: dict[Node, Node] = {}
+    for current in nodes:
+        if current not in inner:
+            inputs, pending = [], list(reversed(current.inputs))
+            while pending:
+                if (source := pending.pop()) in inner:
+                    pending += reversed(source.inputs)
+                else:
+                    inputs.append(rewritten[source])
+            rewritten[current] = current.on(*inputs)
+    return [rewritten[root] for root in roots]

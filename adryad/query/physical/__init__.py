@@ -1,0 +1,1 @@
+"""Physical plans: operators with their partitions and shuffles, and lowering them to a graph."""

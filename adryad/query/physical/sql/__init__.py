@@ -1,0 +1,1 @@
+"""The SQL provider, which replaces operators of a physical plan with queries on DuckDB."""

@@ -1,0 +1,289 @@
+"""The SQL that gives the same records as one operator. Each function raises `Inexact` if none does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from adryad.expressions.kinds import BOOL, FLOAT, INT, Kind, Many, Row, Scalar, family
+from adryad.expressions.sql import (
+    FAIL,
+    Inexact,
+    Value,
+    column_names,
+    condition_of,
+    in_columns,
+    only_if,
+    row,
+    tuple_of,
+    type_name,
+    value_of,
+)
+from adryad.expressions.terms import Term, at
+from adryad.operators.interpreted import joining, partitioning, sorting
+from adryad.operators.interpreted.aggregation import by_key, folds
+from adryad.operators.interpreted.aggregation.by_key import Shape
+from adryad.operators.interpreted.aggregation.folds import FoldSpecs
+from adryad.operators.interpreted.join_table import Rules
+from adryad.operators.interpreted.steps import run_steps
+from adryad.query.physical.sql import float_sums
+from adryad.udf.ordering import Order
+from adryad.udf.selectors import Selector
+
+
+class Query:
+    """SELECTs in a row, each of the one before. A record's leaves are the columns c0, c1 and so on."""
+
+    def __init__(self, kind: Kind) -> None:
+        self.inputs = [kind]
+        self.steps: list[str] = []
+        self.record = in_columns(kind, column_names())
+        self.order_matters = True  # Of the next operator's records.
+
+    @property
+    def table(self) -> str:
+        return f"step{len(self.steps) - 1}" if self.steps else "input0"
+
+    def select(self, value: Value, source: str = "", *, exactly: bool = False) -> None:
+        """`source` is all from FROM on."""
+        leaves = [f"({x.sql})::{type_name(x.kind)}" if exactly else x.sql for x in value.leaves()]
+        self.record = in_columns(value.kind, column_names())
+        columns = ", ".join(
+            sql if sql == name else f"{sql} AS {name}"
+            for sql, name in zip(leaves, column_names(), strict=False)
+        )
+        self.steps.append(f"SELECT {columns} FROM {source or self.table}")
+
+    def finished(self) -> tuple[str, ...]:
+        self.select(self.record, exactly=True)
+        return (*self.steps[:-1], self.steps.pop())
+
+
+def _numbered(table: str) -> str:
+    return f"(SELECT *, row_number() OVER () AS place FROM {table})"
+
+
+def _steps(
+    query: Query, *, kinds: Sequence[str], functions: Sequence[Any], limit: Any, trail: Any, **_: Any
+) -> None:
+    if limit is not None or trail is not None or not all(isinstance(each, Term) for each in functions):
+        raise Inexact
+    for kind, term in zip(kinds, functions, strict=True):
+        record = query.record
+        if kind == "filter":
+            query.select(record, f"{query.table} WHERE {condition_of(term, record)}")
+        elif kind == "map":
+            query.select(value_of(term, record))
+        elif kind == "map_values" and _is_plain_tuple(record) and len(record.parts) == 2:
+            query.select(tuple_of(record.parts[0], value_of(term, record.parts[1])))
+        elif kind == "flat_map" and isinstance((items := value_of(term, record)).kind, Many):
+            query.select(Value(items.kind.of, f"unnest({items.superset or items.sql})"))
+            if items.superset:
+                query.select(query.record, f"{query.table} WHERE c0 <> ''")
+        else:
+            raise Inexact
+
+
+def _is_plain_tuple(value: Value) -> bool:
+    return isinstance(value.kind, Row) and value.kind.form == "tuple" and not value.kind.optional
+
+
+def _pick(query: Query, *, selector: Selector) -> None:
+    query.select(value_of(selector.term, query.record))
+
+
+def _key_parts(key: Value) -> list[Value]:
+    """Only values and tuples of them can be keys."""
+    if _is_plain_tuple(key):
+        return [leaf for part in key.parts.values() for leaf in _key_parts(part)]
+    if not isinstance(key.kind, Scalar):
+        raise Inexact
+    type_name(key.kind)
+    return [key]
+
+
+def _of_all(function: str, value: Value) -> str:
+    """SQL would pass over a None, where Python raises."""
+    if not isinstance(value.kind, Scalar):
+        raise Inexact
+    return f"CASE WHEN count({value.sql}) < count(*) THEN {FAIL} ELSE {function}({value.sql}) END"
+
+
+def _sum(value: Value) -> Value:
+    if value.kind in (FLOAT, float_sums.TERMS):
+        return float_sums.state_of(value)
+    if family(value.kind) is not float:
+        raise Inexact
+    value = Value(INT, f"({value.sql})::BIGINT") if value.kind == BOOL else value
+    total = _of_all("sum", value)
+    # DuckDB's 128-bit sum would be rounded twice on its way to a float.
+    return Value(value.kind, f"({total})::BIGINT" if value.kind == INT else total)
+
+
+def _unless_nan(value: Value) -> Value:
+    """Between the halves of an aggregation, a NaN needs a wrapper that only Python's operators make."""
+    if value.parts:
+        return replace(value, parts={name: _unless_nan(each) for name, each in value.parts.items()})
+    return Value(FLOAT, only_if(f"NOT isnan({value.sql})", value.sql)) if value.kind == FLOAT else value
+
+
+def _each_leaf(value: Value, template: str) -> Value:
+    return in_columns(value.kind, (template.format(each.sql) for each in value.leaves()))
+
+
+def _folded(fold: Any, arguments: tuple[Any, ...], given: Value, *, of_states: bool) -> Value:
+    """A group's state, from its values or from their states."""
+    if fold is folds.Count and not of_states:
+        return Value(INT, "count(*)")
+    if fold in (folds.Sum, folds.Mean) and isinstance(given.kind, Many) and not of_states:
+        raise Inexact
+    if fold in (folds.Count, folds.Sum):
+        return Value(INT, f"sum({given.sql})") if fold is folds.Count else _sum(given)
+    if fold is folds.Mean:
+        return (
+            tuple_of(*map(_sum, given.parts.values()))
+            if of_states
+            else tuple_of(_sum(given), Value(INT, "count(*)"))
+        )
+    if fold is folds.Extreme:
+        return _unless_nan(Value(given.kind, _of_all(arguments[0].__name__, given)))
+    if fold is folds.Reduce and arguments in ((folds.keep_first,), (folds.keep_last,)):
+        return _each_leaf(
+            given, f"arg_{'min' if arguments[0] is folds.keep_first else 'max'}_null({{}}, place)"
+        )
+    if fold is folds.Collect and isinstance(given.kind, Many if of_states else Scalar):
+        listed = f"list({given.sql} ORDER BY place)"
+        return Value(given.kind, f"flatten({listed})") if of_states else Value(Many(list, given.kind), listed)  # type: ignore[arg-type]
+    if fold is folds.CountDistinct and of_states:
+        members = f"flatten(list({given.sql}))"
+        return Value(INT, f"list_unique({members}) + (list_count({members}) < len({members}))::BIGINT")
+    if fold is folds.CountDistinct and isinstance(given.kind, Scalar) and given.kind != FLOAT:
+        return Value(Many(set, given.kind), f"list(DISTINCT {given.sql})")
+    raise Inexact
+
+
+def ignores_order(specs: FoldSpecs) -> bool:
+    return all(
+        fold in (folds.Count, folds.Sum, folds.Mean, folds.Extreme, folds.CountDistinct)
+        for _, fold, _ in specs
+    )
+
+
+def _grouped(query: Query, result: Value, key: Value | None, specs: FoldSpecs) -> None:
+    source = query.table if ignores_order(specs) else _numbered(query.table)
+    by = f"GROUP BY {', '.join(each.sql for each in _key_parts(key))}" if key else "HAVING count(*) > 0"
+    query.select(result, f"{source} {by}")
+
+
+def _states(query: Query, key: Selector | None, specs: FoldSpecs) -> tuple[Value, list[Value]]:
+    """The key and the values get columns first, so that each is written and computed once."""
+    picks = {-1: value_of(key.term, query.record)} if key else {}
+    for n, (selector, fold, _) in enumerate(specs):
+        if fold is not folds.Count:
+            value = value_of(selector.term, query.record)
+            picks[n] = value.equal if fold is folds.Sum else value
+    if picks:
+        query.select(row("dict", picks))
+    parts = query.record.parts
+    return parts[-1] if key else query.record, [
+        _folded(fold, arguments, parts.get(n, query.record), of_states=False)
+        for n, (_, fold, arguments) in enumerate(specs)
+    ]
+
+
+def _combine(query: Query, *, key: Selector, folds: FoldSpecs, **how: Any) -> None:
+    by, states = _states(query, key, folds)
+    _grouped(query, tuple_of(_unless_nan(by), *states) if folds else _unless_nan(by), by, folds)
+
+
+def _fold_partition(query: Query, *, folds: FoldSpecs) -> None:
+    _grouped(query, row("list", dict(enumerate(_states(query, None, folds)[1]))), None, folds)
+
+
+def _finished(fold: Any, state: Value) -> Value:
+    if fold is folds.Mean:
+        total, count = state.parts.values()
+        return value_of(Term("/", (at((0,)), at((1,)))), tuple_of(_finished(folds.Sum, total), count))
+    return float_sums.rounded(state) if fold is folds.Sum and state.kind == float_sums.TERMS else state
+
+
+def _merge(query: Query, *, folds: FoldSpecs, shape: Shape) -> None:
+    key, *earlier = query.record.parts.values() if folds else [query.record]
+    states = [
+        _folded(fold, given, each, of_states=True)
+        for (_, fold, given), each in zip(folds, earlier, strict=True)
+    ]
+    _grouped(query, tuple_of(key, *states), key, folds)
+    key, *states = query.record.parts.values()
+    results = [_finished(fold, state) for (_, fold, _), state in zip(folds, states, strict=True)]
+    if not shape.names:
+        query.select(
+            results[0] if results and not shape.keyed else tuple_of(key, *results) if results else key
+        )
+        return
+    fields = (
+        {shape.key_fields: key}
+        if isinstance(shape.key_fields, str)
+        else dict(zip(shape.key_fields, key.parts.values(), strict=True))
+    )
+    query.select(row("dict", fields | dict(zip(shape.names, results, strict=True))))
+
+
+def _sorted(query: Query, *, order: Order, count: int | None = None) -> None:
+    key = value_of(order.selector.term, query.record)
+    parts = zip(key.parts.values(), order.turned, strict=True) if order.turned else [(key, False)]
+    by = [
+        f"coalesce({leaf.sql}, {FAIL}){' DESC' * (turned != order.reverse)}"
+        for part, turned in parts
+        for leaf in _key_parts(part)
+    ]
+    limit = "" if count is None else f" LIMIT {count}"
+    query.select(query.record, f"{_numbered(query.table)} ORDER BY {', '.join(by)}, place{limit}")
+
+
+def _or_none(value: Value, side: str, may_lack: bool) -> Value:
+    if not may_lack or not isinstance(value.kind, Row):
+        return value
+    return replace(value, kind=replace(value.kind, optional=True), sql=f"({side}.there AND {value.sql})")
+
+
+def _join(query: Query, *, picks: tuple[tuple[Selector, Selector], ...], rules: Rules, **_: Any) -> None:
+    if rules.output == "group":
+        raise Inexact
+    kinds, sides = (query.record.kind, query.inputs[-1]), ("probe", "build")
+    records = [in_columns(kind, column_names(f"{side}.")) for kind, side in zip(kinds, sides, strict=True)]
+    keys, values = (
+        [value_of(pick[n].term, each) for pick, each in zip(picks, records, strict=True)] for n in (0, 1)
+    )
+    if keys[0].kind != keys[1].kind or any(part.parts for part in keys[0].parts.values()):
+        raise Inexact
+    equals = "IS NOT DISTINCT FROM" if rules.match_none else "="
+    on = " AND ".join(f"{a.sql} {equals} {b.sql}" for a, b in zip(*map(_key_parts, keys), strict=True))
+    ordered = query.order_matters
+    probe, build = (
+        f"(SELECT *, true AS there FROM {_numbered(table) if ordered else table}) AS {side}"
+        for table, side in zip((query.table, f"input{len(query.inputs) - 1}"), sides, strict=True)
+    )
+    if rules.output != "pairs":
+        query.select(
+            values[0],
+            f"{probe} {rules.output.upper()} JOIN {build} ON {on}{' ORDER BY probe.place' * ordered}",
+        )
+        return
+    how = ["INNER", "LEFT", "RIGHT", "FULL"][rules.lone_probes + 2 * rules.lone_builds]
+    pair = [_or_none(values[0], "probe", rules.lone_builds), _or_none(values[1], "build", rules.lone_probes)]
+    source = f"{probe} {how} JOIN {build} ON {on}{' ORDER BY probe.place, build.place' * ordered}"
+    query.select(tuple_of(*pair[:: -1 if rules.build_is_left else 1]), source)
+
+
+STATEMENTS: dict[Callable[..., Any], Callable[..., None]] = {
+    run_steps: _steps,
+    partitioning.pick: _pick,
+    by_key.combine: _combine,
+    by_key.fold_partition: _fold_partition,
+    by_key.merge: _merge,
+    sorting.sort_partition: _sorted,
+    sorting.keep_best: _sorted,
+    joining.broadcast_join: _join,
+    joining.hash_join: _join,
+}
+NEEDING_ALL = (by_key.merge, sorting.sort_partition, joining.hash_join)

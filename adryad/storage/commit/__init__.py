@@ -1,0 +1,1 @@
+"""Committing output, so that it appears whole or not at all."""

@@ -1,0 +1,1 @@
+"""Filesystems: opening files on disks, in object stores and on web servers."""

@@ -1,0 +1,368 @@
+"""JSON Lines."""
+
+import datetime
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property, lru_cache
+from itertools import chain, compress, islice
+from typing import Any, BinaryIO, Self
+
+import msgspec
+
+from adryad import nanoseconds
+from adryad.errors import DataError
+from adryad.expressions.kinds import Kind, Row
+from adryad.records.batches import Records
+from adryad.storage.filesystems.access import Storage
+from adryad.storage.filesystems.urls import own_name, without_secrets
+from adryad.storage.formats.interface import InputFormat, Numbered, OutputFormat, PartWriter, Reject
+from adryad.storage.formats.schemas import Declared, Field, Schema, named_by
+from adryad.storage.formats.text import TextFormat, Unreadable
+from adryad.storage.formats.values import numerals, times
+from adryad.storage.formats.values.conventions import (
+    LOOK_AHEAD_BYTES,
+    Cells,
+    Conventions,
+    may_have_decimal_commas,
+)
+from adryad.storage.formats.values.parsing import Spelling, is_structured
+from adryad.storage.paths import File
+from adryad.storage.splits import Piece
+from adryad.udf.capture import Captured
+
+_decode = msgspec.json.Decoder().decode
+_decode_exactly = lru_cache(1)(json.JSONDecoder(parse_float=Decimal).decode)
+# Finds where a value ends, and is spared building it.
+scan = json.JSONDecoder(object_pairs_hook=len, parse_float=len, parse_int=len).raw_decode
+_NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.\w+)?$", re.IGNORECASE)
+_ARRAY = re.compile(r"\s*\[.*]\s*")
+_OBJECTS = re.compile(r"\s*\[\s*\{.*}\s*]\s*")
+LINES_TO_JUDGE = 50
+Readers = dict[str, Callable[[str], Any]]  # Of each field's text.
+
+
+@dataclass(frozen=True)
+class JsonLines(InputFormat):
+    text: TextFormat
+    columns: tuple[str, ...] | None
+    schema: Any
+    spelling: Spelling
+
+    name = "read_jsonl"
+    samples_cheaply = True
+    unpacks = True
+    unit = "line"
+
+    def load(self, vertex: int) -> Self:
+        return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def kind(self, storage: Storage, file: File) -> Kind:
+        if self.schema:
+            kind: Kind = self.schema.schema.kind()
+            return kind
+        return Row("dict", tuple((name, None) for name in self.columns)) if self.columns else None
+
+    def narrowed(self, names: Sequence[str]) -> Self:
+        if not self.schema or (schema := self.schema.schema.narrowed(names)) is self.schema.schema:
+            return self
+        return replace(self, schema=Declared(schema, Captured(schema, "the schema")))
+
+    def from_folders(self, file: File) -> dict[str, Any]:
+        fields = {
+            name: value for name, value in file.notes.fields.items() if name in (self.columns or (name,))
+        }
+        if not self.schema:
+            return fields
+        schema = self.schema.schema.of_fields(fields)
+        return _typed(fields, schema, self.spelling, self._readers(schema, None)) if schema else {}
+
+    def can_split(self, path: str) -> bool:
+        return self.text.can_split(path)
+
+    def survey(self, storage: Storage, file: File) -> tuple[float, int]:
+        return self.text.survey(storage, file)
+
+    def read(self, storage: Storage, piece: Piece) -> Iterator[Records]:
+        return (records for records, _ in self.numbered(storage, piece, None))
+
+    def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
+        fields = piece.file.notes.fields
+        readers = self._readers(self.schema, _Fields(self, storage, piece.file)) if self.schema else {}
+        for lines, numbers in self._texts(storage, piece, reject):
+            try:
+                records = self._records(lines, fields, readers)
+            except ValueError, RecursionError:
+                records, good = [], []
+                for number, line in zip(numbers, lines, strict=True):
+                    try:
+                        records += (found := self._records([line], fields, readers))
+                        good += [number] * len(found)
+                    except (ValueError, RecursionError) as error:
+                        if not reject:
+                            where = (
+                                f"{without_secrets(piece.file.path)}, line "
+                                f"{(number or 0) + self.lines_before(storage, piece)}"
+                            )
+                            raise DataError(
+                                f"{where}: {_explained(error)}. The {self.unit} is {line[:100]!r:.100}"
+                            ) from None
+                        reject(line, ValueError(_explained(error)), number or 0)
+                yield records, good
+            else:
+                yield (
+                    records,
+                    numbers if len(records) == len(lines) else list(compress(numbers, map(str.strip, lines))),
+                )
+
+    def lines_before(self, storage: Storage, piece: Piece) -> int:
+        return self.text.lines_before(storage, piece)
+
+    def _texts(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
+        """The JSON of each record, with its line."""
+        first = None
+        for lines, numbers in self.text.numbered(storage, piece, reject):
+            if not first and (first := next(filter(None, map(str.strip, lines)), None)):
+                may_open_one = first[0] == "[" or (first[0] == "{" and first[-1] != "}")
+                if may_open_one and piece.file.notes.written_as is None:
+                    self._refuse_document(storage, piece.file)
+            yield lines, numbers
+
+    def _refuse_document(self, storage: Storage, file: File) -> None:
+        """Line by line, it would be one record, or with `on_error=` a few stray pieces."""
+        batches = replace(self.text, errors="replace").read(storage, Piece(file, 0, None))
+        lines = filter(str.strip, chain.from_iterable(batches))
+        head = list(islice(lines, 2))
+        if len(head) == 1:
+            shape = _OBJECTS if _NAMED_AS_LINES.search(own_name(file.path)) else _ARRAY
+            is_document = bool(shape.fullmatch(head[0]))
+        else:
+            is_document = _goes_on(head[0], chain(head[1:], lines))
+        if is_document:
+            what = "array" if head[0].lstrip()[0] == "[" else "document"
+            raise Unreadable(f"it is a JSON {what}, not a value on each line; use `ad.read_json`").of(file)
+
+    def _readers(self, schema: Schema, file: Conventions | None) -> Readers:
+        return {
+            name: self.spelling.reader(kind, file, name)
+            for name, (kind, *_) in schema.fields.items()
+            if isinstance(kind, type) and kind not in (Any, object) and not is_structured(kind)
+        }
+
+    def _records(self, lines: list[str], fields: dict[str, Any], readers: Readers) -> Records:
+        try:
+            values = list(map(_decode, lines))
+        except ValueError:  # Blank lines, or what only Python's own parser takes, such as NaN.
+            values = [_parse(line) for line in lines if line.strip()]
+        if not (self.schema or self.columns):
+            return [fields | each if type(each) is dict else each for each in values] if fields else values
+        if any(type(each) is not dict for each in values):
+            raise ValueError("it is not a JSON object, which `schema=` and `columns=` need")
+        rows = [fields | each for each in values] if fields else values
+        if self.columns:
+            rows = [{name: row.get(name) for name in self.columns} for row in rows]
+        if self.schema:
+            texts = lines if len(lines) == len(rows) else filter(str.strip, lines)
+            schema, spelling = self.schema, self.spelling
+            rows = schema.records(
+                [_typed(row, schema, spelling, readers, text) for row, text in zip(rows, texts, strict=True)]
+            )
+        return rows
+
+
+class _Fields(Conventions):
+    """The text in a file's fields. What is wrong with the file is for its reader to report."""
+
+    def __init__(self, format: JsonLines, storage: Storage, file: File) -> None:
+        super().__init__({name: field.kind for name, field in format.schema.fields.items()}, True)
+        self._format, self._storage, self._file = format, storage, file
+
+    def identity(self) -> object:
+        return self._file.path, self._format.name, self._format.text
+
+    def neighbours(self, name: str) -> list[str]:
+        return [name]  # A query may have dropped the others from the schema.
+
+    def _texts(self) -> Iterator[tuple[Any, str]]:
+        format = replace(self._format, text=replace(self._format.text, errors="replace"))
+        with suppress(DataError):
+            for texts, lines in format._texts(self._storage, Piece(self._file, 0, None), None):
+                yield from zip(lines, texts, strict=True)
+
+    @cached_property
+    def _first_texts(self) -> list[tuple[Any, str]]:
+        return list(islice(self._texts(), LINES_TO_JUDGE))
+
+    def top(self, name: str) -> Cells:
+        return _text_in(self._first_texts, name)
+
+    def cells(self, name: str) -> Cells:
+        return _text_in(self._texts(), name)
+
+    def near_commas(self, names: Collection[str]) -> Iterator[str]:
+        left = LOOK_AHEAD_BYTES
+        for line, text in self._texts():
+            if may_have_decimal_commas(text, '"'):
+                yield from (cell for name in names for _, cell in _text_in([(line, text)], name))
+            if (left := left - len(text)) < 0:
+                return
+
+
+def _text_in(texts: Cells, name: str) -> Cells:
+    for line, text in texts:
+        with suppress(ValueError, RecursionError):
+            if type(record := _parse(text)) is dict and type(cell := record.get(name)) is str:
+                yield line, cell
+
+
+def _goes_on(first: str, rest: Iterator[str]) -> bool:
+    """Whether a file's first line starts a JSON value that the next ones continue."""
+    with suppress(ValueError, RecursionError):
+        scan(first.strip())
+        return False
+    more = list(islice(rest, LINES_TO_JUDGE))
+    try:
+        scan(text := "\n".join([first, *more]).strip())
+    except json.JSONDecodeError as error:
+        return error.pos == len(text) and len(more) == LINES_TO_JUDGE
+    except RecursionError:
+        return False
+    return True
+
+
+def _parse(line: str) -> Any:
+    try:
+        return _decode(line)
+    except ValueError:
+        return json.loads(line)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON at column {error.colno} ({error.msg}); each line must be one whole JSON value"
+    return str(error)
+
+
+def _typed(
+    row: dict[str, Any], schema: Schema, spelling: Spelling, readers: Readers, text: str = "{}"
+) -> dict[str, Any]:
+    """`text` is the record as it was written."""
+    typed = {}
+    for name, field in schema.fields.items():
+        value = row.get(name)
+        if type(value) is field.kind:
+            typed[name] = value
+        elif name in row or not field.has_default:
+            try:
+                if type(value) is str and name in readers:
+                    typed[name] = None if field.optional and not value.strip() else readers[name](value)
+                    continue
+                if type(value) is float and _needs_digits(value, field.kind):
+                    value = _decode_exactly(text).get(name, value)
+                typed[name] = _converted(value, field, spelling)
+            except (ValueError, TypeError, ArithmeticError) as error:
+                raise ValueError(f"the field {name!r} cannot be {row.get(name)!r:.60}: {error}") from None
+    return typed
+
+
+def _needs_digits(value: float, kind: Any) -> bool:
+    """Whether it matters how a number was written, which a float has forgotten."""
+    return kind is Decimal or (kind is int and (abs(value) >= 1 << 53 or not value % 10))
+
+
+def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
+    if value is None and field.optional:
+        return None
+    if value is None and field.kind not in (Any, object):
+        raise ValueError("it is null or missing; add `| None` to its type")
+    kind = field.kind
+    if kind in (Any, object):
+        return value
+    if not is_structured(kind):
+        if not isinstance(kind, type):
+            return kind(value)
+        if kind is int and type(value) is Decimal:
+            return numerals.exact_int(value)
+        if kind in (datetime.date, datetime.datetime) and type(value) in (int, float):
+            return times.of_number(value, kind, spelling.date_order)
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{error}; correct it, or change the field's type") from None
+
+
+_TIMES = (datetime.datetime, datetime.time, datetime.timedelta)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, _TIMES) and value == value:  # pandas' too, but for its NaT.
+        own = nanoseconds.joined(*nanoseconds.split(value))
+        return own.isoformat() if type(own) in nanoseconds.TYPES else own
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise DataError(
+        f"JSON has no form for the {type(value).__name__} {value!r:.60}; convert it, or use `write_table`"
+    )
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_plain)
+
+
+@dataclass(frozen=True)
+class JsonLinesOutput(OutputFormat):
+    suffix: str
+    schema: Any
+
+    name = "write_jsonl"
+
+    def load(self, vertex: int) -> Self:
+        return replace(self, schema=self.schema and self.schema.load(vertex))
+
+    def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
+        if self.schema:
+            records = named_by(self.schema, records)
+        elif named := {kind for kind in set(map(type, records)) if hasattr(kind, "_asdict")}:
+            records = [each._asdict() if type(each) in named else each for each in records]
+        return records, schema
+
+    @contextmanager
+    def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
+        def write(records: Records) -> None:
+            try:
+                lines = _lines(records)
+            except TypeError as error:  # Such as a tuple for a key.
+                raise DataError(
+                    f"JSON cannot hold a record ({error}); convert it, or use `write_table`"
+                ) from None
+            file.write(lines)
+
+        yield write
+
+
+def _lines(records: Records) -> bytes:
+    """msgspec writes NaN and infinity as null, and no lone surrogates; Python's own encoder loses neither."""
+    try:
+        encoded = _encoder.encode_lines(records)
+    except UnicodeEncodeError:
+        return b"".join(map(_exact_line, records))
+    if b"null" not in encoded:
+        return encoded
+    lines = zip(encoded.splitlines(keepends=True), records, strict=True)
+    return b"".join(
+        [_exact_line(record) if _has_other_nulls(line, record) else line for line, record in lines]
+    )
+
+
+def _has_other_nulls(line: bytes, record: Any) -> bool:
+    nones = sum([value is None for value in record.values()]) if type(record) is dict else 0
+    return line.count(b"null") > nones
+
+
+def _exact_line(record: Any) -> bytes:
+    text = json.dumps(msgspec.to_builtins(record, enc_hook=_plain), ensure_ascii=False, separators=(",", ":"))
+    return f"{text}\n".encode(errors="backslashreplace")

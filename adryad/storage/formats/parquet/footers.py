@@ -1,0 +1,94 @@
+"""The columns that a read's Parquet files have, as the script finds them before a job."""
+
+import datetime
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from decimal import Decimal
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from adryad.errors import DataError
+from adryad.expressions.kinds import Kind, Scalar
+from adryad.storage.filesystems.access import Storage
+from adryad.storage.filesystems.urls import is_url, parent_and_name
+from adryad.storage.formats.parquet.files import ParquetFile, opened
+from adryad.storage.paths import File
+
+AT_ONCE = 16
+MOST_REMEMBERED = 100_000
+_is = pa.types
+_READ_AS = {
+    bool: (_is.is_boolean,),
+    int: (_is.is_integer,),
+    float: (_is.is_float32, _is.is_float64),
+    str: (_is.is_string, _is.is_large_string, _is.is_string_view),
+    datetime.date: (_is.is_date,),
+}
+
+
+class Footer(NamedTuple):
+    schema: Any
+    kinds: dict[str, Kind]
+
+
+# Checking a query, planning it and typing its output each ask. Files with the same columns share one answer.
+_by_version: dict[tuple[str, int, str], Footer] = {}
+_by_columns: dict[bytes, Footer] = {}
+
+
+def of(storage: Storage, files: Sequence[File]) -> list[Footer]:
+    """Each that differs, in order. A bad file is for the job to report, if it comes to read it."""
+    groups = written_together(files)
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        found = (pool.map if is_url(files[0].path) else map)(_first, repeat(storage), groups)
+        return list({id(each): each for each in found if each}.values())
+
+
+def written_together(files: Sequence[File]) -> list[list[File]]:
+    """The parts of one of adryad's outputs all have the same columns."""
+    groups: dict[str, list[File]] = {}
+    for file in files:
+        place = file.path
+        for _ in range(0 if file.notes.written_as is None else len(file.notes.omitted) + 1):
+            place = parent_and_name(place)[0]
+        groups.setdefault(place, []).append(file)
+    return list(groups.values())
+
+
+def _first(storage: Storage, alike: list[File]) -> Footer | None:
+    for file in alike:
+        if known := _by_version.get(version := (file.path, file.size, repr(file.version))):
+            return known
+        with suppress(DataError, FileNotFoundError, PermissionError), opened(storage, file) as parquet:
+            if max(len(_by_version), 100 * len(_by_columns)) >= MOST_REMEMBERED:
+                _by_version.clear()
+                _by_columns.clear()
+            footer = Footer(parquet.schema, kinds_in(parquet))
+            footer = _by_columns.setdefault(
+                footer.schema.serialize().to_pybytes() + repr(footer.kinds).encode(), footer
+            )
+            if file.version is not None:
+                _by_version[version] = footer
+            return footer
+    return None
+
+
+def kinds_in(parquet: ParquetFile) -> dict[str, Kind]:
+    return {x.name: None if parquet.is_int96(x.name) else _kind_of(x.type) for x in parquet.schema}
+
+
+@lru_cache
+def _kind_of(stored: Any) -> Kind:
+    if _is.is_dictionary(stored):
+        return _kind_of(stored.value_type)
+    if _is.is_decimal(stored):
+        return Scalar(Decimal, stored.scale)
+    if _is.is_timestamp(stored):
+        return None if stored.tz or stored.unit == "ns" else Scalar(datetime.datetime)
+    return next(
+        (Scalar(kind) for kind, tests in _READ_AS.items() if any(test(stored) for test in tests)), None
+    )

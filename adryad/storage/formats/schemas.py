@@ -1,0 +1,171 @@
+"""`schema=`: a dataclass or a dict of types, which names a file's fields and says what they hold."""
+
+import dataclasses
+import inspect
+import types
+import typing
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from adryad.errors import DataError, UsageError
+from adryad.expressions.kinds import Kind, Row, declared
+from adryad.records.batches import Records
+from adryad.udf.capture import Captured
+
+SchemaLike = type | Mapping[str, Any]
+
+
+class Field(NamedTuple):
+    kind: Any  # Without its `| None`.
+    optional: bool
+    has_default: bool
+
+
+class Schema(NamedTuple):
+    fields: dict[str, Field]
+    record_class: type | None
+
+    def records(self, rows: list[dict[str, Any]]) -> Records:
+        return [self.record_class(**row) for row in rows] if self.record_class else rows
+
+    def kind(self) -> Kind:
+        fields = tuple((name, declared(field.kind)) for name, field in self.fields.items())
+        if not self.record_class:
+            return Row("dict", fields)
+        others = [*dir(self.record_class), *(each.name for each in dataclasses.fields(self.record_class))]
+        others = [name for name in others if name not in self.fields and not name.startswith("__")]
+        return Row("object", (*fields, *((name, None) for name in others))) if self._is_plain else None
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether a record's fields are just what was read."""
+        made: Any = self.record_class
+        if not made:
+            return True
+        # A frozen dataclass has a `__setattr__` of its own, which its `__init__` goes round.
+        access = ("__getattribute__",) + ("__setattr__",) * (not made.__dataclass_params__.frozen)
+        hooked = any(hasattr(made, name) for name in ("__post_init__", "__getattr__", "keys"))
+        hooked |= any(inspect.isfunction(getattr(made, name)) for name in access)
+        held = (inspect.getattr_static(made, name, None) for name in self.fields)
+        hooked |= any(inspect.isdatadescriptor(x) and not inspect.ismemberdescriptor(x) for x in held)
+        return (
+            not hooked and getattr(getattr(made.__init__, "__code__", None), "co_filename", "") == "<string>"
+        )
+
+    def narrowed(self, names: Sequence[str]) -> Schema:
+        """One whose records have at least these fields, and may be dicts."""
+        if not set(names) <= self.fields.keys() or not self._is_plain:
+            return self
+        kept = {name: self.fields[name] for name in self.fields if name in (names or list(self.fields)[:1])}
+        return self if any(each.has_default for each in kept.values()) else Schema(kept, None)
+
+    def of_fields(self, names: Collection[str]) -> Schema | None:
+        """One for dicts of those of these fields that it has. None unless they reach its records as read."""
+        kept = {name: field for name, field in self.fields.items() if name in names}
+        return Schema(kept, None) if kept and self._is_plain else None
+
+    def refuse_others(self, names: Iterable[Any]) -> None:
+        if others := [name for name in names if name not in self.fields]:
+            raise DataError(
+                f"a record has the field {others[0]!r}, which is not in the schema; add it, or drop it"
+            )
+
+
+def _bare(kind: Any) -> Any:
+    if typing.get_origin(kind) is typing.Annotated:
+        return _bare(typing.get_args(kind)[0])
+    if isinstance(kind, typing.TypeAliasType):
+        return _bare(kind.__value__)
+    return _bare(kind.__supertype__) if isinstance(kind, typing.NewType) else kind
+
+
+def field_of(kind: Any, has_default: bool = False) -> Field:
+    kind = _bare(kind)
+    options = typing.get_args(kind) if isinstance(kind, types.UnionType) else ()
+    others = [each for each in options if each is not type(None)]
+    return Field(_bare(others[0]) if len(others) == 1 else kind, len(others) < len(options), has_default)
+
+
+def schema_of(given: Any) -> Schema:
+    if isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given):
+        for name, kind in given.items():
+            if kind is None or isinstance(kind, str):
+                raise UsageError(f"`schema` must give {name!r} a type, such as int, not {kind!r}")
+        return Schema({name: field_of(kind) for name, kind in given.items()}, None)
+    if not (isinstance(given, type) and dataclasses.is_dataclass(given)):
+        raise UsageError(f"`schema` must be a dataclass, or a dict from field names to types, not {given!r}")
+    try:
+        hints = typing.get_type_hints(given)
+    except NameError as error:
+        raise UsageError(
+            f"the types of {given.__name__} cannot be found ({error}); import them at the top"
+        ) from None
+    missing = dataclasses.MISSING
+    declared = [each for each in dataclasses.fields(given) if each.init]
+    has_default = {
+        each.name: each.default is not missing or each.default_factory is not missing for each in declared
+    }
+    return Schema({name: field_of(hints[name], default) for name, default in has_default.items()}, given)
+
+
+def captured_schema(given: SchemaLike | None) -> Captured | None:
+    return None if given is None else Captured(schema_of(given), "the schema")
+
+
+@dataclasses.dataclass(frozen=True)
+class Declared:
+    """A reader's schema: as the script holds it to plan with, and captured for the workers."""
+
+    schema: Schema | None
+    captured: Captured
+
+    @classmethod
+    def of(cls, given: SchemaLike | None) -> Declared | None:
+        return None if given is None else cls(schema := schema_of(given), Captured(schema, "the schema"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Declared, (None, self.captured)
+
+    def __hash__(self) -> int:
+        return hash(self.captured)
+
+    def as_fingerprinted(self) -> object:
+        return self.captured
+
+    def load(self, vertex: int) -> Schema:
+        loaded: Schema = self.captured.load(vertex)
+        return loaded
+
+
+def as_dicts(records: Records) -> list[dict[Any, Any]]:
+    """Each record's named fields, for formats that have columns."""
+    return records if set(map(type, records)) == {dict} else list(map(_as_dict, records))
+
+
+def _as_dict(record: Any) -> dict[Any, Any]:
+    if isinstance(record, Mapping):
+        return dict(record)
+    if dataclasses.is_dataclass(record):
+        return {each.name: getattr(record, each.name) for each in dataclasses.fields(record)}
+    if isinstance(record, tuple) and hasattr(record, "_fields"):
+        return dict(zip(record._fields, record, strict=True))
+    raise DataError(
+        f"the record {record!r:.60} has no named fields. Make it a dict, a dataclass or a named tuple, "
+        "as with `select(word=0, count=1)`, or name a tuple's parts with `schema=`"
+    )
+
+
+def _name_parts(schema: Schema, record: Any) -> dict[str, Any]:
+    if len(record) != len(schema.fields):
+        raise DataError(f"the record {record!r:.60} does not have the schema's {len(schema.fields)} fields")
+    return dict(zip(schema.fields, record, strict=True))
+
+
+def named_by(schema: Schema | None, records: Records) -> list[dict[Any, Any]]:
+    """Like `as_dicts`, but a schema names the parts of plain tuples, and any field outside it is refused."""
+    if schema and set(map(type, records)) & {tuple, list}:
+        records = [_name_parts(schema, each) if type(each) in (tuple, list) else each for each in records]
+    rows = as_dicts(records)
+    if schema:
+        schema.refuse_others(set().union(*rows))
+    return rows

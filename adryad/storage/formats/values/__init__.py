@@ -1,0 +1,1 @@
+"""Value parsing and formatting: numbers, times and flags as text."""

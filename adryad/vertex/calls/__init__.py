@@ -1,1 +1,0 @@
-"""Steps whose functions are slow, remote or failing: limits, timeouts, retries and quarantine."""
