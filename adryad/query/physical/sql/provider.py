@@ -64,7 +64,7 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
         else:
             made[plan] = replace(plan, inputs=tuple(made[each] for each in plan.inputs))
             if isinstance(mover := made[plan], Operator) and function is not partitioning.relay:
-                program = f"dealing.{mover.function.__name__}"
+                program = f"partitioning.{mover.function.__name__}"
                 made[plan] = _in_place_of(mover, program, choice.kinds[plan], like=mover.function)
     return [
         InColumns("kept as columns", root.properties, (made[root],), kind=choice.kinds[root])
