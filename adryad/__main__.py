@@ -1,3 +1,5 @@
+"""`python -m adryad`, which runs the command."""
+
 from adryad.cli import main
 
 main()

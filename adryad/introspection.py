@@ -1,4 +1,4 @@
-"""Looking inside user functions: their names, and the variables that they use."""
+"""Introspection of users' functions: their names, their modules and the variables that they use."""
 
 import functools
 import inspect
@@ -108,7 +108,7 @@ def describe(function: Any) -> str:
 
 
 def printable(text: str) -> str:
-    """Without lone surrogates, which undecodable file names have and messages cannot carry."""
+    """The text without lone surrogates, which undecodable file names have and messages cannot carry."""
     return text.encode(errors="backslashreplace").decode()
 
 

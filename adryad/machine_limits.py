@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use: the machine's, within what cgroups and Slurm allow."""
+"""Machine limits: the cores and memory that this process may use, within what cgroups and Slurm allow."""
 
 import math
 import os
@@ -26,6 +26,6 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 def _from_slurm(name: str) -> list[int]:
-    """Not every Slurm enforces its allocations through cgroups."""
+    """A limit from Slurm's variables, since not every Slurm enforces its allocations through cgroups."""
     text = os.environ.get(f"SLURM_{name}", "")
     return [int(text)] if text.isdecimal() and int(text) else []

@@ -1,4 +1,4 @@
-"""What only Linux, or only some builds of Python, can do, each with a portable way that macOS has too.
+"""The platform layer: what only Linux or some builds of Python can do, each with a portable way too.
 
 `ADRYAD_PORTABLE=1` takes the portable ways everywhere, which is how they are tested.
 """
@@ -28,7 +28,7 @@ _MACOS_OPEN_FILES = 10240  # OPEN_MAX, which holds even where the hard limit say
 
 @cache
 def _c_function(name: str) -> Any:
-    """None if the C library lacks it."""
+    """A function of the C library, or None if it lacks that."""
     import ctypes
 
     return getattr(ctypes.CDLL(None, use_errno=True), name, None)
@@ -39,7 +39,7 @@ def _linux_function(name: str) -> Any:
 
 
 def load_bundled_libraries() -> None:
-    """conda's Python comes with a C++ library, without which its `sqlite3` cannot be imported.
+    """Load the C++ library that conda's Python comes with, without which `sqlite3` cannot be imported.
 
     A process has only the first one loaded, and wheels such as pyarrow's would load the system's older one.
     """
@@ -183,7 +183,7 @@ def fork_child_processes() -> None:
 
 
 def lasting_host_name() -> str:
-    """A Mac's host name changes with its network, so there this is the hardware's UUID."""
+    """A name for this machine. A Mac's changes with its network, so there it is the hardware's UUID."""
     if sys.platform == "darwin":
         import ctypes
 
@@ -210,7 +210,7 @@ def allow_open_files(wanted: int = sys.maxsize) -> None:
 
 
 def resident_bytes() -> int:
-    """On Linux without psutil, whose import takes long on a thread that must compete for the GIL."""
+    """This process's memory. On Linux it avoids psutil, whose import is slow on a contended thread."""
     if pages := _kernel_text("/proc/self/statm").split():
         return int(pages[1]) * resource.getpagesize()
     import psutil
@@ -223,7 +223,7 @@ def peak_resident_bytes() -> int:
 
 
 def release_free_memory() -> None:
-    """glibc keeps freed memory until it is asked to give it back."""
+    """Give freed memory back to the system; glibc keeps it until it is asked."""
     if trim := _linux_function("malloc_trim"):
         trim(0)
 
@@ -236,7 +236,7 @@ def _kernel_text(path: str | Path) -> str:
 
 
 def umask() -> int:
-    """`os.umask` reads only by setting, which other threads would feel, so Linux is asked first."""
+    """The umask. `os.umask` reads only by setting, which other threads feel, so Linux is asked first."""
     if shown := _kernel_text("/proc/self/status").partition("\nUmask:")[2]:
         return int(shown.split()[0], 8)
     os.umask(mask := os.umask(0o077))

@@ -101,14 +101,14 @@ def _seconds(value: Any, name: str) -> float:
 
 
 def _visible_gpus() -> tuple[str, ...] | None:
-    """None if there is no restriction. As for CUDA, the list ends at the first entry that names no GPU."""
+    """The GPUs that CUDA shows, or None for all. The list ends at the first entry that names no GPU."""
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return None
     return tuple(dict.fromkeys(takewhile(_GPU_NAME.fullmatch, map(str.strip, listed.split(",")))))
 
 
 def _gpus(value: Any, name: str) -> tuple[str, ...]:
-    """A number of them, or a list of CUDA's names for them."""
+    """Parse `gpus`: a number of them, or a list of CUDA's names for them."""
     visible = _visible_gpus()
     if str(value).strip().isdecimal():
         if visible is not None and int(value) <= len(visible):
@@ -133,7 +133,7 @@ def _gpus(value: Any, name: str) -> tuple[str, ...]:
 
 
 def _dashboard(value: Any, name: str) -> str | None:
-    """Yes, no, or an address."""
+    """Parse `dashboard`: yes, no, or an address."""
     with suppress(UsageError):
         return "" if _flag(value, name) else None
     return f"127.0.0.1:{value}" if str(value).isdecimal() else str(value)
@@ -167,7 +167,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
 
 
 def resolve(given: Mapping[str, Any]) -> Settings:
-    """Settle each option: what was given, else ADRYAD_<NAME>, else what suits this machine."""
+    """Resolve each option: what was given, else ADRYAD_<NAME>, else what suits this machine."""
     values = {}
     for name, parse in _PARSERS.items():
         variable = f"ADRYAD_{name.upper()}"

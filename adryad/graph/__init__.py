@@ -1,1 +1,1 @@
-"""Graphs: how they are written, and how they become work for the manager."""
+"""Dataflow graphs: their language, and their translation into tasks for the manager."""

@@ -1,4 +1,4 @@
-"""Programs that must run apart, because their functions saw one class or module differently.
+"""Capture conflicts: programs that cannot be fused, as they captured one class or module differently.
 
 Fused functions take turns to put their own view in force. One that runs on a thread cannot wait for its turn.
 """
@@ -11,7 +11,7 @@ from adryad.udf.capture import Captured
 
 
 def captures_in(value: object) -> Iterator[Captured]:
-    """Those in a program's arguments, through tuples, keys, orders and sources."""
+    """The captures in a program's arguments, through tuples, keys, orders and sources."""
     if isinstance(value, Captured):
         yield value
     elif isinstance(value, tuple):
@@ -33,7 +33,7 @@ def _seen_by(program: Program) -> list[tuple[object, object]]:
 
 
 def loners(programs: Collection[Program]) -> set[int]:
-    """The addresses of those that must be fused with no other."""
+    """The addresses of the programs that must be fused with no other."""
     threaded = [each for each in programs if each.stock and hasattr(each.function, "uses_the_loop")]
     if not threaded:
         return set()

@@ -1,4 +1,4 @@
-"""A layout as text, and as a drawing."""
+"""Rendering a job's layout as text, and as a drawing."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""From a graph to the tasks that run: vertices joined one to one become one task, in one process."""
+"""Operator fusion: vertices that are joined one to one become one task, in one process."""
 
 import pickle
 from collections import defaultdict
@@ -142,7 +142,7 @@ def _fused_bundles(
 
 
 def _stay_together(writer: Program, reader: Program, apart: set[int]) -> bool:
-    """A `sized` graph is copied without its neighbours."""
+    """Whether two programs may be fused. A `sized` graph is copied without its neighbours."""
     if id(writer) in apart or id(reader) in apart:
         return False
     return not reader.sized and not (writer.counts_channels and writer.divides and not reader.divides)
@@ -165,7 +165,7 @@ def _link(
     programs: Mapping[Stage, Program],
     stages: list[tuple[Member, ...]],
 ) -> Link:
-    """Adds the stage of its merge, if it has one."""
+    """The link for a bundle. The stage of its merge, if it has one, is added to `stages`."""
     link = Link(
         [task_of[source] for source in bundle.sources],
         [task_of[target] for target in bundle.targets],

@@ -1,4 +1,4 @@
-"""Settles which links are pipes. Tasks joined by pipes are a gang: they start and fail together."""
+"""Gang scheduling: chooses which links are pipes. Tasks joined by pipes start and fail together."""
 
 from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
@@ -60,7 +60,7 @@ def arrange(layout: Layout, workers: int) -> Arrangement:
 
 
 def _choose_transports(layout: Layout, workers: int) -> None:
-    """Pipes pay where a connected part of the graph fits the cluster whole: no task then waits for a core."""
+    """Choose pipes for each connected part that fits the cluster whole, as no task then waits for a core."""
     undecided = [link for link in layout.links if link.transport is None]
     if not undecided:
         return

@@ -1,4 +1,4 @@
-"""A job as the manager sees it: numbered vertices and bundles, with no code in them."""
+"""A job's layout, which the manager schedules: numbered tasks and links, with no code in them."""
 
 from graphlib import CycleError, TopologicalSorter
 
@@ -51,7 +51,7 @@ class Link(Struct, array_like=True):
 
 
 class Layout(Struct, array_like=True):
-    """A task's ports are numbered in the order of `links`."""
+    """A job's stages, tasks and links. A task's ports are numbered in the order of `links`."""
 
     stages: list[str]
     tasks: list[Task]
@@ -61,7 +61,7 @@ class Layout(Struct, array_like=True):
         return msgspec.msgpack.encode(self)
 
     def all_tasks(self) -> list[Task]:
-        """With the merges that may be added."""
+        """The tasks, with the merges that may be added."""
         return self.tasks + [link.merge for link in self.links if link.merge]
 
     def is_sound(self) -> bool:

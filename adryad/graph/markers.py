@@ -1,4 +1,4 @@
-"""What a program yields in place of a bare record, to route it or to give many at once."""
+"""The markers `To` and `Batch`, which a program yields to route a record or to give many at once."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""What graphs are made of."""
+"""The data model of graphs: programs, stages, vertices and bundles of channels."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -130,4 +130,4 @@ def pointwise[T, U](sources: Sequence[T], targets: Sequence[U]) -> Iterator[tupl
 
 
 class Packages(tuple[str, ...]):
-    """Among a program's `needs`: what it will import, so that only daemons which have those run it."""
+    """The packages that a program will import, so that only daemons which have them run it."""

@@ -1,4 +1,4 @@
-"""The transports that `via` can name. Graphs need only what each class says of itself."""
+"""The registry of transports that `via` can name. It reads only their classes' attributes."""
 
 from functools import cache
 from pkgutil import resolve_name

@@ -1,4 +1,4 @@
-"""Putting together the edges of graphs that share vertices."""
+"""The union of graphs that share vertices, with each edge once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

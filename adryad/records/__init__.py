@@ -1,1 +1,1 @@
-"""Records in flight: batches, codecs, keys, and the capture of user code."""
+"""Records in flight: batches, their encoding, keys and partitioning."""

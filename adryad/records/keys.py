@@ -1,4 +1,4 @@
-"""Which keys are equal, and a hash of them that every worker agrees on.
+"""Key equality and hash partitioning, with a hash that every worker agrees on.
 
 Workers share one PYTHONHASHSEED, so `hash()` will do for the types that are known to hash by value. Any
 other key, also deep inside another, gets a stable form or is refused. Whole batches are checked at once,
@@ -246,7 +246,7 @@ def _parts_of_native(key: Any) -> tuple[Any, ...]:
 
 
 def _form_of_identity(key: Any, needs: set[type]) -> Any:
-    """Only where each process has its own counterpart of the object."""
+    """The stable form of an object that compares by identity, if each process has its counterpart."""
     kind: Any = type(key)
     if isinstance(key, ModuleType):
         return "module", key.__name__

@@ -1,4 +1,4 @@
-"""Keys whose class has a `__hash__` in Python: which of their parts count, as only the class knows."""
+"""Stable hashes for keys whose class defines `__hash__` in Python, and so alone knows which fields count."""
 
 import copy
 import dis

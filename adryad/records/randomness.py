@@ -1,4 +1,4 @@
-"""Gives each vertex random numbers of its own, which repeat if the script's generator was seeded."""
+"""Random streams: each vertex gets its own, which repeats if the script's generator was seeded."""
 
 import importlib
 import inspect
@@ -107,7 +107,7 @@ def script_has_seeded() -> bool:
 
 
 def take_seeds() -> tuple[Seeds, list[Any]]:
-    """In the script: the next job's seeds, and what tells them from those of a script with other seeds."""
+    """The next job's seeds, taken in the script, and what tells them from a script's with other seeds."""
     seeds, origins = {}, []
     for module, generator in _seeded_generators().items():
         seeds[module] = fingerprint(generator)
@@ -124,7 +124,7 @@ def stage() -> int:
 
 
 def begin_task(seeds: Seeds | None, stage: int) -> None:
-    """With no `seeds`, the task runs in the script's process, and draws from the script's generators."""
+    """Set a task's seeds. With none, it runs in the script's process, and draws from its generators."""
     global _seeds, _trail, _is_in_script
     _is_in_script, seeds = seeds is None, seeds or {}
     for module in _seeds.keys() - seeds.keys():  # An earlier job seeded it.
@@ -134,7 +134,7 @@ def begin_task(seeds: Seeds | None, stage: int) -> None:
 
 
 def seed_globals(vertex: int, *, uses_numpy: bool) -> None:
-    """As each function of a task is loaded. Fused functions then draw in turn from one stream."""
+    """Seed the global generators as a function is loaded. Fused functions draw in turn from one stream."""
     global _trail
     _trail += (vertex,)
     for module, seed in _seeds.items():

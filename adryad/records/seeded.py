@@ -1,4 +1,4 @@
-"""Whether the script has seeded the global generators of `random` and NumPy. Neither keeps a note of it."""
+"""Seed detection for the global generators of `random` and NumPy, neither of which notes a seeding."""
 
 import random
 import sys
@@ -61,7 +61,7 @@ def python_is_seeded() -> bool:
 
 
 def is_in_doubt() -> bool:
-    """`random` was drawn from before adryad was imported, and is only taken to be seeded."""
+    """Whether `random` was drawn from before adryad was imported, and so is only taken to be seeded."""
     return _is_in_doubt
 
 

@@ -1,1 +1,1 @@
-"""Users' functions: their names and variables, their source, and what they do."""
+"""User-defined functions: their capture, source, analysis and fingerprints, and key functions."""

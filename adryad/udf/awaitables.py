@@ -1,4 +1,4 @@
-"""Keeps an awaitable that nobody will await from being taken as true, or as a record."""
+"""The check that refuses an awaitable which nobody will await, lest it be taken as true or as a record."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Freezing a function, with the values that it uses, at the moment it is given."""
+"""Closure capture: serializes a function, with the values that it uses, at the moment it is given."""
 
 import inspect
 import io
@@ -143,7 +143,7 @@ class Captured:
                         self.unsendable |= {kind: str(error)} if is_named else {}
 
     def mark_generators(self) -> None:
-        """So that whatever captures them next draws other numbers."""
+        """Mark its random generators as used, so that whatever captures them next draws other numbers."""
         for generator in self._generators:
             randomness.mark_as_used(generator)
 
@@ -257,7 +257,7 @@ class Captured:
         self._define()
 
     def return_to(self) -> None:
-        """Another job has run here since, and may have set the user's modules and classes otherwise."""
+        """Restore its modules and classes, which another job may have set otherwise in this worker."""
         if self._loaded:
             self._take_over()
 
@@ -282,7 +282,7 @@ class Captured:
 
 
 def view_of(cls: type) -> Captured:
-    """Equal views are one object, so that a job ships it once."""
+    """The view of a class as it is now. Equal views are one object, so that a job ships it once."""
     view = Captured(cls, f"the class {cls.__qualname__}", role="view")
     if (earlier := _views.get(kind := classes.note(cls))) is not None and earlier == view:
         return earlier

@@ -1,4 +1,4 @@
-"""What a captured function needs at run time, given its analysis. It travels to the workers."""
+"""Run-time checks of a captured function, which follow from its analysis and travel to the workers."""
 
 import functools
 import itertools
@@ -64,7 +64,7 @@ class Checks:
         ]
 
     def note_change(self, name: str) -> bool:
-        """In the script, once a worker has seen this value change. Says whether that is news."""
+        """Note, in the script, that a worker has seen this value change. Says whether that is new."""
         doubtful = self._analysis.doubtful if self._analysis and not self.is_stateful else ()
         if found := tuple(state for state in doubtful if state.name == name):
             self.carried, self.is_stateful = found, True
@@ -89,7 +89,7 @@ class Checks:
         return function
 
     def _restore_environment(self) -> None:
-        """Unlike other state, it is not loaded afresh with the function."""
+        """Put the environment back. Unlike other state, it is not loaded afresh with the function."""
         if self._environment:
             os.environ.clear()
             os.environ.update(self._environment)
@@ -116,7 +116,7 @@ class Checks:
         return None
 
     def verify(self) -> None:
-        """At the end of a vertex, before its output counts."""
+        """Raise `StateChanged` if a watched value has changed. It runs before a vertex's output counts."""
         was_in_use, self._is_in_use = self._is_in_use, False
         self._restore_environment()
         if was_in_use and (name := self.first_changed()) is not None:

@@ -19,7 +19,7 @@ _GROUP = type(next(itertools.groupby([0]))[1])
 
 
 def copy_of(record: Any) -> Any:
-    """What cannot travel cannot be copied either, and stays itself."""
+    """A deep copy of a record. One that cannot travel cannot be copied either, and stays itself."""
     if (kind := type(record)) in ATOMS:
         return record
     if kind in (tuple, list) and ATOMS.issuperset(map(type, record)):
@@ -33,7 +33,7 @@ def copy_of(record: Any) -> Any:
 
 
 def with_own_groups(record: Any) -> Any:
-    """A group of `itertools.groupby` is empty once the next has been asked for."""
+    """The record, with each group of `itertools.groupby` read before the next one empties it."""
     if type(record) is tuple and _GROUP in map(type, record):
         return tuple(map(with_own_groups, record))
     return iter(list(record)) if type(record) is _GROUP else record

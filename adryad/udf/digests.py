@@ -1,4 +1,4 @@
-"""A number for a record, by which another attempt or another run can know it again."""
+"""Record digests, by which another attempt or another run knows a record again."""
 
 import pickle
 import sys
@@ -13,7 +13,7 @@ from adryad.records.pickling import classes, restoring
 
 @lru_cache(maxsize=256)
 def _of_class(cls: type) -> bytes | None:
-    """The user's classes count with their code, since a function may call a record's methods."""
+    """A class's digest. The user's count with their code, since a function may call a record's methods."""
     from adryad.udf.fingerprints import Fingerprint
 
     if classes.token_of(cls):
@@ -50,7 +50,7 @@ class _Hasher(pickle.Pickler):
 
 
 class _SetHasher(_Hasher):
-    """A set's order depends on how it came to be. This is slower, as it sees every object."""
+    """A hasher that ignores the order of sets. It is slower, as it sees every object."""
 
     def persistent_id(self, obj: Any) -> Any:
         if type(obj) not in (set, frozenset):
@@ -62,7 +62,7 @@ class _SetHasher(_Hasher):
 
 
 def digest_of(record: Any) -> int:
-    """0 for one that cannot be pickled, or that holds itself."""
+    """A record's digest; 0 for one that cannot be pickled, or that holds itself."""
     hasher = _Hasher()
     try:
         hasher.dump([record])

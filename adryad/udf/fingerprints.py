@@ -1,4 +1,4 @@
-"""Digests of functions and the values that they use, equal from run to run where pickles are not.
+"""Fingerprints of functions and the values that they use, equal from run to run where pickles are not.
 
 Line numbers, the order of sets and which strings are shared all differ between runs, and are left out.
 A checkpoint finds paid calls by these digests, so a change to how one is made has them all made again.
@@ -197,7 +197,7 @@ class Fingerprint(pickle.Pickler):
 
 
 def lasting_name(module: str) -> str:
-    """A later release of adryad may keep a thing in another of its modules."""
+    """A name that outlasts releases, which may keep a thing in another of adryad's modules."""
     return "adryad" if module.startswith("adryad.") else module
 
 

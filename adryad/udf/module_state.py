@@ -1,4 +1,4 @@
-"""The values in the user's own modules that a captured function reads.
+"""Module state: capturing the values in the user's own modules that a function reads.
 
 A worker imports those modules afresh, so it would miss a script's `config.LIMIT = 5`. Such values are
 copied at capture and set in the worker. Objects with an identity and a state, such as clients, are not.
@@ -128,7 +128,7 @@ class Snapshot(NamedTuple):
 
 
 def snapshot(reached: Iterable[Any], objects: dict[Place, Any]) -> Snapshot:
-    """`reached` are the functions, classes and modules that pickling a value came across.
+    """Capture module values, from the functions, classes and modules that pickling a value has `reached`.
 
     `objects` are the instances that it came across and that belong to a module.
     """

@@ -39,7 +39,7 @@ class Reversed:
 
 
 def _turned_round(keys: Records) -> Records:
-    """Negating is far faster than wrapping, and the two forms compare with each other."""
+    """The keys, to sort the other way. Negating is far faster than wrapping, and the two forms compare."""
     return list(map(neg if set(map(type, keys)) <= {int, float, bool} else Reversed, keys))
 
 

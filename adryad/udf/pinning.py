@@ -1,4 +1,4 @@
-"""Functions of one job that saw a class or a module differently: each puts its own view back as it runs."""
+"""Pinned views: where a job's functions captured a class or module differently, each restores its own."""
 
 import inspect
 import threading

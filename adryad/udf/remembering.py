@@ -1,4 +1,4 @@
-"""For functions that run in the script, but later: their variables as they were when they were given."""
+"""Early binding for functions that run later in the script: their variables stay as they were given."""
 
 from collections.abc import Callable
 from types import CellType, FunctionType
@@ -8,7 +8,7 @@ from adryad.introspection import outer_variables
 
 
 class Remembered:
-    """Only variables that have been assigned since are put back, so a function can still share the rest."""
+    """A function whose reassigned variables are put back for each call. It still shares the rest."""
 
     def __init__(self, function: Callable[..., Any], seen: frozenset[Any] = frozenset()) -> None:
         self._function = function

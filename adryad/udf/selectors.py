@@ -1,4 +1,4 @@
-"""Key and value arguments: a function, a field name, a position, an expression, or a tuple of these."""
+"""Key selectors: a function, a field name, a position, an expression, or a tuple of these."""
 
 import operator
 import re
@@ -69,7 +69,7 @@ class Selector:
 
     @property
     def name(self) -> str | int | None:
-        """Of the one field or position that it picks."""
+        """The name of the one field, or the position, that it picks."""
         path = self.part.path if isinstance(self.part, Term) else (self.part,)
         return path[0] if path and len(path) == 1 and isinstance(path[0], (str, int)) else None
 
@@ -135,7 +135,7 @@ class Selector:
 
     @property
     def may_vary(self) -> bool:
-        """Then nothing is known of where a record's key would put it, were it picked again."""
+        """Whether a record's key may differ if it is picked again. Nothing is then known of its partition."""
         return not all(each.is_pure for each in self.analyses)
 
     @property
@@ -143,7 +143,7 @@ class Selector:
         return any(each.changes_argument is not Answer.NO for each in self.analyses)
 
     def after(self, first: Selector) -> Selector:
-        """Picks from what `first` picks."""
+        """The selector that picks from what `first` picks."""
         if (self.expressions or first.expressions) and self.term and first.term:
             with suppress(TooLarge):
                 return replace(Selector.of_term(self.term.after(first.term)), scope=self.scope or first.scope)
@@ -216,7 +216,7 @@ class _Chained(Selector):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Scoped(Selector):
-    """In a worker: picks while the records' classes are as they were when it was given."""
+    """A selector in a worker, which picks while the records' classes are as they were when it was given."""
 
     within: Callable[..., Records] = operator.call
 
@@ -228,7 +228,7 @@ class _Scoped(Selector):
 
 
 def words_in(expression: Expression) -> list[str]:
-    """The names of its fields are among them."""
+    """The strings in an expression, which include the names of its fields."""
     return re.findall(r"\w+", repr(expression))
 
 

@@ -53,7 +53,7 @@ def _definitions(statement: ast.stmt) -> defaultdict[tuple[int, str], list[Defin
 
 
 def _innermost(candidates: list[Definition], code: CodeType) -> Definition | None:
-    """Lambdas that share a line are told apart by the columns of their instructions."""
+    """The definition of the code. Lambdas that share a line are told apart by their instructions' columns."""
     if len(candidates) < 2:
         return candidates[0] if candidates else None
     starts = [(line, column) for line, _, column, end in code.co_positions() if line and column and end]
@@ -72,7 +72,7 @@ _file = lru_cache(maxsize=32)(_File)
 
 @lru_cache(maxsize=4096)
 def tree_of(code: CodeType) -> Definition | None:
-    """None if there is no source, or if it has changed since it was compiled."""
+    """The syntax tree of the code, or None if it has no source, or that has changed since it was compiled."""
     linecache.checkcache(code.co_filename)
     # The prompt and `python -c` keep their source by code, and not by a file's name.
     lines = linecache.getlines(code.co_filename) or linecache._getlines_from_code(code)  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""Which of the user's classes a function may use through its records, without naming them."""
+"""Class views: which of the user's classes a function may use through its records, without naming them."""
 
 import inspect
 from collections.abc import Collection

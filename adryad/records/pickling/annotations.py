@@ -1,4 +1,4 @@
-"""Annotations and the script's own typing objects, which Python evaluates late and pickle only names.
+"""Pickling annotations and the script's typing objects, which Python evaluates late and pickle only names.
 
 They are evaluated as they are captured. What names something undefined, such as an import under
 `TYPE_CHECKING`, travels as a forward reference.
@@ -24,7 +24,7 @@ OF_A_CLASS = (
 
 
 def _leniently(evaluate: Callable[..., Any], subject: Any, otherwise: Any) -> Any:
-    """Python runs a program whose annotations raise, as long as nothing looks at them."""
+    """Evaluate annotations that may raise: Python runs such a program as long as nothing looks at them."""
     for form in (Format.VALUE, Format.FORWARDREF, Format.STRING):
         with suppress(Exception):
             return evaluate(subject, format=form)
@@ -101,7 +101,7 @@ def late_attributes(function: FunctionType, found: dict[str, Any]) -> dict[str, 
 
 
 class TypingReducer:
-    """For one pickle: copies of typing objects."""
+    """Reduces typing objects to copies, for one pickle."""
 
     def __init__(self) -> None:
         self._owners: dict[Any, TypeAliasType] = {}  # Of type parameters.

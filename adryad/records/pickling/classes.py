@@ -1,4 +1,4 @@
-"""The table of classes that were shipped by value, so that batches can name them.
+"""The registry of classes that were shipped by value, so that batches can name each by a token.
 
 Plain pickle cannot name the script's classes in a worker. Sending them along with each batch would be
 slow, and loading them in the script would overwrite its methods with stale copies. So each such class
@@ -29,7 +29,7 @@ Members = dict[str, Any]
 
 
 def cached_by_type[T](function: Callable[[Any], T]) -> Callable[[Any], T]:
-    """By address, since a metaclass may make its classes unhashable, and without keeping a class alive."""
+    """Cache a function of a class by its address: a class may be unhashable, and must not be kept alive."""
     known: dict[int, T] = {}
 
     @wraps(function)
@@ -47,7 +47,7 @@ def token_of(cls: type) -> str | None:
 
 
 def register(cls: type, token: str | None = None) -> str:
-    """A token is the same in each run of a script, since a checkpoint's batches hold it."""
+    """Give the class a token. That is the same in each run, since a checkpoint's batches hold it."""
     if not (token or cls in _tokens):
         _uses[name := f"{cls.__module__}.{cls.__qualname__}"] += 1
         token = f"{name}#{_uses[name]}"
@@ -59,7 +59,7 @@ def register(cls: type, token: str | None = None) -> str:
 
 
 def note(cls: type) -> str:
-    """One of the user's classes has gone to the workers, so a later function may meet its instances."""
+    """Note that a user's class has gone to the workers, so that a later function may meet its instances."""
     _met[cls] = None
     return _tokens.get(cls) or f"{cls.__module__}.{cls.__qualname__}"
 
@@ -91,7 +91,7 @@ class Version:
             self.adopt()
 
     def keep_changes(self) -> None:
-        """Its functions may have assigned to the class, as to fill an attribute on first use."""
+        """Keep what functions have assigned to the class, as to fill an attribute on first use."""
         found = vars(self.cls)
         self.members = {name: found[name] for name in self.members if name in found}
 
@@ -129,7 +129,7 @@ def _put_back(originals: dict[type, Members]) -> None:
 
 @contextmanager
 def loading(tokens: Iterable[str]) -> Iterator[None]:
-    """Loading a class overwrites its members, also in the process that defined it, as `--debug` does."""
+    """Guard classes while they load, which overwrites their members even in the script, under `--debug`."""
     known = [cls for token in tokens if (cls := _classes.get(token))]
     originals = {cls: dict(vars(cls)) for cls in known if cls in _defined_here}
     for cls in known:

@@ -1,4 +1,4 @@
-"""Changing the text and bytes in a pickle without loading it."""
+"""Editing the text and bytes in a pickle without loading it."""
 
 import io
 import pickle
@@ -19,7 +19,7 @@ class NotPickles(Exception):
 
 
 def _operations(data: bytes) -> Iterator[tuple[str, Any, int]]:
-    """Each with its argument and position, and then the end."""
+    """The pickle's operations, each with its argument and position, and then the end."""
     file = io.BytesIO(data)
     try:
         while file.tell() < len(data):
@@ -32,7 +32,7 @@ def _operations(data: bytes) -> Iterator[tuple[str, Any, int]]:
 
 
 def edited(data: bytes, edit_text: Callable[[str], str], edit_bytes: Callable[[bytes], bytes]) -> bytes:
-    """`data` is one pickle, or several in a row."""
+    """An edited copy of `data`, which is one pickle or several in a row."""
     result = bytearray()
     for (name, old, start), (*_, end) in pairwise(_operations(data)):
         if opcode := _CONSTANTS.get(name):

@@ -1,4 +1,4 @@
-"""Objects that compare by identity, such as sentinels: one of the script's stays one object in a worker.
+"""Identity across processes: a sentinel, or the like, of the script's stays one object in a worker.
 
 Each has a name, by its place in a module or given by the script, and travels with a digest of its state.
 A copy is replaced by the object of that name only while the two states are equal, so no change is lost.
@@ -190,7 +190,7 @@ def _outlined(obj: Any, state: Any) -> tuple[int, list[Any]]:
 
 
 def _give_name(obj: Any, label: int) -> str:
-    """The same in each run of a script, since a checkpoint's batches hold it."""
+    """Name an object. The name is the same in each run of a script, since a checkpoint's batches hold it."""
     kind = type(obj)
     stem = f"{kind.__name__} {obj!r}" if _is_sentinel(kind) else kind.__name__
     stem = stem.replace(_IN_MODULE, " ") + (f" {label % 4096:x}" if label else "")
@@ -202,7 +202,7 @@ def _give_name(obj: Any, label: int) -> str:
 
 
 def _digest(obj: Any, state: Any, *, naming: bool = False) -> int | None:
-    """None where the state cannot be compared."""
+    """A digest of the object's state, or None where that cannot be compared."""
     try:
         digest, inner = _outlined(obj, state)
         if naming and not name_of(obj):
@@ -220,7 +220,7 @@ def _digest(obj: Any, state: Any, *, naming: bool = False) -> int | None:
 
 
 def reduce(obj: Any, *, naming: bool) -> Any:
-    """For an instance of a type that `may_be_named`. Only the script is `naming`."""
+    """Reduce an instance of a type that `may_be_named`. Only the script is `naming`."""
     kind = type(obj)
     if not (name_of(obj) or (naming and not _is_a_librarys(kind))):
         return NotImplemented
@@ -284,7 +284,7 @@ def _make_sentinel(kind: Any, name: str, shown: str) -> Any:
 
 
 def _fill(obj: Any, state: Any) -> None:
-    """As pickle sets a state, but only on an object that has just been made."""
+    """Set a state as pickle does, but only on an object that has just been made."""
     if id(obj) not in _unfilled:
         return
     _unfilled.discard(id(obj))

@@ -1,4 +1,4 @@
-"""Copies of pydantic's recursive models and validated functions, which pickle alone cannot make."""
+"""Pickling pydantic's recursive models and validated functions, which pickle alone cannot copy."""
 
 import sys
 from typing import Any
@@ -29,7 +29,7 @@ def reduce_validated(wrapper: Any) -> Any:
 
 
 def complete(cls: Any) -> None:
-    """A model that names a later class looks it up when first used, and a worker would not find it."""
+    """Finish building a model that names a later class, which a worker could not look up on first use."""
     if vars(cls).get("__pydantic_complete__") is False and not is_pydantics(cls):
         options = {"raise_errors": False, "_parent_namespace_depth": 0}
         if hasattr(cls, "model_rebuild"):
@@ -39,7 +39,7 @@ def complete(cls: Any) -> None:
 
 
 def compile_later(members: dict[str, Any]) -> None:
-    """While a cycle of models is being loaded, their schemas are not yet whole."""
+    """Put off compiling schemas, which are not yet whole while a cycle of models is being loaded."""
     schema = members.get("__pydantic_core_schema__")
     if type(schema) is dict and schema.get("type") == "definitions":
         for name in _COMPILED:

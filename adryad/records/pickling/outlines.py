@@ -1,4 +1,4 @@
-"""A small value in a form that is the same in every process, which its pickle is not."""
+"""A canonical form for small values, which is the same in every process, as their pickles are not."""
 
 import copyreg
 import pickle

@@ -30,7 +30,7 @@ SPECIAL = frozenset(
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Anything but a class, a module or one of `SPECIAL` is pickled as usual."""
+    """A pickler for code. Anything but a class, a module or one of `SPECIAL` is pickled as usual."""
 
     @cached_property
     def _typing(self) -> annotations.TypingReducer:
@@ -41,7 +41,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return set()
 
     def reduce_identity(self, obj: Any, *, naming: bool) -> Any:
-        """For an instance of a type that `identities.may_be_named`."""
+        """Reduce an instance of a type that `identities.may_be_named`."""
         if (kind := type(obj)) not in self._looked_for:
             self._looked_for.add(kind)
             identities.look_in_modules(kind)
@@ -84,7 +84,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def reducer_for(kind: type) -> Callable[[Any], Any] | None:
-    """For a class whose instances pickle would copy wrongly, or not at all."""
+    """The reducer for a class whose instances pickle would copy wrongly, or not at all."""
     if restoring.is_needed(kind):
         return restoring.reduce
     return (
@@ -124,7 +124,7 @@ def _reduce_class(cls: type, make: Any, arguments: tuple[Any, ...], state: Any =
 
 
 def reduce_count(counter: itertools.count[Any]) -> Any:
-    """Only its `repr` tells where it stands."""
+    """Reduce an `itertools.count`. Only its `repr` tells where it stands."""
     return itertools.count, ast.literal_eval(repr(counter).removeprefix("count").replace(")", ",)"))
 
 
@@ -137,7 +137,7 @@ def _make_code(bare: bytes, constants: tuple[Any, ...]) -> Any:
 
 
 def _make_unhooked(bases: list[type], make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
-    """What the bases' hooks did in the script is captured too. Run again, they would meet an empty class."""
+    """Make a class without its bases' hooks, whose work was captured too, and which would meet it empty."""
     hooks = {base: vars(base)[_HOOK] for base in bases if _HOOK in vars(base)}
     for base in hooks:
         delattr(base, _HOOK)

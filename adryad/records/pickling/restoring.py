@@ -1,4 +1,4 @@
-"""Records that pickle would make by running their own code, which may change their fields a second time."""
+"""Unpickling records without running their own code, which might change their fields a second time."""
 
 import copyreg
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs_ex__", "__getstate__", "_
 
 @cached_by_type
 def is_needed(kind: Any) -> bool:
-    """Whether pickle would lose a Struct's `__dict__`, or run one of these.
+    """Whether plain pickle would lose a Struct's `__dict__`, or run the class's own code.
 
     A Struct's `__post_init__`, a named tuple's own `__new__`, or the `__setattr__` of a dataclass with slots.
     """
@@ -43,7 +43,7 @@ def with_attributes(record: Any) -> list[Any] | None:
 
 
 def reduce(record: Any) -> Any:
-    """Checkpoints hold the names of the functions below."""
+    """Reduce a record to a call of a function below. Checkpoints hold those functions' names."""
     kind = type(record)
     attributes = vars(record) if kind.__dictoffset__ else None
     if isinstance(record, tuple):
@@ -54,7 +54,7 @@ def reduce(record: Any) -> Any:
 
 
 def set_attributes(record: Any, state: Any) -> None:
-    """As pickle sets the usual state, but without the class's `__setattr__`."""
+    """Set the usual state as pickle does, but without the class's `__setattr__`."""
     attributes, slots = state if isinstance(state, tuple) else (state, {})
     if attributes:
         vars(record).update(attributes)
@@ -68,7 +68,7 @@ def _named_tuple(kind: Any, values: tuple[Any, ...]) -> Any:
 
 @cache
 def _allocator() -> Callable[[type, int], Any]:
-    """msgspec makes no instance without `__post_init__`, and refuses `object.__new__`."""
+    """A way to allocate a Struct: msgspec always runs `__post_init__`, and refuses `object.__new__`."""
     import ctypes
 
     signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ssize_t)

@@ -1,4 +1,4 @@
-"""Copies of `msgspec.Struct` classes, whose fields and options are fixed as the class is made."""
+"""Pickling `msgspec.Struct` classes, whose fields and options are fixed as the class is made."""
 
 import sys
 from functools import partial

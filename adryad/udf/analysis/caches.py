@@ -1,4 +1,4 @@
-"""Recognizes a branch that only fills a cache or a lazy variable.
+"""Cache detection: recognizes a branch that only fills a cache or a lazy variable.
 
 Such a branch leaves what any other call would have left, so each worker may have its own cache. That holds
 if the value depends on the key alone, and if the function goes on alike after a hit and after a miss.

@@ -1,4 +1,4 @@
-"""Calls: into the user's own functions and classes, of known library functions, and of anything else."""
+"""The analysis of calls: into the user's code, of known library functions, and of anything else."""
 
 import ast
 import collections

@@ -1,4 +1,4 @@
-"""The abstract value of each kind of expression."""
+"""The analysis of expressions: the abstract value of each kind."""
 
 import ast
 import builtins

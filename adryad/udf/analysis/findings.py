@@ -1,4 +1,4 @@
-"""What the analysed code has been seen to do."""
+"""The findings of the analysis: the effects that the analysed code has been seen to have."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The variables of one call under analysis, and what its function's syntax says of them."""
+"""Frames and scopes of the analysis: the variables of one call, and what the syntax says of them."""
 
 import ast
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What is known of built-in and library callables. Anything that is not listed may do anything."""
+"""The table of built-in and library callables that the analysis knows. Any other may do anything."""
 
 import array
 import collections

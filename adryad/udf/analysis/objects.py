@@ -1,4 +1,4 @@
-"""What the basic operations on objects mean for abstract values: reading parts, changing and sharing."""
+"""The analysis of operations on objects: reading their parts, changing them and sharing them."""
 
 import ast
 import inspect

@@ -1,4 +1,4 @@
-"""Finds the objects that a generator changes after it has yielded them.
+"""The analysis of generators: finds the objects that one changes after it has yielded them.
 
 One abstract object stands for all that a line of code makes, so variables tell the yielded ones from the
 newer ones: each variable has a shadow, with what it leads to that has been yielded, until it is assigned.
