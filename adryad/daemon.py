@@ -239,8 +239,8 @@ class Daemon:
         else:
             attempt.gathering = None
             self._workers.start(start)
-            for news in attempt.held_back:
-                self._workers.tell_attempt(news)
+            for event in attempt.held_back:
+                self._workers.tell_attempt(event)
 
     def _tell_attempt(self, attempt: _Attempt, message: m.Stop | m.PipeOpened) -> None:
         if not attempt.gathering:
@@ -276,8 +276,8 @@ class Daemon:
             if isinstance(outcome, m.Finished):
                 outcome.remote_bytes, gathered.bytes = outcome.remote_bytes + gathered.bytes, 0
             self.holdings.give_back(gathered, suspect=lost, wanted=gathered.shared)
-        piles = outcome.rejects if isinstance(outcome, m.Finished) else outcome.failure.rejects
-        self.holdings.held |= {part.address: part for part in m.files_of(piles)}
+        letters = outcome.dead_letters if isinstance(outcome, m.Finished) else outcome.failure.dead_letters
+        self.holdings.held |= {part.address: part for part in m.files_of(letters)}
         if isinstance(outcome, m.Finished):
             claim = _claim(attempt.start, outcome)
             for part in outcome.parts:

@@ -27,7 +27,7 @@ from adryad.runtime.attempt import Attempt
 from adryad.udf.capture import Captured
 from adryad.udf.digests import digest_of
 from adryad.udf.fingerprints import Fingerprint
-from adryad.wire.messages import Finished, Part, Rejects, Start, files_of
+from adryad.wire.messages import DeadLetters, Finished, Part, Start, files_of
 
 # Arguments that change no record.
 _FOR_SHOW = {"title", "titles", "table_name", "join_name", "trail", "is_traced_on", "demand"}
@@ -169,8 +169,8 @@ class Entry:
         files += [(name, f"{self._drafts}/{name}", checksum) for name, checksum in kept.drafts.items()]
         for place, checksum in enumerate(kept.rejects):
             files.append((f"rejects-{place}", path := f"{self._attempt.path}rejects-{place}", checksum))
-            if isinstance(lines := kept.report.rejects[place].lines, Part):
-                kept.report.rejects[place].lines = replace(lines, address=path)
+            if isinstance(lines := kept.report.dead_letters[place].lines, Part):
+                kept.report.dead_letters[place].lines = replace(lines, address=path)
         files = [each for each in files if each[2] is not None]
         if any(_checksum(f"{self._folder}/{name}") != checksum for name, _, checksum in files):
             raise ValueError
@@ -186,12 +186,12 @@ class Entry:
             parts=parts,
             spilled_bytes=0,
             remote_bytes=0,
-            rejects=list(map(self._as_now_asked, kept.report.rejects)),
+            dead_letters=list(map(self._as_now_asked, kept.report.dead_letters)),
             reused=True,
             recomputed="",
         )
 
-    def _as_now_asked(self, rejects: Rejects) -> Rejects:
+    def _as_now_asked(self, rejects: DeadLetters) -> DeadLetters:
         """Since they were set aside, the step may have moved to another line, or been given another limit."""
         moved = rejects
         for arguments in (member.program.arguments for member in self._members if member.program.stock):
@@ -236,7 +236,7 @@ class Entry:
         files = [(os.fsencode(path), stamp) for path, stamp in read.items()]
         self._prints[MADE_IN] = str(self._checkpoint.run)
         checksums = {name: kept(f"{self._drafts}/{name}", name) for name in drafts}
-        piles = [kept(each.address, f"rejects-{n}") for n, each in enumerate(files_of(report.rejects))]
+        piles = [kept(each.address, f"rejects-{n}") for n, each in enumerate(files_of(report.dead_letters))]
         body = msgspec.msgpack.encode(_Kept(self._prints, files, report, parts, checksums, piles))
         with open(f"{self._folder}/new", "wb") as file:
             file.write(xxhash.xxh3_64_digest(body) + body)

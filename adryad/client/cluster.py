@@ -25,9 +25,9 @@ from adryad.wire.messages import (
     Ended,
     Garbled,
     Hello,
+    JobEvent,
     Logged,
     Message,
-    News,
     Notice,
     Printed,
     Produced,
@@ -174,7 +174,7 @@ class Cluster(BackgroundLoop):
 
     def submit(self, submit: Submit) -> None:
         settings = self.settings
-        submit.news = (
+        submit.events = (
             "all" if settings.report or settings.profile else "none" if settings.quiet else "if long"
         )
         if submit.keep and not self._link.server:
@@ -197,7 +197,7 @@ class Cluster(BackgroundLoop):
         match message:
             case Printed() | Logged():
                 _in_no_context(terminal.relay, message)
-            case News():
+            case JobEvent():
                 _in_no_context(self._watch().add, message, is_awaited=message.job in self.jobs)
             case Notice():
                 _in_no_context(self._notify, message.text)

@@ -10,7 +10,7 @@ from adryad.client import quarantine
 from adryad.client.stored_lines import StoredLines
 from adryad.errors import ChannelLost
 from adryad.runtime.channels import read_frames
-from adryad.wire.messages import Collected, Failure, Part, Rejects
+from adryad.wire.messages import Collected, DeadLetters, Failure, Part
 
 if TYPE_CHECKING:
     from adryad.client.cluster import Cluster
@@ -52,7 +52,7 @@ class Collection:
         finally:
             self._fetching.pop(part.address).set()
 
-    async def write(self, winners: Sequence[Rejects]) -> None:
+    async def write(self, winners: Sequence[DeadLetters]) -> None:
         """Only a job that has failed may lack some of their files."""
         files, self._files = self._files, None
         for fetched in list(self._fetching.values()):

@@ -157,7 +157,7 @@ class Job:
 
     async def _write_rejects(self, rejects: Collection, ended: Ended) -> None:
         try:
-            await rejects.write(ended.rejects + (ended.failure.rejects if ended.failure else []))
+            await rejects.write(ended.dead_letters + (ended.failure.dead_letters if ended.failure else []))
         except Exception as error:
             self._ended = replace(
                 ended, failure=Failure("hopeless", "writing the quarantine file", str(error))

@@ -9,7 +9,7 @@ from adryad.monitor import analysis, units
 from adryad.monitor.history import History
 from adryad.monitor.progress import Progress
 from adryad.settings import Settings
-from adryad.wire.messages import DaemonStatus, News
+from adryad.wire.messages import DaemonStatus, JobEvent
 
 _histories: dict[str, History] = {}  # All of a process's clusters that name one report add to it.
 
@@ -27,9 +27,9 @@ class Watching:
             except OSError as error:
                 raise UsageError(f"cannot write the report to {settings.report}: {error.strerror}") from None
 
-    def add(self, news: News, *, is_awaited: bool) -> None:
-        job = self._history.add(news)
-        self._daemons = news.daemons or self._daemons
+    def add(self, event: JobEvent, *, is_awaited: bool) -> None:
+        job = self._history.add(event)
+        self._daemons = event.daemons or self._daemons
         if self._progress and (is_awaited or job.has_ended):
             self._progress.update(job)
         if job.has_ended and not (self._settings.report or self._settings.profile):

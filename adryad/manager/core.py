@@ -10,7 +10,7 @@ from adryad.manager.faults import copies, failures, health, lineage, recovery, r
 from adryad.manager.model.entries import Accepted, Entry, Present
 from adryad.manager.model.job import Client, Job
 from adryad.manager.model.pool import Machine, Peer
-from adryad.manager.model.state import Mail, State
+from adryad.manager.model.state import Outbox, State
 from adryad.manager.refinement import tails
 from adryad.manager.scheduling import backups, dispatch, fitness, placement, prefetch
 from adryad.manager.scheduling.limits import AFTER_LEASE_SECONDS, LEASE_SECONDS, Limits
@@ -53,7 +53,7 @@ class Manager:
         for client in state.clients.values():
             client.given_up_at = now + CLIENT_RETURN_SECONDS
 
-    def handle(self, sender: Peer, event: Event, now: float | None = None) -> Mail:
+    def handle(self, sender: Peer, event: Event, now: float | None = None) -> Outbox:
         """Journal what `take_entries` then gives before sending the outbox."""
         state = self.state
         state.now = state.now if now is None else now
@@ -160,13 +160,13 @@ class Manager:
             state.strike_off(attempt)
             attempt.worker = outcome.worker
             if isinstance(outcome, m.Failed):
-                attempt.failure, piles = outcome.failure, outcome.failure.rejects
-                dead_letters.enter(state, attempt.vertex, piles)
-                dead_letters.hand_over(state, attempt.vertex.gang.job, piles, machine)
+                attempt.failure, letters = outcome.failure, outcome.failure.dead_letters
+                dead_letters.enter(state, attempt.vertex, letters)
+                dead_letters.hand_over(state, attempt.vertex.gang.job, letters, machine)
             else:
                 attempt.finished = outcome
             failures.attempt_ended(state, attempt)
-        elif isinstance(outcome, m.Finished) or outcome.failure.rejects:
+        elif isinstance(outcome, m.Finished) or outcome.failure.dead_letters:
             state.tally["finished too late"] += 1
             state.discard(machine, [part.address for part in m.files_left_by(outcome)])
 

@@ -8,29 +8,29 @@ from adryad.manager.model.job import Job
 from adryad.manager.model.pool import Machine
 from adryad.manager.model.state import State
 from adryad.manager.model.tasks import Gang, Product, Vertex
-from adryad.wire.messages import Collect, Rejects, files_of
+from adryad.wire.messages import Collect, DeadLetters, files_of
 
 
-def record(state: State, vertex: Vertex, piles: list[Rejects]) -> None:
+def record(state: State, vertex: Vertex, letters: list[DeadLetters]) -> None:
     """For a win, whose files take the place of those of the vertex's last."""
     job, losses = vertex.gang.job, 0
-    for part in files_of(vertex.won.rejects) if vertex.won else ():
+    for part in files_of(vertex.won.dead_letters) if vertex.won else ():
         if earlier := job.uncollected.get(part.address):
             losses = max(losses, earlier.losses)
             forget(state, job, part.address)
-    enter(state, vertex, piles, losses)
+    enter(state, vertex, letters, losses)
 
 
-def enter(state: State, vertex: Vertex, piles: list[Rejects], losses: int = 0) -> None:
+def enter(state: State, vertex: Vertex, letters: list[DeadLetters], losses: int = 0) -> None:
     job = vertex.gang.job
-    for part in files_of(piles):
+    for part in files_of(letters):
         if not job.released and part.address not in state.products:
             product = Product(vertex, [job.quarantine], (0, 0, 0), part=part, losses=losses)
             job.uncollected[part.address] = state.products[part.address] = product
 
 
-def hand_over(state: State, job: Job, piles: list[Rejects], holder: Machine) -> None:
-    for part in files_of(piles):
+def hand_over(state: State, job: Job, letters: list[DeadLetters], holder: Machine) -> None:
+    for part in files_of(letters):
         if not (product := job.uncollected.get(part.address)):
             state.discard(holder, [part.address])
         elif holder not in product.holders:
@@ -58,7 +58,7 @@ def to_make_again(state: State, job: Job) -> list[Gang]:
     for address, product in list(job.uncollected.items()):
         if not product.holders:
             won = product.vertex.won
-            if job.is_live and not job.is_cut_off and won and product.part in files_of(won.rejects):
+            if job.is_live and not job.is_cut_off and won and product.part in files_of(won.dead_letters):
                 gangs.append(product.vertex.gang)
             else:
                 forget(state, job, address)

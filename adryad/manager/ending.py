@@ -37,7 +37,7 @@ def rest(state: State, job: Job) -> None:
         first = not job.outcome
         job.outcome = Ended(job.number, job.stats())
         status.publish(state, job, last=True)
-        state.tell(job, replace(job.outcome, rejects=job.rejects()))
+        state.tell(job, replace(job.outcome, dead_letters=job.dead_letters()))
         if first:
             state.entries.append(Concluded(job.number, job.outcome))
         if job.submit.keep:
@@ -56,7 +56,9 @@ def fail(state: State, job: Job, failure: Failure, tries: int = 0, culprit: Vert
             status.publish(state, each, last=True)
             state.tell(
                 each,
-                replace(each.outcome, rejects=each.rejects(), evidence=evidence if each is job else None),
+                replace(
+                    each.outcome, dead_letters=each.dead_letters(), evidence=evidence if each is job else None
+                ),
             )
         # Also if it had failed before: a journal may end between a failure and those that follow from it.
         _halt(state, each)

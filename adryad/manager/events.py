@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from adryad.manager.model.tasks import Attempt, Bundle
-from adryad.wire.messages import AttemptNews, Edge, Line, News, Stats
+from adryad.wire.messages import AttemptEvent, Edge, JobEvent, Line, Stats
 
 if TYPE_CHECKING:
     from adryad.manager.model.job import Job
 
 EVERY_SECONDS = 0.25
 FIRST_SECONDS = 0.75  # A script that only shows progress hears nothing of a shorter job.
-MOST_LINES = 200  # In one piece of news.
+MOST_LINES = 200  # In one event.
 LONGEST_LINE = 500
 _PATTERNS = {"direct": "pointwise", "shuffle": "all-to-all", "broadcast": "broadcast"}
 
@@ -49,7 +49,7 @@ def waiting_for(job: Job, daemons: int) -> str:
     return "the script" if job.submit.window else "lost records to be made again"
 
 
-def take(job: Job, now: float, daemons: int) -> News:
+def take(job: Job, now: float, daemons: int) -> JobEvent:
     unreported = job.unreported
     for vertex in job.vertices[unreported.vertices :]:
         vertex.stage.vertices += 1
@@ -60,7 +60,7 @@ def take(job: Job, now: float, daemons: int) -> News:
         for edge in _edges(bundle)
     }
     attempts = [_of_attempt(each, job.began) for each in unreported.attempts]
-    news = News(
+    event = JobEvent(
         job.number,
         job.client.name,
         state_of(job),
@@ -70,12 +70,12 @@ def take(job: Job, now: float, daemons: int) -> News:
         attempts,
         unreported.lines,
     )
-    news.waiting_for = waiting_for(job, daemons)
-    news.stats = job.outcome.stats if job.outcome else Stats(refinements=dict(job.refinements))
+    event.waiting_for = waiting_for(job, daemons)
+    event.stats = job.outcome.stats if job.outcome else Stats(refinements=dict(job.refinements))
     if job.outcome and job.outcome.failure:
-        news.error = f"{job.outcome.failure.step} failed:\n{job.outcome.failure.in_full()}"
+        event.error = f"{job.outcome.failure.step} failed:\n{job.outcome.failure.in_full()}"
     job.unreported = Unreported(reported_at=now, vertices=len(job.vertices), bundles=len(job.bundles))
-    return news
+    return event
 
 
 def _edges(bundle: Bundle) -> list[Edge]:
@@ -95,10 +95,10 @@ def _edges(bundle: Bundle) -> list[Edge]:
     return edges
 
 
-def _of_attempt(attempt: Attempt, zero: float) -> AttemptNews:
+def _of_attempt(attempt: Attempt, zero: float) -> AttemptEvent:
     vertex, report, failure = attempt.vertex, attempt.finished, attempt.failure
     began, ended = attempt.within.began - zero, (attempt.ended or zero) - zero
-    news = AttemptNews(
+    event = AttemptEvent(
         attempt.number,
         vertex.number,
         vertex.task.stage,
@@ -109,23 +109,23 @@ def _of_attempt(attempt: Attempt, zero: float) -> AttemptNews:
         ended,
     )
     if attempt.advanced:
-        news.records, news.share_done, news.spilled = (
+        event.records, event.share_done, event.spilled = (
             attempt.advanced.records,
             attempt.advanced.share_done,
             attempt.advanced.spilled,
         )
     if report:
         # It may have been queued behind others, and a gang's members win only together.
-        news.began = max(began, ended - report.seconds) if attempt.was_queued else began
-        news.state = "won" if vertex.won is report or attempt.within in vertex.gang.tries else "stopped"
-        news.records, news.spilled = (
+        event.began = max(began, ended - report.seconds) if attempt.was_queued else began
+        event.state = "won" if vertex.won is report or attempt.within in vertex.gang.tries else "stopped"
+        event.records, event.spilled = (
             max(report.records_read, *[part.records for part in report.parts if not report.records_read], 0),
             report.spilled_bytes,
         )
-        news.written = sum([part.size for part in report.parts])
-        news.phases, news.lines, news.counters = report.phases, report.lines, report.counters
+        event.written = sum([part.size for part in report.parts])
+        event.phases, event.lines, event.counters = report.phases, report.lines, report.counters
     elif failure and failure.kind != "stopped":
-        news.state, news.error = "failed", failure.in_full()
+        event.state, event.error = "failed", failure.in_full()
     elif attempt.ended is not None:
-        news.state = "lost" if attempt.machine.has_left else "stopped"
-    return news
+        event.state = "lost" if attempt.machine.has_left else "stopped"
+    return event

@@ -19,7 +19,7 @@ from adryad import platform
 from adryad.errors import UsageError
 from adryad.graph.layout import Layout
 from adryad.manager.model.entries import Accepted, Archived, Concluded, Entry, Forgotten, Present, Won
-from adryad.wire.messages import Ended, Failure, Part, Rejects, Stats
+from adryad.wire.messages import DeadLetters, Ended, Failure, Part, Stats
 
 VERSION = 2
 SIGNATURE = b"adryad journal\n"
@@ -37,9 +37,10 @@ def _without_secrets(entry: Entry) -> Entry:
                 task.argument = b""
             bare = replace(submit, layout=layout.encode(), code=b"", archive=b"")
             return replace(entry, submit=bare, weight=len(submit.layout) + len(submit.code))
-        case Won() if any(each.rejects for each in entry.members):
+        case Won() if any(each.dead_letters for each in entry.members):
             members = [
-                replace(each, rejects=list(map(_only_counted, each.rejects))) for each in entry.members
+                replace(each, dead_letters=list(map(_only_counted, each.dead_letters)))
+                for each in entry.members
             ]
             return replace(entry, members=members)
         case Concluded(outcome=Ended(failure=Failure() as failure)):
@@ -48,8 +49,8 @@ def _without_secrets(entry: Entry) -> Entry:
     return entry
 
 
-def _only_counted(pile: Rejects) -> Rejects:
-    return replace(pile, last="", lines=pile.lines if isinstance(pile.lines, Part) else b"")
+def _only_counted(letters: DeadLetters) -> DeadLetters:
+    return replace(letters, last="", lines=letters.lines if isinstance(letters.lines, Part) else b"")
 
 
 def _from_version_1(entries: Iterable[Entry]) -> Iterator[Entry]:

@@ -49,7 +49,7 @@ def _accept_products(state: State, winner: Try, reports: list[Finished]) -> None
             if product:
                 state.hold(product, attempt.machine)
         if attempt.finished:
-            dead_letters.hand_over(state, gang.job, attempt.finished.rejects, attempt.machine)
+            dead_letters.hand_over(state, gang.job, attempt.finished.dead_letters, attempt.machine)
     for product in changed:
         _changed(state, product)
 
@@ -60,9 +60,9 @@ def _heed_reports(state: State, gang: Gang, reports: list[Finished]) -> None:
     for vertex, report in zip(gang.members, reports, strict=True):
         if report.recomputed:
             state.say_once(job, f"the checkpoint is not used for {vertex.stage.name}: {report.recomputed}")
-        for pile in report.rejects:
-            if pile.limit is not None and job.rejected[pile.path] > pile.limit:
-                ending.fail(state, job, Failure("hopeless", pile.step, pile.too_many()))
+        for letters in report.dead_letters:
+            if letters.limit is not None and job.dead_letter_counts[letters.path] > letters.limit:
+                ending.fail(state, job, Failure("hopeless", letters.step, letters.too_many()))
 
 
 def _move_on(state: State, gang: Gang, added: list[Gang], written: list[Product]) -> None:
@@ -84,10 +84,10 @@ def record(state: State, gang: Gang, basis: int, reports: list[Finished]) -> lis
     changed = []
     gang.won_on = basis
     for vertex, report in zip(gang.members, reports, strict=True):
-        for earlier in vertex.won.rejects if vertex.won else ():
-            gang.job.rejected[earlier.path] -= earlier.count
-        for pile in report.rejects:
-            gang.job.rejected[pile.path] += pile.count
+        for earlier in vertex.won.dead_letters if vertex.won else ():
+            gang.job.dead_letter_counts[earlier.path] -= earlier.count
+        for letters in report.dead_letters:
+            gang.job.dead_letter_counts[letters.path] += letters.count
         for (_, product), part in zip(vertex.outputs, report.parts, strict=True):
             if product:
                 before = product.mark
@@ -103,7 +103,7 @@ def record(state: State, gang: Gang, basis: int, reports: list[Finished]) -> lis
                 for bundle in product.bundles:
                     if bundle.cut_at is None or product in bundle.in_use():
                         bundle.marks += product.mark - before
-        dead_letters.record(state, vertex, report.rejects)
+        dead_letters.record(state, vertex, report.dead_letters)
         vertex.won = report
     return changed
 

@@ -45,8 +45,8 @@ class Server:
         self._idle = False
         self._timer = self._loop.call_later(0, self._tick)
 
-    def listen_for_news(self, hear: Callable[[m.News], None]) -> None:
-        self._hear_news, self.core.state.news = hear, []
+    def subscribe(self, hear: Callable[[m.JobEvent], None]) -> None:
+        self._subscriber, self.core.state.events = hear, []
 
     def attach(self, deliver: Deliver) -> Deliver:
         """Connect a client or daemon on this event loop. Returns the function with which it sends."""
@@ -66,10 +66,10 @@ class Server:
             return self.broken.set_exception(error)
         if (entries := self.core.take_entries()) and self._journal:
             self._keep(lambda journal: journal.append(entries))
-        if news := self.core.state.news:
-            self.core.state.news = []
-            for each in news:  # Apart, so that a fault in a view cannot hold up a job.
-                self._loop.call_soon(self._hear_news, each)
+        if events := self.core.state.events:
+            self.core.state.events = []
+            for each in events:  # Apart, so that a fault in a view cannot hold up a job.
+                self._loop.call_soon(self._subscriber, each)
         for recipient, reply in outbox if not self.broken.done() else ():
             if deliver := self._peers.get(recipient):
                 deliver(reply)

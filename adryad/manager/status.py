@@ -1,4 +1,4 @@
-"""What the manager says of itself: its status when asked, and news of each job."""
+"""What the manager says of itself: its status when asked, and each job's events."""
 
 from adryad.manager import events
 from adryad.manager.model.job import Job
@@ -24,21 +24,21 @@ def daemons(state: State, *, with_lost: bool = False) -> list[DaemonStatus]:
 
 
 def publish(state: State, job: Job, *, last: bool = False) -> None:
-    """Send the job's news to those who want it, if it is time to."""
-    age, wish = state.now - job.began, job.submit.news
-    if state.news is None and (wish == "none" or (wish == "if long" and age < events.FIRST_SECONDS)):
+    """Send the job's event to those who want it, if it is time to."""
+    age, wish = state.now - job.began, job.submit.events
+    if state.events is None and (wish == "none" or (wish == "if long" and age < events.FIRST_SECONDS)):
         return
     if last or state.now >= job.unreported.reported_at + events.EVERY_SECONDS:
         message = events.take(job, state.now, len(state.pool.machines))
         message.daemons = daemons(state, with_lost=True) if last and wish == "all" else []
-        if state.news is not None:
-            state.news.append(message)
+        if state.events is not None:
+            state.events.append(message)
         if wish != "none" and job.client.peer is not None:
             state.outbox.append((job.client.peer, message))
 
 
 def log(state: State, job: Job, message: Printed | Logged) -> None:
-    if state.news is not None or job.submit.news == "all":
+    if state.events is not None or job.submit.events == "all":
         text = message.text.decode(errors="replace") if isinstance(message, Printed) else message.text
         for line in text.splitlines()[-events.MOST_LINES :]:
             job.unreported.add_line(state.now - job.began, line)

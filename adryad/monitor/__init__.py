@@ -1,1 +1,1 @@
-"""Views of the manager's news: progress, the dashboard and the report."""
+"""Views of the manager's event: progress, the dashboard and the report."""

@@ -6,7 +6,7 @@ from statistics import median
 
 from adryad.monitor import units
 from adryad.monitor.history import JobHistory, StageHistory
-from adryad.wire.messages import AttemptNews, Edge
+from adryad.wire.messages import AttemptEvent, Edge
 
 MATTERS = 0.2  # The share of the workers' time from which a stage is worth advice.
 LEAST_SECONDS = 0.5
@@ -15,11 +15,11 @@ CROWDED = 2.5  # Times its records.
 CORE = "waiting for a core"
 
 
-def seconds_of(attempt: AttemptNews) -> float:
+def seconds_of(attempt: AttemptEvent) -> float:
     return attempt.ended - attempt.began
 
 
-def phases_of(attempts: Iterable[AttemptNews]) -> Counter[str]:
+def phases_of(attempts: Iterable[AttemptEvent]) -> Counter[str]:
     """An attempt that did not finish has no samples, so it is counted whole."""
     total: Counter[str] = Counter()
     for attempt in attempts:
@@ -30,21 +30,21 @@ def phases_of(attempts: Iterable[AttemptNews]) -> Counter[str]:
     return +total
 
 
-def hottest_lines(attempts: Iterable[AttemptNews], count: int = 15) -> list[tuple[str, float]]:
+def hottest_lines(attempts: Iterable[AttemptEvent], count: int = 15) -> list[tuple[str, float]]:
     total: Counter[str] = Counter()
     for attempt in attempts:
         total.update(attempt.lines)
     return [(place, float(seconds)) for place, seconds in total.most_common(count)]
 
 
-def critical_path(job: JobHistory) -> list[AttemptNews]:
+def critical_path(job: JobHistory) -> list[AttemptEvent]:
     """The vertex that finished last, the last to finish of the stages that it read, and so on back."""
     last = {
         number: max(stage.won.values(), key=lambda each: each.ended)
         for number, stage in enumerate(job.stages)
         if stage.won
     }
-    path: list[AttemptNews] = []
+    path: list[AttemptEvent] = []
     candidates = list(last.values())
     while candidates:
         path.append(latest := max(candidates, key=lambda each: each.ended))
@@ -115,7 +115,7 @@ def _about_skew(stage: StageHistory, name: str, inputs: list[Edge]) -> Iterator[
         )
 
 
-def _own_seconds(attempt: AttemptNews) -> float:
+def _own_seconds(attempt: AttemptEvent) -> float:
     return seconds_of(attempt) - attempt.phases.get(CORE, 0)
 
 
@@ -142,7 +142,7 @@ def _about_time(stage: StageHistory, name: str, share: float, *, is_piped: bool)
         )
 
 
-def _functions(attempts: Iterable[AttemptNews]) -> Counter[str]:
+def _functions(attempts: Iterable[AttemptEvent]) -> Counter[str]:
     total: Counter[str] = Counter()
     for place, seconds in hottest_lines(attempts, 100):
         total.update({place.partition(":")[0].replace(" at ", " in ", 1): seconds})

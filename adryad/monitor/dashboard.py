@@ -17,7 +17,7 @@ from adryad.monitor.history import History
 from adryad.monitor.metrics import Metrics
 from adryad.wire.addresses import LOOPBACK, Address, is_everywhere
 from adryad.wire.connection import bind
-from adryad.wire.messages import News
+from adryad.wire.messages import JobEvent
 
 KEY_VARIABLE = "ADRYAD_DASHBOARD_KEY"
 BUSY_SHARE = 0.1  # Of the manager's time, at most, for drawing one job again.
@@ -35,11 +35,11 @@ class Dashboard:
         self._server, self._history, self._metrics = server, History(), Metrics()
         self._key = os.environ.get(KEY_VARIABLE) or secrets.token_urlsafe(16)
         self._drawn: dict[int, tuple[int, float, str]] = {}  # By job: its version, how long it serves.
-        server.listen_for_news(self._add)
+        server.subscribe(self._add)
 
-    def _add(self, news: News) -> None:
-        self._history.add(news)
-        self._metrics.add(news)
+    def _add(self, event: JobEvent) -> None:
+        self._history.add(event)
+        self._metrics.add(event)
 
     async def start(self, where: str) -> str:
         """Returns its address, with the key unless the user has chosen that."""

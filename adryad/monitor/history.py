@@ -1,10 +1,10 @@
-"""What has happened in each job, put together from the manager's news."""
+"""What has happened in each job, put together from the manager's events."""
 
 from collections import deque
 from dataclasses import dataclass, field
 
 from adryad.wire.counters import Counters, totals
-from adryad.wire.messages import AttemptNews, Edge, Line, News, Stats
+from adryad.wire.messages import AttemptEvent, Edge, JobEvent, Line, Stats
 
 MOST_JOBS = 200
 MOST_ATTEMPTS = 500_000  # Of jobs that have ended.
@@ -15,15 +15,15 @@ MOST_LINES = 500
 class StageHistory:
     name: str
     vertices: int = 0
-    won: dict[int, AttemptNews] = field(default_factory=dict)  # By vertex.
-    running: dict[int, AttemptNews] = field(default_factory=dict)  # By attempt.
+    won: dict[int, AttemptEvent] = field(default_factory=dict)  # By vertex.
+    running: dict[int, AttemptEvent] = field(default_factory=dict)  # By attempt.
     retries: int = 0
     began: float | None = None
     ended: float = 0.0
     _records: int = 0
     _spilled: int = 0
 
-    def add(self, attempt: AttemptNews) -> None:
+    def add(self, attempt: AttemptEvent) -> None:
         self.began = attempt.began if self.began is None else min(self.began, attempt.began)
         if attempt.state == "running":
             self.running[attempt.number] = attempt
@@ -75,7 +75,7 @@ class JobHistory:
     error: str = ""
     stages: list[StageHistory] = field(default_factory=list)
     edges: dict[Edge, None] = field(default_factory=dict)
-    attempts: dict[int, AttemptNews] = field(default_factory=dict)
+    attempts: dict[int, AttemptEvent] = field(default_factory=dict)
     lines: deque[Line] = field(default_factory=lambda: deque(maxlen=MOST_LINES))
     version: int = 0
 
@@ -92,18 +92,18 @@ class JobHistory:
         so_far = (each.counters for stage in self.stages for each in stage.won.values())
         return totals([self.stats.counters] if self.stats.counters else so_far)
 
-    def add(self, news: News) -> None:
+    def add(self, event: JobEvent) -> None:
         self.version += 1
-        self.now = max(self.now, news.seconds)
-        self.client, self.state = news.client.rpartition("#")[0], news.state
-        self.waiting_for, self.error = news.waiting_for, news.error or self.error
-        self.stats = news.stats or self.stats
-        self.stages += [StageHistory(name) for name, _ in news.stages[len(self.stages) :]]
-        for stage, (_, vertices) in zip(self.stages, news.stages, strict=False):
+        self.now = max(self.now, event.seconds)
+        self.client, self.state = event.client.rpartition("#")[0], event.state
+        self.waiting_for, self.error = event.waiting_for, event.error or self.error
+        self.stats = event.stats or self.stats
+        self.stages += [StageHistory(name) for name, _ in event.stages[len(self.stages) :]]
+        for stage, (_, vertices) in zip(self.stages, event.stages, strict=False):
             stage.vertices = vertices
-        self.edges |= dict.fromkeys(news.edges)
-        self.lines += news.lines
-        for attempt in news.attempts:
+        self.edges |= dict.fromkeys(event.edges)
+        self.lines += event.lines
+        for attempt in event.attempts:
             earlier = self.attempts.get(attempt.number)
             if attempt.state != "running" or not earlier or earlier.records != attempt.records:
                 self.progressed_at = self.now
@@ -118,9 +118,9 @@ class History:
     def __init__(self) -> None:
         self.jobs: dict[int, JobHistory] = {}
 
-    def add(self, news: News) -> JobHistory:
-        job = self.jobs[news.job] = self.jobs.get(news.job) or JobHistory(news.job)
-        job.add(news)
+    def add(self, event: JobEvent) -> JobHistory:
+        job = self.jobs[event.job] = self.jobs.get(event.job) or JobHistory(event.job)
+        job.add(event)
         if job.has_ended:
             self._forget_oldest(job)
         return job

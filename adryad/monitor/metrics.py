@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from adryad.wire.messages import DaemonStatus, News, Status
+from adryad.wire.messages import DaemonStatus, JobEvent, Status
 
 _OF_DAEMONS: dict[str, tuple[str, Callable[[DaemonStatus], int]]] = {
     "workers": ("Worker processes", lambda each: each.offer.workers),
@@ -25,8 +25,8 @@ class Metrics(Collector):
         self._totals: Counter[str] = Counter(records=0, written_bytes=0, spilled_bytes=0)
         self._status = Status([], [])
 
-    def add(self, news: News) -> None:
-        for attempt in news.attempts:
+    def add(self, event: JobEvent) -> None:
+        for attempt in event.attempts:
             self._attempts[attempt.state] += 1
             if attempt.state == "won":
                 self._totals.update(

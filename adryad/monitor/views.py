@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from adryad.monitor import analysis, units
 from adryad.monitor.analysis import seconds_of
 from adryad.monitor.history import JobHistory, StageHistory
-from adryad.wire.messages import AttemptNews, DaemonStatus
+from adryad.wire.messages import AttemptEvent, DaemonStatus
 
 MOST_SPANS = 3000
 MOST_LANES = 200
@@ -88,7 +88,7 @@ def _shortened(text: str) -> str:
     return text if len(text) <= LONGEST_ERROR else f"{text[:half]}\n...\n{text[-half:]}"
 
 
-def _errors(attempts: Sequence[AttemptNews]) -> list[View]:
+def _errors(attempts: Sequence[AttemptEvent]) -> list[View]:
     """Those of one stage, place and type are one, shown by the first."""
     alike: dict[tuple[int, str], View] = {}
     for each in [each for each in attempts if each.error]:
@@ -137,8 +137,8 @@ def _stage(number: int, stage: StageHistory, now: float) -> View:
 
 
 def _placed(
-    attempts: Sequence[AttemptNews], job: JobHistory
-) -> Iterator[tuple[AttemptNews, int, float, float]]:
+    attempts: Sequence[AttemptEvent], job: JobHistory
+) -> Iterator[tuple[AttemptEvent, int, float, float]]:
     """Each with its worker, start and end. One whose worker is unknown goes to the first that is free."""
     free_at: defaultdict[str, dict[int, float]] = defaultdict(dict)
     for each in attempts:
@@ -156,7 +156,7 @@ def _placed(
         yield each, worker, began, ended
 
 
-def _lanes(attempts: Sequence[AttemptNews], job: JobHistory) -> list[View]:
+def _lanes(attempts: Sequence[AttemptEvent], job: JobHistory) -> list[View]:
     """Each span is [stage, began, ended, state, attempts]. Neighbours too short to tell apart are one."""
     placed = list(_placed(attempts, job))
     workers = len({(each.daemon, worker) for each, worker, _, _ in placed})

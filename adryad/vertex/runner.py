@@ -99,7 +99,9 @@ async def run(
             outcome = failure.describe(attempt.fault or error, attempt)
         if outcome.kind == "hopeless":
             with suppress(OSError, ScratchFull):
-                outcome.rejects = [pile.finish() for pile in attempt.piles.values() if pile.is_over_limit]
+                outcome.dead_letters = [
+                    pile.finish() for pile in attempt.piles.values() if pile.is_over_limit
+                ]
         code.forget_loaded()
         return Failed(start.attempt, outcome)
     finally:

@@ -15,7 +15,7 @@ from adryad.wire.messages import Failed, Failure, Garbled, Message, Printed
 MOST_MESSAGE_BYTES = 2 << 30
 _LENGTH = struct.Struct("<Q")
 _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
-_ONLY_SHOWN = {"Logged", "News", "Notice", "Printed"}
+_ONLY_SHOWN = {"Logged", "JobEvent", "Notice", "Printed"}
 _UNREADABLE = ValueError, RecursionError, msgspec.DecodeError
 _encoder = msgspec.msgpack.Encoder()
 _decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Union[*_KINDS.values()])

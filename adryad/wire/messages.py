@@ -3,7 +3,7 @@
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from adryad.wire.counters import Packed
@@ -87,7 +87,7 @@ class Suspect(Struct, array_like=True):
     passed: int = 0  # Records that had killed before, and that its step had recognized by then.
 
 
-class Rejects(Struct, array_like=True):
+class DeadLetters(Struct, array_like=True):
     """The records that one step of one vertex has put in quarantine."""
 
     path: str
@@ -117,7 +117,7 @@ class Failure(Struct):
     losses: list[Loss] = []
     host: str = ""
     suspects: list[Suspect] = []
-    rejects: list[Rejects] = []  # If they were too many.
+    dead_letters: list[DeadLetters] = field(default=[], name="rejects")  # If too many. The name is stored.
     brief: str = ""  # The traceback, cut to fit a screen.
     record: str = ""
     source: str = ""  # The record's file and line.
@@ -218,7 +218,7 @@ class Submit(Message):
     packages: list[Package] = []
     modules: str = ""  # The digest of the archive of local modules.
     archive: bytes = b""  # Left out if the connection's last job had the same.
-    news: Literal["none", "if long", "all"] = "none"
+    events: Literal["none", "if long", "all"] = "none"
     wants_evidence: bool = False  # If a vertex fails it, that one's inputs stay until the job is released.
 
 
@@ -308,7 +308,7 @@ class Ended(Message):
     stats: Stats
     failure: Failure | None = None
     tries: int = 0
-    rejects: list[Rejects] = []
+    dead_letters: list[DeadLetters] = []
     evidence: Start | None = None
 
 
@@ -346,7 +346,7 @@ class DaemonStatus(Struct):
     gauges: Gauges
 
 
-class AttemptNews(Struct, array_like=True, gc=False):
+class AttemptEvent(Struct, array_like=True, gc=False):
     """Times are seconds since its job began."""
 
     number: int
@@ -379,8 +379,8 @@ class Line(Struct, array_like=True):
     text: str
 
 
-class News(Message):
-    """What has happened in a job since its last news."""
+class JobEvent(Message):
+    """What has happened in a job since its last event."""
 
     job: int
     client: str
@@ -388,7 +388,7 @@ class News(Message):
     seconds: float
     stages: list[tuple[str, int]]  # All of them, each with how many vertices it now has.
     edges: list[Edge]
-    attempts: list[AttemptNews]
+    attempts: list[AttemptEvent]
     lines: list[Line]
     waiting_for: str = ""
     error: str = ""
@@ -525,7 +525,7 @@ class Finished(Message):
     counters: Packed = {}
     remote_bytes: int = 0
     reached: int | None = None
-    rejects: list[Rejects] = []
+    dead_letters: list[DeadLetters] = []
     reused: bool = False
     recomputed: str = ""  # Why the checkpoint could not be used.
     records_read: int = 0
@@ -583,7 +583,7 @@ class Drain(Message):
 
 
 class PipeOpened(Message):
-    """A writer's address. The manager passes it on as news for each reading attempt."""
+    """A writer's address. The manager passes it on to each reading attempt."""
 
     attempt: int
     bundle: int
@@ -668,14 +668,14 @@ def listing_of(parts: list[Part]) -> bytes:
     return _encoder.encode(parts)
 
 
-def files_of(piles: list[Rejects]) -> list[Part]:
-    return [each.lines for each in piles if isinstance(each.lines, Part)]
+def files_of(letters: list[DeadLetters]) -> list[Part]:
+    return [each.lines for each in letters if isinstance(each.lines, Part)]
 
 
 def files_left_by(outcome: Finished | Failed) -> list[Part]:
     if isinstance(outcome, Failed):
-        return files_of(outcome.failure.rejects)
-    return outcome.parts + files_of(outcome.rejects)
+        return files_of(outcome.failure.dead_letters)
+    return outcome.parts + files_of(outcome.dead_letters)
 
 
 def parts_in(listing: bytes) -> list[Part]:

@@ -47,7 +47,7 @@ class Job:
         self.client.release([number for number in self.plan.unpersists if number in self.client.jobs])
         if isinstance(message, m.Ended):
             if self._submit and not message.failure:
-                files = {part.address for part in m.files_of(message.rejects)}
+                files = {part.address for part in m.files_of(message.dead_letters)}
                 assert files <= self._collected, "quarantined records are missing"
             self.ended, self.failure = True, message.failure
             if self.plan.action == "keep":

@@ -318,8 +318,11 @@ class Daemon:
                 self.world.pipes[address].ports = ports
                 self._wake_pipe_readers()
         if (start.job + start.stage + start.vertex) % 5 == 0:
-            part = m.Part(FILE, f"{start.attempt}-rejects", 1)
-            finished.rejects, self.held[part.address] = [m.Rejects("bad", "step", None, 1, "", part)], ((0,),)
+            part = m.Part(FILE, f"{start.attempt}-dead_letters", 1)
+            finished.dead_letters, self.held[part.address] = (
+                [m.DeadLetters("bad", "step", None, 1, "", part)],
+                ((0,),),
+            )
         self.send(finished)
 
     def _count_rewrites(self, start: m.Start, program: Program) -> None:

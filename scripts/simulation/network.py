@@ -60,7 +60,7 @@ class Connection:
             self.process.receive(message)
 
     def close(self, noticed_after: float = 0.0, returns_within: float = 0.0) -> None:
-        """What is on its way to the manager may still arrive, even after news on a later connection."""
+        """What is on its way to the manager may still arrive, even after messages on a later connection."""
         if self.is_open:
             self.is_open, self._lossy = False, self.world.chance.random() < 0.5
             noticed = max(self._arrivals[0], self.world.now + noticed_after)

@@ -118,15 +118,15 @@ def test_what_counts_against_a_vertex(kinds, tries):
     assert world.sent(m.Stop) == [m.Stop(1)]
 
 
-def test_stale_news_changes_nothing():
+def test_a_stale_event_changes_nothing():
     world = World(2)
     world.submit(shuffle(2, 1))
     world.fail(1)
     world.finish(2)
     for attempt in (1, 2, 99):
         died = m.Failed(attempt, m.Failure("died"))
-        for news in (m.Finished(attempt, []), died, m.PipeOpened(attempt, 0, 0, "x")):
-            assert world.send(A, news) == []
+        for event in (m.Finished(attempt, []), died, m.PipeOpened(attempt, 0, 0, "x")):
+            assert world.send(A, event) == []
     assert world.send(CLIENT, m.Release(99)) == world.send(CLIENT, m.Consumed(99, 0, 0)) == []
     world.finish_all()
     assert world.sent(m.Ended)[0].stats.attempts == 4

@@ -106,7 +106,7 @@ def _fails_where_it_must_run(state: State, gang: Gang, machine: Machine) -> bool
 
 
 def report_losses(state: State, job: Job, failure: Failure, reader: Machine | None) -> bool:
-    """A lost input is the producer's loss, not the reader's failure. Says whether any of it was news."""
+    """A lost input is the producer's loss, not the reader's failure. Says whether any of it was new."""
     blamed: dict[Machine, None] = {}
     for loss in failure.losses:
         product = state.products.get(loss.address)

@@ -13,7 +13,7 @@ from adryad.manager.model.pool import Machine, Peer
 from adryad.manager.model.ready import Ready
 from adryad.manager.model.tasks import Bundle, Gang, Product, Stage, Vertex
 from adryad.wire import counters
-from adryad.wire.messages import Ended, Rejects, Stats, Submit
+from adryad.wire.messages import DeadLetters, Ended, Stats, Submit
 
 
 @dataclass(eq=False)
@@ -76,7 +76,7 @@ class Job:
         self.replicas_on: dict[Vertex, Machine] = {}
         self.refinements: Counter[str] = Counter()
         self.seats: dict[str, dict[Machine, tuple[int, dict[int, int]]]] = {}  # With the attempts in them.
-        self.rejected: Counter[str] = Counter()  # For each quarantine.
+        self.dead_letter_counts: Counter[str] = Counter()  # For each quarantine.
         self.uncollected: dict[str, Product] = {}  # Files of quarantined records, by address.
         self.quarantine = Bundle(self, -1, Link([], []), [], [], unread=1)  # What those are products of.
         self.unreported = Unreported()
@@ -118,18 +118,22 @@ class Job:
         # No output is announced until the stale gangs have run again, so they cannot wait for the client.
         return [source.gang for source in sources if len(source.gang.members) == 1 and not source.gang.stale]
 
-    def rejects(self) -> list[Rejects]:
+    def dead_letters(self) -> list[DeadLetters]:
         """In the order of the records."""
-        winners = [each for each in self.vertices if each.won and each.won.rejects] if self.rejected else []
+        winners = (
+            [each for each in self.vertices if each.won and each.won.dead_letters]
+            if self.dead_letter_counts
+            else []
+        )
         winners.sort(
             key=lambda each: (each.gang.rank, (each.share.low, each.share.piece) if each.share else (0, 0))
         )
-        return [pile for each in winners if each.won for pile in each.won.rejects]
+        return [letters for each in winners if each.won for letters in each.won.dead_letters]
 
     def stats(self) -> Stats:
         """Only winning attempts count, however often a vertex ran."""
         stats = Stats(len(self.vertices), self.attempts, self.backups, refinements=dict(self.refinements))
-        stats.quarantined = self.rejected.total()
+        stats.quarantined = self.dead_letter_counts.total()
         winners = [vertex.won for vertex in self.vertices if vertex.won]
         stats.counters = counters.packed(counters.totals([won.counters for won in winners]))
         for won in winners:

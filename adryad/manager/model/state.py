@@ -7,9 +7,9 @@ from adryad.manager.model.entries import Entry
 from adryad.manager.model.job import Client, Job
 from adryad.manager.model.pool import Machine, Peer, Pool
 from adryad.manager.model.tasks import Attempt, Product, Try
-from adryad.wire.messages import Discard, DropTable, Message, News, Notice, Stop, files_left_by
+from adryad.wire.messages import Discard, DropTable, JobEvent, Message, Notice, Stop, files_left_by
 
-Mail = list[tuple[Peer, Message]]
+Outbox = list[tuple[Peer, Message]]
 
 
 class State:
@@ -26,8 +26,8 @@ class State:
         self.tally: Counter[str] = Counter()  # How often each kind of recovery has taken place.
         self.dropped_tables: deque[DropTable] = deque(maxlen=1000)  # For daemons that were away.
         self.lost: deque[Machine] = deque(maxlen=20)  # Only to be shown.
-        self.news: list[News] | None = None  # For a dashboard, if there is one.
-        self.outbox: Mail = []
+        self.events: list[JobEvent] | None = None  # For a dashboard, if there is one.
+        self.outbox: Outbox = []
         self.entries: list[Entry] = []
         self._discards: dict[Machine, list[str]] = {}
 
@@ -43,7 +43,7 @@ class State:
 
     def note(self, attempt: Attempt) -> None:
         job = attempt.vertex.gang.job
-        if self.news is not None or job.submit.news != "none":
+        if self.events is not None or job.submit.events != "none":
             job.unreported.attempts[attempt] = None
 
     def order(self, machine: Machine, message: Message) -> None:
@@ -53,7 +53,7 @@ class State:
     def discard(self, machine: Machine, addresses: list[str]) -> None:
         self._discards.setdefault(machine, []).extend(addresses)
 
-    def take_outbox(self) -> Mail:
+    def take_outbox(self) -> Outbox:
         for machine, addresses in self._discards.items():
             self.order(machine, Discard(addresses))
         self._discards.clear()

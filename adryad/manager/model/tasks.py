@@ -31,7 +31,7 @@ class Stage:
     quick: bool = False  # Whether its last attempt took next to no time.
     written: int = 0
     running: int = 0
-    vertices: int = 0  # As of the last news.
+    vertices: int = 0  # As of the last event.
     timings: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=31))  # Seconds and bytes.
 
 

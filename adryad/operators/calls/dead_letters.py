@@ -15,7 +15,7 @@ from adryad.runtime.attempt import current
 from adryad.runtime.provenance import Origin
 from adryad.transports.file import FileWriter
 from adryad.wire.frames import Frame
-from adryad.wire.messages import Part, Rejects
+from adryad.wire.messages import DeadLetters, Part
 
 FRAME_BYTES = 256 << 10  # Of whole lines, before they are compressed.
 
@@ -35,7 +35,7 @@ def _plain(value: Any) -> Any:
 
 class Pile:
     def __init__(self, bin: Bin, step: str, path: str) -> None:
-        self._rejects = Rejects(bin.path, step, bin.limit)
+        self._rejects = DeadLetters(bin.path, step, bin.limit)
         self._file = FileWriter(path, 1)
         self._unwritten = bytearray()
         self._size = 0
@@ -83,7 +83,7 @@ class Pile:
             self._size += frame.size
             self._unwritten.clear()
 
-    def finish(self) -> Rejects:
+    def finish(self) -> DeadLetters:
         self._flush()
         self._file.complete()
         path = self._file.address

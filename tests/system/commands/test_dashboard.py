@@ -16,7 +16,7 @@ from support import LOCAL, PATIENCE, run_script, started, wait_for_workers, writ
 
 from adryad.monitor import analysis, history, views
 from adryad.monitor.history import History
-from adryad.wire.messages import AttemptNews, Edge, Line, News
+from adryad.wire.messages import AttemptEvent, Edge, JobEvent, Line
 
 OFFLINE = [
     f"--{name}"
@@ -272,16 +272,16 @@ def test_a_profile_names_the_hot_line(tmp_path):
 
 def attempt(number, stage=0, began=0.0, ended=1.0, *, state="won", worker=0, vertex=None, **more):
     vertex = number if vertex is None else vertex
-    return AttemptNews(number, vertex, stage, "host", worker, state, began, ended, **more)
+    return AttemptEvent(number, vertex, stage, "host", worker, state, began, ended, **more)
 
 
-def news(attempts=(), *, job=1, state="finished", edges=(), lines=(), seconds=None):
+def event(attempts=(), *, job=1, state="finished", edges=(), lines=(), seconds=None):
     stages = [
         (f"stage {number}", sum(each.stage == number for each in attempts))
         for number in range(1 + max((each.stage for each in attempts), default=0))
     ]
     seconds = seconds or max((each.ended for each in attempts), default=0)
-    return News(job, "job.py#1", state, seconds, stages, list(edges), list(attempts), list(lines))
+    return JobEvent(job, "job.py#1", state, seconds, stages, list(edges), list(attempts), list(lines))
 
 
 def shuffle(source, target):
@@ -290,7 +290,7 @@ def shuffle(source, target):
 
 def test_the_critical_path_follows_the_slower_side_of_a_join():
     attempts = [attempt(0, 0, 0, 2), attempt(1, 1, 0, 1), attempt(2, 1, 0, 5), attempt(3, 2, 5, 6)]
-    job = History().add(news(attempts, edges=[shuffle(0, 2), shuffle(1, 2)]))
+    job = History().add(event(attempts, edges=[shuffle(0, 2), shuffle(1, 2)]))
     assert [each.number for each in analysis.critical_path(job)] == [2, 3]
 
 
@@ -304,7 +304,7 @@ def test_the_critical_path_follows_the_slower_side_of_a_join():
     ],
 )
 def test_advice_tells_a_busy_machine_from_a_slow_service(phases, headings):
-    job = History().add(news([attempt(0, ended=10, phases=phases)]))
+    job = History().add(event([attempt(0, ended=10, phases=phases)]))
     assert [each.partition(":")[0] for each in analysis.advice(job)] == headings
 
 
@@ -315,14 +315,14 @@ def test_a_key_with_half_the_rows_is_hot(records, is_hot):
     readers = [
         attempt(1 + place, 1, 0, 2 + count / 100, records=count) for place, count in enumerate(records)
     ]
-    job = History().add(news([attempt(0), *readers], edges=[shuffle(0, 1)]))
+    job = History().add(event([attempt(0), *readers], edges=[shuffle(0, 1)]))
     assert any(each.startswith("A hot key") for each in analysis.advice(job)) == is_hot
 
 
 def test_a_vertex_that_runs_twice_counts_once():
     twice = [attempt(number, vertex=0, records=5, counters={"seen": 5}) for number in range(2)]
     backup = attempt(2, vertex=0, state="stopped", records=5, counters={"seen": 5})
-    job = History().add(news([*twice, backup], state="running"))
+    job = History().add(event([*twice, backup], state="running"))
     assert (job.counters, job.stages[0].records) == ({"seen": 5}, 5)
 
 
@@ -332,7 +332,7 @@ def test_an_error_leads_with_the_exception_that_was_raised_last():
         with pytest.raises(Exception) as caught:
             raise raised from KeyError("first")
         errors.append(f"{''.join(traceback.format_exception(caught.value))}The record was 1")
-    job = History().add(news([attempt(n, state="failed", error=text) for n, text in enumerate(errors)]))
+    job = History().add(event([attempt(n, state="failed", error=text) for n, text in enumerate(errors)]))
     assert [each["headline"] for each in views.detail(job)["errors"]] == [
         "its worker died",
         "RuntimeError: second",
@@ -342,7 +342,7 @@ def test_an_error_leads_with_the_exception_that_was_raised_last():
 
 def test_an_attempt_of_no_known_worker_takes_a_free_lane():
     attempts = [attempt(0, ended=9), attempt(1, worker=1), attempt(2, 0, 2, 3, worker=-1, state="lost")]
-    lanes = views.detail(History().add(news(attempts)))["lanes"]
+    lanes = views.detail(History().add(event(attempts)))["lanes"]
     assert [(each["worker"], len(each["spans"])) for each in lanes] == [(0, 1), (1, 2)]
 
 
@@ -356,7 +356,7 @@ def test_the_view_of_43000_vertices_stays_small(workers, failing):
         attempts.append(
             attempt(number, 0, began, began + 1, state=state, worker=number % workers, error=error)
         )
-    job = History().add(news(attempts))
+    job = History().add(event(attempts))
     view = views.detail(job)
     assert len(json.dumps(view)) < 400_000
     assert view["workers"] == workers
@@ -369,13 +369,13 @@ def test_the_view_of_43000_vertices_stays_small(workers, failing):
 
 def test_history_is_bounded_and_keeps_what_runs_or_failed(monkeypatch):
     past = History()
-    past.add(news(job=0, state="running", lines=[Line(0, "text")] * 2 * history.MOST_LINES))
-    past.add(news(job=1, state="failed"))
+    past.add(event(job=0, state="running", lines=[Line(0, "text")] * 2 * history.MOST_LINES))
+    past.add(event(job=1, state="failed"))
     for number in range(2, 2 * history.MOST_JOBS):
-        past.add(news([attempt(0, ended=0.1)], job=number))
+        past.add(event([attempt(0, ended=0.1)], job=number))
     assert len(past.jobs) == history.MOST_JOBS
     assert {0, 1, number} <= past.jobs.keys()
     assert len(past.jobs[0].lines) == history.MOST_LINES
     monkeypatch.setattr(history, "MOST_ATTEMPTS", 10)
-    past.add(news([attempt(number) for number in range(11)], job=0))
+    past.add(event([attempt(number) for number in range(11)], job=0))
     assert list(past.jobs) == [0]

@@ -11,11 +11,11 @@ from terminals import in_terminal
 
 HASTY = """
 import logging, os, subprocess, sys
-from adryad.manager import news
+from adryad.manager import events
 from adryad.monitor import progress
 from support import eventually
-progress.QUIET_SECONDS = news.FIRST_SECONDS = 0
-news.EVERY_SECONDS = 0.05
+progress.QUIET_SECONDS = events.FIRST_SECONDS = 0
+events.EVERY_SECONDS = 0.05
 
 def until(name):
     eventually(lambda: os.path.exists(name))
