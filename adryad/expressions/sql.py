@@ -12,8 +12,8 @@ from decimal import Decimal, getcontext
 from typing import Any
 
 from adryad.errors import UsageError
-from adryad.expressions import kinds
-from adryad.expressions.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Many, Row, Scalar
+from adryad.expressions import datatypes
+from adryad.expressions.datatypes import BOOL, FLOAT, INT, NONE, STR, DataType, Many, Row, Scalar
 from adryad.expressions.terms import MIRRORED, Term
 
 FOR_PYTHON = "a value that SQL treats differently"
@@ -42,7 +42,7 @@ class Inexact(Exception):
 class Value:
     """A row's `sql` says whether it is there at all."""
 
-    kind: Kind
+    dtype: DataType
     sql: str = "true"
     parts: dict[Any, Value] = field(default_factory=dict)
     superset: str = ""  # Of a list: a quicker one that also has empty texts.
@@ -51,20 +51,20 @@ class Value:
     @property
     def equal(self) -> Value:
         """Will do where it is only compared or added up."""
-        return Value(self.kind, self.unsigned) if self.unsigned else self
+        return Value(self.dtype, self.unsigned) if self.unsigned else self
 
     def leaves(self) -> Iterator[Value]:
         """One for each column that holds it."""
-        if not isinstance(self.kind, Row):
+        if not isinstance(self.dtype, Row):
             yield self
-        elif self.kind.optional:
+        elif self.dtype.optional:
             yield Value(BOOL, f"coalesce({self.sql}, false)")
         for each in self.parts.values():
             yield from each.leaves()
 
 
 def row(form: Any, parts: dict[Any, Value]) -> Value:
-    return Value(Row(form, tuple((name, each.kind) for name, each in parts.items())), parts=parts)
+    return Value(Row(form, tuple((name, each.dtype) for name, each in parts.items())), parts=parts)
 
 
 def tuple_of(*parts: Value) -> Value:
@@ -75,38 +75,38 @@ def column_names(table: str = "") -> Iterator[str]:
     return (f"{table}c{place}" for place in itertools.count())
 
 
-def in_columns(kind: Kind, names: Iterator[str]) -> Value:
-    """A record of this kind, whose leaves are the next of these columns."""
-    if not isinstance(kind, Row):
-        type_name(kind)
-        return Value(kind, next(names))
-    if kind.form == "object" or not kind.fields:
+def in_columns(dtype: DataType, names: Iterator[str]) -> Value:
+    """A record of this data type, whose leaves are the next of these columns."""
+    if not isinstance(dtype, Row):
+        type_name(dtype)
+        return Value(dtype, next(names))
+    if dtype.form == "object" or not dtype.fields:
         raise Inexact
-    present = next(names) if kind.optional else "true"
-    return Value(kind, present, {name: in_columns(each, names) for name, each in kind.fields})
+    present = next(names) if dtype.optional else "true"
+    return Value(dtype, present, {name: in_columns(each, names) for name, each in dtype.fields})
 
 
-def type_name(kind: Kind) -> str:
-    if isinstance(kind, Many):
-        return f"{type_name(kind.of)}[]"
-    if isinstance(kind, Scalar) and kind.type in _TYPES:
-        return _TYPES[kind.type]
-    if isinstance(kind, Scalar) and kind.scale in range(MOST_PLACES + 1) and getcontext().prec >= DIGITS:
-        return f"DECIMAL({DIGITS}, {kind.scale})"
+def type_name(dtype: DataType) -> str:
+    if isinstance(dtype, Many):
+        return f"{type_name(dtype.of)}[]"
+    if isinstance(dtype, Scalar) and dtype.type in _TYPES:
+        return _TYPES[dtype.type]
+    if isinstance(dtype, Scalar) and dtype.scale in range(MOST_PLACES + 1) and getcontext().prec >= DIGITS:
+        return f"DECIMAL({DIGITS}, {dtype.scale})"
     raise Inexact
 
 
 def literal(value: Any) -> str:
-    kind = kinds.of_value(value)
-    if value is None or kind == BOOL or (kind == INT and abs(value) < 1 << 63):
+    dtype = datatypes.of_value(value)
+    if value is None or dtype == BOOL or (dtype == INT and abs(value) < 1 << 63):
         return "NULL" if value is None else f"({value})" if value < 0 else str(value)
-    if kind == STR and not any(0xD800 <= ord(each) < 0xE000 for each in value):
+    if dtype == STR and not any(0xD800 <= ord(each) < 0xE000 for each in value):
         quoted = "'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
         return f"({quoted})" if "\0" in value else quoted
-    name = type_name(kind)
-    if kind in (INT, STR) or has_more_than_a_column_holds(value):
+    name = type_name(dtype)
+    if dtype in (INT, STR) or has_more_than_a_column_holds(value):
         raise Inexact
-    return f"'{value:f}'::{_narrow(kind)}" if type(value) is Decimal else f"'{value}'::{name}"
+    return f"'{value:f}'::{_narrow(dtype)}" if type(value) is Decimal else f"'{value}'::{name}"
 
 
 def has_more_than_a_column_holds(value: Any) -> bool:
@@ -115,9 +115,9 @@ def has_more_than_a_column_holds(value: Any) -> bool:
     return type(value) is datetime.datetime and bool(value.tzinfo or value.fold)
 
 
-def _narrow(kind: Any) -> str:
+def _narrow(dtype: Any) -> str:
     """DuckDB computes with 18 digits in one machine word."""
-    return f"DECIMAL(18, {kind.scale or 0})"
+    return f"DECIMAL(18, {dtype.scale or 0})"
 
 
 def only_if(condition: str, result: str) -> str:
@@ -185,7 +185,7 @@ def value_of(term: Term | None, record: Value) -> Value:
     args = [Value(BOOL, condition_of(each, record)) for each in term.args[:tests]]
     args += [value_of(each, record) for each in term.args[tests:]]
     try:
-        kind = kinds.result_of(term, [each.kind for each in args])
+        dtype = datatypes.result_of(term, [each.dtype for each in args])
     except UsageError:
         raise Inexact from None
     if term.op in ("dict", "tuple"):
@@ -193,18 +193,18 @@ def value_of(term: Term | None, record: Value) -> Value:
     if term.op == "item" and args[0].parts:
         name = term.value
         found = args[0].parts[name % len(args[0].parts) if name not in args[0].parts else name]
-        if isinstance(found.kind, Row) and args[0].sql != "true":
+        if isinstance(found.dtype, Row) and args[0].sql != "true":
             present = f"({args[0].sql} AND {found.sql})"
-            return replace(found, kind=replace(found.kind, optional=True), sql=present)
+            return replace(found, dtype=replace(found.dtype, optional=True), sql=present)
         return found
-    if term.op == "split" and [each.kind for each in args] == [STR, NONE]:
+    if term.op == "split" and [each.dtype for each in args] == [STR, NONE]:
         pieces = f"string_split(regexp_replace({args[0].sql}, {_OTHER_SPACES}, ' ', 'g'), ' ')"
-        return Value(kind, f"list_filter({pieces}, lambda piece: piece <> '')", superset=pieces)
-    if kind != NONE:
-        type_name(kind)
-    if term.op in ("+", "-", "*") and isinstance(kind, Scalar) and kind.type is Decimal:
-        return _unless_too_long(_decimal(term.op, args, kind))
-    return _unless_too_long(Value(kind, _scalar(term, args, kind)))
+        return Value(dtype, f"list_filter({pieces}, lambda piece: piece <> '')", superset=pieces)
+    if dtype != NONE:
+        type_name(dtype)
+    if term.op in ("+", "-", "*") and isinstance(dtype, Scalar) and dtype.type is Decimal:
+        return _unless_too_long(_decimal(term.op, args, dtype))
+    return _unless_too_long(Value(dtype, _scalar(term, args, dtype)))
 
 
 def _unless_too_long(value: Value) -> Value:
@@ -214,21 +214,21 @@ def _unless_too_long(value: Value) -> Value:
     return value
 
 
-def _decimal(op: str, args: list[Value], kind: Kind) -> Value:
+def _decimal(op: str, args: list[Value], dtype: DataType) -> Value:
     def computed(sides: list[Value]) -> str:
-        left, right = (f"({each.sql})::{_narrow(each.kind)}" for each in sides)
-        return f"({left} {op} {right})::{_narrow(kind)}"
+        left, right = (f"({each.sql})::{_narrow(each.dtype)}" for each in sides)
+        return f"({left} {op} {right})::{_narrow(dtype)}"
 
-    if any(each.kind == BOOL for each in args):
+    if any(each.dtype == BOOL for each in args):
         raise Inexact
     left, right = (each.equal for each in args)
     sql, unsigned = computed(args), computed([left, right])
     if op == "*":
         sql = only_if(f"{unsigned} <> 0 OR ({left.sql} >= 0 AND {right.sql} >= 0)", sql)
-    return Value(kind, sql, unsigned=unsigned)
+    return Value(dtype, sql, unsigned=unsigned)
 
 
-def _scalar(term: Term, args: list[Value], kind: Kind) -> str:
+def _scalar(term: Term, args: list[Value], dtype: DataType) -> str:
     op, texts = term.op, [each.sql for each in args]
     match op:
         case "constant":
@@ -246,8 +246,8 @@ def _scalar(term: Term, args: list[Value], kind: Kind) -> str:
             return _ITEM.format(texts[0], needed=abs(index), index=index)
         case "slice":
             return _slice(texts[0], *term.args[1:])
-    names = [getattr(getattr(each.kind, "type", None), "__name__", "") for each in args]
-    if op in ("+", "-", "*", "/") and kind == FLOAT and set(names) <= {"float", "int"}:
+    names = [getattr(getattr(each.dtype, "type", None), "__name__", "") for each in args]
+    if op in ("+", "-", "*", "/") and dtype == FLOAT and set(names) <= {"float", "int"}:
         texts, names = list(map(_as_float, args)), ["float", "float"]
     if not (template := _TEMPLATES.get(" ".join([op, *names]))):
         raise Inexact
@@ -256,7 +256,7 @@ def _scalar(term: Term, args: list[Value], kind: Kind) -> str:
 
 def _as_float(number: Value) -> str:
     """Python compares and divides integers exactly, however large."""
-    if number.kind == FLOAT:
+    if number.dtype == FLOAT:
         return number.sql
     return only_if(f"abs({number.sql}) <= {1 << 53}", f"({number.sql})::DOUBLE")
 
@@ -287,24 +287,24 @@ def condition_of(term: Term, record: Value) -> str:
     if term.op == "is_in":
         value = value_of(term.args[0], record)
         members = [each for each in term.value if each is not None]
-        if not (term.value and isinstance(value.kind, Scalar)):
+        if not (term.value and isinstance(value.dtype, Scalar)):
             raise Inexact
-        if any(type(each) is not value.kind.type for each in members):
+        if any(type(each) is not value.dtype.type for each in members):
             raise Inexact
         listed = f"{value.sql} IN ({', '.join(map(literal, members))})" if members else "false"
         return f"({listed} OR {value.sql} IS NULL)" if None in term.value else f"({listed})"
     value = value_of(term, record)
-    if value.kind == STR or isinstance(value.kind, Many):
+    if value.dtype == STR or isinstance(value.dtype, Many):
         return f"(len({value.sql}) > 0)"
-    if kinds.family(value.kind) is not float:
+    if datatypes.family(value.dtype) is not float:
         raise Inexact
-    return value.sql if value.kind == BOOL else f"({value.sql} <> 0)"
+    return value.sql if value.dtype == BOOL else f"({value.sql} <> 0)"
 
 
 def _compared(op: str, left: Value, right: Value, nullable: bool) -> str:
-    if not (isinstance(left.kind, Scalar) and isinstance(right.kind, Scalar)):
+    if not (isinstance(left.dtype, Scalar) and isinstance(right.dtype, Scalar)):
         raise Inexact
-    types = {left.kind.type, right.kind.type} - {type(None)}
+    types = {left.dtype.type, right.dtype.type} - {type(None)}
     if len(types) > 1 and types not in ({int, float}, {int, Decimal}):
         raise Inexact
     if op in (">", ">="):
@@ -314,6 +314,6 @@ def _compared(op: str, left: Value, right: Value, nullable: bool) -> str:
     )
     same = "IS NOT DISTINCT FROM" if nullable or op == "!=" else "="
     test = f"{first} {same if op in ('==', '!=') else op} {second}"
-    if right.kind == FLOAT:  # To DuckDB, a NaN equals itself and is above every number.
+    if right.dtype == FLOAT:  # To DuckDB, a NaN equals itself and is above every number.
         test += f" AND NOT coalesce(isnan({second}), false)"
     return f"(NOT ({test}))" if op == "!=" else f"({test})"

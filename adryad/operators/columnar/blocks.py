@@ -1,4 +1,4 @@
-"""Rows as Arrow columns, one for each leaf of their kind, and the way to and from records."""
+"""Rows as Arrow columns, one for each leaf of their data type, and the way to and from records."""
 
 import datetime
 import pickle
@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from adryad.expressions.kinds import BOOL, Kind, Many, Row, Scalar
+from adryad.expressions.datatypes import BOOL, DataType, Many, Row, Scalar
 from adryad.expressions.sql import DIGITS, has_more_than_a_column_holds
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Block, Records, cut
 from adryad.records.builders import builder
@@ -35,7 +35,7 @@ class Listed(Block):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def records(self, kind: Kind) -> Iterator[Records]:
+    def records(self, dtype: DataType) -> Iterator[Records]:
         return cut(self.rows)
 
 
@@ -56,10 +56,10 @@ class Columns(Block):
             stream.write(self.table)
         return _restored, (pickle.PickleBuffer(sink.getvalue()),)
 
-    def records(self, kind: Kind) -> Iterator[Records]:
+    def records(self, dtype: DataType) -> Iterator[Records]:
         size = max(1, min(BATCH_RECORDS, BATCH_BYTES * len(self) // max(1, self.nbytes)))
         for batch in self.table.to_batches(size):
-            yield built(kind, iter(batch.columns))
+            yield built(dtype, iter(batch.columns))
 
 
 def _restored(stream: Any) -> Columns:
@@ -70,18 +70,18 @@ def in_order(arrays: list[Any]) -> Columns:
     return Columns(pa.Table.from_arrays(arrays, [f"c{place}" for place in range(len(arrays))]))
 
 
-def built(kind: Kind, columns: Iterator[Any]) -> Records:
-    """The values of this kind, whose leaves are the next of these columns."""
-    if not isinstance(kind, Row):
+def built(dtype: DataType, columns: Iterator[Any]) -> Records:
+    """The values of this data type, whose leaves are the next of these columns."""
+    if not isinstance(dtype, Row):
         values: Records = next(columns).to_pylist()
-        return list(map(set, values)) if isinstance(kind, Many) and kind.type is set else values
-    present = built(BOOL, columns) if kind.optional else None
-    names, parts = zip(*kind.fields, strict=True)
+        return list(map(set, values)) if isinstance(dtype, Many) and dtype.type is set else values
+    present = built(BOOL, columns) if dtype.optional else None
+    names, parts = zip(*dtype.fields, strict=True)
     rows = zip(*[built(each, columns) for each in parts], strict=True)
     made = (
         builder(dict, names)(rows)
-        if kind.form == "dict"
-        else list(map(list, rows) if kind.form == "list" else rows)
+        if dtype.form == "dict"
+        else list(map(list, rows) if dtype.form == "list" else rows)
     )
     return (
         made
@@ -90,46 +90,48 @@ def built(kind: Kind, columns: Iterator[Any]) -> Records:
     )
 
 
-def block_of(records: Records, kind: Kind) -> Block:
+def block_of(records: Records, dtype: DataType) -> Block:
     """Columns, if they would give back just these records."""
     try:
-        return in_order(list(_arrays(records, kind)))
+        return in_order(list(_arrays(records, dtype)))
     except TypeError, ValueError, OverflowError, pa.ArrowException:
         return Listed(records)
 
 
-def _arrays(values: Records, kind: Kind) -> Iterator[Any]:
-    assert kind
+def _arrays(values: Records, dtype: DataType) -> Iterator[Any]:
+    assert dtype
     there = [each for each in values if each is not None]
-    if not isinstance(kind, Row):
-        if isinstance(kind, Many):
-            _require(set(map(type, there)) <= {kind.type})
-            yield pa.array(values, pa.list_(_type_of([item for each in there for item in each], kind.of)))
+    if not isinstance(dtype, Row):
+        if isinstance(dtype, Many):
+            _require(set(map(type, there)) <= {dtype.type})
+            yield pa.array(values, pa.list_(_type_of([item for each in there for item in each], dtype.of)))
         else:
-            yield pa.array(values, _type_of(there, kind))
+            yield pa.array(values, _type_of(there, dtype))
         return
-    names = [name for name, _ in kind.fields]
-    _require({type(each).__name__ for each in there} <= {kind.form})
-    _require(all(list(each) == names if kind.form == "dict" else len(each) == len(names) for each in there))
-    _require(kind.optional or len(there) == len(values))
-    if kind.optional:
+    names = [name for name, _ in dtype.fields]
+    _require({type(each).__name__ for each in there} <= {dtype.form})
+    _require(all(list(each) == names if dtype.form == "dict" else len(each) == len(names) for each in there))
+    _require(dtype.optional or len(there) == len(values))
+    if dtype.optional:
         yield pa.array([each is not None for each in values])
-    for name, part in kind.fields:
+    for name, part in dtype.fields:
         picked = (
-            [each and each[name] for each in values] if kind.optional else list(map(itemgetter(name), values))
+            [each and each[name] for each in values]
+            if dtype.optional
+            else list(map(itemgetter(name), values))
         )
         yield from _arrays(picked, part)
 
 
-def _type_of(values: Iterable[Any], kind: Scalar) -> Any:
+def _type_of(values: Iterable[Any], dtype: Scalar) -> Any:
     there = [each for each in values if each is not None]
-    _require(set(map(type, there)) <= {kind.type})
-    if kind.type in (Decimal, datetime.datetime):
+    _require(set(map(type, there)) <= {dtype.type})
+    if dtype.type in (Decimal, datetime.datetime):
         _require(not any(map(has_more_than_a_column_holds, there)))
-    if kind.type is not Decimal:
-        return TYPES[kind.type]
-    _require({each.as_tuple().exponent for each in there} <= {-(kind.scale or 0)})
-    return pa.decimal128(DIGITS, kind.scale)
+    if dtype.type is not Decimal:
+        return TYPES[dtype.type]
+    _require({each.as_tuple().exponent for each in there} <= {-(dtype.scale or 0)})
+    return pa.decimal128(DIGITS, dtype.scale)
 
 
 def _require(condition: bool) -> None:
@@ -137,7 +139,7 @@ def _require(condition: bool) -> None:
         raise TypeError
 
 
-async def to_records(inputs: Inputs, *, kind: Kind) -> AsyncIterator[Records]:
+async def to_records(inputs: Inputs, *, dtype: DataType) -> AsyncIterator[Records]:
     async for block in inputs:
-        for records in block.records(kind):
+        for records in block.records(dtype):
             yield records

@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from adryad.expressions import sql
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.operators.columnar import row_groups, scanning
 from adryad.operators.columnar.blocks import Columns, Listed, block_of
 from adryad.operators.columnar.connection import connected
@@ -38,7 +38,7 @@ class _Feed:
     """One input, and the part of it that has been read but not yet answered for."""
 
     rest: AsyncIterator[Block]
-    kind: Kind
+    dtype: DataType
     held: list[Block]
     ended: bool = False
 
@@ -56,7 +56,7 @@ class _Feed:
     async def records(self) -> AsyncIterator[Records]:
         self.held.reverse()
         while block := self.held.pop() if self.held else await anext(self.rest, None):
-            for batch in block.records(self.kind):
+            for batch in block.records(self.dtype):
                 yield batch
 
 
@@ -71,7 +71,7 @@ async def scan_and_run(inputs: Inputs, *, fragment: Fragment, **source: Any) -> 
     if current().expects_failure:  # Python's reader can name the line.
         records = file_reading.read_pieces(inputs, **source)
         rest = [
-            _Feed(each, kind, []).records() for each, kind in zip(others, fragment.inputs[1:], strict=True)
+            _Feed(each, dtype, []).records() for each, dtype in zip(others, fragment.inputs[1:], strict=True)
         ]
         made = _in_python(fragment, [records, *rest])
     else:
@@ -84,7 +84,7 @@ async def scan_and_run(inputs: Inputs, *, fragment: Fragment, **source: Any) -> 
 async def _run(
     fragment: Fragment, streams: list[AsyncIterator[Block]], pieces: Sequence[Piece] = ()
 ) -> AsyncIterator[Records]:
-    feeds = [_Feed(each, kind, []) for each, kind in zip(streams, fragment.inputs, strict=True)]
+    feeds = [_Feed(each, dtype, []) for each, dtype in zip(streams, fragment.inputs, strict=True)]
     main, room = feeds[0], min(current().memory // 8, LARGEST_CHUNK)
     chunk, why = room // 8 if fragment.gathers_values else room, ""
     while not (why or main.ended):
@@ -143,8 +143,8 @@ def _gathered(batches: Iterator[Any]) -> Iterator[Columns]:
 def _selects(feed: _Feed, in_arrow: dict[str, Any]) -> Iterator[str]:
     """Adds the tables that they name to `in_arrow`."""
     if not feed.held:
-        leaves = sql.in_columns(feed.kind, sql.column_names()).leaves()
-        nulls = [f"NULL::{sql.type_name(each.kind)} AS c{place}" for place, each in enumerate(leaves)]
+        leaves = sql.in_columns(feed.dtype, sql.column_names()).leaves()
+        nulls = [f"NULL::{sql.type_name(each.dtype)} AS c{place}" for place, each in enumerate(leaves)]
         yield f"SELECT {', '.join(nulls)} LIMIT 0"
     for kind, group in groupby(feed.held, type):
         blocks: list[Any] = list(group)

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.operators.interpreted.aggregation.folds import Gathering
 
 
 @dataclass(frozen=True)
 class Fragment:
-    inputs: tuple[Kind, ...]
-    output: Kind
+    inputs: tuple[DataType, ...]
+    output: DataType
     steps: tuple[str, ...]  # Step n is named `step{n}`, and input n `input{n}`. The last is the result.
     # Each with its arguments and its number of inputs: the operator before it, then the fragment's next ones.
     operators: tuple[tuple[Callable[..., Any], Mapping[str, Any], int], ...]

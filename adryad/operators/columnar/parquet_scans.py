@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from adryad.expressions import sql
-from adryad.expressions.kinds import Kind, Row, Scalar
+from adryad.expressions.datatypes import DataType, Row, Scalar
 from adryad.operators.columnar.blocks import TYPES, Columns, block_of, in_order
 from adryad.operators.columnar.row_groups import RowGroup
 from adryad.records.batches import Block
@@ -27,20 +27,20 @@ BLOCK_ROWS, BLOCK_BYTES = 1 << 16, 8 << 20
 
 
 def blocks(
-    storage: Storage, format: ParquetFormat, piece: Piece, kind: Row, gives_text: bool
+    storage: Storage, format: ParquetFormat, piece: Piece, dtype: Row, gives_text: bool
 ) -> Iterator[Block]:
     """`gives_text` is whether the query's result has any. Only then does DuckDB spell out a dictionary."""
     with opened(storage, piece.file) as parquet:
         if not (numbers := format.row_groups(parquet, piece)):
             return
         given = format.constants(parquet, piece.file)
-        scalars, wanted = _as_scalars(given, kind), [name for name, _ in kind.fields if name not in given]
-        is_alike = scalars is not None and _is_like(format.kind_in(parquet, piece.file), kind, given)
+        scalars, wanted = _as_scalars(given, dtype), [name for name, _ in dtype.fields if name not in given]
+        is_alike = scalars is not None and _is_like(format.dtype_in(parquet, piece.file), dtype, given)
         fields = format.declared.fields if format.declared else {}
         needed = [name for name in wanted if name in fields and not fields[name].optional]
         select = None
         if is_alike and wanted and _suits_duckdb(parquet, wanted):
-            select = _select(piece.file.path, parquet.schema.names, given, kind)
+            select = _select(piece.file.path, parquet.schema.names, given, dtype)
         for number in numbers:
             records = format.read(storage, piece, [number])
             if select and (width := _width_if_sound(parquet, number, wanted, needed, gives_text)):
@@ -50,9 +50,9 @@ def blocks(
                 for batch in parquet.batches(number, wanted, BLOCK_ROWS, BLOCK_BYTES):
                     if any(batch.arrays[name].null_count for name in needed if name in batch.arrays):
                         raise ValueError("a field is None")  # The format's own reader says which.
-                    yield _block(parquet, batch, scalars, kind)
+                    yield _block(parquet, batch, scalars, dtype)
             else:
-                yield from (block_of(each, kind) for each in records)
+                yield from (block_of(each, dtype) for each in records)
 
 
 def _suits_duckdb(parquet: ParquetFile, names: list[str]) -> bool:
@@ -79,10 +79,10 @@ def _width_if_sound(
     return CELL_BYTES * len(names) + stored // parquet.sizes[number] if is_sound else None
 
 
-def _as_scalars(given: dict[str, Any], kind: Row) -> dict[str, Any] | None:
+def _as_scalars(given: dict[str, Any], dtype: Row) -> dict[str, Any] | None:
     """None unless columns can hold them."""
     found = {}
-    for name, each in kind.fields:
+    for name, each in dtype.fields:
         if name in given:
             block = block_of([given[name]], each)
             if not isinstance(block, Columns):
@@ -91,17 +91,17 @@ def _as_scalars(given: dict[str, Any], kind: Row) -> dict[str, Any] | None:
     return found
 
 
-def _is_like(own: Row, kind: Row, given: Collection[str]) -> bool:
+def _is_like(own: Row, dtype: Row, given: Collection[str]) -> bool:
     """A None that the file does not store has no type of its own, and fits any."""
-    planned = dict(kind.fields)
+    planned = dict(dtype.fields)
     return (
         tuple((name, planned.get(name) if name in given else each) for name, each in own.fields)
-        == kind.fields
+        == dtype.fields
     )
 
 
-def _block(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], kind: Row) -> Block:
-    def column(name: str, each: Kind) -> Any:
+def _block(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], dtype: Row) -> Block:
+    def column(name: str, each: DataType) -> Any:
         if name in scalars:
             return pa.repeat(scalars[name], len(batch.rows))
         if name not in batch.arrays:
@@ -109,14 +109,14 @@ def _block(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], kind: Ro
         return _checked(batch.arrays[name].cast(_type_for(each)))
 
     try:
-        return in_order([column(name, each) for name, each in kind.fields])
+        return in_order([column(name, each) for name, each in dtype.fields])
     except pa.ArrowException, OverflowError:  # Such as an unsigned integer past 63 bits.
-        names = tuple(name for name, _ in kind.fields)
+        names = tuple(name for name, _ in dtype.fields)
         cells = [
             [scalars[x].as_py()] * len(batch.rows) if x in scalars else parquet.values(batch, x)
             for x in names
         ]
-        return block_of(builder(dict, names)(zip(*cells, strict=True)), kind)
+        return block_of(builder(dict, names)(zip(*cells, strict=True)), dtype)
 
 
 def _checked(array: Any) -> Any:
@@ -130,17 +130,17 @@ def _checked(array: Any) -> Any:
     return array
 
 
-def _type_for(kind: Kind) -> Any:
-    assert isinstance(kind, Scalar)
-    return TYPES.get(kind.type) or pa.decimal128(sql.DIGITS, kind.scale)
+def _type_for(dtype: DataType) -> Any:
+    assert isinstance(dtype, Scalar)
+    return TYPES.get(dtype.type) or pa.decimal128(sql.DIGITS, dtype.scale)
 
 
-def _cast_to(kind: Kind) -> str:
+def _cast_to(dtype: DataType) -> str:
     """Decimals are left as narrow as they are stored."""
-    return "" if getattr(kind, "scale", None) is not None else f"::{sql.type_name(kind)}"
+    return "" if getattr(dtype, "scale", None) is not None else f"::{sql.type_name(dtype)}"
 
 
-def _select(path: str, stored: list[str], given: dict[str, Any], kind: Row) -> str | None:
+def _select(path: str, stored: list[str], given: dict[str, Any], dtype: Row) -> str | None:
     """None where DuckDB would take the path for a pattern, or two names for one."""
     names = [*stored, "file_row_number"]
     if is_url(path) or set(path) & set("*?[\\") or len(set(map(str.casefold, names))) < len(names):
@@ -150,14 +150,14 @@ def _select(path: str, stored: list[str], given: dict[str, Any], kind: Row) -> s
     try:
         cells = [
             '"' + name.replace('"', '""') + '"' if name not in given else sql.literal(given[name])
-            for name, _ in kind.fields
+            for name, _ in dtype.fields
         ]
         file = sql.literal(os.path.abspath(path))
     except sql.Inexact:
         return None
     columns = ", ".join(
         f"{cell}{_cast_to(each)} AS c{place}"
-        for place, (cell, (_, each)) in enumerate(zip(cells, kind.fields, strict=True))
+        for place, (cell, (_, each)) in enumerate(zip(cells, dtype.fields, strict=True))
     )
     # Statistics leave NaNs out, so DuckDB would otherwise skip rows that hold them, or take them for others.
     options = "file_row_number = true, hive_partitioning = false, can_have_nan = true"

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from adryad.expressions import sql
-from adryad.expressions.kinds import INT, Kind, Row
+from adryad.expressions.datatypes import INT, DataType, Row
 from adryad.operators.columnar.blocks import Columns, Listed, built
 from adryad.operators.interpreted import partitioning, sorting
 from adryad.records.batches import Block, Records
@@ -24,21 +24,21 @@ _MODULUS = (1 << 61) - 1
 _PRIME_1, _PRIME_2, _PRIME_5 = 11400714785074694791, 14029467366897019727, 2870177450012600261
 
 
-def _key_columns(block: Block, kind: Kind, key: Selector) -> tuple[Kind, list[Any]] | None:
+def _key_columns(block: Block, dtype: DataType, key: Selector) -> tuple[DataType, list[Any]] | None:
     """If the key is only picked from the record."""
     if isinstance(block, Columns):
         try:
-            value = sql.value_of(key.term, sql.in_columns(kind, sql.column_names()))
-            return value.kind, [block.table[each.sql] for each in value.leaves()]
+            value = sql.value_of(key.term, sql.in_columns(dtype, sql.column_names()))
+            return value.dtype, [block.table[each.sql] for each in value.leaves()]
         except sql.Inexact, KeyError:
             pass
     return None
 
 
-def _keys(block: Block, kind: Kind, key: Selector) -> Records:
-    if found := _key_columns(block, kind, key):
+def _keys(block: Block, dtype: DataType, key: Selector) -> Records:
+    if found := _key_columns(block, dtype, key):
         return built(found[0], iter(found[1]))
-    return [each for records in block.records(kind) for each in key(records)]
+    return [each for records in block.records(dtype) for each in key(records)]
 
 
 def _tuple_hashes(parts: list[Any]) -> Any:
@@ -50,13 +50,13 @@ def _tuple_hashes(parts: list[Any]) -> Any:
     return np.where(state == -1, 1546275796, state)
 
 
-def _hashes(block: Block, kind: Kind, key: Selector) -> Any:
+def _hashes(block: Block, dtype: DataType, key: Selector) -> Any:
     """As `records.keys.hashes`. Small integers, which are their own hash, need no Python objects."""
-    key_kind, columns = _key_columns(block, kind, key) or (None, [])
+    key_dtype, columns = _key_columns(block, dtype, key) or (None, [])
     is_tuple = (
-        isinstance(key_kind, Row) and key_kind.form == "tuple" and {k for _, k in key_kind.fields} == {INT}
+        isinstance(key_dtype, Row) and key_dtype.form == "tuple" and {k for _, k in key_dtype.fields} == {INT}
     )
-    if (key_kind == INT or is_tuple) and not any(
+    if (key_dtype == INT or is_tuple) and not any(
         each.null_count or each.type != pa.int64() for each in columns
     ):
         arrays = [each.combine_chunks() for each in columns]
@@ -64,7 +64,7 @@ def _hashes(block: Block, kind: Kind, key: Selector) -> Any:
         if all(each.min() > -_MODULUS and each.max() < _MODULUS for each in parts):
             parts = [each - (each == -1) for each in parts]
             return _tuple_hashes([_tuple_hashes(parts)] if is_tuple else parts)
-    return np.fromiter(hashes(_keys(block, kind, key)), np.int64, len(block))
+    return np.fromiter(hashes(_keys(block, dtype, key)), np.int64, len(block))
 
 
 def _dealt(block: Block, ports: Any) -> Routed:
@@ -84,28 +84,28 @@ def _dealt(block: Block, ports: Any) -> Routed:
 
 
 async def partition_by_hash(
-    inputs: Inputs, *, kind: Kind, key: Selector, buckets: int
+    inputs: Inputs, *, dtype: DataType, key: Selector, buckets: int
 ) -> AsyncIterator[Routed]:
     port_of = np.array(partitioning.ports_by_hash(buckets))
     async for block in inputs:
-        yield _dealt(block, port_of[_hashes(block, kind, key) % len(port_of)])
+        yield _dealt(block, port_of[_hashes(block, dtype, key) % len(port_of)])
 
 
 async def partition_by_range(
-    inputs: Inputs, *, kind: Kind, order: Order, bounds: Any
+    inputs: Inputs, *, dtype: DataType, order: Order, bounds: Any
 ) -> AsyncIterator[Routed]:
     data, *chosen = inputs.sides()
     places_of = await sorting.ranges_of(chosen, order, bounds)
     of_keys = replace(order, selector=Selector.of(tuple(range(len(order.turned))) or None))
     async for block in data:
-        places = np.array(places_of(of_keys(_keys(block, kind, order.selector))))
+        places = np.array(places_of(of_keys(_keys(block, dtype, order.selector))))
         yield _dealt(block, context().outputs - 1 - places if order.reverse else places)
 
 
 @dataclass
 class _Indexed:
     block: Block
-    kind: Kind
+    dtype: DataType
 
     def __len__(self) -> int:
         return len(self.block)
@@ -115,12 +115,12 @@ class _Indexed:
             return self.block.rows[place]
         assert isinstance(self.block, Columns)
         columns: Iterator[Any] = iter(self.block.table[place : place + 1].columns)
-        return built(self.kind, columns)[0]
+        return built(self.dtype, columns)[0]
 
 
-async def sample_keys(inputs: Inputs, *, kind: Kind, **arguments: Any) -> AsyncIterator[Records]:
+async def sample_keys(inputs: Inputs, *, dtype: DataType, **arguments: Any) -> AsyncIterator[Records]:
     """The blocks go on through branch 0."""
     async for ((branch, made),) in sorting.sampled(
-        (_Indexed(each, kind) async for each in inputs), **arguments
+        (_Indexed(each, dtype) async for each in inputs), **arguments
     ):
         yield [(branch, made if branch else [made.block])]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from adryad.expressions.kinds import Row
+from adryad.expressions.datatypes import Row
 from adryad.operators.columnar.blocks import TYPES
 from adryad.storage.formats.csv.layout import Layout
 from adryad.storage.formats.csv.records import Converter
@@ -15,18 +15,18 @@ from adryad.storage.formats.csv.records import Converter
 _FIRST_DAY = (datetime.date.min - datetime.date(1970, 1, 1)).days
 
 
-def parsed(passage: str, layout: Layout, converter: Converter, kind: Row) -> list[Any] | None:
+def parsed(passage: str, layout: Layout, converter: Converter, dtype: Row) -> list[Any] | None:
     """A column for each field. None, or Arrow's error, where there is any doubt."""
     columns = converter.plain_columns()
     if (
         columns is None
         or converter.may_unguard(passage)
         or layout.dialect.may_swallow_rows(passage)
-        or [(name, each.kind) for name, (_, each) in columns.items()]
-        != [(name, getattr(each, "type", None)) for name, each in kind.fields]
+        or [(name, each.annotation) for name, (_, each) in columns.items()]
+        != [(name, getattr(each, "type", None)) for name, each in dtype.fields]
     ):
         return None
-    data, types = passage.encode(), {each.kind for _, each in columns.values()}
+    data, types = passage.encode(), {each.annotation for _, each in columns.values()}
     # Arrow would read hexadecimal numbers, and drop a mark that is not at the top of the file.
     if (
         passage[0] == "\ufeff"
@@ -49,7 +49,7 @@ def parsed(passage: str, layout: Layout, converter: Converter, kind: Row) -> lis
             check_utf8=False,
             null_values=[""],
             include_columns=[str(place) for place, _ in columns.values()],
-            column_types={str(place): TYPES[each.kind] for place, each in columns.values()},
+            column_types={str(place): TYPES[each.annotation] for place, each in columns.values()},
         ),
     )
     if not len(table) or (converter.keeps_blank_rows and len(layout.names) == 1):
@@ -57,16 +57,22 @@ def parsed(passage: str, layout: Layout, converter: Converter, kind: Row) -> lis
     arrays, fields = table.columns, [each for _, each in columns.values()]
     if any(each.null_count and not field.optional for each, field in zip(arrays, fields, strict=True)):
         return None
-    if not any(field.kind is not str and not field.optional for field in fields) and _may_be_blank(arrays):
-        return None
-    if any(field.kind is float and not _are_finite(each) for each, field in zip(arrays, fields, strict=True)):
+    if not any(field.annotation is not str and not field.optional for field in fields) and _may_be_blank(
+        arrays
+    ):
         return None
     if any(
-        field.kind is datetime.date and _too_early(each) for each, field in zip(arrays, fields, strict=True)
+        field.annotation is float and not _are_finite(each)
+        for each, field in zip(arrays, fields, strict=True)
+    ):
+        return None
+    if any(
+        field.annotation is datetime.date and _too_early(each)
+        for each, field in zip(arrays, fields, strict=True)
     ):
         return None
     return [
-        _none_if_empty(each) if field.kind is str and field.optional else each
+        _none_if_empty(each) if field.annotation is str and field.optional else each
         for each, field in zip(arrays, fields, strict=True)
     ]
 

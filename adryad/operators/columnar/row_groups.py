@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.records.batches import Block, Records
 
 
@@ -19,7 +19,7 @@ class RowGroup(Block):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def records(self, kind: Kind) -> Iterator[Records]:
+    def records(self, dtype: DataType) -> Iterator[Records]:
         return self.read
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from adryad.errors import DataError
 from adryad.expressions import sql
-from adryad.expressions.kinds import STR, Kind, Many, Row
+from adryad.expressions.datatypes import STR, DataType, Many, Row
 from adryad.operators.columnar.blocks import block_of, in_order
 from adryad.operators.io import file_reading
 from adryad.records.batches import Block
@@ -21,7 +21,7 @@ from adryad.storage.splits import Piece
 
 
 async def blocks(
-    kind: Kind, result: Kind, *, storage: Storage, format: Any, item: list[Piece], **_: Any
+    dtype: DataType, result: DataType, *, storage: Storage, format: Any, item: list[Piece], **_: Any
 ) -> AsyncIterator[Block]:
     scan: Any = {"read_text": _text, "read_csv": _csv, "read_parquet": partial(_parquet, result=result)}[
         format.name
@@ -29,7 +29,7 @@ async def blocks(
     async for pieces in file_reading.own_share(item, format):
         for piece in pieces:
             try:
-                for block in unpacked(storage, format, lambda on, each: scan(on, format, each, kind), piece):
+                for block in unpacked(storage, format, lambda on, each: scan(on, format, each, dtype), piece):
                     current().records_read += len(block)
                     if block:
                         yield block
@@ -41,33 +41,33 @@ async def blocks(
                 raise
 
 
-def _text(storage: Storage, format: Any, piece: Piece, kind: Kind) -> Iterator[Block]:
+def _text(storage: Storage, format: Any, piece: Piece, dtype: DataType) -> Iterator[Block]:
     import pyarrow.compute as pc  # A scan of Parquet does without it.
 
     for passage in format.read_passages(storage, piece):
         try:
             data = passage.encode()
         except UnicodeError:
-            yield block_of(passage.removesuffix("\n").split("\n"), kind)
+            yield block_of(passage.removesuffix("\n").split("\n"), dtype)
             continue
         ends = (0).to_bytes(4, "little") + (len(data) - data.endswith(b"\n")).to_bytes(4, "little")
         whole = pa.Array.from_buffers(pa.string(), 1, [None, pa.py_buffer(ends), pa.py_buffer(data)])
         yield in_order([pc.split_pattern(whole, "\n").values])
 
 
-def _csv(storage: Storage, format: Any, piece: Piece, kind: Row) -> Iterator[Block]:
+def _csv(storage: Storage, format: Any, piece: Piece, dtype: Row) -> Iterator[Block]:
     from adryad.operators.columnar.plain_csv import parsed
 
     for passage, layout, converter in format.read_passages(storage, piece):
         arrays = None
         with suppress(pa.ArrowException, UnicodeError):
-            arrays = parsed(passage, layout, converter, kind)
-        yield in_order(arrays) if arrays else block_of(converter.of_text(passage), kind)
+            arrays = parsed(passage, layout, converter, dtype)
+        yield in_order(arrays) if arrays else block_of(converter.of_text(passage), dtype)
 
 
-def _parquet(storage: Storage, format: Any, piece: Piece, kind: Row, result: Kind) -> Iterator[Block]:
+def _parquet(storage: Storage, format: Any, piece: Piece, dtype: Row, result: DataType) -> Iterator[Block]:
     from adryad.operators.columnar import parquet_scans
 
     leaves = sql.in_columns(result, sql.column_names()).leaves()
-    gives_text = any(each.kind == STR or isinstance(each.kind, Many) for each in leaves)
-    return parquet_scans.blocks(storage, format, piece, kind, gives_text)
+    gives_text = any(each.dtype == STR or isinstance(each.dtype, Many) for each in leaves)
+    return parquet_scans.blocks(storage, format, piece, dtype, gives_text)

@@ -111,8 +111,8 @@ async def hold(root: Node, cluster: Cluster) -> Node:
             records=sum(part.records for part in parts), bytes=sum(part.size for part in parts)
         )
         properties = properties.but(may_be_larger=False, may_be_smaller=False)
-        kind = plans[0].kind if isinstance(plans[0], InColumns) else None
-        return node(sources.held, records=Held("persisted records", properties, job=job, kind=kind))
+        dtype = plans[0].dtype if isinstance(plans[0], InColumns) else None
+        return node(sources.held, records=Held("persisted records", properties, job=job, dtype=dtype))
 
     with outliving_the_action():
         return await run_plans([root], cluster, finish, keep=True)

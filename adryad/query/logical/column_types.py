@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from adryad.errors import AdryadError
-from adryad.expressions.kinds import Kind, Many, Row, Scalar, of_value
+from adryad.expressions.datatypes import DataType, Many, Row, Scalar, of_value
 from adryad.expressions.terms import Term
 from adryad.operators.interpreted.aggregation import folds
 from adryad.query.logical import deferred, files, joins, keyed, recordwise, sources
 from adryad.query.logical.plan import Node, fold
-from adryad.query.logical.record_kinds import PASSING, Kinds
+from adryad.query.logical.record_kinds import PASSING, RecordTypes
 from adryad.records.arrow_types import DIGITS, NULL, parts_of
 from adryad.storage.formats.parquet import footers
 from adryad.storage.formats.parquet.writing import usual_type
@@ -37,24 +37,24 @@ class Outline(NamedTuple):
 
 
 def outline_of(plan: Node) -> Outline:
-    kinds = Kinds()
+    dtypes = RecordTypes()
 
     def visit(current: Node, inputs: list[Outline]) -> Outline:
         with suppress(AdryadError, OSError):  # For the job to report, unless it has no need of that source.
-            return _outline(current, inputs, kinds)
+            return _outline(current, inputs, dtypes)
         return Outline({})
 
     return fold([plan], visit)[0]
 
 
-def _outline(current: Node, inputs: list[Outline], kinds: Kinds) -> Outline:
+def _outline(current: Node, inputs: list[Outline], dtypes: RecordTypes) -> Outline:
     operation, given = current.operation, current.arguments
     if operation is sources.from_iterable:
         return Outline(parts_of(schema), True) if (schema := current["packed"].columns) else Outline({})
     if operation is files.read:
-        return _read(current, kinds)
+        return _read(current, dtypes)
     if not inputs:
-        return _known(kinds.of(current), {})
+        return _known(dtypes.of(current), {})
     fields = _merged([each.fields.values() for each in inputs])
     is_whole = all(each.is_whole for each in inputs)
     if operation in PASSING or operation is deferred.persist:
@@ -73,7 +73,7 @@ def _outline(current: Node, inputs: list[Outline], kinds: Kinds) -> Outline:
             for value, kind, more in given["folds"]
         ]
         fields |= _picked(dict(zip(shape.names, results, strict=True)), fields)
-        return _known(kinds.of(current), fields)
+        return _known(dtypes.of(current), fields)
     if not (run := given.get("run") or ((given["step"],) if "step" in given else ())):
         return Outline(fields)
     outline = Outline(fields, is_whole)
@@ -81,7 +81,7 @@ def _outline(current: Node, inputs: list[Outline], kinds: Kinds) -> Outline:
         outline = _step(step, outline)
     if not (outline.is_whole and any(each.type == NULL for each in outline.fields.values())):
         return outline
-    known = _known(kinds.of(current), outline.fields).fields
+    known = _known(dtypes.of(current), outline.fields).fields
     return Outline({name: known.get(name, each) for name, each in outline.fields.items()}, True)
 
 
@@ -94,7 +94,10 @@ def _step(step: recordwise.Step, before: Outline) -> Outline:
         with suppress(AdryadError):
             declared = schema_of(step.result_type).fields
             return Outline(
-                {x: before.fields.get(x) or pa.field(x, usual_type(y.kind)) for x, y in declared.items()},
+                {
+                    x: before.fields.get(x) or pa.field(x, usual_type(y.annotation))
+                    for x, y in declared.items()
+                },
                 True,
             )
     return Outline(before.fields)
@@ -113,29 +116,29 @@ def _picked(terms: Mapping[Any, Term | None], fields: Fields) -> Fields:
     return {str(name): field(str(name), term) for name, term in terms.items()}
 
 
-def _type_of(kind: Kind) -> Any:
-    if isinstance(kind, Many):
-        return pa.list_(_type_of(kind.of))
-    if not isinstance(kind, Scalar):
+def _type_of(dtype: DataType) -> Any:
+    if isinstance(dtype, Many):
+        return pa.list_(_type_of(dtype.of))
+    if not isinstance(dtype, Scalar):
         return NULL
     return (
-        pa.decimal128(DIGITS, kind.scale)
-        if kind.type is Decimal and kind.scale in range(DIGITS)
-        else usual_type(kind.type)
+        pa.decimal128(DIGITS, dtype.scale)
+        if dtype.type is Decimal and dtype.scale in range(DIGITS)
+        else usual_type(dtype.type)
     )
 
 
-def _known(kind: Kind, fields: Fields) -> Outline:
-    """Fields that have no type from their source get the usual one for their kind."""
-    if not isinstance(kind, Row) or kind.form != "dict":
+def _known(dtype: DataType, fields: Fields) -> Outline:
+    """Fields that have no type from their source get the usual one for their data type."""
+    if not isinstance(dtype, Row) or dtype.form != "dict":
         return Outline(fields)
     typed = {name: each for name, each in fields.items() if each.type != NULL}
     return Outline(
-        {str(x): typed.get(x) or pa.field(str(x), _type_of(each)) for x, each in kind.fields}, True
+        {str(x): typed.get(x) or pa.field(str(x), _type_of(each)) for x, each in dtype.fields}, True
     )
 
 
-def _read(current: Node, kinds: Kinds) -> Outline:
+def _read(current: Node, dtypes: RecordTypes) -> Outline:
     format, stored = current["format"], {}
     if format.name == "read_parquet":
         storage = current["location"].storage.fresh()
@@ -143,14 +146,16 @@ def _read(current: Node, kinds: Kinds) -> Outline:
         folders = {x: of_value(y) for file in listed for x, y in file.notes.fields.items() if y is not None}
         stored = _merged([each.schema for each in footers.of(storage, listed)])
         stored |= {
-            name: pa.field(name, _type_of(kind)) for name, kind in folders.items() if name not in stored
+            name: pa.field(name, _type_of(dtype)) for name, dtype in folders.items() if name not in stored
         }
         if not format.schema:
             names = format.columns or stored
             return Outline({x: stored.get(x) or pa.field(x, NULL) for x in names}, not current["with_path"])
     if not (declared := getattr(format, "schema", None)):
-        return _known(kinds.of(current), {}) if format.name == "read_csv" else Outline({})
-    usual = {name: pa.field(name, usual_type(each.kind)) for name, each in declared.schema.fields.items()}
+        return _known(dtypes.of(current), {}) if format.name == "read_csv" else Outline({})
+    usual = {
+        name: pa.field(name, usual_type(each.annotation)) for name, each in declared.schema.fields.items()
+    }
     fields = {
         name: stored[name] if name in stored and _is_like(stored[name].type, x.type) else x
         for name, x in usual.items()

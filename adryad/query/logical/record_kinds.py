@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from adryad.errors import DataError, UsageError
-from adryad.expressions.kinds import INT, NONE, STR, Kind, Many, Row, check_use, kind_of, tuple_of
+from adryad.expressions.datatypes import INT, NONE, STR, DataType, Many, Row, check_use, tuple_of, type_of
 from adryad.expressions.terms import Term
 from adryad.operators.interpreted.aggregation import folds
 from adryad.query.logical import deferred, files, joins, keyed, layout, positional, recordwise, sources
@@ -64,7 +64,7 @@ def _expressions(current: Node) -> Iterator[tuple[int, Term, str]]:
 
 def check(nodes: Iterable[Node]) -> None:
     """Raises UsageError for an expression that cannot work. The plan must be as it was written."""
-    known, thorough = Kinds(), Kinds(ALL_FILES)
+    known, thorough = RecordTypes(), RecordTypes(ALL_FILES)
     for current in nodes:
         for side, term, use in _expressions(current):
             try:
@@ -75,17 +75,17 @@ def check(nodes: Iterable[Node]) -> None:
                 check_use(term, known.of(current.inputs[side]), use)
 
 
-class Kinds:
+class RecordTypes:
     """Worked out only when asked for, since a source's takes a look at its files.
 
     The largest file speaks for a source. With `most_files` all must agree, and there must be no more.
     """
 
     def __init__(self, most_files: float | None = None) -> None:
-        self._known: dict[Node, Kind] = {}
+        self._known: dict[Node, DataType] = {}
         self._most_files = most_files
 
-    def of(self, root: Node) -> Kind:
+    def of(self, root: Node) -> DataType:
         for each in walk([root], lambda current: current in self._known or not _rule_for(current)):
             if each not in self._known:
                 rule = _rule_for(each)
@@ -94,37 +94,37 @@ class Kinds:
         return self._known[root]
 
 
-def _rule_for(current: Node) -> Callable[..., Kind] | None:
+def _rule_for(current: Node) -> Callable[..., DataType] | None:
     if current.operation in PASSING or current.operation is deferred.persist:
         return lambda _, *inputs: inputs[0] if len(set(inputs)) == 1 else None
     if current.operation is recordwise.steps and not all(x.term or x.only_drops for x in current["run"]):
         return None
     is_query = "database" in current.arguments
-    return (lambda _: current["format"].kind()) if is_query else _RULES.get(current.operation)
+    return (lambda _: current["format"].dtype()) if is_query else _RULES.get(current.operation)
 
 
-def _read(current: Node, most_files: float | None = None) -> Kind:
+def _read(current: Node, most_files: float | None = None) -> DataType:
     storage, format = current["location"].storage.fresh(), current["format"]
     listed = current["location"].files(storage)
-    if format.kind_varies and any(has_members(format, file) for file in listed):
+    if format.dtype_varies and any(has_members(format, file) for file in listed):
         return None
-    if format.kind_varies:
+    if format.dtype_varies:
         format, listed = format.among(storage, current["location"], listed)
-    if most_files is None or not format.kind_varies:
+    if most_files is None or not format.dtype_varies:
         listed = [max(listed, key=lambda file: file.size)]
-    kind: Kind = None
+    dtype: DataType = None
     for file in listed if len(listed) <= (most_files or 1) else ():
         with suppress(DataError, OSError):  # For the job to report, if it comes to read this file.
-            found = format.kind(storage, file)
-            if kind and found and (found := _common(kind, found)) is None:
-                kind = None
+            found = format.dtype(storage, file)
+            if dtype and found and (found := _common(dtype, found)) is None:
+                dtype = None
                 break
-            kind = found or kind
-    return tuple_of(STR, kind) if current["with_path"] else kind
+            dtype = found or dtype
+    return tuple_of(STR, dtype) if current["with_path"] else dtype
 
 
-def _common(one: Kind, other: Kind) -> Kind:
-    """The kind of records that are of either."""
+def _common(one: DataType, other: DataType) -> DataType:
+    """The data type of records that are of either."""
     if isinstance(one, Row) and isinstance(other, Row) and one != other:
         ours, theirs = dict(one.fields), dict(other.fields)
         if ours.keys() == theirs.keys():
@@ -132,32 +132,32 @@ def _common(one: Kind, other: Kind) -> Kind:
     return one if other in (one, NONE) else other if one == NONE else None
 
 
-def _steps(current: Node, kind: Kind) -> Kind:
+def _steps(current: Node, dtype: DataType) -> DataType:
     for step in current["run"]:
         if step.kind == "map":
-            kind = kind_of(step.term, kind)
+            dtype = type_of(step.term, dtype)
         elif step.kind == "flat_map":
-            kind = items.of if isinstance(items := kind_of(step.term, kind), Many) else None
+            dtype = items.of if isinstance(items := type_of(step.term, dtype), Many) else None
         elif step.kind != "filter":
-            kind = None
-    return kind
+            dtype = None
+    return dtype
 
 
-def _picked(selector: Selector, kind: Kind) -> Kind:
+def _picked(selector: Selector, dtype: DataType) -> DataType:
     try:
-        return kind_of(selector.term, kind) if selector.term else None
+        return type_of(selector.term, dtype) if selector.term else None
     except UsageError:  # A plain field name that is wrong is for the job to report, with the record.
         return None
 
 
-def _aggregate(current: Node, kind: Kind) -> Kind:
-    def result(value: Selector, fold: Any, arguments: tuple[Any, ...]) -> Kind:
+def _aggregate(current: Node, dtype: DataType) -> DataType:
+    def result(value: Selector, fold: Any, arguments: tuple[Any, ...]) -> DataType:
         if fold in (folds.Count, folds.CountDistinct):
             return INT
         keeps = fold is folds.Extreme or arguments in ((folds.keep_first,), (folds.keep_last,))
-        return _picked(value, kind) if keeps else None
+        return _picked(value, dtype) if keeps else None
 
-    shape, key = current["shape"], _picked(current["key"], kind)
+    shape, key = current["shape"], _picked(current["key"], dtype)
     results = [result(*each) for each in current["folds"]]
     if not shape.names:
         return tuple_of(key, *results)
@@ -171,7 +171,7 @@ def _aggregate(current: Node, kind: Kind) -> Kind:
     return Row("dict", (*fields, *zip(shape.names, results, strict=True)))
 
 
-def _join(current: Node, left: Kind, right: Kind) -> Kind:
+def _join(current: Node, left: DataType, right: DataType) -> DataType:
     how = current["how"]
     if how in ("semi", "anti", "group"):
         return tuple_of(left, None) if how == "group" else left
@@ -180,14 +180,14 @@ def _join(current: Node, left: Kind, right: Kind) -> Kind:
     return tuple_of(*[replace(x, optional=True) if may and isinstance(x, Row) else x for x, may in sides])
 
 
-_RULES: dict[Callable[..., Any], Callable[..., Kind]] = {
+_RULES: dict[Callable[..., Any], Callable[..., DataType]] = {
     files.read: _read,
-    sources.held: lambda current: current["records"].kind,
+    sources.held: lambda current: current["records"].dtype,
     sources.numbers: lambda _: INT,
     recordwise.steps: _steps,
     keyed.aggregate: _aggregate,
     joins.join: _join,
-    positional.number: lambda _, kind: tuple_of(INT, kind),
+    positional.number: lambda _, dtype: tuple_of(INT, dtype),
     positional.pair_up: lambda _, left, right: tuple_of(left, right),
     joins.cross: lambda _, left, right: tuple_of(left, right),
 }

@@ -14,7 +14,7 @@ LEAST_MEMORY = 512 << 20  # For each worker: the libraries alone take a quarter 
 
 
 def applies(plans: Sequence[Physical], settings: Settings) -> bool:
-    if any(isinstance(each, Held) and each.kind for each in walk(plans)):
+    if any(isinstance(each, Held) and each.dtype for each in walk(plans)):
         return True
     if settings.columnar is False or not settings.optimize:
         return False

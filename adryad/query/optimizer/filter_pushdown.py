@@ -7,12 +7,12 @@ records pass.
 from decimal import Decimal
 
 from adryad.errors import UsageError
-from adryad.expressions import kinds, terms
+from adryad.expressions import datatypes, terms
 from adryad.expressions.python import ORDERINGS
 from adryad.expressions.terms import Term, TooLarge
 from adryad.query.logical import files, joins, layout, recordwise, stateful
 from adryad.query.logical.plan import Node, Scope, node
-from adryad.query.logical.record_kinds import Kinds
+from adryad.query.logical.record_kinds import RecordTypes
 from adryad.query.logical.recordwise import Step, steps
 
 FURTHEST = 32  # How many nodes back it looks.
@@ -20,7 +20,7 @@ MOST_FILES = 64  # To open, to be sure of a source's types.
 _SIDES = {"inner": (0, 1), "left": (0,), "group": (0,), "right": (1,)}
 _TRANSPARENT = (layout.sort, layout.hash_partition, recordwise.concat, recordwise.hint)
 # Types whose values may refuse to be ordered: a NaN, and times with and without a zone.
-_TOUCHY = (kinds.Scalar(Decimal), kinds.DATETIME)
+_TOUCHY = (datatypes.Scalar(Decimal), datatypes.DATETIME)
 
 Moved = tuple[Node, bool]  # A plan that drops some of what fails a condition, and whether it drops all.
 
@@ -51,7 +51,7 @@ def _filtered(source: Node, *conditions: Term) -> Node:
 
 class _Mover:
     def __init__(self, scope: Scope) -> None:
-        self._shared, self._kinds = scope.shared, Kinds(MOST_FILES)
+        self._shared, self._dtypes = scope.shared, RecordTypes(MOST_FILES)
 
     def below(self, current: Node, condition: Term, reach: int) -> Moved | None:
         """None if nothing gains."""
@@ -91,10 +91,10 @@ class _Mover:
 
     def _cannot_fail(self, condition: Term, source: Node) -> bool:
         try:
-            kind = self._kinds.of(source)
+            dtype = self._dtypes.of(source)
             ordered = [arg for each in condition.walk() if each.op in ORDERINGS for arg in each.args]
-            return kinds.cannot_fail(condition, kind) and not any(
-                kinds.kind_of(each, kind) in _TOUCHY for each in ordered
+            return datatypes.cannot_fail(condition, dtype) and not any(
+                datatypes.type_of(each, dtype) in _TOUCHY for each in ordered
             )
         except UsageError:
             return False

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from adryad.client.job import Job
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.graph.language import Graph
 from adryad.graph.model import Merge, Placing, Sized
 from adryad.query.physical.properties import Properties
@@ -59,14 +59,14 @@ class Held(Physical):
     """The outputs of an earlier job."""
 
     job: Job
-    kind: Kind = None  # If they are kept as columns.
+    dtype: DataType = None  # If they are kept as columns.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class InColumns(Concatenation):
     """A result that is left as columns, for later jobs to read."""
 
-    kind: Kind
+    dtype: DataType
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

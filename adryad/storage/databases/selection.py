@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from adryad.expressions import kinds
+from adryad.expressions import datatypes
 from adryad.expressions.terms import Term
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Sql, bound
@@ -21,10 +21,10 @@ from adryad.storage.databases.values import Column, Instant
 FEW_ROWS = 50_000
 
 
-def _kind(column: Column) -> kinds.Kind:
+def _dtype(column: Column) -> datatypes.DataType:
     if not column.is_sure and column.type is not str:  # A column of text turns numbers into text.
         return None
-    return kinds.declared(datetime.datetime if column.type is Instant else column.type)
+    return datatypes.declared(datetime.datetime if column.type is Instant else column.type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,10 +59,12 @@ class Selection:
     def narrowed(self, names: Sequence[str]) -> Selection:
         return replace(self, names=tuple(names))
 
-    def kind(self) -> kinds.Row | None:
+    def dtype(self) -> datatypes.Row | None:
         if self.summary:
             return None
-        return kinds.Row("dict", tuple((name, _kind(each)) for name, each in self.described.columns.items()))
+        return datatypes.Row(
+            "dict", tuple((name, _dtype(each)) for name, each in self.described.columns.items())
+        )
 
     @property
     def can_wrap(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, ClassVar, Protocol, Self
 
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.expressions.terms import Term
 from adryad.records.batches import Records
 from adryad.storage.filesystems import compression
@@ -26,8 +26,8 @@ class InputFormat(ABC):
     unpacks = False  # Whether it reads the members of tar and zip archives.
 
     @property
-    def kind_varies(self) -> bool:
-        """Whether two files may differ in their `kind`."""
+    def dtype_varies(self) -> bool:
+        """Whether two files may differ in their `data type`."""
         return False
 
     def load(self, vertex: int) -> Self:
@@ -38,7 +38,7 @@ class InputFormat(ABC):
         """In the script: this format, with what it needs to know of the whole read, and the files to read."""
         return self, files
 
-    def kind(self, storage: Storage, file: File) -> Kind:
+    def dtype(self, storage: Storage, file: File) -> DataType:
         """The type of this file's records, as far as it is known without reading them."""
         return None
 

@@ -15,7 +15,7 @@ import msgspec
 
 from adryad import nanoseconds
 from adryad.errors import DataError
-from adryad.expressions.kinds import Kind, Row
+from adryad.expressions.datatypes import DataType, Row
 from adryad.records.batches import Records
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import own_name, without_secrets
@@ -60,10 +60,10 @@ class JsonLines(InputFormat):
     def load(self, vertex: int) -> Self:
         return replace(self, schema=self.schema and self.schema.load(vertex))
 
-    def kind(self, storage: Storage, file: File) -> Kind:
+    def dtype(self, storage: Storage, file: File) -> DataType:
         if self.schema:
-            kind: Kind = self.schema.schema.kind()
-            return kind
+            dtype: DataType = self.schema.schema.dtype()
+            return dtype
         return Row("dict", tuple((name, None) for name in self.columns)) if self.columns else None
 
     def narrowed(self, names: Sequence[str]) -> Self:
@@ -147,9 +147,11 @@ class JsonLines(InputFormat):
 
     def _readers(self, schema: Schema, file: Conventions | None) -> Readers:
         return {
-            name: self.spelling.reader(kind, file, name)
-            for name, (kind, *_) in schema.fields.items()
-            if isinstance(kind, type) and kind not in (Any, object) and not is_structured(kind)
+            name: self.spelling.reader(annotation, file, name)
+            for name, (annotation, *_) in schema.fields.items()
+            if isinstance(annotation, type)
+            and annotation not in (Any, object)
+            and not is_structured(annotation)
         }
 
     def _records(self, lines: list[str], fields: dict[str, Any], readers: Readers) -> Records:
@@ -177,7 +179,7 @@ class _Fields(Conventions):
     """The text in a file's fields. What is wrong with the file is for its reader to report."""
 
     def __init__(self, format: JsonLines, storage: Storage, file: File) -> None:
-        super().__init__({name: field.kind for name, field in format.schema.fields.items()}, True)
+        super().__init__({name: field.annotation for name, field in format.schema.fields.items()}, True)
         self._format, self._storage, self._file = format, storage, file
 
     def identity(self) -> object:
@@ -253,14 +255,14 @@ def _typed(
     typed = {}
     for name, field in schema.fields.items():
         value = row.get(name)
-        if type(value) is field.kind:
+        if type(value) is field.annotation:
             typed[name] = value
         elif name in row or not field.has_default:
             try:
                 if type(value) is str and name in readers:
                     typed[name] = None if field.optional and not value.strip() else readers[name](value)
                     continue
-                if type(value) is float and _needs_digits(value, field.kind):
+                if type(value) is float and _needs_digits(value, field.annotation):
                     value = _decode_exactly(text).get(name, value)
                 typed[name] = _converted(value, field, spelling)
             except (ValueError, TypeError, ArithmeticError) as error:
@@ -268,28 +270,28 @@ def _typed(
     return typed
 
 
-def _needs_digits(value: float, kind: Any) -> bool:
+def _needs_digits(value: float, annotation: Any) -> bool:
     """Whether it matters how a number was written, which a float has forgotten."""
-    return kind is Decimal or (kind is int and (abs(value) >= 1 << 53 or not value % 10))
+    return annotation is Decimal or (annotation is int and (abs(value) >= 1 << 53 or not value % 10))
 
 
 def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
     if value is None and field.optional:
         return None
-    if value is None and field.kind not in (Any, object):
+    if value is None and field.annotation not in (Any, object):
         raise ValueError("it is null or missing; add `| None` to its type")
-    kind = field.kind
-    if kind in (Any, object):
+    annotation = field.annotation
+    if annotation in (Any, object):
         return value
-    if not is_structured(kind):
-        if not isinstance(kind, type):
-            return kind(value)
-        if kind is int and type(value) is Decimal:
+    if not is_structured(annotation):
+        if not isinstance(annotation, type):
+            return annotation(value)
+        if annotation is int and type(value) is Decimal:
             return numerals.exact_int(value)
-        if kind in (datetime.date, datetime.datetime) and type(value) in (int, float):
-            return times.of_number(value, kind, spelling.date_order)
+        if annotation in (datetime.date, datetime.datetime) and type(value) in (int, float):
+            return times.of_number(value, annotation, spelling.date_order)
     try:
-        return msgspec.convert(value, kind, strict=False)
+        return msgspec.convert(value, annotation, strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(f"{error}; correct it, or change the field's type") from None
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adryad.errors import DataError, UsageError
-from adryad.expressions.kinds import Kind, Row, declared
+from adryad.expressions.datatypes import DataType, Row, declared
 from adryad.records.batches import Records
 from adryad.udf.capture import Captured
 
@@ -16,7 +16,7 @@ SchemaLike = type | Mapping[str, Any]
 
 
 class Field(NamedTuple):
-    kind: Any  # Without its `| None`.
+    annotation: Any  # Without its `| None`.
     optional: bool
     has_default: bool
 
@@ -28,8 +28,8 @@ class Schema(NamedTuple):
     def records(self, rows: list[dict[str, Any]]) -> Records:
         return [self.record_class(**row) for row in rows] if self.record_class else rows
 
-    def kind(self) -> Kind:
-        fields = tuple((name, declared(field.kind)) for name, field in self.fields.items())
+    def dtype(self) -> DataType:
+        fields = tuple((name, declared(field.annotation)) for name, field in self.fields.items())
         if not self.record_class:
             return Row("dict", fields)
         others = [*dir(self.record_class), *(each.name for each in dataclasses.fields(self.record_class))]
@@ -71,27 +71,29 @@ class Schema(NamedTuple):
             )
 
 
-def _bare(kind: Any) -> Any:
-    if typing.get_origin(kind) is typing.Annotated:
-        return _bare(typing.get_args(kind)[0])
-    if isinstance(kind, typing.TypeAliasType):
-        return _bare(kind.__value__)
-    return _bare(kind.__supertype__) if isinstance(kind, typing.NewType) else kind
+def _bare(annotation: Any) -> Any:
+    if typing.get_origin(annotation) is typing.Annotated:
+        return _bare(typing.get_args(annotation)[0])
+    if isinstance(annotation, typing.TypeAliasType):
+        return _bare(annotation.__value__)
+    return _bare(annotation.__supertype__) if isinstance(annotation, typing.NewType) else annotation
 
 
-def field_of(kind: Any, has_default: bool = False) -> Field:
-    kind = _bare(kind)
-    options = typing.get_args(kind) if isinstance(kind, types.UnionType) else ()
+def field_of(annotation: Any, has_default: bool = False) -> Field:
+    annotation = _bare(annotation)
+    options = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else ()
     others = [each for each in options if each is not type(None)]
-    return Field(_bare(others[0]) if len(others) == 1 else kind, len(others) < len(options), has_default)
+    return Field(
+        _bare(others[0]) if len(others) == 1 else annotation, len(others) < len(options), has_default
+    )
 
 
 def schema_of(given: Any) -> Schema:
     if isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given):
-        for name, kind in given.items():
-            if kind is None or isinstance(kind, str):
-                raise UsageError(f"`schema` must give {name!r} a type, such as int, not {kind!r}")
-        return Schema({name: field_of(kind) for name, kind in given.items()}, None)
+        for name, annotation in given.items():
+            if annotation is None or isinstance(annotation, str):
+                raise UsageError(f"`schema` must give {name!r} a type, such as int, not {annotation!r}")
+        return Schema({name: field_of(annotation) for name, annotation in given.items()}, None)
     if not (isinstance(given, type) and dataclasses.is_dataclass(given)):
         raise UsageError(f"`schema` must be a dataclass, or a dict from field names to types, not {given!r}")
     try:

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 from adryad.errors import DataError, UsageError
-from adryad.expressions.kinds import STR, Kind
+from adryad.expressions.datatypes import STR, DataType
 from adryad.records.batches import Records
 from adryad.runtime.attempt import current
 from adryad.storage.filesystems import compression
@@ -71,7 +71,7 @@ class TextFormat(InputFormat):
     def __reduce__(self) -> tuple[Any, ...]:
         return TextFormat, (self.encoding, self.errors)
 
-    def kind(self, storage: Storage, file: File) -> Kind:
+    def dtype(self, storage: Storage, file: File) -> DataType:
         return STR
 
     def can_split(self, path: str) -> bool:

@@ -1,10 +1,10 @@
-"""Which operators of a plan work on columns, and the kinds of their records."""
+"""Which operators of a plan work on columns, and the data types of their records."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.expressions.sql import Inexact, column_names, in_columns
 from adryad.operators.interpreted import partitioning, sorting
 from adryad.operators.interpreted.aggregation import by_key
@@ -24,46 +24,46 @@ class Choice:
     def __init__(self, roots: Sequence[Physical]) -> None:
         self.plans = list(walk(roots))
         self.readers: defaultdict[Physical, list[Physical | None]] = defaultdict(list)
-        self.kinds: dict[Physical, Kind] = {}
+        self.dtypes: dict[Physical, DataType] = {}
         for root in roots:
             self.readers[root].append(None)
         for plan in self.plans:
             for source in plan.inputs:
                 self.readers[source].append(plan)
             with suppress(Inexact):
-                self.kinds[plan] = self._kind(plan)
+                self.dtypes[plan] = self._dtype(plan)
         self._drop_what_only_moves()
         self.orderless: set[Physical] = set()
         for plan in reversed(self.plans):
             if all(map(self._ignores_order, self.readers[plan])):
                 self.orderless.add(plan)
 
-    def _known(self, plan: Physical) -> Kind:
-        if plan not in self.kinds:
+    def _known(self, plan: Physical) -> DataType:
+        if plan not in self.dtypes:
             raise Inexact
-        return self.kinds[plan]
+        return self.dtypes[plan]
 
-    def _kind(self, plan: Physical) -> Kind:
+    def _dtype(self, plan: Physical) -> DataType:
         function = function_of(plan)
         if isinstance(plan, Operator) and function is read_pieces:
             return _scanned(plan)
-        if isinstance(plan, Held) and plan.kind:
-            return plan.kind
-        kind = self._known(plan.inputs[0]) if plan.inputs else None
+        if isinstance(plan, Held) and plan.dtype:
+            return plan.dtype
+        dtype = self._known(plan.inputs[0]) if plan.inputs else None
         if isinstance(plan, Operator) and function in STATEMENTS and plan.readings[0] == OWN:
-            query = Query(kind)
+            query = Query(dtype)
             query.inputs += map(self._known, plan.inputs[1:])
             STATEMENTS[plan.function](query, **plan.arguments)
             query.finished()
-            return query.record.kind
-        if isinstance(plan, Concatenation) and set(map(self._known, plan.inputs)) == {kind}:
-            return kind
+            return query.record.dtype
+        if isinstance(plan, Concatenation) and set(map(self._known, plan.inputs)) == {dtype}:
+            return dtype
         if isinstance(plan, Branch) and plan.number == 0:
-            return kind
+            return dtype
         if isinstance(plan, Operator) and function in MOVERS:
             keys = [plan.arguments.get("key"), getattr(plan.arguments.get("order"), "selector", None)]
             if all(each.term for each in keys if each) and plan.arguments.get("tee", True):
-                return kind
+                return dtype
         raise Inexact
 
     def _drop_what_only_moves(self) -> None:
@@ -72,24 +72,24 @@ class Choice:
             if isinstance(plan, Held):
                 continue
             if function_of(plan) not in STATEMENTS and not any(
-                each in self.kinds for each in self.readers[plan]
+                each in self.dtypes for each in self.readers[plan]
             ):
-                self.kinds.pop(plan, None)
+                self.dtypes.pop(plan, None)
 
     def _ignores_order(self, reader: Physical | None) -> bool:
         function = reader and function_of(reader)
-        if reader not in self.kinds or function in (sorting.sort_partition, sorting.keep_best):
+        if reader not in self.dtypes or function in (sorting.sort_partition, sorting.keep_best):
             return False
         if isinstance(reader, Operator) and function in (by_key.combine, by_key.fold_partition):
             return ignores_order(reader.arguments["folds"])
         return reader in self.orderless and function is not by_key.merge
 
 
-def _scanned(plan: Operator) -> Kind:
+def _scanned(plan: Operator) -> DataType:
     given = plan.arguments
     if given["format"].name not in ("read_text", "read_csv", "read_parquet") or "title" not in given:
         raise Inexact
     if given["with_path"] or given["bin"] or given["trail"] is not None:
         raise Inexact
     largest = max((piece.file for pieces in plan.items or () for piece in pieces), key=lambda file: file.size)
-    return in_columns(given["format"].kind(given["storage"], largest), column_names()).kind
+    return in_columns(given["format"].dtype(given["storage"], largest), column_names()).dtype

@@ -4,7 +4,7 @@ Each float is cut into three integers: its whole part, and two limbs of its frac
 A float that they cannot hold, or a total of 2**53 or more, is left to Python.
 """
 
-from adryad.expressions.kinds import FLOAT, Many
+from adryad.expressions.datatypes import FLOAT, Many
 from adryad.expressions.sql import FAIL, Value, only_if
 
 TERMS = Many(list, FLOAT)
@@ -27,7 +27,7 @@ def _limbs(number: str) -> list[str]:
 
 def state_of(value: Value) -> Value:
     """The aggregate of floats, or of states. Its terms are a whole number and two ever smaller fractions."""
-    if value.kind == TERMS:
+    if value.dtype == TERMS:
         limbs = [f"list_sum(list_transform({value.sql}, lambda term: {each}))" for each in _limbs("term")]
     else:
         limbs = _limbs(value.sql)

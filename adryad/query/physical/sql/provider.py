@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.graph.model import Packages
 from adryad.operators.columnar import programs
 from adryad.operators.columnar.fragment import Fragment
@@ -33,12 +33,12 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
     open_runs: dict[Physical, _Run] = {}
 
     def records(plan: Physical) -> Physical:
-        if plan not in choice.kinds:
+        if plan not in choice.dtypes:
             return made[plan]
         if plan not in as_records:
             maker = operator("make records", programs.streaming, plan.properties, made[plan])
             as_records[plan] = _in_place_of(
-                maker, "blocks.to_records", choice.kinds[plan], like=partitioning.relay
+                maker, "blocks.to_records", choice.dtypes[plan], like=partitioning.relay
             )
         return as_records[plan]
 
@@ -46,15 +46,15 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
         function = function_of(plan)
         if isinstance(plan, Held):
             made[plan] = plan
-        elif plan not in choice.kinds:
+        elif plan not in choice.dtypes:
             inputs = [made[each] if isinstance(plan, Branch) else records(each) for each in plan.inputs]
             made[plan] = replace(plan, inputs=tuple(inputs))
         elif isinstance(plan, Operator) and (function in STATEMENTS or function is read_pieces):
             source = plan.inputs[0] if plan.inputs else plan
-            run = open_runs.pop(source, None) or _Run([], Query(choice.kinds[source]))
+            run = open_runs.pop(source, None) or _Run([], Query(choice.dtypes[source]))
             run.operators.append(plan)
             if function in STATEMENTS:
-                run.query.inputs += [choice.kinds[each] for each in plan.inputs[1:]]
+                run.query.inputs += [choice.dtypes[each] for each in plan.inputs[1:]]
                 run.query.order_matters = plan not in choice.orderless
                 STATEMENTS[plan.function](run.query, **plan.arguments)
             if _goes_on(plan, choice):
@@ -65,10 +65,10 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
             made[plan] = replace(plan, inputs=tuple(made[each] for each in plan.inputs))
             if isinstance(mover := made[plan], Operator) and function is not partitioning.relay:
                 program = f"partitioning.{mover.function.__name__}"
-                made[plan] = _in_place_of(mover, program, choice.kinds[plan], like=mover.function)
+                made[plan] = _in_place_of(mover, program, choice.dtypes[plan], like=mover.function)
     return [
-        InColumns("kept as columns", root.properties, (made[root],), kind=choice.kinds[root])
-        if held and root in choice.kinds and not isinstance(root, Held)
+        InColumns("kept as columns", root.properties, (made[root],), dtype=choice.dtypes[root])
+        if held and root in choice.dtypes and not isinstance(root, Held)
         else records(root)
         for root in roots
     ]
@@ -77,13 +77,13 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
 def _goes_on(plan: Operator, choice: Choice) -> bool:
     """Whether its reader joins its query."""
     reader, *others = choice.readers[plan]
-    if others or reader not in choice.kinds or not isinstance(reader, Operator):
+    if others or reader not in choice.dtypes or not isinstance(reader, Operator):
         return False
     return reader.function in STATEMENTS and reader.function not in NEEDING_ALL and reader.inputs[0] is plan
 
 
-def _in_place_of(plan: Operator, program: str, kind: Kind, like: Callable[..., Any]) -> Operator:
-    arguments = {**plan.arguments, "program": program, "kind": kind}
+def _in_place_of(plan: Operator, program: str, dtype: DataType, like: Callable[..., Any]) -> Operator:
+    arguments = {**plan.arguments, "program": program, "dtype": dtype}
     original = replace(plan, function=like, inputs=())
     return replace(plan, function=programs.streaming, arguments=arguments, merge=None, stands_for=original)
 
@@ -97,7 +97,7 @@ def _as_one(run: _Run, made: dict[Physical, Physical]) -> Operator:
         (each.function, each.arguments, len(each.inputs)) for each in run.operators[reads_files:]
     )
     fragment = Fragment(
-        tuple(query.inputs), query.record.kind, query.finished(), in_python, first.function in NEEDING_ALL
+        tuple(query.inputs), query.record.dtype, query.finished(), in_python, first.function in NEEDING_ALL
     )
     program = "engine.scan_and_run" if reads_files else "engine.run_sql"
     return replace(

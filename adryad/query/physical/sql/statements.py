@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from adryad.expressions.kinds import BOOL, FLOAT, INT, Kind, Many, Row, Scalar, family
+from adryad.expressions.datatypes import BOOL, FLOAT, INT, DataType, Many, Row, Scalar, family
 from adryad.expressions.sql import (
     FAIL,
     Inexact,
@@ -33,10 +33,10 @@ from adryad.udf.selectors import Selector
 class Query:
     """SELECTs in a row, each of the one before. A record's leaves are the columns c0, c1 and so on."""
 
-    def __init__(self, kind: Kind) -> None:
-        self.inputs = [kind]
+    def __init__(self, dtype: DataType) -> None:
+        self.inputs = [dtype]
         self.steps: list[str] = []
-        self.record = in_columns(kind, column_names())
+        self.record = in_columns(dtype, column_names())
         self.order_matters = True  # Of the next operator's records.
 
     @property
@@ -45,8 +45,8 @@ class Query:
 
     def select(self, value: Value, source: str = "", *, exactly: bool = False) -> None:
         """`source` is all from FROM on."""
-        leaves = [f"({x.sql})::{type_name(x.kind)}" if exactly else x.sql for x in value.leaves()]
-        self.record = in_columns(value.kind, column_names())
+        leaves = [f"({x.sql})::{type_name(x.dtype)}" if exactly else x.sql for x in value.leaves()]
+        self.record = in_columns(value.dtype, column_names())
         columns = ", ".join(
             sql if sql == name else f"{sql} AS {name}"
             for sql, name in zip(leaves, column_names(), strict=False)
@@ -75,8 +75,8 @@ def _steps(
             query.select(value_of(term, record))
         elif kind == "map_values" and _is_plain_tuple(record) and len(record.parts) == 2:
             query.select(tuple_of(record.parts[0], value_of(term, record.parts[1])))
-        elif kind == "flat_map" and isinstance((items := value_of(term, record)).kind, Many):
-            query.select(Value(items.kind.of, f"unnest({items.superset or items.sql})"))
+        elif kind == "flat_map" and isinstance((items := value_of(term, record)).dtype, Many):
+            query.select(Value(items.dtype.of, f"unnest({items.superset or items.sql})"))
             if items.superset:
                 query.select(query.record, f"{query.table} WHERE c0 <> ''")
         else:
@@ -84,7 +84,7 @@ def _steps(
 
 
 def _is_plain_tuple(value: Value) -> bool:
-    return isinstance(value.kind, Row) and value.kind.form == "tuple" and not value.kind.optional
+    return isinstance(value.dtype, Row) and value.dtype.form == "tuple" and not value.dtype.optional
 
 
 def _pick(query: Query, *, selector: Selector) -> None:
@@ -95,46 +95,46 @@ def _key_parts(key: Value) -> list[Value]:
     """Only values and tuples of them can be keys."""
     if _is_plain_tuple(key):
         return [leaf for part in key.parts.values() for leaf in _key_parts(part)]
-    if not isinstance(key.kind, Scalar):
+    if not isinstance(key.dtype, Scalar):
         raise Inexact
-    type_name(key.kind)
+    type_name(key.dtype)
     return [key]
 
 
 def _of_all(function: str, value: Value) -> str:
     """SQL would pass over a None, where Python raises."""
-    if not isinstance(value.kind, Scalar):
+    if not isinstance(value.dtype, Scalar):
         raise Inexact
     return f"CASE WHEN count({value.sql}) < count(*) THEN {FAIL} ELSE {function}({value.sql}) END"
 
 
 def _sum(value: Value) -> Value:
-    if value.kind in (FLOAT, float_sums.TERMS):
+    if value.dtype in (FLOAT, float_sums.TERMS):
         return float_sums.state_of(value)
-    if family(value.kind) is not float:
+    if family(value.dtype) is not float:
         raise Inexact
-    value = Value(INT, f"({value.sql})::BIGINT") if value.kind == BOOL else value
+    value = Value(INT, f"({value.sql})::BIGINT") if value.dtype == BOOL else value
     total = _of_all("sum", value)
     # DuckDB's 128-bit sum would be rounded twice on its way to a float.
-    return Value(value.kind, f"({total})::BIGINT" if value.kind == INT else total)
+    return Value(value.dtype, f"({total})::BIGINT" if value.dtype == INT else total)
 
 
 def _unless_nan(value: Value) -> Value:
     """Between the halves of an aggregation, a NaN needs a wrapper that only Python's operators make."""
     if value.parts:
         return replace(value, parts={name: _unless_nan(each) for name, each in value.parts.items()})
-    return Value(FLOAT, only_if(f"NOT isnan({value.sql})", value.sql)) if value.kind == FLOAT else value
+    return Value(FLOAT, only_if(f"NOT isnan({value.sql})", value.sql)) if value.dtype == FLOAT else value
 
 
 def _each_leaf(value: Value, template: str) -> Value:
-    return in_columns(value.kind, (template.format(each.sql) for each in value.leaves()))
+    return in_columns(value.dtype, (template.format(each.sql) for each in value.leaves()))
 
 
 def _folded(fold: Any, arguments: tuple[Any, ...], given: Value, *, of_states: bool) -> Value:
     """A group's state, from its values or from their states."""
     if fold is folds.Count and not of_states:
         return Value(INT, "count(*)")
-    if fold in (folds.Sum, folds.Mean) and isinstance(given.kind, Many) and not of_states:
+    if fold in (folds.Sum, folds.Mean) and isinstance(given.dtype, Many) and not of_states:
         raise Inexact
     if fold in (folds.Count, folds.Sum):
         return Value(INT, f"sum({given.sql})") if fold is folds.Count else _sum(given)
@@ -145,19 +145,21 @@ def _folded(fold: Any, arguments: tuple[Any, ...], given: Value, *, of_states: b
             else tuple_of(_sum(given), Value(INT, "count(*)"))
         )
     if fold is folds.Extreme:
-        return _unless_nan(Value(given.kind, _of_all(arguments[0].__name__, given)))
+        return _unless_nan(Value(given.dtype, _of_all(arguments[0].__name__, given)))
     if fold is folds.Reduce and arguments in ((folds.keep_first,), (folds.keep_last,)):
         return _each_leaf(
             given, f"arg_{'min' if arguments[0] is folds.keep_first else 'max'}_null({{}}, place)"
         )
-    if fold is folds.Collect and isinstance(given.kind, Many if of_states else Scalar):
+    if fold is folds.Collect and isinstance(given.dtype, Many if of_states else Scalar):
         listed = f"list({given.sql} ORDER BY place)"
-        return Value(given.kind, f"flatten({listed})") if of_states else Value(Many(list, given.kind), listed)  # type: ignore[arg-type]
+        if of_states:
+            return Value(given.dtype, f"flatten({listed})")
+        return Value(Many(list, given.dtype), listed)  # type: ignore[arg-type]
     if fold is folds.CountDistinct and of_states:
         members = f"flatten(list({given.sql}))"
         return Value(INT, f"list_unique({members}) + (list_count({members}) < len({members}))::BIGINT")
-    if fold is folds.CountDistinct and isinstance(given.kind, Scalar) and given.kind != FLOAT:
-        return Value(Many(set, given.kind), f"list(DISTINCT {given.sql})")
+    if fold is folds.CountDistinct and isinstance(given.dtype, Scalar) and given.dtype != FLOAT:
+        return Value(Many(set, given.dtype), f"list(DISTINCT {given.sql})")
     raise Inexact
 
 
@@ -203,7 +205,7 @@ def _finished(fold: Any, state: Value) -> Value:
     if fold is folds.Mean:
         total, count = state.parts.values()
         return value_of(Term("/", (at((0,)), at((1,)))), tuple_of(_finished(folds.Sum, total), count))
-    return float_sums.rounded(state) if fold is folds.Sum and state.kind == float_sums.TERMS else state
+    return float_sums.rounded(state) if fold is folds.Sum and state.dtype == float_sums.TERMS else state
 
 
 def _merge(query: Query, *, folds: FoldSpecs, shape: Shape) -> None:
@@ -241,20 +243,20 @@ def _sorted(query: Query, *, order: Order, count: int | None = None) -> None:
 
 
 def _or_none(value: Value, side: str, may_lack: bool) -> Value:
-    if not may_lack or not isinstance(value.kind, Row):
+    if not may_lack or not isinstance(value.dtype, Row):
         return value
-    return replace(value, kind=replace(value.kind, optional=True), sql=f"({side}.there AND {value.sql})")
+    return replace(value, dtype=replace(value.dtype, optional=True), sql=f"({side}.there AND {value.sql})")
 
 
 def _join(query: Query, *, picks: tuple[tuple[Selector, Selector], ...], rules: Rules, **_: Any) -> None:
     if rules.output == "group":
         raise Inexact
-    kinds, sides = (query.record.kind, query.inputs[-1]), ("probe", "build")
-    records = [in_columns(kind, column_names(f"{side}.")) for kind, side in zip(kinds, sides, strict=True)]
+    dtypes, sides = (query.record.dtype, query.inputs[-1]), ("probe", "build")
+    records = [in_columns(dtype, column_names(f"{side}.")) for dtype, side in zip(dtypes, sides, strict=True)]
     keys, values = (
         [value_of(pick[n].term, each) for pick, each in zip(picks, records, strict=True)] for n in (0, 1)
     )
-    if keys[0].kind != keys[1].kind or any(part.parts for part in keys[0].parts.values()):
+    if keys[0].dtype != keys[1].dtype or any(part.parts for part in keys[0].parts.values()):
         raise Inexact
     equals = "IS NOT DISTINCT FROM" if rules.match_none else "="
     on = " AND ".join(f"{a.sql} {equals} {b.sql}" for a, b in zip(*map(_key_parts, keys), strict=True))

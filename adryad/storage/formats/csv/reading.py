@@ -13,7 +13,7 @@ from itertools import islice, tee
 from typing import Any, BinaryIO, Self
 
 from adryad.errors import DataError
-from adryad.expressions.kinds import Kind
+from adryad.expressions.datatypes import DataType
 from adryad.records.batches import Pacer, Records
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import is_url, own_name, without_secrets
@@ -102,23 +102,23 @@ class CsvFormat(InputFormat):
 
     def _has_decimal_commas(self, storage: Storage, files: list[File]) -> bool:
         fields = self.schema.fields if self.schema and not self.spelling.decimal else {}
-        if not (names := [name for name, field in fields.items() if field.kind in FRACTIONAL]):
+        if not (names := [name for name, field in fields.items() if field.annotation in FRACTIONAL]):
             return False
         with ThreadPoolExecutor(len(files)) as pool:
             tables = (pool.map if is_url(files[0].path) else map)(partial(self._first_table, storage), files)
             return any(shows_decimal_commas(layout, names) for _, layout in filter(None, tables))
 
     @property
-    def kind_varies(self) -> bool:
+    def dtype_varies(self) -> bool:
         return not self.schema
 
-    def kind(self, storage: Storage, file: File) -> Kind:
+    def dtype(self, storage: Storage, file: File) -> DataType:
         if self.schema:
             schema: Schema = self.schema.schema
-            return (schema if self.only is None else schema.narrowed(self.only)).kind()
+            return (schema if self.only is None else schema.narrowed(self.only)).dtype()
         with suppress(ValueError, csv.Error):
             if (layout := self._layout(storage, file)).names:
-                return Converter(self, layout, file).kind()
+                return Converter(self, layout, file).dtype()
         return None
 
     def narrowed(self, names: Sequence[str]) -> Self:
@@ -382,7 +382,7 @@ class _Columns(Conventions):
     ) -> None:
         # Semicolons are there to free the comma.
         usual = bool(written_by_us(file)) or layout.dialect.delimiter != ";"
-        kinds = {name: format.schema.fields[name].kind for name in places}
+        kinds = {name: format.schema.fields[name].annotation for name in places}
         super().__init__(kinds, usual and not format.commas_nearby)
         self._format, self._storage, self._file = format._any_bytes(), storage, file
         self._layout, self._places = layout, places

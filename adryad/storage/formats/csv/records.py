@@ -7,7 +7,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from adryad.expressions.kinds import STR, Kind, Row
+from adryad.expressions.datatypes import STR, DataType, Row
 from adryad.records.batches import Records
 from adryad.records.builders import builder
 from adryad.storage.formats.csv import formulas
@@ -69,9 +69,9 @@ class Converter:
         wanted = names or list(self._places)[:1]
         self._places = {name: place for name, place in self._places.items() if name in wanted}
 
-    def kind(self) -> Kind:
+    def dtype(self) -> DataType:
         if self._schema:
-            return self._schema.kind()
+            return self._schema.dtype()
         return Row("dict", tuple((name, STR) for name in self._places))
 
     def from_folders(self) -> dict[str, Any]:
@@ -90,8 +90,8 @@ class Converter:
         regular = self._named == self._width and not (dialect.padded or dialect.escape)
         stored = list(fields) == list(self._places) and max(self._places.values(), default=0) < self._named
         if not (regular and stored and dialect.delimiter.isascii()) or not all(
-            each.kind in (str, int, datetime.date)
-            or (each.kind is float and self._spelling.has_points(self._conventions, name))
+            each.annotation in (str, int, datetime.date)
+            or (each.annotation is float and self._spelling.has_points(self._conventions, name))
             for name, each in fields.items()
         ):
             return None
@@ -150,18 +150,18 @@ class Converter:
         field = self._schema.fields[name]
         file = self._conventions if self._places[name] < self._named else None
         if (
-            field.kind in (int, float)
+            field.annotation in (int, float)
             and "_" not in (text := "".join(cells))
-            and (field.kind is int or "." not in text or self._spelling.has_points(file, name))
+            and (field.annotation is int or "." not in text or self._spelling.has_points(file, name))
         ):
             try:
-                return list(map(field.kind, cells))
+                return list(map(field.annotation, cells))
             except ValueError:
                 pass
-        if field.kind in (datetime.date, datetime.datetime) and all(map(times.is_iso, set(cells))):
+        if field.annotation in (datetime.date, datetime.datetime) and all(map(times.is_iso, set(cells))):
             with suppress(ValueError):
-                return list(map(field.kind.fromisoformat, cells))
-        read, values = self._spelling.reader(field.kind, file, name), []
+                return list(map(field.annotation.fromisoformat, cells))
+        read, values = self._spelling.reader(field.annotation, file, name), []
         for cell in cells:
             try:
                 values.append(read(cell) if cell.strip() else _blank(cell, field))
@@ -170,7 +170,7 @@ class Converter:
                     values.append(None)
                     continue
                 cure = "; add `| None` to its type" if cell.strip().lower() in _NO_VALUE else ""
-                kind = getattr(field.kind, "__name__", field.kind)
+                kind = getattr(field.annotation, "__name__", field.annotation)
                 raise ValueError(
                     f"column {self._places[name] + 1} ({name}): {cell!r:.60} as {kind}: {error}{cure}"
                 ) from None
@@ -182,7 +182,7 @@ def _empty_records(rows: Iterable[Any]) -> Records:
 
 
 def _blank(cell: str, field: Field) -> Any:
-    if field.kind in (str, Any, object) and (cell or not field.optional):
+    if field.annotation in (str, Any, object) and (cell or not field.optional):
         return cell
     if field.optional or field.has_default:
         return None if field.optional else _USE_DEFAULT

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from adryad.errors import DataError
-from adryad.expressions.kinds import Kind, Scalar
+from adryad.expressions.datatypes import DataType, Scalar
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import is_url, parent_and_name
 from adryad.storage.formats.parquet.files import ParquetFile, opened
@@ -32,7 +32,7 @@ _READ_AS = {
 
 class Footer(NamedTuple):
     schema: Any
-    kinds: dict[str, Kind]
+    dtypes: dict[str, DataType]
 
 
 # Checking a query, planning it and typing its output each ask. Files with the same columns share one answer.
@@ -67,9 +67,9 @@ def _first(storage: Storage, alike: list[File]) -> Footer | None:
             if max(len(_by_version), 100 * len(_by_columns)) >= MOST_REMEMBERED:
                 _by_version.clear()
                 _by_columns.clear()
-            footer = Footer(parquet.schema, kinds_in(parquet))
+            footer = Footer(parquet.schema, dtypes_in(parquet))
             footer = _by_columns.setdefault(
-                footer.schema.serialize().to_pybytes() + repr(footer.kinds).encode(), footer
+                footer.schema.serialize().to_pybytes() + repr(footer.dtypes).encode(), footer
             )
             if file.version is not None:
                 _by_version[version] = footer
@@ -77,14 +77,14 @@ def _first(storage: Storage, alike: list[File]) -> Footer | None:
     return None
 
 
-def kinds_in(parquet: ParquetFile) -> dict[str, Kind]:
-    return {x.name: None if parquet.is_int96(x.name) else _kind_of(x.type) for x in parquet.schema}
+def dtypes_in(parquet: ParquetFile) -> dict[str, DataType]:
+    return {x.name: None if parquet.is_int96(x.name) else _dtype_of(x.type) for x in parquet.schema}
 
 
 @lru_cache
-def _kind_of(stored: Any) -> Kind:
+def _dtype_of(stored: Any) -> DataType:
     if _is.is_dictionary(stored):
-        return _kind_of(stored.value_type)
+        return _dtype_of(stored.value_type)
     if _is.is_decimal(stored):
         return Scalar(Decimal, stored.scale)
     if _is.is_timestamp(stored):

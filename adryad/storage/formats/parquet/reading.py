@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any, Self
 
 from adryad.errors import DataError
-from adryad.expressions.kinds import BOOL, DATE, FLOAT, INT, Kind, Row, Scalar, of_value
+from adryad.expressions.datatypes import BOOL, DATE, FLOAT, INT, DataType, Row, Scalar, of_value
 from adryad.expressions.terms import Term, comparison
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records
 from adryad.records.builders import builder
@@ -24,7 +24,7 @@ from adryad.storage.paths import File, Location
 from adryad.storage.splits import Piece
 from adryad.udf.capture import Captured
 
-Kinds = tuple[tuple[str, Kind], ...]
+ColumnTypes = tuple[tuple[str, DataType], ...]
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class ParquetFormat(InputFormat):
     spelling: Spelling
     only: tuple[str, ...] | None = None  # The fields that the query uses.
     conditions: tuple[Term, ...] = ()
-    stored: Kinds = ()  # The columns of the read's files, where these may differ.
-    in_folders: Kinds = ()  # And the fields that only their folders give.
+    stored: ColumnTypes = ()  # The columns of the read's files, where these may differ.
+    in_folders: ColumnTypes = ()  # And the fields that only their folders give.
     has_looked: bool = False
 
     name = "read_parquet"
-    kind_varies = True
+    dtype_varies = True
 
     @property
     def record_type(self) -> type:  # type: ignore[override]
@@ -66,7 +66,7 @@ class ParquetFormat(InputFormat):
     def _with_columns_of(self, storage: Storage, files: Sequence[File]) -> Self:
         if len(footers.written_together(files)) == 1:
             return self
-        folders: dict[str, Kind] = {}
+        folders: dict[str, DataType] = {}
         for file in files:
             folders |= {
                 name: of_value(x)
@@ -74,36 +74,36 @@ class ParquetFormat(InputFormat):
                 if x is not None or name not in folders
             }
         needed = self.only if self.only or not self.picked else self.picked  # None is all that there are.
-        stored: dict[str, Kind] = {}
+        stored: dict[str, DataType] = {}
         if needed is not None and folders.keys().isdisjoint(needed):  # One footer may then say enough.
             for footer in footers.of(storage, [max(files, key=lambda file: file.size)]):
-                stored = footer.kinds
+                stored = footer.dtypes
         if not stored or not set(needed or ()) <= stored.keys():
             stored = {}
-            for _, kinds in footers.of(storage, files):
-                stored |= {name: stored.get(name) or kind for name, kind in kinds.items()}
-        others = tuple((name, kind) for name, kind in folders.items() if name not in stored)
+            for _, dtypes in footers.of(storage, files):
+                stored |= {name: stored.get(name) or dtype for name, dtype in dtypes.items()}
+        others = tuple((name, dtype) for name, dtype in folders.items() if name not in stored)
         return replace(self, stored=tuple(stored.items()), in_folders=others)
 
-    def kind(self, storage: Storage, file: File) -> Kind:
+    def dtype(self, storage: Storage, file: File) -> DataType:
         if self.declared:
-            return self.declared.kind()
+            return self.declared.dtype()
         with opened(storage, file) as parquet:
-            return self.kind_in(parquet, file) if parquet.rows else None
+            return self.dtype_in(parquet, file) if parquet.rows else None
 
-    def kind_in(self, parquet: ParquetFile, file: File) -> Row:
+    def dtype_in(self, parquet: ParquetFile, file: File) -> Row:
         """As the fields are stored, whatever a schema makes of them."""
-        known = self._kinds(parquet, file)
+        known = self._dtypes(parquet, file)
         return Row("dict", tuple((name, known.get(name)) for name in self._names(known)))
 
-    def _kinds(self, parquet: ParquetFile, file: File) -> dict[str, Kind]:
-        stored = footers.kinds_in(parquet)
+    def _dtypes(self, parquet: ParquetFile, file: File) -> dict[str, DataType]:
+        stored = footers.dtypes_in(parquet)
         folders = {name: of_value(value) for name, value in file.notes.fields.items()}
         with suppress(ValueError):
             folders |= {name: of_value(value) for name, value in self.from_folders(file).items()}
         return (dict(self.stored) | stored | dict(self.in_folders) | folders) | stored
 
-    def _names(self, known: dict[str, Kind]) -> tuple[str, ...]:
+    def _names(self, known: dict[str, DataType]) -> tuple[str, ...]:
         names = self.picked or tuple(known)
         if self.only is None or not set(self.only) <= set(names):
             return names
@@ -139,8 +139,8 @@ class ParquetFormat(InputFormat):
         value = file.notes.fields[name]
         if self.declared:
             return converted(name, [value], self.declared.fields[name], self.spelling)[0]
-        if isinstance(kind := dict(self.stored).get(name), Scalar):
-            return converted(name, [value], Field(kind.type, True, False), self.spelling)[0]
+        if isinstance(dtype := dict(self.stored).get(name), Scalar):
+            return converted(name, [value], Field(dtype.type, True, False), self.spelling)[0]
         return value
 
     def may_store(self, storage: Storage, file: File, names: Collection[str]) -> bool:
@@ -158,7 +158,7 @@ class ParquetFormat(InputFormat):
         if self.only is None and self.picked is None:
             return 1
         with suppress(DataError, IndexError), opened(storage, file) as parquet:  # It may have no row group.
-            both = parquet.schema.names, self._names(self._kinds(parquet, file))
+            both = parquet.schema.names, self._names(self._dtypes(parquet, file))
             whole, part = (sum(x.total_compressed_size for x in parquet.chunks(0, each)) + 1 for each in both)
             return float(part / whole)
         return 1
@@ -167,9 +167,16 @@ class ParquetFormat(InputFormat):
         """Those of the piece that may have a record which meets the conditions."""
         tests = list(filter(None, map(comparison, self.conditions)))
         if self.declared:  # Statistics speak only of values that reach the records as they are stored.
-            kinds, plain = footers.kinds_in(parquet), self.declared.of_fields([name for name, _, _ in tests])
+            dtypes, plain = (
+                footers.dtypes_in(parquet),
+                self.declared.of_fields([name for name, _, _ in tests]),
+            )
             kept = (
-                {name for name, x in plain.fields.items() if getattr(kinds.get(name), "type", 0) is x.kind}
+                {
+                    name
+                    for name, x in plain.fields.items()
+                    if getattr(dtypes.get(name), "type", 0) is x.annotation
+                }
                 if plain
                 else ()
             )
@@ -185,7 +192,7 @@ class ParquetFormat(InputFormat):
 
     def constants(self, parquet: ParquetFile, file: File) -> dict[str, Any]:
         """The fields that the file does not store: its folders', and those that only other files have."""
-        stored, known = parquet.schema.names, self._kinds(parquet, file)
+        stored, known = parquet.schema.names, self._dtypes(parquet, file)
         fields, found = self.declared.fields if self.declared else {}, {}
         for name in self._names(known):
             may_lack = name in fields and (fields[name].optional or fields[name].has_default)
@@ -215,7 +222,7 @@ class ParquetFormat(InputFormat):
             if not (groups := groups or self.row_groups(parquet, piece)):
                 return
             given, schema = self.constants(parquet, piece.file), self.declared
-            names = self._names(self._kinds(parquet, piece.file))
+            names = self._names(self._dtypes(parquet, piece.file))
             if schema:
                 lacking = given.keys() - piece.file.notes.fields.keys()
                 names = tuple(x for x in names if not (x in lacking and schema.fields[x].has_default))

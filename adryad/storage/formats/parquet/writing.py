@@ -45,13 +45,15 @@ _UNLESS_FOUND = {datetime.datetime: pa.timestamp("us")}
 
 
 def arrow_type(kind: Any) -> Any:
-    kind = field_of(kind).kind
+    kind = field_of(kind).annotation
     if isinstance(kind, pa.DataType):
         return kind
     if typing.get_origin(kind) is list:
         return pa.list_(arrow_type(typing.get_args(kind)[0]))
     if dataclasses.is_dataclass(kind):
-        return pa.struct({name: arrow_type(field.kind) for name, field in schema_of(kind).fields.items()})
+        return pa.struct(
+            {name: arrow_type(x.annotation) for name, x in schema_of(kind).fields.items()}
+        )
     if (typing.get_origin(kind) or kind) not in _TYPES:
         raise UsageError(f"Parquet has no type for {kind!r}; give a pyarrow type for that field")
     return _TYPES[typing.get_origin(kind) or kind]
@@ -92,7 +94,7 @@ class ParquetOutput(OutputFormat):
             return cls(compression, None)
         if not isinstance(schema, pa.Schema):
             declared = pa.schema(
-                {name: arrow_type(each.kind) for name, each in schema_of(schema).fields.items()}
+                {name: arrow_type(each.annotation) for name, each in schema_of(schema).fields.items()}
             )
             return cls(compression, captured_schema(schema), declared)
         if not 0 < len(schema) == len(set(schema.names)):

@@ -17,12 +17,15 @@ _NUMBERS = (int, float, Decimal)
 
 def converted(name: str, values: Records, field: Field, spelling: Spelling) -> Records:
     """Raises ValueError for one that does not fit."""
-    if field.kind in (Any, object) or set(map(type, values)) <= {field.kind, *[NoneType] * field.optional}:
+    if field.annotation in (Any, object) or set(map(type, values)) <= {
+        field.annotation,
+        *[NoneType] * field.optional,
+    }:
         return values
-    read, results = spelling.reader(field.kind), []
+    read, results = spelling.reader(field.annotation), []
     for value in values:
         try:
-            if isinstance(value, str) and field.kind is not str:
+            if isinstance(value, str) and field.annotation is not str:
                 results.append(None if field.optional and not value.strip() else read(value))
             else:
                 results.append(_converted(value, field))
@@ -32,7 +35,7 @@ def converted(name: str, values: Records, field: Field, spelling: Spelling) -> R
 
 
 def _converted(value: Any, field: Field) -> Any:
-    kind, own = field.kind, type(value)
+    kind, own = field.annotation, type(value)
     if value is None and not field.optional:
         raise ValueError("it is null; add `| None` to its type")
     if value is None or own is kind:

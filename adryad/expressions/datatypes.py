@@ -22,7 +22,7 @@ class Scalar:
 @dataclass(frozen=True)
 class Row:
     form: Literal["dict", "tuple", "list", "object"]
-    fields: tuple[tuple[Any, Kind], ...]
+    fields: tuple[tuple[Any, DataType], ...]
     optional: bool = False  # Whether the whole of it is ever None.
 
 
@@ -32,7 +32,7 @@ class Many:
     of: Scalar
 
 
-Kind = Scalar | Row | Many | None
+DataType = Scalar | Row | Many | None
 
 BOOL, INT, FLOAT, STR, NONE = Scalar(bool), Scalar(int), Scalar(float), Scalar(str), Scalar(type(None))
 DATE, DATETIME = Scalar(datetime.date), Scalar(datetime.datetime)
@@ -51,11 +51,11 @@ _WHATEVER_THE_SAMPLE = {"as_date": DATE, "as_datetime": DATETIME, "strptime": DA
 _NEVER_RAISING = {*_TESTS, *ORDERINGS, "record", "constant", "item", "startswith", "endswith", "contains"}
 
 
-def declared(annotation: Any) -> Kind:
+def declared(annotation: Any) -> DataType:
     return Scalar(annotation) if isinstance(annotation, type) and annotation in _SAMPLES else None
 
 
-def of_value(value: Any) -> Kind:
+def of_value(value: Any) -> DataType:
     if type(value) is Decimal and isinstance(exponent := value.as_tuple().exponent, int):
         return Scalar(Decimal, -exponent)
     if type(value) is list and value and isinstance(first := of_value(value[0]), Scalar):
@@ -63,26 +63,26 @@ def of_value(value: Any) -> Kind:
     return NONE if value is None else declared(type(value))
 
 
-def tuple_of(*kinds: Kind) -> Row:
-    return Row("tuple", tuple(enumerate(kinds)))
+def tuple_of(*dtypes: DataType) -> Row:
+    return Row("tuple", tuple(enumerate(dtypes)))
 
 
-def _sample(kind: Scalar | Many) -> Any:
-    if isinstance(kind, Many):
-        return kind.type([_sample(kind.of)])
-    return _SAMPLES[kind.type] if kind.scale is None else Decimal((0, (1,), -kind.scale))
+def _sample(dtype: Scalar | Many) -> Any:
+    if isinstance(dtype, Many):
+        return dtype.type([_sample(dtype.of)])
+    return _SAMPLES[dtype.type] if dtype.scale is None else Decimal((0, (1,), -dtype.scale))
 
 
-def _name(kind: Kind) -> str:
-    return kind.form if isinstance(kind, Row) else kind.type.__name__ if kind else "anything"
+def _name(dtype: DataType) -> str:
+    return dtype.form if isinstance(dtype, Row) else dtype.type.__name__ if dtype else "anything"
 
 
-def kind_of(term: Term, record: Kind) -> Kind:
+def type_of(term: Term, record: DataType) -> DataType:
     """Raises UsageError if the term cannot work on such records."""
-    return record if term.op == "record" else result_of(term, [kind_of(each, record) for each in term.args])
+    return record if term.op == "record" else result_of(term, [type_of(each, record) for each in term.args])
 
 
-def result_of(term: Term, args: list[Kind]) -> Kind:
+def result_of(term: Term, args: list[DataType]) -> DataType:
     match term.op:
         case "constant":
             return of_value(term.value)
@@ -102,7 +102,7 @@ def result_of(term: Term, args: list[Kind]) -> Kind:
     return _tried(term, known)
 
 
-def _tried(term: Term, args: list[Scalar | Many]) -> Kind:
+def _tried(term: Term, args: list[Scalar | Many]) -> DataType:
     """Python itself says what an operation gives, from a sample of each type."""
     samples = {f"sample{n}": None if each == NONE else _sample(each) for n, each in enumerate(args)}
     try:
@@ -122,14 +122,14 @@ def _tried(term: Term, args: list[Scalar | Many]) -> Kind:
     return _WHATEVER_THE_SAMPLE.get(term.op) or (args[0] if term.op == "slice" else result)
 
 
-def family(kind: Kind) -> type | None:
+def family(dtype: DataType) -> type | None:
     """Values of different families are never equal."""
-    if not isinstance(kind, Scalar) or kind == NONE:
+    if not isinstance(dtype, Scalar) or dtype == NONE:
         return None
-    return float if kind.type in (bool, int, Decimal) else kind.type
+    return float if dtype.type in (bool, int, Decimal) else dtype.type
 
 
-def _check_may_equal(term: Term, args: list[Kind]) -> None:
+def _check_may_equal(term: Term, args: list[DataType]) -> None:
     if term.op in ("==", "!=", "is_in"):
         others = args[1:] or list(map(of_value, term.value))
         families = {family(each) for each in others}
@@ -140,16 +140,16 @@ def _check_may_equal(term: Term, args: list[Kind]) -> None:
             )
 
 
-def check_use(term: Term, record: Kind, use: str) -> None:
+def check_use(term: Term, record: DataType, use: str) -> None:
     """`use` is what is then done with the term's value, if that is in `_UNFIT`."""
-    if isinstance(kind := kind_of(term, record), Scalar) and kind.type in _UNFIT.get(use, ()):
+    if isinstance(dtype := type_of(term, record), Scalar) and dtype.type in _UNFIT.get(use, ()):
         raise UsageError(
-            f"`{term}` gives {_name(kind)}, which cannot be {use}; convert with `.cast()`, "
+            f"`{term}` gives {_name(dtype)}, which cannot be {use}; convert with `.cast()`, "
             "or give the reader a `schema=`"
         )
 
 
-def _item(term: Term, whole: Kind) -> Kind:
+def _item(term: Term, whole: DataType) -> DataType:
     name = term.value
     if isinstance(whole, Row):
         fields = dict(whole.fields)
@@ -183,11 +183,11 @@ def nearest(name: Any, names: list[Any]) -> str:
     return f"the nearest is {folded[closest[0]]!r}, of {names!r:.300}" if closest else "there are none"
 
 
-def cannot_fail(term: Term, record: Kind) -> bool:
+def cannot_fail(term: Term, record: DataType) -> bool:
     return all(
         each.op in _NEVER_RAISING
-        and kind_of(each, record) is not None
-        and (each.op != "item" or isinstance(kind_of(each.args[0], record), Row))
-        and (each.op not in ORDERINGS or all(isinstance(kind_of(arg, record), Scalar) for arg in each.args))
+        and type_of(each, record) is not None
+        and (each.op != "item" or isinstance(type_of(each.args[0], record), Row))
+        and (each.op not in ORDERINGS or all(isinstance(type_of(arg, record), Scalar) for arg in each.args))
         for each in term.walk()
     )
