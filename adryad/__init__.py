@@ -36,7 +36,7 @@ _NAMES_BY_MODULE = {
     "query.api.readers": "from_arrow from_graph from_iterable from_pandas range",
     "query.api.file_readers": "read_csv read_files read_json read_jsonl read_parquet read_table read_text",
     "udf.ordering": "desc",
-    "runtime.attempt": "Context context",
+    "runtime.context": "Context context",
     "runtime.inputs": "Inputs",
     "runtime.resources": "per_worker",
     "vertex.stock": "distribute encapsulate",

@@ -62,8 +62,8 @@ from adryad.query.api.readers import from_iterable as from_iterable
 from adryad.query.api.readers import from_pandas as from_pandas
 from adryad.query.api.readers import range as range
 from adryad.query.driver.loops import iterate as iterate
-from adryad.runtime.attempt import Context as Context
-from adryad.runtime.attempt import context as context
+from adryad.runtime.context import Context as Context
+from adryad.runtime.context import context as context
 from adryad.runtime.inputs import Inputs as Inputs
 from adryad.runtime.resources import per_worker as per_worker
 from adryad.udf.ordering import desc as desc

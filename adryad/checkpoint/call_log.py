@@ -20,15 +20,14 @@ from adryad.checkpoint import fingerprints, opened, outcomes, secrets, stamps
 from adryad.checkpoint.fingerprints import Prints
 from adryad.checkpoint.folder import MADE_IN, Checkpoint
 from adryad.errors import ChannelLost
-from adryad.introspection import printable
 from adryad.records import codec
 from adryad.records.batches import Records
-from adryad.runtime.attempt import Counter, current, tally
+from adryad.runtime.attempt import current, local
+from adryad.runtime.counters import Counters, tally
 from adryad.transports.scratch import append_frame, read_frame
 from adryad.udf.capture import Captured
 from adryad.udf.digests import digest_of
 from adryad.wire.frames import HEADER_BYTES, Frame
-from adryad.wire.messages import Remark
 
 SLOW_SECONDS = 200e-6
 SYNC_SECONDS = 2.0
@@ -103,7 +102,7 @@ class CallLog:
             self._runs_reused.add(run)
             tell_of_reusing(self._checkpoint, run)
         for name, amount in counted.items():
-            current().counters.setdefault(name, Counter()).value += amount
+            local(Counters)[name].value += amount
         return list(results)
 
     def begin_call(self) -> None:
@@ -114,7 +113,7 @@ class CallLog:
         self._calls += 1
         self._all_seconds += seconds
         self._call_seconds += (seconds - self._call_seconds) / min(self._calls, 32)
-        counted, counters = tally.get(), current().counters
+        counted, counters = tally.get(), local(Counters)
         tally.set(None)
         if digest and self._is_slow() and not self._closed.is_set() and (counted is not None or not counters):
             if time.monotonic() >= self._next_look and self._drop_if_stateful():
@@ -228,7 +227,7 @@ class CallLog:
 
 def tell_of_reusing(checkpoint: Checkpoint, run: int) -> None:
     if remark := checkpoint.remark_on_reusing(run):
-        current().report(Remark(current().identity, printable(remark)))
+        current().link.remark(remark)
 
 
 def _results(frame: Frame) -> Records:

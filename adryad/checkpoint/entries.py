@@ -137,7 +137,7 @@ class Entry:
 
     def restore(self) -> Finished | None:
         if not self._has_folder:
-            self._can_keep, self.why = False, f"{self._attempt.host} cannot see {self._root}"
+            self._can_keep, self.why = False, f"{os.uname().nodename} cannot see {self._root}"
         if not self._can_keep or not os.path.exists(f"{self._folder}/entry"):
             return None
         try:
@@ -161,14 +161,16 @@ class Entry:
             return None
 
     def _bring_back(self, kept: _Kept) -> Finished:
-        addresses = [f"{self._attempt.path}{outlet.bundle}-" for outlet in self._start.outlets]
+        addresses = [f"{self._attempt.scratch.prefix}{outlet.bundle}-" for outlet in self._start.outlets]
         files = [
             (str(place), path, checksum)
             for place, (path, checksum) in enumerate(zip(addresses, kept.parts, strict=True))
         ]
         files += [(name, f"{self._drafts}/{name}", checksum) for name, checksum in kept.drafts.items()]
         for place, checksum in enumerate(kept.rejects):
-            files.append((f"rejects-{place}", path := f"{self._attempt.path}rejects-{place}", checksum))
+            files.append(
+                (f"rejects-{place}", path := f"{self._attempt.scratch.prefix}rejects-{place}", checksum)
+            )
             if isinstance(lines := kept.report.dead_letters[place].lines, Part):
                 kept.report.dead_letters[place].lines = replace(lines, address=path)
         files = [each for each in files if each[2] is not None]
@@ -203,7 +205,7 @@ class Entry:
                 moved = replace(rejects, step=title, limit=bin.limit)
         return moved
 
-    def keep(self, report: Finished) -> Finished:
+    def keep(self, report: Finished, drafts: list[str] | None) -> Finished:
         # Readers are then made again whenever this is, as the classes of its records may have changed.
         self._prints = secrets.sealed(self._prints, self._checkpoint.name)
         salt = int(prints.digest(self._prints)[:15], 16)
@@ -212,9 +214,9 @@ class Entry:
             parts=[replace(part, digest=hash((part.digest, salt))) for part in report.parts],
             recomputed=self.why,
         )
-        if self._can_keep and self._attempt.drafts is not None:
+        if self._can_keep and drafts is not None:
             try:
-                self._write(report, self._attempt.drafts)
+                self._write(report, drafts)
             except OSError as error:
                 report.recomputed = f"it cannot be kept in {self._root}: {error.strerror}"
         return report

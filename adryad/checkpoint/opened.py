@@ -58,7 +58,7 @@ def calls_steps(frame: FrameType) -> bool:
 
 def _is_watched() -> bool:
     """A later job on this worker may have no checkpoint."""
-    return bool(attempt.running and attempt.running.identity == _watched)
+    return bool(attempt.running and attempt.running.link.attempt == _watched)
 
 
 def is_repeat(subject: object, frame: FrameType | None) -> bool:
@@ -153,7 +153,7 @@ def watch(own_folders: Iterable[str], of_job: ByPlace) -> None:
         process.must_retire = True
         raise RuntimeError("this worker may hold what an earlier job read unwatched")
     _ignored = *_OF_THE_MACHINE, *(f"{each}/" for each in own_folders if each)
-    _of_job, _sees_records, _watched = of_job, False, attempt.current().identity
+    _of_job, _sees_records, _watched = of_job, False, attempt.current().link.attempt
     _in_attempt.clear()
     _made.clear()
     _written.clear()

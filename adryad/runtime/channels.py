@@ -74,14 +74,14 @@ class Channel(ABC):
         return length_hint(self.unread) > 0
 
     async def _next_batch(self) -> Records | None:
-        attempt = current()
         try:
             while not self._ended:
-                await attempt.breathe()
+                await event_loop.breathe()
                 if batch := await event_loop.shown(self._pull()):
                     return batch
                 self._ended = batch is None
         except Exception as error:
+            attempt = current()
             attempt.fault = attempt.fault or error
             raise
         return None
@@ -105,7 +105,7 @@ class BatchChannel(Channel):
 
     async def _uncut(self) -> AsyncIterator[Iterable[Any]]:
         async for batch in self._yielded:
-            await current().breathe()
+            await event_loop.breathe()
             yield batch.get(0, []) if type(batch) is dict else batch
 
 
@@ -168,8 +168,8 @@ async def read_frames(
             position = await reader.skip(start)
             while frame := await (event_loop.shown(reader.read()) if place else reader.read()):
                 if attempts.running:
-                    attempts.running.records_read += frame.records
-                    attempts.running.remote_bytes += frame.size * bool(place)
+                    attempts.running.metrics.records_read += frame.records
+                    attempts.running.metrics.remote_bytes += frame.size * bool(place)
                 yield position, frame
                 position += frame.records
         finally:
@@ -271,10 +271,10 @@ class PipeChannel(Channel):
                     self._held += frame.size
                     self._queue.append(frame)
                 else:
-                    self._spool = self._spool or self.intake.attempt.spool()
+                    self._spool = self._spool or self.intake.attempt.scratch.spool()
                     self._queue.append(self._spool.put(frame))
                     self.overflowed += 1
-                    await self.intake.attempt.breathe()
+                    await event_loop.breathe()
                 del frame
                 self.intake.announce()
                 while self._held >= READ_AHEAD_BYTES and not self.intake.stalls:
@@ -298,7 +298,7 @@ class PipeChannel(Channel):
         entry = self._queue.popleft()
         if isinstance(entry, Frame):
             self._held -= entry.size
-            self.intake.attempt.records_read += entry.records
+            self.intake.attempt.metrics.records_read += entry.records
             self.room.set()
             return entry.decode()
         if self._spool and isinstance(entry, int):

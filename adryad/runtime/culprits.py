@@ -6,12 +6,13 @@ Only adryad's own frames are asked: a user's function may have rebound its argum
 import dis
 import gc
 import reprlib
+from collections import deque
 from operator import is_, length_hint
-from types import TracebackType
+from types import CodeType, TracebackType
 from typing import Any, NamedTuple
 
 from adryad.introspection import is_adryad_file, printable
-from adryad.runtime.attempt import Attempt
+from adryad.runtime.attempt import local
 from adryad.runtime.provenance import Origin
 from adryad.udf import selectors
 
@@ -25,18 +26,28 @@ _short.maxdict = _short.maxlist = _short.maxtuple = 12
 _short.maxlevel = 4
 
 
+class Clues:
+    """What operators leave behind so that a failure's message can name its step, file and line."""
+
+    def __init__(self) -> None:
+        self.are_wanted = False  # Those that cost time are left only by an attempt that is likely to fail.
+        # The reader's latest batches, each with a copy and its origins. Async steps read ahead.
+        self.last_read: deque[tuple[list[Any], list[Any], list[Any]]] = deque(maxlen=64)
+        self.flattened: dict[CodeType, str] = {}  # The step of each generator that C code drives.
+
+
 class _Culprit(NamedTuple):
     record: Any
     unread: Any = None  # The iterator that gave it, or the record that it was made from.
 
 
-def find(error: BaseException, attempt: Attempt) -> tuple[str, str]:
+def find(error: BaseException) -> tuple[str, str]:
     """The record, shortened, and its file and line. Either may be empty."""
     trace = error.__traceback__
     while trace:
         if culprit := _in_hand(trace):
             text = " ".join(printable(_short.repr(culprit.record)).splitlines())
-            return text if len(text) <= LONGEST else f"{text[:LONGEST]}...", _source(culprit, attempt)
+            return text if len(text) <= LONGEST else f"{text[:LONGEST]}...", _source(culprit)
         trace = trace.tb_next
     return "", ""
 
@@ -65,9 +76,9 @@ def _is_shared(record: Any) -> bool:
     return record is None or (isinstance(record, int) and -5 <= record <= 256)
 
 
-def _origins(culprit: _Culprit, attempt: Attempt) -> list[Origin]:
+def _origins(culprit: _Culprit) -> list[Origin]:
     found = []
-    for batch, as_read, origins in attempt.last_read:
+    for batch, as_read, origins in local(Clues).last_read:
         if len(origins) != len(as_read):
             return []
         is_as_read = len(batch) == len(as_read) and all(map(is_, batch, as_read))
@@ -80,8 +91,8 @@ def _origins(culprit: _Culprit, attempt: Attempt) -> list[Origin]:
     return [] if _is_shared(culprit.record) else found
 
 
-def _source(culprit: _Culprit, attempt: Attempt) -> str:
-    if len(origins := _origins(culprit, attempt)) != 1:
+def _source(culprit: _Culprit) -> str:
+    if len(origins := _origins(culprit)) != 1:
         return ""
     (origin,) = origins
     return printable(

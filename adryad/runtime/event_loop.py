@@ -6,11 +6,29 @@ programs run with the loop hidden, and it shows again wherever they wait for a c
 """
 
 import asyncio
+import time
 import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
+_BREATH_SECONDS = 0.01
+
+_next_breath = 0.0
 _hidden: tuple[asyncio.AbstractEventLoop, asyncio.Task[Any]] | None = None
+
+
+def start_attempt() -> None:
+    global _next_breath
+    _next_breath = time.monotonic() + _BREATH_SECONDS
+
+
+async def breathe() -> None:
+    """Let the event loop run now and then, so that pipes move and a request to stop is heard."""
+    global _next_breath
+    if (now := time.monotonic()) > _next_breath:
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # One turn of the loop reads a request, and the next acts on it.
+        _next_breath = now + _BREATH_SECONDS
 
 
 def is_hidden() -> bool:

@@ -12,7 +12,8 @@ from adryad import errors
 from adryad.introspection import is_adryad_file, is_user_file, printable
 from adryad.records import codec
 from adryad.runtime import culprits, process
-from adryad.runtime.attempt import Attempt
+from adryad.runtime.attempt import local
+from adryad.runtime.context import Programs
 from adryad.runtime.environment import shown_path, why_missing
 from adryad.wire.messages import Failure
 
@@ -27,18 +28,18 @@ QUIT = "the debugger was quit"
 on_error: Callable[[BaseException, Failure], None] | None = None  # A debugger.
 
 
-def describe(error: BaseException, attempt: Attempt) -> Failure:
+def describe(error: BaseException) -> Failure:
     if not process.is_worker and _is_quitting(error):
         return Failure("hopeless", summary=QUIT)
-    step = _step(error, attempt)
+    step = _step(error)
     if isinstance(error.__cause__, (StopIteration, StopAsyncIteration)) and "raised Stop" in str(error):
         error = error.__cause__  # Generators wrap these, but the user should get back what they raised.
-        step = _step(error, attempt) or step
+        step = _step(error) or step
     report = traceback.TracebackException.from_exception(error)
     _keep_user_frames(report)
     record = source = ""
     with suppress(Exception):  # A record's `__repr__` may do anything.
-        record, source = culprits.find(error, attempt)
+        record, source = culprits.find(error)
     if record and (notes := getattr(report, "__notes__", None)):
         vars(report)["__notes__"] = [each for each in notes if not str(each).startswith(culprits.RECORD_NOTE)]
     summary = "".join(report.format_exception_only()).strip()
@@ -91,12 +92,12 @@ def _bounded(text: str) -> str:
     return printable(text)
 
 
-def _step(error: BaseException, attempt: Attempt) -> str:
-    step = ""
+def _step(error: BaseException) -> str:
+    step, programs, flattened = "", local(Programs), local(culprits.Clues).flattened
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if frame in attempt.programs:
-            step = attempt.programs[frame].name or step
-        step = frame.f_globals.get(STEP_NAMES, {}).get(line) or attempt.flattened.get(frame.f_code, step)
+        if frame in programs:
+            step = programs[frame].name or step
+        step = frame.f_globals.get(STEP_NAMES, {}).get(line) or flattened.get(frame.f_code, step)
     return step
 
 

@@ -13,7 +13,8 @@ from typing import Any
 from adryad.errors import GraphError
 from adryad.graph.markers import Batch, To
 from adryad.records.batches import Pacer, Records
-from adryad.runtime.attempt import Running, current
+from adryad.runtime.attempt import current, local
+from adryad.runtime.context import Programs, Running
 
 Routed = dict[int, Records]
 
@@ -114,13 +115,12 @@ class _Gatherer:
         return taken
 
 
-async def gather(program: Running) -> AsyncGenerator[Any]:
-    """Yield as a stock program does. Where a pipe is downstream, a batch is also cut by time."""
+async def gather(program: Running, *, prompt: bool) -> AsyncGenerator[Any]:
+    """Yield as a stock program does. With `prompt`, for a pipe downstream, a batch is also cut by time."""
     loop, attempt = asyncio.get_running_loop(), current()
-    prompt = attempt.feeds_pipe
     gatherer = _Gatherer(program.context.outputs, prompt)
     filling: Any = gatherer.fill(program.generator)
-    attempt.programs[filling.cr_frame] = program  # The code of a lazy `Batch` runs under this frame.
+    local(Programs)[filling.cr_frame] = program  # The code of a lazy `Batch` runs under this frame.
     task = loop.create_task(filling)
     try:
         while True:

@@ -10,7 +10,7 @@ from operator import length_hint
 from typing import Any, NamedTuple
 
 from adryad.records.batches import Records
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import local
 from adryad.runtime.inputs import Inputs
 
 
@@ -20,15 +20,19 @@ class Origin(NamedTuple):
     lines_before: Callable[[], int]  # The piece; counting them means reading them.
 
 
+class Provenance(dict[int, deque[Origin | None]]):
+    """By a step's depth: the origins of the records that it has yielded and the next has not taken."""
+
+
 def take(depth: int | None, count: int) -> list[Origin | None] | None:
     """The origins of the next records that the step at this depth reads."""
-    trail = current().trails.get(depth - 1) if depth else None
+    trail = local(Provenance).get(depth - 1) if depth else None
     return None if trail is None else [trail.popleft() for _ in range(count)]
 
 
 def leave(depth: int | None, origins: Iterable[Origin | None]) -> None:
     if depth is not None:
-        current().trails.setdefault(depth, deque()).extend(origins)
+        local(Provenance).setdefault(depth, deque()).extend(origins)
 
 
 async def attach(inputs: Inputs, *, depth: int) -> AsyncIterator[Records]:
@@ -51,7 +55,7 @@ def following(
     made: Iterable[Any], unread: Iterator[Any], origins: list[Origin | None], depth: int
 ) -> Iterator[Any]:
     """What a loop makes has the origin of the record that it last took from `unread`."""
-    trail = current().trails.setdefault(depth, deque())
+    trail = local(Provenance).setdefault(depth, deque())
     for record in made:
         trail.append(origins[~length_hint(unread)])
         yield record

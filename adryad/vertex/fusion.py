@@ -1,18 +1,31 @@
 """Starts the programs of one task, and joins them to each other and to the task's inputs."""
 
+import os
 import pickle
 from collections.abc import Sequence
 from typing import Any
 
 from adryad.graph.model import Member, Program
+from adryad.operators.calls.tracking import CallTracking
 from adryad.runtime import event_loop
-from adryad.runtime.attempt import Context, Running, current
+from adryad.runtime.attempt import current, local
 from adryad.runtime.channels import BatchChannel, Channel, ShieldedChannel
+from adryad.runtime.context import Context, Programs, Running
 from adryad.runtime.event_loop import Batches
 from adryad.runtime.gathering import gather
 from adryad.runtime.inputs import Inputs
+from adryad.runtime.shares import Split
 from adryad.udf.capture import Captured
 from adryad.vertex.handoff import HandoffChannel, may_hand_over, watch_markers
+
+
+class FusionOptions:
+    """What is the same for all the programs of an attempt, encapsulated ones too."""
+
+    def __init__(self) -> None:
+        self.number = 1  # Of the attempt, among those of its vertex.
+        self.may_hand_over = True
+        self.feeds_pipe = False
 
 
 def _loaded(value: Any, index: int) -> Any:
@@ -22,7 +35,7 @@ def _loaded(value: Any, index: int) -> Any:
     if not hasattr(type(value), "load"):
         return value
     loaded = event_loop.call_hidden(value.load, index)
-    current().captures[id(loaded)] = value
+    local(CallTracking).captures[id(loaded)] = value
     return loaded
 
 
@@ -38,11 +51,11 @@ def start_programs(
 
     `outer` is the vertex that encapsulates the task, if any, and `dealt` its channels for the first member.
     """
-    attempt = current()
+    attempt, options, split = current(), local(FusionOptions), local(Split)
     indexes, own_arguments = zip(*pickle.loads(argument), strict=True)
     if outer:
         indexes = tuple(outer.index * each.copies + n for each, n in zip(members, indexes, strict=True))
-    share, buckets = attempt.share, attempt.buckets
+    share, buckets = split.share, split.buckets
     if not outer and members[0].program.counts_channels and buckets > 1:
         # The vertices of a `sized` graph are told apart by the first bucket that each reads.
         indexes = tuple(index * buckets + (share.low if share else 0) for index in indexes)
@@ -57,7 +70,7 @@ def start_programs(
         for member, index in zip(members, indexes, strict=True)
     ]
     own_programs = [each.program.function for each in members if isinstance(each.program.function, Captured)]
-    unchecked = attempt.unchecked_handoff and not outer and all(map(may_hand_over, own_programs))
+    unchecked = options.may_hand_over and not outer and all(map(may_hand_over, own_programs))
     started: list[tuple[Running, Batches]] = []
 
     def fused_channel(place: int, consumer: Program) -> Channel:
@@ -76,13 +89,13 @@ def start_programs(
             inputs = Inputs(dealt)
         arguments = {name: _loaded(value, index + salt) for name, value in program.arguments.items()}
         generator = (function or program.function)(inputs, **arguments, **own)
-        context = Context(index, count, outputs, attempt.number, attempt.host)
-        running = attempt.programs[generator.ag_frame] = Running(program.name, context, generator)
+        context = Context(index, count, outputs, options.number, os.uname().nodename)
+        running = local(Programs)[generator.ag_frame] = Running(program.name, context, generator)
         if program.stock:
             batches = Batches(generator, hide=not event_loop.is_needed_by(program.function))
         else:
             attempt.cleanup.push_async_callback(generator.aclose)
-            batches = Batches(gather(running), hide=False)
+            batches = Batches(gather(running, prompt=options.feeds_pipe), hide=False)
         attempt.cleanup.push_async_callback(batches.aclose)
         started.append((running, batches))
     if not outer:

@@ -12,8 +12,9 @@ from typing import Any, NoReturn
 
 from adryad.graph import markers
 from adryad.records.batches import Records
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import current, local
 from adryad.runtime.channels import ShieldedChannel
+from adryad.runtime.context import Programs
 from adryad.udf.capture import Captured
 
 _STARTS_LOOP = dis.opmap["GET_AITER"]
@@ -50,7 +51,7 @@ class HandoffChannel(ShieldedChannel):
 
     def direct(self, caller: FrameType) -> AsyncIterator[Any] | None:
         # Code elsewhere has not been looked at: it could swallow an exception, or cancel a read.
-        own_loop = caller in current().programs and caller.f_code.co_code[caller.f_lasti] == _STARTS_LOOP
+        own_loop = caller in local(Programs) and caller.f_code.co_code[caller.f_lasti] == _STARTS_LOOP
         if self._batched or _marker_is_stored or not own_loop:
             return None
         self._lent = True

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from adryad.errors import CaptureError
 from adryad.graph.model import Member, Packages
+from adryad.operators.calls.tracking import CallTracking
 from adryad.records import randomness
 from adryad.records.pickling import classes, identities
 from adryad.runtime import process
-from adryad.runtime.attempt import Attempt
+from adryad.runtime.attempt import Attempt, local
 from adryad.runtime.environment import Environment
 from adryad.udf import pinning
 from adryad.udf.capture import Captured, view_of
@@ -177,12 +178,14 @@ class JobCode:
 
         assert self.checkpoint
         _, stages, captures = self._opened
-        opened.watch([self.checkpoint.folder, os.path.dirname(attempt.path), self._modules], self._files_read)
+        opened.watch(
+            [self.checkpoint.folder, os.path.dirname(attempt.scratch.prefix), self._modules], self._files_read
+        )
         if start.stage not in self._stage_prints:
             self._stage_prints[start.stage] = stage_prints(stages[start.stage])
         entry = Entry(self.checkpoint, start, stages[start.stage], self._stage_prints[start.stage], attempt)
         labels = dict(zip(map(id, captures), self.checkpoint.functions, strict=True))
-        attempt.open_log = lambda captured, kind: entry.call_log(captured, labels[id(captured)], kind)
+        local(CallTracking).open_log = lambda each, kind: entry.call_log(each, labels[id(each)], kind)
         opened.watch_records()
         return entry
 

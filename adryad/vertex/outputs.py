@@ -8,9 +8,11 @@ from typing import Any
 
 from adryad.graph.layout import FILE
 from adryad.records.batches import BATCH_RECORDS, Records, cut, weigh_batch, weight_of
-from adryad.runtime.attempt import current
+from adryad.runtime import event_loop
+from adryad.runtime.attempt import current, local
 from adryad.runtime.channels import cut_iterators
 from adryad.runtime.gathering import Routed
+from adryad.runtime.side_outputs import SideOutputs
 from adryad.transports import Frame, Writer, transport
 from adryad.wire.frames import frame_of
 from adryad.wire.messages import Outlet, Part
@@ -35,7 +37,7 @@ class _Sink:
 
     async def write(self, ports: Sequence[int], frame: Frame) -> None:
         self.records += frame.records * len(ports)
-        current().records_written += frame.records
+        current().metrics.records_written += frame.records
         self.size += (size := frame.size) * len(ports)
         if self.loads:
             for port in ports:
@@ -58,7 +60,7 @@ class Outputs:
     def __init__(self) -> None:
         self.sinks: list[_Sink] = []
         self.ports: list[tuple[_Sink, int]] = []
-        self._attempt = current()
+        self.feeds_pipe = False
         self._held: defaultdict[int, Records] = defaultdict(list)
         self._held_bytes = 0
 
@@ -70,11 +72,7 @@ class Outputs:
 
     async def write_all(self, batches: AsyncIterator[Any]) -> None:
         # Routed records wait for company, so that frames are not tiny; but not where a reader is waiting.
-        room = (
-            0
-            if self._attempt.feeds_pipe
-            else min(len(self.ports) * PORT_BUFFER_BYTES, self._attempt.memory // 4)
-        )
+        room = 0 if self.feeds_pipe else min(len(self.ports) * PORT_BUFFER_BYTES, current().memory // 4)
         async for batch in cut_iterators(batches):
             if type(batch) is dict:
                 self._hold(batch)
@@ -87,7 +85,7 @@ class Outputs:
                         await sink.write(range(sink.outlet.ports), frame)
             if not any(not sink.writer or sink.writer.wanted for sink in self.sinks):
                 return
-            await self._attempt.breathe()
+            await event_loop.breathe()
         await self._flush()
 
     def _hold(self, routed: Routed) -> None:
@@ -109,4 +107,4 @@ class Outputs:
         self._held_bytes = 0
 
     async def finish(self) -> list[Part]:
-        return [await sink.finish(self._attempt.uniform_ports) for sink in self.sinks]
+        return [await sink.finish(local(SideOutputs).uniform_ports) for sink in self.sinks]

@@ -4,17 +4,25 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, suppress
+from typing import Any
 
 from adryad.errors import ChannelLost, ScratchFull
 from adryad.graph.model import Member
+from adryad.operators.calls.tracking import CallTracking
 from adryad.runtime import attempt as attempts
 from adryad.runtime import channels, event_loop, failure, memory, process
-from adryad.runtime.attempt import Attempt
+from adryad.runtime.attempt import Attempt, local
 from adryad.runtime.channels import Channel, Intake, PipeChannel, StoredChannel, cut_iterators
+from adryad.runtime.context import Programs
+from adryad.runtime.counters import Counters
+from adryad.runtime.culprits import Clues
 from adryad.runtime.gathering import Routed
+from adryad.runtime.link import Link
 from adryad.runtime.process import attempt_path
+from adryad.runtime.shares import Split
+from adryad.runtime.side_outputs import SideOutputs
 from adryad.transports import Reader, transport
-from adryad.vertex.fusion import start_programs
+from adryad.vertex.fusion import FusionOptions, start_programs
 from adryad.vertex.handoff import NeedsChecks, watch_markers
 from adryad.vertex.job_code import JobCode
 from adryad.vertex.outputs import Outputs
@@ -42,12 +50,13 @@ async def run(
     find: PipeAddress,
 ) -> Finished | Failed:
     began = time.perf_counter()
-    attempt = attempts.running = Attempt(
-        attempt_path(scratch, start.attempt), start.failures + 1, 0, code.cache
-    )
-    attempt.share, attempt.buckets = start.share, start.buckets
-    attempt.identity, attempt.report, attempt.suspects = start.attempt, report, start.suspects
-    attempt.expects_failure = start.failures > 0 or process.is_in_script
+    link = Link(start.attempt, report)
+    attempt = attempts.running = Attempt(link, attempt_path(scratch, start.attempt), code.cache)
+    split, fusion, side_outputs = local(Split), local(FusionOptions), local(SideOutputs)
+    split.share, split.buckets = start.share, start.buckets
+    fusion.number, fusion.may_hand_over = start.failures + 1, start.stage not in code.stages_with_markers
+    local(CallTracking).suspects = start.suspects
+    local(Clues).are_wanted = start.failures > 0 or process.is_in_script
     watch_markers()
     try:
         async with attempt.cleanup:
@@ -60,10 +69,11 @@ async def run(
             if entry and (restored := entry.restore()):
                 return restored
             attempt.memory = memory.share_of(budget, members, sum(size for _, size in code.cache.values()))
-            attempt.unchecked_handoff = start.stage not in code.stages_with_markers
             sampler = code.start_sampler(attempt)
             outputs = Outputs()
-            inlets = await _connect(start, attempt, outputs, report, find)
+            inlets = await _connect(start, attempt, outputs, find)
+            fusion.feeds_pipe = outputs.feeds_pipe
+            event_loop.start_attempt()
             merges = start.inlets and start.inlets[0].reading == "port by port"
             await outputs.write_all(
                 (_port_by_port if merges else start_programs)(
@@ -73,22 +83,22 @@ async def run(
             if attempt.fault:
                 raise attempt.fault
             code.verify_captures()
-            counters = attempt.counted()
+            counters = local(Counters).packed()
             parts = await outputs.finish()
         finished = Finished(
             start.attempt,
             parts,
             time.perf_counter() - began,
-            attempt.spilled_bytes,
+            attempt.scratch.spilled_bytes,
             counters,
-            attempt.remote_bytes,
-            attempt.reached,
-            [pile.finish() for pile in attempt.piles.values()],
+            attempt.metrics.remote_bytes,
+            split.reached,
+            [each.finish() for each in side_outputs.dead_letters],
         )
-        finished.records_read = attempt.records_read
+        finished.records_read = attempt.metrics.records_read
         if sampler:
             finished.phases, finished.lines = sampler.phases(), sampler.lines()
-        return entry.keep(finished) if entry else finished
+        return entry.keep(finished, side_outputs.drafts) if entry else finished
     except BaseException as error:
         task = asyncio.current_task()
         if isinstance(attempt.fault, NeedsChecks):
@@ -96,20 +106,21 @@ async def run(
         if isinstance(attempt.fault, NeedsChecks) or process.must_retire or (task and task.cancelling()):
             outcome = Failure("stopped")
         else:
-            outcome = failure.describe(attempt.fault or error, attempt)
+            outcome = failure.describe(attempt.fault or error)
         if outcome.kind == "hopeless":
             with suppress(OSError, ScratchFull):
                 outcome.dead_letters = [
-                    pile.finish() for pile in attempt.piles.values() if pile.is_over_limit
+                    each.finish() for each in side_outputs.dead_letters if each.is_over_limit
                 ]
         code.forget_loaded()
         return Failed(start.attempt, outcome)
     finally:
         watch_markers(None)
+        local(Programs).clear()
         attempts.running = None
-        attempt.programs.clear()
-        for pile in attempt.piles.values():
-            pile.close()
+        attempt.locals.clear()  # Frames and batches, which cycles would keep until garbage is collected.
+        for each in side_outputs.dead_letters:
+            each.close()
 
 
 async def _port_by_port(
@@ -123,15 +134,18 @@ async def _port_by_port(
 
 
 async def _connect(
-    start: Start, attempt: Attempt, outputs: Outputs, report: Callable[[Message], None], find: PipeAddress
+    start: Start, attempt: Attempt, outputs: Outputs, find: PipeAddress
 ) -> Sequence[Sequence[Channel]]:
     """Join all pipes before any user code runs, since that may keep the event loop from doing it later."""
     for outlet in start.outlets:
-        writer = await outputs.add(outlet, attempt.path)
+        writer = await outputs.add(outlet, attempt.scratch.prefix)
         if writer and transport(outlet.transport).streams:
-            attempt.feeds_pipe = True
-            report(PipeOpened(start.attempt, outlet.bundle, 0, writer.address))
+            outputs.feeds_pipe = True
+            attempt.link.report(PipeOpened(start.attempt, outlet.bundle, 0, writer.address))
     intake = Intake(attempt)
+
+    def count_fetched(reader: Any) -> None:
+        attempt.metrics.remote_bytes += reader.bytes
 
     async def open_pipe(inlet: Inlet, position: int, part: Part) -> Channel:
         reader: Reader
@@ -141,7 +155,7 @@ async def _connect(
                 reader = await channels.own_fetcher().ask(
                     pipe.place, Fetch([(pipe.address, inlet.port)]), pipe=True
                 )
-                attempt.cleanup.callback(attempt.count_fetched, reader)
+                attempt.cleanup.callback(count_fetched, reader)
             else:
                 reader = await transport(part.transport).open(pipe.address, inlet.port)
         except OSError as error:

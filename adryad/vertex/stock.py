@@ -14,8 +14,9 @@ from adryad.graph.language import Graph, as_graph, single
 from adryad.graph.layout import FILE
 from adryad.graph.model import Program, pointwise
 from adryad.operators.interpreted.partitioning import partition_by_hash
-from adryad.runtime.attempt import context, current
+from adryad.runtime.attempt import current
 from adryad.runtime.channels import Channel, StoredChannel
+from adryad.runtime.context import context
 from adryad.runtime.inputs import Inputs
 from adryad.udf.selectors import Key, Selector
 from adryad.vertex.fusion import start_programs
@@ -114,7 +115,9 @@ async def _deal(inputs: Inputs, entries: list[int]) -> dict[int, Sequence[Channe
 async def _store(batches: AsyncIterator[Any], outlets: list[Outlet]) -> list[Part]:
     attempt, outputs = current(), Outputs()
     for outlet in outlets:
-        writer = await outputs.add(outlet, f"{attempt.path}inner{next(_file_numbers)}-", at_once=True)
+        writer = await outputs.add(
+            outlet, f"{attempt.scratch.prefix}inner{next(_file_numbers)}-", at_once=True
+        )
         assert writer
         attempt.cleanup.callback(os.remove, writer.address)
     await outputs.write_all(batches)

@@ -14,6 +14,7 @@ import uvloop
 
 from adryad.runtime import attempt as attempts
 from adryad.runtime import channels, environment, log_relay, memory, process, resources
+from adryad.runtime.shares import Split
 from adryad.vertex import runner
 from adryad.vertex.child_processes import prepare_multiprocessing
 from adryad.vertex.job_code import JobCode
@@ -76,9 +77,9 @@ class Worker:
             case Shorten() if (
                 attempts.running and self._running and self._running[0].attempt == message.attempt
             ):
-                attempts.running.asked_to_stop_short = True
+                attempts.local(Split).asked_to_stop_short = True
             case Slots() | Tickets() | Pause() if attempts.running:
-                attempts.running.answered(message)
+                attempts.running.link.receive(message)
             case Garbled():
                 self._report(message)
             case Retire():
@@ -178,7 +179,7 @@ async def _serve_daemon(commands: int, reports: BinaryIO, scratch: str, budget: 
 
     def report_progress() -> None:
         if attempt := attempts.running:
-            report(attempt.advanced())
+            report(attempt.progress())
 
     worker = Worker(report, scratch, budget, memory.Watcher(budget, report_progress))
     log_relay.install(lambda record, text: report(Logged(worker.job, record, text)))

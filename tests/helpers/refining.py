@@ -8,7 +8,8 @@ import pytest
 
 import adryad as ad
 from adryad.manager.refinement import hot_keys, sizing, trees
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import local
+from adryad.runtime.shares import Split
 from adryad.wire.messages import WHOLE_ITEM
 
 SIZE = "added for the size of the input"
@@ -20,9 +21,9 @@ REAL_SIZE = "chosen from a real size"
 
 def stop_short(record):
     """Acts as if the manager had asked for a shorter split, which it does only after some time."""
-    share = current().share
+    share = local(Split).share
     if share and share.stop and share.high - share.low > WHOLE_ITEM // 3:
-        current().asked_to_stop_short = True
+        local(Split).asked_to_stop_short = True
     return record
 
 

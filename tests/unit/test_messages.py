@@ -60,8 +60,8 @@ async def test_counters_of_any_size_add_up_as_in_python(site, tmp_path):
 )
 def test_a_workers_garbled_message_fails_its_job_with_the_cause(site, spilled, why):
     def garble(number):
-        running = attempt.current()
-        running.report(m.Advanced(running.identity, 0, 0.0, spilled))
+        link = attempt.current().link
+        link.report(m.Advanced(link.attempt, 0, 0.0, spilled))
 
     with ad.connect(site.address), pytest.raises(ad.JobFailed, match=f"Advanced message {why}"):
         ad.range(1).map(garble).collect()
@@ -69,9 +69,9 @@ def test_a_workers_garbled_message_fails_its_job_with_the_cause(site, spilled, w
 
 def test_a_message_that_the_manager_refuses_is_not_sent_for_ever(site):
     async def ask_nonsense(number):
-        running = attempt.current()
+        link = attempt.current().link
         while True:
-            await running.ask(m.WantTickets(running.identity, "step", 0, 1))
+            await link.ask(m.WantTickets(link.attempt, "step", 0, 1))
 
     with ad.connect(site.address), pytest.raises(ad.JobFailed, match="WantTickets message made no sense"):
         ad.range(1).map(ask_nonsense).collect()
@@ -79,7 +79,7 @@ def test_a_message_that_the_manager_refuses_is_not_sent_for_ever(site):
 
 def test_a_sum_that_the_manager_cannot_send_fails_the_job_and_nothing_else(site):
     def exaggerate(number):
-        attempt.current().remote_bytes = 2**63
+        attempt.current().metrics.remote_bytes = 2**63
 
     with ad.connect(site.address):
         with pytest.raises(ad.JobFailed, match="Ended message could not be sent"):

@@ -11,8 +11,9 @@ from adryad.errors import DataError
 from adryad.graph.layout import FILE
 from adryad.introspection import printable
 from adryad.operators.calls.policy import Bin
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import current, local
 from adryad.runtime.provenance import Origin
+from adryad.runtime.side_outputs import SideOutputs
 from adryad.transports.file import FileWriter
 from adryad.wire.frames import Frame
 from adryad.wire.messages import DeadLetters, Part
@@ -100,10 +101,14 @@ class Pile:
         self._file.close()
 
 
+class _Piles(dict[Bin, Pile]):
+    """The attempt's files of dead letters."""
+
+
 def pile(bin: Bin, step: str) -> Pile:
-    piles: dict[Bin, Pile] = current().piles
-    if bin not in piles:
-        piles[bin] = Pile(bin, printable(step), f"{current().path}rejects-{len(piles)}")
+    if bin not in (piles := local(_Piles)):
+        piles[bin] = Pile(bin, printable(step), f"{current().scratch.prefix}rejects-{len(piles)}")
+        local(SideOutputs).dead_letters.append(piles[bin])
     return piles[bin]
 
 

@@ -11,11 +11,12 @@ from adryad.operators.calls import dead_letters
 from adryad.operators.calls.flight import Flight
 from adryad.operators.calls.pausing import Pausing, Refusals
 from adryad.operators.calls.policy import Policy
+from adryad.operators.calls.tracking import CallTracking
 from adryad.operators.interpreted.batchwise import returned_records
 from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.tabular import from_table
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import current, local
 from adryad.runtime.culprits import RECORD_NOTE
 from adryad.runtime.provenance import Origin
 from adryad.udf.awaitables import refuse_among
@@ -67,20 +68,20 @@ class Guard:
         as_table: Callable[[Records], Any],
         slots: int,
     ) -> None:
-        attempt = current()
+        attempt, tracking = current(), local(CallTracking)
         self.kind, self.step, self.function, self.policy = kind, step, function, policy
         self._as_table = as_table
-        self._suspects = {each.digest: each for each in attempt.suspects or () if step.startswith(each.step)}
+        self._suspects = {each.digest: each for each in tracking.suspects or () if step.startswith(each.step)}
         # With calls of several steps under way at a death, it is not known which was the cause.
-        self.takes_turns = len({each.step for each in attempt.suspects or ()}) > 1
-        self.log = attempt.call_log(function)
+        self.takes_turns = len({each.step for each in tracking.suspects or ()}) > 1
+        self.log = tracking.log_of(function)
         self.pausing = Pausing(step, policy)
         self.flight: Flight | None = None
-        if (careful := attempt.suspects is not None) or policy.timeout:
-            self.flight = Flight(attempt.path, step, min(slots, MOST_WATCHED), describes=careful)
+        if (careful := tracking.suspects is not None) or policy.timeout:
+            self.flight = Flight(attempt.scratch.prefix, step, min(slots, MOST_WATCHED), describes=careful)
             attempt.cleanup.callback(self.flight.close)
         if policy.timeout:
-            attempt.report(Watched())
+            attempt.link.report(Watched())
 
     def begin(self, call: Call) -> None:
         """It may turn out to be settled already, by a checkpoint, or by having killed an earlier worker."""

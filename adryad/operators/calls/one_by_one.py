@@ -8,7 +8,6 @@ from types import FrameType
 
 from adryad.operators.calls.guard import Call, Guard
 from adryad.runtime import event_loop
-from adryad.runtime.attempt import current
 from adryad.udf.awaitables import is_awaitable, refuse
 
 STRETCH_SECONDS = 0.01
@@ -85,6 +84,6 @@ async def one_by_one(
         while (done_or_wait := event_loop.call_hidden(next, stretches, None)) is not None:
             if isinstance(done_or_wait, list):
                 yield done_or_wait
-                await current().breathe()
+                await event_loop.breathe()
             else:
                 await asyncio.sleep(done_or_wait)

@@ -7,10 +7,9 @@ from datetime import timedelta
 from numbers import Real
 
 from adryad.errors import UsageError
-from adryad.introspection import printable
 from adryad.operators.calls.policy import Policy
 from adryad.runtime.attempt import current
-from adryad.wire.messages import Remark, WantPause
+from adryad.wire.messages import WantPause
 
 SHORTEST_SECONDS = 0.01  # Even for `Retry-After: 0`.
 _MILESTONES = (10, 60, 300, 900, 1800, *range(3600, 49 * 3600, 3600))  # Seconds of waiting to tell of.
@@ -27,21 +26,17 @@ class Refusals:
 
 class Pausing:
     def __init__(self, step: str, policy: Policy) -> None:
-        self._attempt, self._step, self._policy = current(), step, policy
+        self._link, self._step, self._policy = current().link, step, policy
         self.successes = 0
         self._said: set[str] = set()
 
     async def catch_up(self) -> None:
         """The manager tells running attempts of a pause, but one may have begun before this attempt."""
         if self._policy.wait:
-            await self._attempt.ask(WantPause(self._attempt.identity, self._policy.name, 0))
+            await self._link.ask(WantPause(self._link.attempt, self._policy.name, 0))
 
     def seconds_left(self) -> float:
-        if until := self._attempt.paused_until.get(self._policy.name):
-            if (left := until - time.monotonic()) > 0:
-                return left
-            del self._attempt.paused_until[self._policy.name]
-        return 0.0
+        return self._link.pause_left(self._policy.name)
 
     def asked_by(self, error: Exception) -> float | None:
         if not self._policy.wait or (seconds := self._policy.consult("wait", error)) is None:
@@ -64,13 +59,12 @@ class Pausing:
                 "allow more seconds with `ad.Retry(..., max_wait=)`"
             ) from error
         refusals.count += 1
-        self._attempt.pause(self._policy.name, seconds)
-        self._attempt.report(WantPause(self._attempt.identity, self._policy.name, seconds))
+        self._link.pause(self._policy.name, seconds)
         passed = [each for each in _MILESTONES if each <= waited + seconds]
         how_long = f": {_span(passed[-1])} or more for one call, of at most {_span(most)}" if passed else ""
         if (text := f"{self._step} is paused, as it was told to wait{how_long}") not in self._said:
             self._said.add(text)
-            self._attempt.report(Remark(self._attempt.identity, printable(text)))
+            self._link.remark(text)
         return True
 
 

@@ -58,16 +58,16 @@ class Gate:
         self._on_room()
 
     async def renew(self) -> None:
-        attempt, total = current(), self._policy.concurrency
+        link, total = current().link, self._policy.concurrency
         serial = 0
         while total:
             serial += 1
             self._on_room()
             wanted = total if self._hungry or self._waiting else self._peak + (self._peak + 3) // 4
             self._hungry, self._peak, asked = False, self._in_flight, time.monotonic()
-            answer = await attempt.ask(
+            answer = await link.ask(
                 WantSlots(
-                    attempt.identity, self._policy.name, total, self._in_flight, self.allowed, wanted, serial
+                    link.attempt, self._policy.name, total, self._in_flight, self.allowed, wanted, serial
                 )
             )
             if isinstance(answer, Slots) and answer.serial != serial:
@@ -114,7 +114,7 @@ class Turnstile:
         self._news.set()
 
     async def renew(self) -> None:
-        attempt, rate = current(), self._policy.rate
+        link, rate = current().link, self._policy.rate
         batch = math.ceil((rate or 0) * TICKETS_AHEAD_SECONDS)
         while rate:
             count = min(batch, len(self._waiting) - len(self._times))
@@ -122,7 +122,7 @@ class Turnstile:
                 self._news.clear()
                 await self._news.wait()
             elif isinstance(
-                answer := await attempt.ask(WantTickets(attempt.identity, self._policy.name, rate, count)),
+                answer := await link.ask(WantTickets(link.attempt, self._policy.name, rate, count)),
                 Tickets,
             ):
                 first = time.monotonic() + answer.delay

@@ -7,7 +7,8 @@ from operator import length_hint
 from typing import Any
 
 from adryad.operators.calls.flight import Flight
-from adryad.runtime.attempt import current
+from adryad.operators.calls.tracking import CallTracking
+from adryad.runtime.attempt import current, local
 
 FIRST_STRETCH = 4
 LONGEST_STRETCH = 256
@@ -18,12 +19,12 @@ Function = Callable[[Any], Any]
 
 class Watching:
     def __init__(self, kinds: Sequence[str], titles: Sequence[str], functions: Sequence[Function]) -> None:
-        attempt = current()
-        self._logs = list(map(attempt.call_log, functions, kinds))
+        attempt, tracking = current(), local(CallTracking)
+        self._logs = list(map(tracking.log_of, functions, kinds))
         self._bare = list(functions)
-        if attempt.suspects is not None:
+        if tracking.suspects is not None:
             for place, title in enumerate(titles):
-                flight = Flight(attempt.path, title, 1, describes=True)
+                flight = Flight(attempt.scratch.prefix, title, 1, describes=True)
                 attempt.cleanup.callback(flight.close)
                 self._bare[place] = flight.watching(functions[place])
         self.logged = [

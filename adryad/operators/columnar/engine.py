@@ -20,8 +20,10 @@ from adryad.operators.columnar.fragment import Fragment
 from adryad.operators.interpreted.spilling import Spill
 from adryad.operators.io import file_reading
 from adryad.records.batches import Block, Records
-from adryad.runtime.attempt import context, current
+from adryad.runtime.attempt import current, local
 from adryad.runtime.channels import BatchChannel, cut_iterators
+from adryad.runtime.context import context
+from adryad.runtime.culprits import Clues
 from adryad.runtime.inputs import Inputs
 from adryad.storage.filesystems import disk_files
 from adryad.storage.filesystems.urls import is_url
@@ -68,7 +70,7 @@ async def run_sql(inputs: Inputs, *, fragment: Fragment) -> AsyncIterator[Record
 async def scan_and_run(inputs: Inputs, *, fragment: Fragment, **source: Any) -> AsyncIterator[Records]:
     """The fragment's first input is files. `source` is what `read_pieces` takes."""
     others = [aiter(side) for side in inputs.sides()]
-    if current().expects_failure:  # Python's reader can name the line.
+    if local(Clues).are_wanted:  # Python's reader can name the line.
         records = file_reading.read_pieces(inputs, **source)
         rest = [
             _Feed(each, dtype, []).records() for each, dtype in zip(others, fragment.inputs[1:], strict=True)

@@ -13,7 +13,7 @@ from adryad.operators.columnar.blocks import Columns, Listed, built
 from adryad.operators.interpreted import partitioning, sorting
 from adryad.records.batches import Block, Records
 from adryad.records.keys import hashes
-from adryad.runtime.attempt import context
+from adryad.runtime.context import context
 from adryad.runtime.gathering import Routed
 from adryad.runtime.inputs import Inputs
 from adryad.udf.ordering import Order

@@ -30,7 +30,7 @@ async def blocks(
         for piece in pieces:
             try:
                 for block in unpacked(storage, format, lambda on, each: scan(on, format, each, dtype), piece):
-                    current().records_read += len(block)
+                    current().metrics.records_read += len(block)
                     if block:
                         yield block
             except ValueError, OSError, DataError, csv.Error:

@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, cast
 
 from adryad.errors import UsageError
+from adryad.operators.calls.tracking import CallTracking
 from adryad.operators.interpreted.partitioning import pick
 from adryad.records.batches import Pacer, Records
 from adryad.records.builders import builder
 from adryad.records.tabular import from_table, to_table
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import local
 from adryad.runtime.inputs import Inputs
 from adryad.udf.selectors import Selector
 
@@ -34,8 +35,8 @@ async def map_batches(
     title: str,
     like: Any = (),
 ) -> AsyncIterator[Records]:
-    attempt, pacer = current(), Pacer()
-    if attempt.open_log or attempt.suspects is not None:
+    pacer = Pacer()
+    if local(CallTracking).is_on:
         from adryad.operators.calls.watching import Watching
 
         (function,) = Watching(["map"], [title], [function]).logged

@@ -7,7 +7,7 @@ from itertools import pairwise
 from adryad.errors import DataError
 from adryad.records.batches import Records
 from adryad.records.keys import hashes
-from adryad.runtime.attempt import context
+from adryad.runtime.context import context
 from adryad.runtime.inputs import Inputs
 from adryad.udf.ordering import Order, check_sorted, comparing
 from adryad.udf.selectors import Selector

@@ -6,7 +6,7 @@ from typing import Any
 
 from adryad.records.batches import Pacer, Records
 from adryad.records.keys import deal
-from adryad.runtime.attempt import context
+from adryad.runtime.context import context
 from adryad.runtime.gathering import Routed
 from adryad.runtime.inputs import Inputs
 from adryad.udf.selectors import Selector

@@ -10,8 +10,9 @@ from itertools import compress, islice
 from typing import Any
 
 from adryad.records.batches import Pacer, Records
-from adryad.runtime.attempt import context, current
+from adryad.runtime import event_loop
 from adryad.runtime.channels import StoredChannel, read_frames
+from adryad.runtime.context import context
 from adryad.runtime.inputs import Inputs
 
 SAMPLE_BLOCK = 4096  # Positions that draw from one generator.
@@ -29,7 +30,7 @@ class _Stored:
         for part in self._parts:
             if max(start, 0) < min(stop, part.records):
                 async for position, frame in read_frames(part, 0, max(start, 0)):
-                    await current().breathe()
+                    await event_loop.breathe()
                     if batch := frame.decode()[max(start - position, 0) : stop - position]:
                         yield batch
                     if position + frame.records >= stop:

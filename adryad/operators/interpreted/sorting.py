@@ -10,11 +10,13 @@ from typing import Any
 from adryad.operators.interpreted.aggregation.folds import Top
 from adryad.operators.interpreted.spilling import Spill, preceded_by
 from adryad.records.batches import Records, cut, weigh_batch
-from adryad.runtime.attempt import context, current
+from adryad.runtime.attempt import current, local
+from adryad.runtime.context import context
 from adryad.runtime.gathering import Routed
 from adryad.runtime.inputs import Inputs
 from adryad.runtime.memory import holds_records
 from adryad.runtime.merging import merge_sorted
+from adryad.runtime.side_outputs import SideOutputs
 from adryad.udf.ordering import Order, comparing, orderable, sort_by
 
 FAN_IN = 48
@@ -139,7 +141,7 @@ async def ranges_of(chosen: list[Inputs], order: Order, bounds: Any) -> Callable
         and (port + 1 == len(edges) or edges[port] < edges[port + 1])
     ]
     above = {port + 1 for port in heavy}
-    current().uniform_ports = tuple([ports - 1 - port if order.reverse else port for port in heavy])
+    local(SideOutputs).uniform_ports = tuple([ports - 1 - port if order.reverse else port for port in heavy])
 
     def places_of(keys: Records) -> list[int]:
         with comparing(keys, edges):

@@ -15,7 +15,7 @@ async def count_through(inputs: Inputs, *, item: range) -> AsyncIterator[Records
     async for span in shares.steps(-((item.start - item.stop) // item.step)):  # len() overflows.
         rest = item[span.start : span.stop]
         while rest:
-            current().records_read += len(batch := list(rest[:BATCH_RECORDS]))
+            current().metrics.records_read += len(batch := list(rest[:BATCH_RECORDS]))
             yield batch
             rest = rest[BATCH_RECORDS:]
 
@@ -31,5 +31,5 @@ async def unpack(inputs: Inputs, *, item: list[tuple[int, bytes]]) -> AsyncItera
                 records = codec.decode(bytearray(item[place][1]))
             batch = records[span.start - ends[place] :][: len(span)]
             span = span[len(batch) :]
-            current().records_read += len(batch)
+            current().metrics.records_read += len(batch)
             yield batch

@@ -6,6 +6,7 @@ from typing import Any
 
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records, cut, weigh_batch
 from adryad.records.keys import deal
+from adryad.runtime import event_loop
 from adryad.runtime.attempt import current
 from adryad.transports.spool import Spool
 from adryad.udf.selectors import Selector
@@ -20,7 +21,7 @@ class Spill:
     """A sized sequence of records on disk, which can be read many times."""
 
     def __init__(self, spool: Spool | None = None, batch_bytes: int = BATCH_BYTES) -> None:
-        self.spool = spool or current().spool()
+        self.spool = spool or current().scratch.spool()
         self.weight = 0
         self._batch_bytes = batch_bytes
         self._count = 0
@@ -57,9 +58,8 @@ class Spill:
         return list, (), None, iter(self)
 
     async def batches(self) -> AsyncIterator[Records]:
-        attempt = current()
         for batch in self.read():
-            await attempt.breathe()
+            await event_loop.breathe()
             yield batch
 
 
@@ -68,7 +68,7 @@ class HashedSpill:
 
     def __init__(self, key: Callable[[Records], Records], depth: int) -> None:
         self._key, self._salt = key, depth + 1
-        self._spool = current().spool()
+        self._spool = current().scratch.spool()
         self._parts = [Spill(self._spool) for _ in range(FAN_OUT)]
 
     def add(self, records: Records) -> None:

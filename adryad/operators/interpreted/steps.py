@@ -9,10 +9,11 @@ from typing import Any
 from adryad.expressions.python import Compiler
 from adryad.expressions.terms import Term
 from adryad.introspection import nested_code
+from adryad.operators.calls.tracking import CallTracking
 from adryad.records.batches import Pacer
 from adryad.runtime import provenance
-from adryad.runtime.attempt import current
-from adryad.runtime.culprits import RECORD_NAMES
+from adryad.runtime.attempt import local
+from adryad.runtime.culprits import RECORD_NAMES, Clues
 from adryad.runtime.failure import STEP_NAMES
 from adryad.runtime.inputs import Inputs
 
@@ -67,15 +68,14 @@ async def run_steps(
     trail: int | None = None,
 ) -> AsyncIterator[Iterable[Any]]:
     """With a `limit`, no function is called again once that many records have come out."""
-    attempt = current()
     # C code flattens faster, but leaves no frame that holds the record.
-    flatten = kinds[-1:] == ("flat_map",) and not attempt.expects_failure
+    flatten = kinds[-1:] == ("flat_map",) and not local(Clues).are_wanted
     terms = tuple(each if isinstance(each, Term) else None for each in functions)
     loop = _compile((*kinds[:-1], "last flat_map") if flatten else kinds, titles, terms)
     if flatten and (code := getattr(functions[-1], "__code__", None)):
-        attempt.flattened |= dict.fromkeys(nested_code(code), titles[-1])
+        local(Clues).flattened |= dict.fromkeys(nested_code(code), titles[-1])
     watching = None
-    if attempt.open_log or attempt.suspects is not None:
+    if local(CallTracking).is_on:
         from adryad.operators.calls.watching import Watching
 
         watching = Watching(kinds, titles, functions)

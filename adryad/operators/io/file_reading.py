@@ -9,7 +9,8 @@ from adryad.errors import DataError
 from adryad.operators.calls.policy import Bin
 from adryad.records.batches import BATCH_RECORDS, Records, weigh_batch
 from adryad.runtime import provenance, shares
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import current, local
+from adryad.runtime.culprits import Clues
 from adryad.runtime.inputs import Inputs
 from adryad.runtime.provenance import Origin
 from adryad.storage import splits
@@ -35,9 +36,9 @@ async def read_pieces(
     bin: Bin | None = None,
     trail: int | None = None,
 ) -> AsyncIterator[Records]:
-    attempt = current()
+    attempt, clues = current(), local(Clues)
     # Only a vertex that has failed keeps track of lines, so that its next failure can name one.
-    origins: list[Origin] | None = [] if attempt.expects_failure and trail is None else None
+    origins: list[Origin] | None = [] if clues.are_wanted and trail is None else None
 
     def read(storage: Storage, piece: Piece) -> Iterator[Records]:
         if bin is None and trail is None and origins is None:
@@ -54,12 +55,12 @@ async def read_pieces(
 
     async for pieces in own_share(item, format):
         for records in _read(partial(unpacked, storage, format, read), pieces):
-            attempt.records_read += len(records)
+            attempt.metrics.records_read += len(records)
             if origins:
                 is_large = weigh_batch(records) > LARGE_BATCH_BYTES
-                while is_large and len(attempt.last_read) > 1:
-                    attempt.last_read.popleft()
-                attempt.last_read.append((records, records.copy(), origins))
+                while is_large and len(clues.last_read) > 1:
+                    clues.last_read.popleft()
+                clues.last_read.append((records, records.copy(), origins))
                 origins = []
             yield records
 

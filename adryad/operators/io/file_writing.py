@@ -12,9 +12,11 @@ from adryad.errors import DataError
 from adryad.operators.interpreted.sorting import sorted_batches
 from adryad.records.batches import Records
 from adryad.runtime import process
-from adryad.runtime.attempt import context, current
+from adryad.runtime.attempt import local
+from adryad.runtime.context import context
 from adryad.runtime.inputs import Inputs
 from adryad.runtime.memory import holds_records
+from adryad.runtime.side_outputs import SideOutputs
 from adryad.storage import hive
 from adryad.storage.commit.drafts import Draft
 from adryad.storage.filesystems.access import Storage
@@ -38,7 +40,7 @@ class Destination:
 
     def start(self, stack: ExitStack, draft: Draft) -> PartWriter:
         draft.name = f"{os.urandom(8).hex()}{self.format.suffix}"
-        if (drafts := current().drafts) is not None:
+        if (drafts := local(SideOutputs).drafts) is not None:
             drafts.append(draft.name)
         file = stack.enter_context(self.storage.writing(f"{self.drafts}/{draft.name}"))
         return stack.enter_context(self.format.part(file, draft.schema))

@@ -11,8 +11,10 @@ from adryad.errors import DataError, DiskFault
 from adryad.operators.io.file_writing import Destination
 from adryad.records.batches import Records
 from adryad.runtime import process
-from adryad.runtime.attempt import context, current
+from adryad.runtime.attempt import local
+from adryad.runtime.context import context
 from adryad.runtime.inputs import Inputs
+from adryad.runtime.side_outputs import SideOutputs
 from adryad.storage.commit.drafts import Draft
 from adryad.storage.filesystems import disks
 from adryad.storage.filesystems.access import Storage
@@ -37,7 +39,7 @@ class Stored(NamedTuple):
 
 async def write_replica(inputs: Inputs, *, storage: Storage, table: str) -> AsyncIterator[Records]:
     format, where = TableOutput(), context()
-    current().drafts = None
+    local(SideOutputs).drafts = None
     data = process.replays_in or process.data
     draft = Draft("", "", "", format.first_schema(()))
 

@@ -64,7 +64,7 @@ async def read_rows(
                 while rows := result.fetchmany(pacer.count):
                     if records := reader(rows):
                         pacer.observe(records)
-                        attempt.records_read += len(records)
+                        attempt.metrics.records_read += len(records)
                         yield records
 
 

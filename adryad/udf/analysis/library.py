@@ -94,7 +94,7 @@ _FUNCTIONS = _table(
         heapq: heappop heappop_max heappushpop heappushpop_max heapreplace heapreplace_max
     """,
     REPORTS="""
-        adryad.runtime.attempt: context
+        adryad.runtime.context: context
         builtins: print
         logging: critical debug error exception info log warning
         time: sleep

@@ -16,7 +16,8 @@ import pytest
 from refining import COSTLY, HOT_KEY, REAL_SIZE, SIZE, TREE, eager_cluster, stop_short
 
 import adryad as ad
-from adryad.runtime.attempt import current
+from adryad.runtime.attempt import local
+from adryad.runtime.shares import Split
 
 first = itemgetter(0)
 
@@ -124,7 +125,12 @@ class TestDefaults:
 
     def test_a_costly_split_is_shared_out(self, jobs):
         def costly(n):
-            if n < 50_000 and not n % 1000 and not current().asked_to_stop_short and not current().share.low:
+            if (
+                n < 50_000
+                and not n % 1000
+                and not local(Split).asked_to_stop_short
+                and not local(Split).share.low
+            ):
                 time.sleep(0.1)
             return n
 

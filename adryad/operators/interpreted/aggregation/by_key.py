@@ -22,6 +22,7 @@ from adryad.operators.interpreted.spilling import DEEPEST_SPILL, HashedSpill
 from adryad.records.batches import BATCH_BYTES, Records
 from adryad.records.builders import builder
 from adryad.records.keys import originals
+from adryad.runtime import event_loop
 from adryad.runtime.attempt import current
 from adryad.runtime.inputs import Inputs
 from adryad.runtime.memory import holds_records
@@ -41,13 +42,12 @@ async def combine(
     make_table: Callable[[FoldSpecs, Selector], FoldTable] = table_for,
 ) -> AsyncIterator[Records]:
     table = make_table(folds, key)
-    attempt = current()
     resting = 0 if eager else math.inf
     on_trial = True
     async for records in inputs.streams():
         feed = table.feed(records, key)
         while True:
-            await attempt.breathe()
+            await event_loop.breathe()
             if resting > 0:
                 if not (rows := table.next_rows(feed)):
                     break

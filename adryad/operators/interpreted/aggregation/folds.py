@@ -331,7 +331,7 @@ class Gathering(Fold):
     def spilled(self, state: Any) -> Any:
         """The same state, with its values in scratch."""
         emptied = self._spilled_form()
-        self._spool, self.has_spilled = self._spool or current().spool(), True
+        self._spool, self.has_spilled = self._spool or current().scratch.spool(), True
         emptied.spill = state.spill if is_spilled(state) else Spill(self._spool)
         emptied.spill.add(list(state))
         state.clear()

@@ -51,9 +51,7 @@ def arrow_type(kind: Any) -> Any:
     if typing.get_origin(kind) is list:
         return pa.list_(arrow_type(typing.get_args(kind)[0]))
     if dataclasses.is_dataclass(kind):
-        return pa.struct(
-            {name: arrow_type(x.annotation) for name, x in schema_of(kind).fields.items()}
-        )
+        return pa.struct({name: arrow_type(x.annotation) for name, x in schema_of(kind).fields.items()})
     if (typing.get_origin(kind) or kind) not in _TYPES:
         raise UsageError(f"Parquet has no type for {kind!r}; give a pyarrow type for that field")
     return _TYPES[typing.get_origin(kind) or kind]
