@@ -11,14 +11,14 @@ from adryad.udf.capture import Captured
 
 
 def captures_in(value: object) -> Iterator[Captured]:
-    """The captures in a program's arguments, through tuples, keys, orders and sources."""
+    """The captures in a program's arguments, through tuples, keys, orders, aggregators and sources."""
     if isinstance(value, Captured):
         yield value
     elif isinstance(value, tuple):
         for each in value:
             yield from captures_in(each)
     else:
-        for name in ("part", "selector", "first", "scope", "classes"):
+        for name in ("part", "selector", "first", "scope", "classes", "arguments"):
             if (inner := getattr(value, "__dict__", {}).get(name)) is not None:
                 yield from captures_in(inner)
 

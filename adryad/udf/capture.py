@@ -11,10 +11,11 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal
 from weakref import WeakValueDictionary
 
-from adryad.errors import CaptureError
+from adryad.errors import CaptureError, UsageError
 from adryad.introspection import (
     CACHED_FUNCTION,
     describe,
+    refuse_async,
     ship_unimportable,
     variables,
 )
@@ -279,6 +280,15 @@ class Captured:
     def forget(self) -> None:
         """Drop the loaded copy, which a failed attempt may have left half changed."""
         self._loaded = None
+
+
+def captured(function: Any, taker: str, *, may_await: bool = False) -> Captured:
+    """Check and capture a function that the user gave to `taker`."""
+    if not callable(function):
+        raise UsageError(f"{taker} takes a function, not {type(function).__name__}: {function!r:.60}")
+    if not may_await:
+        refuse_async(function)
+    return Captured(function, role="function")
 
 
 def view_of(cls: type) -> Captured:

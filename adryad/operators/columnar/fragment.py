@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adryad.expressions.datatypes import DataType
-from adryad.operators.interpreted.aggregation.folds import Gathering
+from adryad.operators.aggregators.gathering import Gathering
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Fragment:
     @property
     def gathers_values(self) -> bool:
         """Whether its results are partial lists or sets, which are many times larger as Python's objects."""
-        folds = [fold for _, arguments, _ in self.operators for _, fold, _ in arguments.get("folds", ())]
-        return not self.needs_all and any(issubclass(fold, Gathering) for fold in folds)
+        folds = [fold for _, arguments, _ in self.operators for fold in arguments.get("folds", ())]
+        return not self.needs_all and any(isinstance(fold, Gathering) for fold in folds)
 
     def sql(self, inputs: Sequence[str] = ()) -> str:
         named = [f"input{n} AS NOT MATERIALIZED ({text})" for n, text in enumerate(inputs)]

@@ -9,9 +9,9 @@ from itertools import islice
 from operator import countOf
 from typing import Any
 
+from adryad.operators.aggregators.base import Folds
 from adryad.operators.interpreted.aggregation.by_key import TRIAL_KEYS
 from adryad.operators.interpreted.aggregation.fold_table import CountingTable
-from adryad.operators.interpreted.aggregation.folds import FoldSpecs
 from adryad.records.batches import BATCH_BYTES, Records
 from adryad.udf.selectors import Selector
 
@@ -97,7 +97,7 @@ class _Counts:
 class TextCountingTable(CountingTable):
     """Once keys are long, or one is not plain text, it counts in Python again: keys so keep their order."""
 
-    def __init__(self, specs: FoldSpecs, key: Selector) -> None:
+    def __init__(self, specs: Folds, key: Selector) -> None:
         super().__init__(specs)
         self._room = min(self._memory // 6, MOST_BYTES)
         self._is_text = True

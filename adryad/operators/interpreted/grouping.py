@@ -6,8 +6,8 @@ from itertools import compress, repeat
 from operator import not_
 from typing import Any
 
+from adryad.operators.aggregators.base import Folds, fresh_copies
 from adryad.operators.interpreted.aggregation.by_key import Accumulator, Shape
-from adryad.operators.interpreted.aggregation.folds import FoldSpecs, make_folds
 from adryad.operators.interpreted.sorting import sorted_batches
 from adryad.operators.interpreted.spilling import HashedSpill, Spill
 from adryad.records.batches import Pacer, Records, cut, weigh_batch
@@ -133,11 +133,11 @@ async def fold_groups(
     value: Selector,
     order: Order | None,
     is_sorted: bool,
-    folds: FoldSpecs,
+    folds: Folds,
     shape: Shape,
 ) -> AsyncIterator[Records]:
     """For ordered groups, which cannot be folded until they are whole."""
-    made, room = make_folds(folds), current().memory // 2
+    made, room = fresh_copies(folds), current().memory // 2
 
     def results(groups: Iterable[tuple[Any, Group]]) -> Iterator[Any]:
         for each, values in groups:

@@ -7,7 +7,7 @@ from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Any
 
-from adryad.operators.interpreted.aggregation.folds import Top
+from adryad.operators.aggregators.selecting import Top
 from adryad.operators.interpreted.spilling import Spill, preceded_by
 from adryad.records.batches import Records, cut, weigh_batch
 from adryad.runtime.attempt import current, local
@@ -18,6 +18,7 @@ from adryad.runtime.memory import holds_records
 from adryad.runtime.merging import merge_sorted
 from adryad.runtime.side_outputs import SideOutputs
 from adryad.udf.ordering import Order, comparing, orderable, sort_by
+from adryad.udf.selectors import Selector
 
 FAN_IN = 48
 SORT_BYTES_PER_RECORD = 24  # list.sort's own arrays.
@@ -76,7 +77,7 @@ async def sort_partition(inputs: Inputs, *, order: Order) -> AsyncIterator[Recor
 
 @holds_records
 async def keep_best(inputs: Inputs, *, order: Order, count: int) -> AsyncIterator[Records]:
-    top, batches, memory = Top(count, order, order.reverse), inputs.batches(), current().memory
+    top, batches, memory = Top.of(Selector(), count, order), inputs.batches(), current().memory
     state = top.start()
     async for batch in batches:
         state = top.add_all(state, batch)

@@ -5,18 +5,26 @@ from types import UnionType
 from typing import Any
 
 from adryad.errors import UsageError
-from adryad.introspection import refuse_async
+from adryad.operators.aggregators.base import Aggregator, Folds
 from adryad.records.pickling.annotations import annotations_of
 from adryad.settings import whole_number
-from adryad.udf.capture import Captured
+from adryad.udf.selectors import Selector
 
 
-def captured(function: Any, taker: str, *, may_await: bool = False) -> Captured:
-    if not callable(function):
-        raise UsageError(f"{taker} takes a function, not {type(function).__name__}: {function!r:.60}")
-    if not may_await:
-        refuse_async(function)
-    return Captured(function, role="function")
+def aggregation(
+    aggregator: Aggregator[Any] | None, named: dict[str, Aggregator[Any]], value: Selector
+) -> tuple[str, Folds]:
+    """The name of a call of `aggregate`, and its aggregators, which pick from what `value` picks."""
+    if (aggregator is None) == (not named):
+        raise UsageError("`aggregate` takes one aggregator, or several by name: aggregate(n=ad.Count(), ...)")
+    chosen = [aggregator] if aggregator is not None else list(named.values())
+    for each in chosen:
+        if not isinstance(each, Aggregator):
+            raise UsageError(
+                f"expected an aggregator such as `ad.Count()` or `ad.Sum('price')`, not {each!r}"
+            )
+    name = f"aggregate({', '.join(map(repr, chosen))})"
+    return name, tuple(each.picking(each.selector.after(value)) for each in chosen)
 
 
 def result_type(function: Any) -> type | None:

@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from adryad.client.choice import chosen_cluster, current_cluster
 from adryad.graph.language import Graph
+from adryad.operators.aggregators.base import Aggregator
 from adryad.query.api import explaining, iteration
 from adryad.query.api.actions import run
-from adryad.query.api.aggregators import Aggregator
 from adryad.query.api.file_writers import ArrowSchema, TableOptions, WriteOptions
 from adryad.query.api.later import Later
 from adryad.query.driver import execution, materializing

@@ -14,13 +14,13 @@ from adryad.errors import UsageError
 from adryad.expressions.language import Expression, constant, term_of
 from adryad.introspection import is_async
 from adryad.operators.calls.policy import Bin, Policy
-from adryad.query.api.arguments import captured, result_type
+from adryad.query.api.arguments import result_type
 from adryad.query.logical import recordwise
 from adryad.query.logical.plan import Node, node
 from adryad.runtime.retry_after import retry_after
 from adryad.settings import whole_number
 from adryad.udf.analysis import Analysis, Answer
-from adryad.udf.capture import Captured
+from adryad.udf.capture import Captured, captured
 
 ENDLESS = 10**9  # More than this would overflow timers and messages.
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overl
 from adryad.errors import CaptureError, UsageError
 from adryad.expressions.language import Expression
 from adryad.expressions.terms import Term
-from adryad.operators.interpreted.aggregation import folds
+from adryad.operators.aggregators.sums import Count
 from adryad.operators.interpreted.aggregation.by_key import Shape
-from adryad.query.api.arguments import captured, partition_count
+from adryad.query.api.arguments import partition_count
 from adryad.query.api.blocking import Actions
 from adryad.query.api.call_options import CallOptions, step_node
 from adryad.query.api.foreign_names import refuse_unknown
@@ -17,7 +17,7 @@ from adryad.query.logical import deferred, joins, keyed, layout, positional, rec
 from adryad.query.logical.plan import Node, node
 from adryad.records import tabular
 from adryad.settings import parse_size, whole_number
-from adryad.udf.capture import Captured
+from adryad.udf.capture import Captured, captured
 from adryad.udf.ordering import Order, SortKey, check_sorted, orderable
 from adryad.udf.second_keys import one_key, refuse_as_count
 from adryad.udf.selectors import Key, Selector
@@ -254,7 +254,7 @@ class Dataset(Actions[T]):
         >>> ad.from_iterable("aba").count_by().sort().collect()
         [('a', 2), ('b', 1)]
         """
-        selector, counting = Selector.of(key), ((Selector(), folds.Count, ()),)
+        selector, counting = Selector.of(key), (Count.of(Selector()),)
         name = f"count_by({'' if key is None else selector})"
         return self._then(keyed.aggregate, name=name, key=selector, folds=counting, shape=Shape())
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, overload
 
 from adryad.errors import UsageError
-from adryad.operators.interpreted.aggregation import folds
+from adryad.operators.aggregators.base import Aggregator, Folds
+from adryad.operators.aggregators.selecting import Reduce
 from adryad.operators.interpreted.aggregation.by_key import Shape
-from adryad.operators.interpreted.aggregation.folds import FoldSpecs
-from adryad.query.api.aggregators import Aggregator, specs_of
-from adryad.query.api.arguments import captured
+from adryad.query.api.arguments import aggregation
 from adryad.query.api.foreign_names import refuse_unknown
 from adryad.query.logical import keyed
+from adryad.udf.capture import captured
 from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
@@ -38,13 +38,13 @@ class Grouped[K, V]:
     def __init__(self, source: Dataset[Any], key: Selector, value: Selector, order: Order | None) -> None:
         self._source, self._key, self._value, self._order = source, key, value, order
 
-    def _fold(self, name: str, specs: FoldSpecs, shape: Shape) -> Dataset[Any]:
+    def _fold(self, name: str, folds: Folds, shape: Shape) -> Dataset[Any]:
         arguments: dict[str, Any] = {"name": f"group_by({self._key}).{name}", "key": self._key}
         if self._order:
             return self._source._then(
-                keyed.aggregate_in_order, order=self._order, folds=specs, shape=shape, **arguments
+                keyed.aggregate_in_order, order=self._order, folds=folds, shape=shape, **arguments
             )
-        return self._source._then(keyed.aggregate, folds=specs, shape=shape, **arguments)
+        return self._source._then(keyed.aggregate, folds=folds, shape=shape, **arguments)
 
     def reduce(self, f: Callable[[V, V], V]) -> Dataset[tuple[K, V]]:
         """(key, result) for each group. `f` need only be associative. Holds a table of results, which spills.
@@ -54,7 +54,7 @@ class Grouped[K, V]:
         [('Oslo', 8)]
         """
         function = captured(f, "reduce")
-        return self._fold(f"reduce({function})", ((self._value, folds.Reduce, (function,)),), Shape())
+        return self._fold(f"reduce({function})", (Reduce.of(self._value, function),), Shape())
 
     @overload
     def aggregate[R](self, aggregator: Aggregator[R], /) -> Dataset[tuple[K, R]]: ...
@@ -74,7 +74,7 @@ class Grouped[K, V]:
         fields = _key_fields(self._key)
         if clash := named.keys() & ({fields} if isinstance(fields, str) else set(fields)):
             raise UsageError(f"`{clash.pop()}` names both the key and an aggregator; rename the aggregator")
-        return self._fold(*specs_of(aggregator, named, self._value), Shape(True, fields, tuple(named)))
+        return self._fold(*aggregation(aggregator, named, self._value), Shape(True, fields, tuple(named)))
 
     def _map(self, f: Callable[..., Any], flat: bool) -> Dataset[Any]:
         how = {"key": self._key, "value": self._value, "order": self._order}

@@ -7,13 +7,13 @@ from operator import not_
 from typing import Any, Generic, TypeVar, overload
 
 from adryad.errors import EmptyDataset
-from adryad.operators.interpreted.aggregation import folds
+from adryad.operators.aggregators.base import ABSENT, Aggregator, Folds
+from adryad.operators.aggregators.selecting import Last, Max, Min, Reduce
+from adryad.operators.aggregators.sums import Count, Mean, Sum
 from adryad.operators.interpreted.aggregation.by_key import results_of
-from adryad.operators.interpreted.aggregation.folds import FoldSpecs
-from adryad.query.api import aggregators, database_writer
+from adryad.query.api import database_writer
 from adryad.query.api.actions import Action, action
-from adryad.query.api.aggregators import Aggregator, specs_of
-from adryad.query.api.arguments import captured
+from adryad.query.api.arguments import aggregation
 from adryad.query.api.call_options import step_node
 from adryad.query.api.file_writers import Writers
 from adryad.query.logical import keyed, layout, positional
@@ -23,6 +23,7 @@ from adryad.records.batches import Records
 from adryad.settings import whole_number
 from adryad.storage.databases.address import TableName
 from adryad.storage.formats.schemas import SchemaLike
+from adryad.udf.capture import captured
 from adryad.udf.ordering import Order, SortKey
 from adryad.udf.second_keys import one_key
 from adryad.udf.selectors import Key, Selector
@@ -72,18 +73,18 @@ class Later(Writers, Generic[T]):  # noqa: UP046
     def all(self, f: Callable[[T], object] = bool) -> Action[bool]:
         return self._search("all", f, not_)
 
-    def _fold(self, name: str, specs: FoldSpecs, names: tuple[str, ...] = ()) -> Action[Any]:
+    def _fold(self, name: str, folds: Folds, names: tuple[str, ...] = ()) -> Action[Any]:
         def finish(records: Records) -> Any:
             results = results_of(records)
-            if builtins.any(result is folds.ABSENT for result in results):
+            if builtins.any(result is ABSENT for result in results):
                 raise _empty(name)
             return dict(zip(names, results, strict=True)) if names else results[0]
 
-        return action(node(keyed.fold_all, self._plan, name=name, folds=specs), finish)
+        return action(node(keyed.fold_all, self._plan, name=name, folds=folds), finish)
 
     def _single[R](self, aggregator: Aggregator[R]) -> Action[R]:
         title = repr(aggregator)
-        return self._fold(title[0].lower() + title[1:], specs_of(aggregator, {}, Selector())[1])
+        return self._fold(title[0].lower() + title[1:], (aggregator,))
 
     @overload
     def aggregate[R](self, aggregator: Aggregator[R], /) -> Action[R]: ...
@@ -92,33 +93,33 @@ class Later(Writers, Generic[T]):  # noqa: UP046
     def aggregate(
         self, aggregator: Aggregator[Any] | None = None, /, **named: Aggregator[Any]
     ) -> Action[Any]:
-        return self._fold(*specs_of(aggregator, named, Selector()), tuple(named))
+        return self._fold(*aggregation(aggregator, named, Selector()), tuple(named))
 
     def count(self) -> Action[int]:
-        return self._single(aggregators.Count())
+        return self._single(Count())
 
     @one_key
     def sum(self, value: Key = None) -> Action[Any]:
-        return self._single(aggregators.Sum(value))
+        return self._single(Sum(value))
 
     @one_key
     def min(self, value: Key = None) -> Action[Any]:
-        return self._single(aggregators.Min(value))
+        return self._single(Min(value))
 
     @one_key
     def max(self, value: Key = None) -> Action[Any]:
-        return self._single(aggregators.Max(value))
+        return self._single(Max(value))
 
     @one_key
     def mean(self, value: Key = None) -> Action[Any]:
-        return self._single(aggregators.Mean(value))
+        return self._single(Mean(value))
 
     def last(self) -> Action[T]:
-        return self._single(aggregators.Last())
+        return self._single(Last())
 
     def reduce(self, f: Callable[[T, T], T]) -> Action[T]:
         function = captured(f, "reduce")
-        return self._fold(f"reduce({function})", ((Selector(), folds.Reduce, (function,)),))
+        return self._fold(f"reduce({function})", (Reduce.of(Selector(), function),))
 
     def show(self, n: int = 20) -> Action[None]:
         return self._head(n, _show)

@@ -15,7 +15,6 @@ import pyarrow as pa
 from adryad.errors import AdryadError
 from adryad.expressions.datatypes import DataType, Many, Row, Scalar, of_value
 from adryad.expressions.terms import Term
-from adryad.operators.interpreted.aggregation import folds
 from adryad.query.logical import deferred, files, joins, keyed, recordwise, sources
 from adryad.query.logical.plan import Node, fold
 from adryad.query.logical.record_kinds import PASSING, RecordTypes
@@ -67,11 +66,7 @@ def _outline(current: Node, inputs: list[Outline], dtypes: RecordTypes) -> Outli
             True,
         )
     if operation is keyed.aggregate and (shape := given["shape"]).names:
-        kept = (folds.keep_first,), (folds.keep_last,)
-        results = [
-            value.term if kind is folds.Extreme or more in kept else None
-            for value, kind, more in given["folds"]
-        ]
+        results = [each.selector.term if each.returns_a_value else None for each in given["folds"]]
         fields |= _picked(dict(zip(shape.names, results, strict=True)), fields)
         return _known(dtypes.of(current), fields)
     if not (run := given.get("run") or ((given["step"],) if "step" in given else ())):

@@ -4,12 +4,13 @@ from typing import Any
 
 from adryad.graph.language import single
 from adryad.graph.model import Program
+from adryad.operators.aggregators.base import Folds, are_commutative
+from adryad.operators.aggregators.selecting import First
 from adryad.operators.columnar.text_counting import TextCountingTable
 from adryad.operators.interpreted import grouping
 from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.interpreted.aggregation.by_key import Shape
 from adryad.operators.interpreted.aggregation.fold_table import CountingTable, key_of_row
-from adryad.operators.interpreted.aggregation.folds import FoldSpecs, Reduce, are_commutative, keep_first
 from adryad.query.physical.plan import Physical, operator, reading
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
@@ -32,7 +33,7 @@ def aggregate(
     *,
     name: str,
     key: Selector,
-    folds: FoldSpecs,
+    folds: Folds,
     shape: Shape,
     eager: bool = False,
 ) -> Physical:
@@ -61,12 +62,12 @@ def aggregate(
 
 
 def distinct(planner: Planner, source: Physical, *, key: Selector, eager: bool = False) -> Physical:
-    folds: FoldSpecs = () if key == _RECORD else ((_RECORD, Reduce, (keep_first,)),)
+    folds: Folds = () if key == _RECORD else (First.of(_RECORD),)
     name = "distinct" if key == _RECORD else f"distinct({key})"
     return aggregate(planner, source, name=name, key=key, folds=folds, shape=Shape(keyed=False), eager=eager)
 
 
-def fold_all(planner: Planner, source: Physical, *, name: str, folds: FoldSpecs) -> Physical:
+def fold_all(planner: Planner, source: Physical, *, name: str, folds: Folds) -> Physical:
     """The records that `aggregation.results_of` reads."""
     few = Properties(source.properties.partitions, 1, 0)
     states = operator(f"{name} of each partition", by_key.fold_partition, few, source, folds=folds)
@@ -122,7 +123,7 @@ def aggregate_in_order(
     name: str,
     key: Selector,
     order: Order,
-    folds: FoldSpecs,
+    folds: Folds,
     shape: Shape,
 ) -> Physical:
     rows, how = _whole_groups(planner, source, name, key, _RECORD, order)

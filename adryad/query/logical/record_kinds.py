@@ -8,9 +8,19 @@ from functools import partial
 from typing import Any
 
 from adryad.errors import DataError, UsageError
-from adryad.expressions.datatypes import INT, NONE, STR, DataType, Many, Row, check_use, tuple_of, type_of
+from adryad.expressions.datatypes import (
+    INT,
+    NONE,
+    STR,
+    DataType,
+    Many,
+    Row,
+    check_use,
+    declared,
+    tuple_of,
+    type_of,
+)
 from adryad.expressions.terms import Term
-from adryad.operators.interpreted.aggregation import folds
 from adryad.query.logical import deferred, files, joins, keyed, layout, positional, recordwise, sources
 from adryad.query.logical.plan import Node, walk
 from adryad.storage.formats.interface import has_members
@@ -44,19 +54,17 @@ def selectors_of(current: Node) -> Iterator[tuple[int, Selector]]:
     for name, given in current.arguments.items():
         if isinstance(given, (Selector, Order)):
             yield int(name == "other_key"), given.selector if isinstance(given, Order) else given
-    for value, fold, arguments in current.arguments.get("folds", ()):
-        if fold is not folds.Count:
-            yield 0, value
-        yield from ((0, each.selector.after(value)) for each in arguments if isinstance(each, Order))
+    for fold in current.arguments.get("folds", ()):
+        yield from ((0, each) for each in fold.selectors)
 
 
 def _expressions(current: Node) -> Iterator[tuple[int, Term, str]]:
     """Each with the input that it picks from, and its use."""
     for side, selector in selectors_of(current):
         yield from ((side, term, "") for term in selector.expressions)
-    for value, fold, _ in current.arguments.get("folds", ()):
-        if fold in (folds.Sum, folds.Mean) and value.term in value.expressions:
-            yield 0, value.term, "added up"
+    for fold in current.arguments.get("folds", ()):
+        if fold.value_use and fold.selector.term in fold.selector.expressions:
+            yield 0, fold.selector.term, fold.value_use
     for step in current.arguments.get("run", ()):
         if step.term and step.kind != "map_values":
             yield 0, step.term, "iterated" if step.kind == "flat_map" else ""
@@ -151,14 +159,11 @@ def _picked(selector: Selector, dtype: DataType) -> DataType:
 
 
 def _aggregate(current: Node, dtype: DataType) -> DataType:
-    def result(value: Selector, fold: Any, arguments: tuple[Any, ...]) -> DataType:
-        if fold in (folds.Count, folds.CountDistinct):
-            return INT
-        keeps = fold is folds.Extreme or arguments in ((folds.keep_first,), (folds.keep_last,))
-        return _picked(value, dtype) if keeps else None
-
     shape, key = current["shape"], _picked(current["key"], dtype)
-    results = [result(*each) for each in current["folds"]]
+    results = [
+        _picked(each.selector, dtype) if each.returns_a_value else declared(each.result_type)
+        for each in current["folds"]
+    ]
     if not shape.names:
         return tuple_of(key, *results)
     if isinstance(shape.key_fields, str):

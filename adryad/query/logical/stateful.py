@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from adryad.errors import StateChanged, UsageError
 from adryad.expressions import terms
+from adryad.operators.aggregators.base import Aggregator
 from adryad.operators.interpreted import partitioning
 from adryad.query.logical import keyed, layout, positional, recordwise
 from adryad.query.logical.plan import Node, fold, node
@@ -35,7 +36,7 @@ def functions_of(current: Node) -> list[Captured]:
 def _captures(value: Any) -> Iterator[Captured]:
     if isinstance(value, Captured):
         yield value
-    elif isinstance(value, tuple | Selector | Order):
+    elif isinstance(value, tuple | Selector | Order | Aggregator):
         for part in value if isinstance(value, tuple) else vars(value).values():
             yield from _captures(part)
 
@@ -119,7 +120,9 @@ def with_key_first(current: Node) -> Node:
         if "value" in arguments:
             arguments["value"] = current["value"].after(_RECORD)
         if "folds" in arguments:
-            arguments["folds"] = tuple((value.after(_RECORD), *rest) for value, *rest in current["folds"])
+            arguments["folds"] = tuple(
+                each.picking(each.selector.after(_RECORD)) for each in current["folds"]
+            )
     moved = node(current.operation, node(recordwise.pair_with_key, *current.inputs, key=key), **arguments)
     if current.operation not in (layout.sort, keyed.distinct):
         return moved

@@ -86,12 +86,15 @@ def _aggregate(current: Node, scope: Scope) -> Node:
     if not (chain := _down_to_reader(current, scope, "map")) or (key and not key.term):
         return current
     selection = chain[-1]["format"].but()
-    specs = [(value.term and _of_row(value.term, chain), *rest) for value, *rest in current["folds"]]
+    specs = [
+        (x.picking(Selector()), x.selector.term and _of_row(x.selector.term, chain)) for x in current["folds"]
+    ]
     try:
         summary = Summary(selection.relation, key and _of_row(key.term, chain), specs)
     except Untranslatable:
         return current
-    merging = current.on(chain[-1].but(format=selection.but(summary=summary))).but(folds=summary.folds)
+    folds = tuple(each.of_partial_results(Selector(n)) for n, each in enumerate(current["folds"], 1))
+    merging = current.on(chain[-1].but(format=selection.but(summary=summary))).but(folds=folds)
     return merging.but(key=Selector(0)) if key else merging
 
 

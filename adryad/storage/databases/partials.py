@@ -1,4 +1,4 @@
-"""Aggregation that the database begins. Its rows become records of a key and each fold's partial result."""
+"""Aggregate pushdown: a GROUP BY whose rows become records of a key and each aggregator's partial result."""
 
 import datetime
 import decimal
@@ -6,37 +6,35 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import sqlalchemy as sa
 
 from adryad.expressions.terms import Term
-from adryad.operators.interpreted.aggregation import folds
-from adryad.operators.interpreted.aggregation.folds import FoldSpecs
 from adryad.records.batches import Records
 from adryad.storage.databases.dialect import Dialect, Sql
 from adryad.storage.databases.relation import Relation
 from adryad.storage.databases.translation import Translator, Untranslatable, Value
 from adryad.storage.databases.values import Column
-from adryad.udf.selectors import Selector
 
 ROW_DIGITS = 10  # A sum is taken to be of fewer rows than this many digits can count.
 _SPELLED_ONE_WAY = (bool, int, str, datetime.date, datetime.datetime)
 
+type Function = Literal["count", "distinct", "max", "min", "sum"]
 
-class MeanOfParts(folds.Mean):
-    """Its values are already totals, each with its count."""
 
-    def lift(self, values: Records) -> Records:
-        return values
+class Aggregator(Protocol):
+    """What pushdown needs of an aggregator."""
 
-    def add_all(self, state: Any, values: Records) -> Any:
-        return self.merge_all(state, values)
+    database_function: Function | None
+
+    def start(self) -> Any: ...
+    def add_all(self, state: Any, values: Records) -> Any: ...
+    def partial_result(self, result: Any, rows: int) -> Any: ...
 
 
 class _Part(NamedTuple):
-    fold: Callable[..., folds.Fold]
-    arguments: tuple[Any, ...]
+    fold: Aggregator
     column: Column
     factors: tuple[Any, ...] = ()
 
@@ -64,9 +62,9 @@ class Partials:
 
 
 def _result(part: _Part, read: Callable[[Any], Any], cells: Any, count: int) -> Any:
-    if part.fold is folds.Count:
+    if part.fold.database_function == "count":
         return count
-    if part.fold is folds.CountDistinct:
+    if part.fold.database_function == "distinct":
         return read(next(cells))
     present, *found = islice(cells, 1 + (len(part.factors) or 1))
     if not (part.factors and present):
@@ -76,16 +74,17 @@ def _result(part: _Part, read: Callable[[Any], Any], cells: Any, count: int) -> 
         result = sum(kind(each) * factor for each, factor in zip(found, part.factors, strict=True))
     if present < count:
         # SQL passes over NULL. Python's own fold says what None does, which is nearly always to raise.
-        fold = part.fold(*part.arguments)
-        return fold.add_all(fold.start(), [result, None][: min(count, 2)])
-    return (result, count) if part.fold is folds.Mean else result
+        return part.fold.add_all(part.fold.start(), [result, None][: min(count, 2)])
+    return part.fold.partial_result(result, count)
 
 
 class Summary:
-    """Raises Untranslatable unless the database can do its share of every fold."""
+    """The GROUP BY statement. Raises Untranslatable unless it can do a share of every aggregator."""
 
-    def __init__(self, relation: Relation, key: Term | None, specs: Sequence[tuple[Any, ...]]) -> None:
-        """Each of `specs` is a term, a fold and its arguments."""
+    def __init__(
+        self, relation: Relation, key: Term | None, specs: Sequence[tuple[Aggregator, Term | None]]
+    ) -> None:
+        """Each of `specs` is an aggregator, and its values as a term of a row."""
         self._dialect, self._translator = relation.dialect, Translator(relation)
         self._inputs: list[Sql] = []
         self._groups: list[Sql] = []
@@ -94,11 +93,6 @@ class Summary:
         self._outputs = [*map(self._grouped, keys), sa.func.count()]
         parts = tuple(self._part(*each) for each in specs)
         self.reader = Partials(self._dialect, tuple(each.column for each in keys), is_tuple, parts)
-        merging = {folds.Count: folds.Sum, folds.Mean: MeanOfParts}
-        self.folds: FoldSpecs = tuple(
-            (Selector(place), merging.get(fold, fold), arguments)
-            for place, (_, fold, arguments) in enumerate(specs, 1)
-        )
 
     def _input(self, value: Value) -> Sql:
         self._inputs.append(self._translator.comparable(value).label(name := f"c{len(self._inputs)}"))
@@ -111,30 +105,30 @@ class Summary:
         self._groups.append(self._input(value))
         return self._groups[-1]
 
-    def _part(self, term: Term | None, fold: Any, arguments: tuple[Any, ...]) -> _Part:
-        if fold is folds.Count:
-            return _Part(fold, arguments, Column())
-        if not term or fold not in (folds.Sum, folds.Mean, folds.Extreme, folds.CountDistinct):
+    def _part(self, fold: Aggregator, term: Term | None) -> _Part:
+        if (function := fold.database_function) == "count":
+            return _Part(fold, Column())
+        if not term or not function:
             raise Untranslatable
         value = self._translator.value(term)
         column, kind = value.column, value.column.type
-        if fold is folds.CountDistinct:
+        if function == "distinct":
             self._outputs.append(self._grouped(value))
-            return _Part(fold, arguments, column)
+            return _Part(fold, column)
         is_number = kind in (int, float) or (kind is Decimal and column.places is not None)
         given = self._input(value)
         self._outputs.append(sa.func.count(given))
-        if fold is folds.Extreme:
+        if function in ("min", "max"):
             if kind is bool or not (is_number or kind in _SPELLED_ONE_WAY):
                 raise Untranslatable
-            self._outputs.append((sa.func.min if arguments == (min,) else sa.func.max)(given))
-            return _Part(fold, arguments, column)
+            self._outputs.append(getattr(sa.func, function)(given))
+            return _Part(fold, column)
         # A database rounds floats at each addition, and Python a sum of Decimals to its context's digits.
         if not is_number or kind is float or (column.digits or 0) + ROW_DIGITS > decimal.getcontext().prec:
             raise Untranslatable
         sums, factors = zip(*self._dialect.sum_in_parts(given, kind), strict=True)
         self._outputs += sums
-        return _Part(fold, arguments, column, factors)
+        return _Part(fold, column, factors)
 
     def select(self, source: Sql, conditions: Sequence[Sql]) -> Sql:
         if not self._inputs:

@@ -53,6 +53,17 @@ def test_each_aggregator(aggregator, plain):
     assert dict(sales.reverse().group_by("shop", order_by="price").aggregate(aggregator)) == by_shop(plain)
 
 
+def test_an_aggregator_may_be_subclassed_and_used_twice():
+    class Longest(ad.Aggregator):
+        def __init__(self):
+            super().__init__(start=int, add=lambda n, word: max(n, len(word)), merge=max)
+
+    words, longest, gathered = ad.from_iterable(["to", "be", "not"]), Longest(), ad.Collect()
+    assert words.aggregate(a=longest, b=longest) == {"a": 3, "b": 3}
+    assert words.group_by(len).aggregate(gathered).sort().collect() == [(2, ["to", "be"]), (3, ["not"])]
+    assert words.aggregate(gathered) == ["to", "be", "not"]
+
+
 def test_named_aggregators_give_dicts_with_the_key_fields():
     sales = ad.from_iterable(SALES)
     rows = sales.group_by(("shop", "item"), value="price").aggregate(n=ad.Count(), most=ad.Max())

@@ -30,6 +30,8 @@ def public_names():
     named |= {name: getattr(ad, name) for name in dir(ad)}
     named |= {f"ml.{name}": getattr(ml, name) for name in ml.__all__}
     classes = {name: value for name, value in named.items() if inspect.isclass(value)}
+    # Only operators call an aggregator's methods.
+    classes = {name: value for name, value in classes.items() if not issubclass(value, ad.Aggregator)}
     for owner, kind in (classes | {"Dataset.later": type(ad.range(0).later)}).items():
         methods = inspect.getmembers(kind, is_method)
         named |= {f"{owner}.{name}": method for name, method in methods if not name.startswith("_")}

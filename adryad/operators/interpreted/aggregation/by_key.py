@@ -7,17 +7,11 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
+from adryad.operators.aggregators.base import ABSENT, Folds, fresh_copies
+from adryad.operators.aggregators.gathering import Collect, Gathering, is_spilled
 from adryad.operators.interpreted.aggregation.fold_table import FoldTable, as_rows, only, table_for
-from adryad.operators.interpreted.aggregation.folds import (
-    ABSENT,
-    Collect,
-    Fold,
-    FoldSpecs,
-    Gathering,
-    is_spilled,
-    make_folds,
-)
 from adryad.operators.interpreted.spilling import DEEPEST_SPILL, HashedSpill
 from adryad.records.batches import BATCH_BYTES, Records
 from adryad.records.builders import builder
@@ -37,9 +31,9 @@ async def combine(
     inputs: Inputs,
     *,
     key: Selector,
-    folds: FoldSpecs,
+    folds: Folds,
     eager: bool,
-    make_table: Callable[[FoldSpecs, Selector], FoldTable] = table_for,
+    make_table: Callable[[Folds, Selector], FoldTable] = table_for,
 ) -> AsyncIterator[Records]:
     table = make_table(folds, key)
     resting = 0 if eager else math.inf
@@ -70,7 +64,7 @@ async def combine(
 
 
 @holds_records
-async def merge_early(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Records]:
+async def merge_early(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Records]:
     """Rows in and fewer rows out, for a tree between the halves."""
     table = FoldTable(folds)
     async for rows in inputs.batches():
@@ -82,18 +76,18 @@ async def merge_early(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Reco
 
 
 @holds_records
-async def merge(inputs: Inputs, *, folds: FoldSpecs, shape: Shape) -> AsyncIterator[Records]:
+async def merge(inputs: Inputs, *, folds: Folds, shape: Shape) -> AsyncIterator[Records]:
     table = FoldTable(folds)
     async for keys, columns in _merged(inputs.batches(), table, 0):
         for rows in _apart(table, columns, len(keys)):
             pairs = zip(table.folds, columns, strict=True)
-            yield shape(originals(keys[rows]), [fold.finish(column[rows]) for (_, fold), column in pairs])
+            yield shape(originals(keys[rows]), [fold.finish(column[rows]) for fold, column in pairs])
 
 
 def _apart(table: FoldTable, columns: list[Records], count: int) -> Iterator[slice]:
     """Cuts a batch so that states come back from scratch one at a time."""
     cuts = {0, count}
-    for (_, fold), states in zip(table.folds, columns, strict=True):
+    for fold, states in zip(table.folds, columns, strict=True):
         if isinstance(fold, Gathering) and fold.has_spilled:
             cuts.update(
                 row + side for row, state in enumerate(states) if is_spilled(state) for side in (0, 1)
@@ -146,17 +140,17 @@ async def _merged(
 class Accumulator:
     """A state for each fold, over one sequence of records."""
 
-    def __init__(self, folds: list[tuple[Selector, Fold]]) -> None:
+    def __init__(self, folds: Folds) -> None:
         self.folds = folds
-        self.states = [fold.start() for _, fold in folds]
+        self.states = [fold.start() for fold in folds]
 
     def add(self, records: Records) -> None:
         pairs = zip(self.folds, self.states, strict=True)
-        self.states = [fold.add_all(state, value(records)) for (value, fold), state in pairs]
+        self.states = [fold.add_all(state, fold.selector(records)) for fold, state in pairs]
 
-    def too_large(self, room: int) -> Iterator[tuple[int, Gathering]]:
+    def too_large(self, room: int) -> Iterator[tuple[int, Gathering[Any]]]:
         """The places of the states that hold more than their share of this memory."""
-        for place, (_, fold) in enumerate(self.folds):
+        for place, fold in enumerate(self.folds):
             if (
                 isinstance(fold, Gathering)
                 and len(self.states[place]) * fold.value_bytes * len(self.folds) > room
@@ -169,12 +163,12 @@ class Accumulator:
 
     def results(self) -> Records:
         pairs = zip(self.folds, self.states, strict=True)
-        return [state if state is ABSENT else fold.finish([state])[0] for (_, fold), state in pairs]
+        return [state if state is ABSENT else fold.finish([state])[0] for fold, state in pairs]
 
 
-async def fold_partition(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Records]:
+async def fold_partition(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Records]:
     """Yields lists of each fold's state: none for an empty partition, and several if the states are large."""
-    made, so_far = make_folds(folds), None
+    made, so_far = fresh_copies(folds), None
 
     def in_pieces(so_far: Accumulator, room: int) -> Iterator[Records]:
         for place, fold in so_far.too_large(room):
@@ -193,12 +187,12 @@ async def fold_partition(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[R
 
 
 @holds_records
-async def fold_states(inputs: Inputs, *, folds: FoldSpecs) -> AsyncIterator[Records]:
+async def fold_states(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Records]:
     """Yields what `results_of` reads. The values of `Collect` only pass through to the script."""
-    so_far = Accumulator(make_folds(folds))
+    so_far = Accumulator(fresh_copies(folds))
     states, is_first = so_far.states, [True] * len(folds)
     async for later in inputs:
-        for place, ((_, fold), state) in enumerate(zip(so_far.folds, later, strict=True)):
+        for place, (fold, state) in enumerate(zip(so_far.folds, later, strict=True)):
             if isinstance(fold, Collect):
                 yield [(place, state)] if state else []
             elif isinstance(fold, Gathering):

@@ -13,18 +13,10 @@ from sys import getsizeof
 from typing import Any
 
 from adryad.errors import BadKeyError
-from adryad.operators.interpreted.aggregation.folds import (
-    ABSENT,
-    Count,
-    Fold,
-    FoldSpecs,
-    Gathering,
-    Reduce,
-    States,
-    keep_first,
-    keep_last,
-    make_folds,
-)
+from adryad.operators.aggregators.base import ABSENT, Aggregator, Folds, States, fresh_copies
+from adryad.operators.aggregators.gathering import Gathering
+from adryad.operators.aggregators.selecting import Reduce
+from adryad.operators.aggregators.sums import Count
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Pacer, Records, weigh, weigh_batch
 from adryad.records.keys import USE_A_VALUE, canonical
 from adryad.runtime.attempt import current
@@ -36,7 +28,7 @@ STATE_BYTES = 216  # An empty set.
 LARGE_SHARE = 256  # A state is worth spilling by itself once it takes one in so many bytes of the memory.
 
 
-def key_of_row(folds: FoldSpecs) -> Selector:
+def key_of_row(folds: Folds) -> Selector:
     return Selector(0 if folds else None)
 
 
@@ -44,9 +36,9 @@ def as_rows(keys: Records, columns: list[Records]) -> Records:
     return list(zip(keys, *columns, strict=True)) if columns else keys
 
 
-def only(state: Any, place: int, folds: list[tuple[Selector, Fold]]) -> Records:
+def only(state: Any, place: int, folds: Folds) -> Records:
     """States that add to the fold at this place, and to no other."""
-    states = [fold.start() if isinstance(fold, Gathering) else ABSENT for _, fold in folds]
+    states = [fold.start() if isinstance(fold, Gathering) else ABSENT for fold in folds]
     states[place] = state
     return states
 
@@ -54,10 +46,10 @@ def only(state: Any, place: int, folds: list[tuple[Selector, Fold]]) -> Records:
 class FoldTable:
     """A dict for each fold. All have the same keys in the same order."""
 
-    def __init__(self, specs: FoldSpecs) -> None:
-        self.folds = make_folds(specs)
-        self.key_of_row = key_of_row(specs)
-        self._gathering = {n: fold for n, (_, fold) in enumerate(self.folds) if isinstance(fold, Gathering)}
+    def __init__(self, folds: Folds) -> None:
+        self.folds = fresh_copies(folds)
+        self.key_of_row = key_of_row(folds)
+        self._gathering = {n: fold for n, fold in enumerate(self.folds) if isinstance(fold, Gathering)}
         self._memory = current().memory
         self._pacer = Pacer()
         self._clear()
@@ -89,8 +81,8 @@ class FoldTable:
         records: Records
         records, keys = next(feed, ([], []))
         self._records += len(records)
-        for (value, fold), states in zip(self.folds, self._states, strict=True):
-            fold.add_by_key(states, keys, value(records))
+        for fold, states in zip(self.folds, self._states, strict=True):
+            fold.add_by_key(states, keys, fold.selector(records))
         return records
 
     def _portion(self, first: Records) -> int:
@@ -100,18 +92,18 @@ class FoldTable:
     def next_rows(self, feed: Iterator[Any]) -> Records:
         """A row for each of some records, bypassing the table."""
         records, keys = next(feed, ([], []))
-        return as_rows(keys, [fold.lift(value(records)) for value, fold in self.folds])
+        return as_rows(keys, [fold.lift(fold.selector(records)) for fold in self.folds])
 
     def merge(self, rows: Records) -> None:
         if not self.folds:
             self._states[0].update(dict.fromkeys(rows))
-        for place, ((_, fold), states) in enumerate(zip(self.folds, self._states, strict=False)):
+        for place, (fold, states) in enumerate(zip(self.folds, self._states, strict=False)):
             pairs = rows if len(self.folds) == 1 else map(itemgetter(0, place + 1), rows)
             if self._gathering and place not in self._gathering:
                 pairs = self._without_gaps(fold, states, list(pairs))
             fold.merge_by_key(states, pairs)
 
-    def _without_gaps(self, fold: Fold, states: States, pairs: Records) -> Records:
+    def _without_gaps(self, fold: Aggregator[Any], states: States, pairs: Records) -> Records:
         """Merges the pairs itself if any state is absent, as in the later rows of a key with several."""
         if not (self._has_gaps or any(map(is_, map(itemgetter(1), pairs), repeat(ABSENT)))):
             return pairs
@@ -127,7 +119,7 @@ class FoldTable:
     def is_full(self, added: Records) -> bool:
         """It grows by no more than went in, so it is weighed only when that sum nears the limit."""
         growth, self._weighed_keys = len(self) - self._weighed_keys, len(self)
-        fixed_size = all(fold.fixed_size for _, fold in self.folds)
+        fixed_size = all(fold.fixed_size for fold in self.folds)
         if fixed_size and not growth:
             return False
         grown_by = weigh_batch(added) * (growth if fixed_size else len(added)) // len(added)
@@ -145,7 +137,7 @@ class FoldTable:
         total = (
             weigh_batch(sample := list(islice(self._states[0], 0, None, stride))) * len(self) // len(sample)
         )
-        may_vary = not all(fold.fixed_size for _, fold in self.folds)
+        may_vary = not all(fold.fixed_size for fold in self.folds)
         for place, states in enumerate(self._states):
             if fold := self._gathering.get(place):
                 total += sum(map(len, states.values())) * fold.value_bytes
@@ -185,7 +177,7 @@ class FoldTable:
     def rows(self) -> Iterator[Records]:
         """Empty the table. A large state that holds values is cut up, over several rows of its key."""
         for keys, columns in self.columns():
-            columns = [fold.shrink(each) for (_, fold), each in zip(self.folds, columns, strict=True)]
+            columns = [fold.shrink(each) for fold, each in zip(self.folds, columns, strict=True)]
             large = []
             for place, fold in self._gathering.items():
                 if fold.has_spilled or fold.is_large(max(columns[place], key=len)):
@@ -205,8 +197,8 @@ class CountingTable(FoldTable):
     """
 
     @staticmethod
-    def suits(specs: FoldSpecs, key: Selector) -> bool:
-        return [make for _, make, _ in specs] in ([], [Count])
+    def suits(folds: Folds, key: Selector) -> bool:
+        return list(map(type, folds)) in ([], [Count])
 
     def _clear(self) -> None:
         super()._clear()
@@ -235,7 +227,7 @@ class CountingTable(FoldTable):
 
     def next_rows(self, feed: Iterator[Any]) -> Records:
         keys = canonical(next(self._pacer.batches(feed), []))
-        return as_rows(keys, [fold.lift(keys) for _, fold in self.folds])
+        return as_rows(keys, [fold.lift(keys) for fold in self.folds])
 
     def rows(self) -> Iterator[Records]:
         return (as_rows(canonical(keys), columns) for keys, columns in self.columns())
@@ -266,10 +258,8 @@ class ReducingTable(FoldTable):
     """Reduces by text or integer keys in one loop with the steps that make the records."""
 
     @staticmethod
-    def suits(specs: FoldSpecs, key: Selector) -> bool:
-        if len(specs) != 1 or specs[0][1] is not Reduce or specs[0][2] in ((keep_first,), (keep_last,)):
-            return False
-        return bool(key.code("") and specs[0][0].code(""))
+    def suits(folds: Folds, key: Selector) -> bool:
+        return list(map(type, folds)) == [Reduce] and bool(key.code("") and folds[0].selector.code(""))
 
     def feed(self, records: Iterable[Any], key: Selector) -> Iterator[Any]:
         self._key = key
@@ -282,12 +272,13 @@ class ReducingTable(FoldTable):
         return super().next_rows(self._batch(feed))
 
     def add_next(self, feed: Iterator[Any]) -> Records:
-        (value, fold), states = self.folds[0], self._states[0]
+        fold, states = self.folds[0], self._states[0]
         plain = type(next(reversed(states), None))
         if plain not in (str, int):  # Other keys are checked far faster a batch at a time.
             return super().add_next(self._batch(feed))
         if not (first := list(islice(feed, 1))):
             return first
+        value = fold.selector
         loop = _reducing_loop(self._key.code("key_of"), value.code("value_of"), plain.__name__)
         count: int = loop(
             chain(first, islice(feed, self._portion(first))), states, self._key.part, value.part, fold.merge
@@ -296,7 +287,7 @@ class ReducingTable(FoldTable):
         return first * count
 
 
-def table_for(specs: FoldSpecs, key: Selector) -> FoldTable:
-    if CountingTable.suits(specs, key):
-        return CountingTable(specs)
-    return ReducingTable(specs) if ReducingTable.suits(specs, key) else FoldTable(specs)
+def table_for(folds: Folds, key: Selector) -> FoldTable:
+    if CountingTable.suits(folds, key):
+        return CountingTable(folds)
+    return ReducingTable(folds) if ReducingTable.suits(folds, key) else FoldTable(folds)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from adryad.expressions.datatypes import BOOL, FLOAT, INT, DataType, Many, Row, Scalar, family
+from adryad.expressions.datatypes import DataType, Many, Row, Scalar
 from adryad.expressions.sql import (
     FAIL,
     Inexact,
@@ -12,20 +12,19 @@ from adryad.expressions.sql import (
     column_names,
     condition_of,
     in_columns,
-    only_if,
     row,
     tuple_of,
     type_name,
     value_of,
 )
-from adryad.expressions.terms import Term, at
+from adryad.expressions.terms import Term
+from adryad.operators.aggregators.base import Folds
+from adryad.operators.aggregators.sql import Column
 from adryad.operators.interpreted import joining, partitioning, sorting
-from adryad.operators.interpreted.aggregation import by_key, folds
+from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.interpreted.aggregation.by_key import Shape
-from adryad.operators.interpreted.aggregation.folds import FoldSpecs
 from adryad.operators.interpreted.join_table import Rules
 from adryad.operators.interpreted.steps import run_steps
-from adryad.query.physical.sql import float_sums
 from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
@@ -101,122 +100,52 @@ def _key_parts(key: Value) -> list[Value]:
     return [key]
 
 
-def _of_all(function: str, value: Value) -> str:
-    """SQL would pass over a None, where Python raises."""
-    if not isinstance(value.dtype, Scalar):
+def _exact(state: Column | None) -> Value:
+    if state is None:
         raise Inexact
-    return f"CASE WHEN count({value.sql}) < count(*) THEN {FAIL} ELSE {function}({value.sql}) END"
+    return state.value
 
 
-def _sum(value: Value) -> Value:
-    if value.dtype in (FLOAT, float_sums.TERMS):
-        return float_sums.state_of(value)
-    if family(value.dtype) is not float:
-        raise Inexact
-    value = Value(INT, f"({value.sql})::BIGINT") if value.dtype == BOOL else value
-    total = _of_all("sum", value)
-    # DuckDB's 128-bit sum would be rounded twice on its way to a float.
-    return Value(value.dtype, f"({total})::BIGINT" if value.dtype == INT else total)
+def ignores_order(folds: Folds) -> bool:
+    return all(each.sql_ignores_order for each in folds)
 
 
-def _unless_nan(value: Value) -> Value:
-    """Between the halves of an aggregation, a NaN needs a wrapper that only Python's operators make."""
-    if value.parts:
-        return replace(value, parts={name: _unless_nan(each) for name, each in value.parts.items()})
-    return Value(FLOAT, only_if(f"NOT isnan({value.sql})", value.sql)) if value.dtype == FLOAT else value
-
-
-def _each_leaf(value: Value, template: str) -> Value:
-    return in_columns(value.dtype, (template.format(each.sql) for each in value.leaves()))
-
-
-def _folded(fold: Any, arguments: tuple[Any, ...], given: Value, *, of_states: bool) -> Value:
-    """A group's state, from its values or from their states."""
-    if fold is folds.Count and not of_states:
-        return Value(INT, "count(*)")
-    if fold in (folds.Sum, folds.Mean) and isinstance(given.dtype, Many) and not of_states:
-        raise Inexact
-    if fold in (folds.Count, folds.Sum):
-        return Value(INT, f"sum({given.sql})") if fold is folds.Count else _sum(given)
-    if fold is folds.Mean:
-        return (
-            tuple_of(*map(_sum, given.parts.values()))
-            if of_states
-            else tuple_of(_sum(given), Value(INT, "count(*)"))
-        )
-    if fold is folds.Extreme:
-        return _unless_nan(Value(given.dtype, _of_all(arguments[0].__name__, given)))
-    if fold is folds.Reduce and arguments in ((folds.keep_first,), (folds.keep_last,)):
-        return _each_leaf(
-            given, f"arg_{'min' if arguments[0] is folds.keep_first else 'max'}_null({{}}, place)"
-        )
-    if fold is folds.Collect and isinstance(given.dtype, Many if of_states else Scalar):
-        listed = f"list({given.sql} ORDER BY place)"
-        if of_states:
-            return Value(given.dtype, f"flatten({listed})")
-        return Value(Many(list, given.dtype), listed)  # type: ignore[arg-type]
-    if fold is folds.CountDistinct and of_states:
-        members = f"flatten(list({given.sql}))"
-        return Value(INT, f"list_unique({members}) + (list_count({members}) < len({members}))::BIGINT")
-    if fold is folds.CountDistinct and isinstance(given.dtype, Scalar) and given.dtype != FLOAT:
-        return Value(Many(set, given.dtype), f"list(DISTINCT {given.sql})")
-    raise Inexact
-
-
-def ignores_order(specs: FoldSpecs) -> bool:
-    return all(
-        fold in (folds.Count, folds.Sum, folds.Mean, folds.Extreme, folds.CountDistinct)
-        for _, fold, _ in specs
-    )
-
-
-def _grouped(query: Query, result: Value, key: Value | None, specs: FoldSpecs) -> None:
-    source = query.table if ignores_order(specs) else _numbered(query.table)
+def _grouped(query: Query, result: Value, key: Value | None, folds: Folds) -> None:
+    source = query.table if ignores_order(folds) else _numbered(query.table)
     by = f"GROUP BY {', '.join(each.sql for each in _key_parts(key))}" if key else "HAVING count(*) > 0"
     query.select(result, f"{source} {by}")
 
 
-def _states(query: Query, key: Selector | None, specs: FoldSpecs) -> tuple[Value, list[Value]]:
+def _states(query: Query, key: Selector | None, folds: Folds) -> tuple[Value, list[Value]]:
     """The key and the values get columns first, so that each is written and computed once."""
     picks = {-1: value_of(key.term, query.record)} if key else {}
-    for n, (selector, fold, _) in enumerate(specs):
-        if fold is not folds.Count:
-            value = value_of(selector.term, query.record)
-            picks[n] = value.equal if fold is folds.Sum else value
+    for n, fold in enumerate(folds):
+        if fold.reads_values:
+            picks[n] = fold.sql_input(Column(value_of(fold.selector.term, query.record))).value
     if picks:
         query.select(row("dict", picks))
     parts = query.record.parts
     return parts[-1] if key else query.record, [
-        _folded(fold, arguments, parts.get(n, query.record), of_states=False)
-        for n, (_, fold, arguments) in enumerate(specs)
+        _exact(fold.sql_state(Column(parts.get(n, query.record)))) for n, fold in enumerate(folds)
     ]
 
 
-def _combine(query: Query, *, key: Selector, folds: FoldSpecs, **how: Any) -> None:
+def _combine(query: Query, *, key: Selector, folds: Folds, **how: Any) -> None:
     by, states = _states(query, key, folds)
-    _grouped(query, tuple_of(_unless_nan(by), *states) if folds else _unless_nan(by), by, folds)
+    checked = Column(by).unless_nan().value
+    _grouped(query, tuple_of(checked, *states) if folds else checked, by, folds)
 
 
-def _fold_partition(query: Query, *, folds: FoldSpecs) -> None:
+def _fold_partition(query: Query, *, folds: Folds) -> None:
     _grouped(query, row("list", dict(enumerate(_states(query, None, folds)[1]))), None, folds)
 
 
-def _finished(fold: Any, state: Value) -> Value:
-    if fold is folds.Mean:
-        total, count = state.parts.values()
-        return value_of(Term("/", (at((0,)), at((1,)))), tuple_of(_finished(folds.Sum, total), count))
-    return float_sums.rounded(state) if fold is folds.Sum and state.dtype == float_sums.TERMS else state
-
-
-def _merge(query: Query, *, folds: FoldSpecs, shape: Shape) -> None:
+def _merge(query: Query, *, folds: Folds, shape: Shape) -> None:
     key, *earlier = query.record.parts.values() if folds else [query.record]
-    states = [
-        _folded(fold, given, each, of_states=True)
-        for (_, fold, given), each in zip(folds, earlier, strict=True)
-    ]
+    states = [_exact(fold.sql_merge(Column(each))) for fold, each in zip(folds, earlier, strict=True)]
     _grouped(query, tuple_of(key, *states), key, folds)
     key, *states = query.record.parts.values()
-    results = [_finished(fold, state) for (_, fold, _), state in zip(folds, states, strict=True)]
+    results = [fold.sql_finish(Column(state)).value for fold, state in zip(folds, states, strict=True)]
     if not shape.names:
         query.select(
             results[0] if results and not shape.keyed else tuple_of(key, *results) if results else key

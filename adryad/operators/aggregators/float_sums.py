@@ -1,4 +1,4 @@
-"""SQL for exact sums of floats. A state is a list of terms, as in `aggregation/totals.py`.
+"""SQL for exact sums of floats. A state is a list of terms, as in `totals.py`.
 
 Each float is cut into three integers: its whole part, and two limbs of its fraction. SQL adds those exactly.
 A float that they cannot hold, or a total of 2**53 or more, is left to Python.
