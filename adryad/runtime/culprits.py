@@ -3,7 +3,6 @@
 Only adryad's own frames are asked: a user's function may have rebound its argument.
 """
 
-import dis
 import gc
 import reprlib
 from collections import deque
@@ -63,9 +62,8 @@ def _in_hand(trace: TracebackType) -> _Culprit | None:
         return _Culprit(held["call"].record)
     if code is selectors.Selector.__call__.__code__ and "unread" in held:
         return _Culprit(held["records"][~length_hint(held["unread"])], held["unread"])
-    is_reading = dis.opname[code.co_code[trace.tb_lasti]] == "FOR_ITER"  # It then holds the record before.
-    if code.co_qualname == "Selector.lazily.<locals>.<genexpr>" and not is_reading:
-        return _Culprit(held["record"], held.get(".0"))
+    if code is selectors.picking.__code__ and "culprit" in held:
+        return _Culprit(held["culprit"], held["unread"])
     return None
 
 

@@ -1,6 +1,7 @@
 """An exception's way from a worker to the script."""
 
 import os
+import pickle
 import re
 import traceback
 from collections.abc import Callable
@@ -45,7 +46,8 @@ def describe(error: BaseException) -> Failure:
     summary = "".join(report.format_exception_only()).strip()
     trace = "".join(report.format())
     # adryad's own errors hide the system's error that they stand for.
-    if hint := why_missing(error.__context__ if type(error) is errors.DataError else error):
+    hidden = error.__context__ if type(error) is errors.DataError else error
+    if hint := why_missing(hidden) or _why_unpicklable(error):
         summary, trace = f"{summary}\n{hint}", f"{trace}{hint}\n"
     failure = Failure("raised", printable(step), _bounded(summary), _bounded(trace), _pack(error))
     failure.brief, failure.record, failure.source = _brief(report, hint), record, source
@@ -60,6 +62,17 @@ def describe(error: BaseException) -> Failure:
     if on_error and failure.kind != "lost":
         on_error(error, failure)
     return failure
+
+
+def _why_unpicklable(error: BaseException) -> str:
+    """A worker's `__main__` is not the script, so pickle cannot find the script's functions by name."""
+    is_pickling = process.is_worker and type(error) is pickle.PicklingError
+    if not (name := is_pickling and re.search(r" as __main__\.(\S+)", str(error))):
+        return ""
+    return (
+        f"`{name[1]}` is defined in the script, so a worker cannot pickle it, as `multiprocessing` must to "
+        "send it to another process. Define it in a module that the script imports."
+    )
 
 
 def _is_quitting(error: BaseException) -> bool:

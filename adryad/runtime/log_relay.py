@@ -7,6 +7,7 @@ run only in the script. Handlers that the script lacks run in the worker.
 import logging
 import pickle
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from adryad.introspection import printable
 
@@ -49,26 +50,43 @@ class _Relay(logging.Handler):
             self.handleError(record)
 
 
-def install(send: Callable[[bytes, str], None]) -> None:
-    """In a worker: take over the step that gives a record to its handlers."""
-    relay = _Relay(send)
+class _Router(logging.Filter):
+    """A logger's last filter. It gives each record to the right handlers itself, and so lets none pass."""
 
-    def call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
-        loggers = list(_reached_from(self))
+    def __init__(self, logger: logging.Logger, relay: _Relay) -> None:
+        self._logger, self._relay = logger, relay
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        loggers = list(_reached_from(self._logger))
         own = [
             handler
             for logger in loggers
             for handler in logger.handlers
-            if handler is not relay and _identity(handler) not in handlers_of_script.get(logger.name, ())
+            if handler is not self._relay
+            and _identity(handler) not in handlers_of_script.get(logger.name, ())
         ]
         for handler in own:
             if record.levelno >= handler.level:
                 handler.handle(record)
         if not own or any(logger.name in handlers_of_script for logger in loggers):
-            relay.handle(record)
+            self._relay.handle(record)
+        return False
+
+
+def install(send: Callable[[bytes, str], None]) -> None:
+    """In a worker. Loggers appear at any time, so each gets its router when it makes a record."""
+    relay, make = _Relay(send), logging.getLogRecordFactory()
+
+    def make_record(*arguments: Any, **named: Any) -> logging.LogRecord:
+        record = make(*arguments, **named)
+        logger = logging.getLogger(record.name)
+        if not (logger.filters and type(logger.filters[-1]) is _Router):
+            others = [each for each in logger.filters if type(each) is not _Router]
+            logger.filters = [*others, _Router(logger, relay)]
+        return record
 
     logging.root.addHandler(relay)  # Or else `logging.info` would set up a handler of its own.
-    logging.Logger.callHandlers = call_handlers  # type: ignore[method-assign]
+    logging.setLogRecordFactory(make_record)
 
 
 def replay(packed: bytes) -> None:

@@ -1,7 +1,6 @@
 """The user's own modules on their way to the daemons, and the packages that must be there already."""
 
 import ast
-import dis
 import importlib.metadata
 import io
 import linecache
@@ -15,19 +14,21 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, all_suffixes
 from itertools import takewhile
+from modulefinder import ModuleFinder
 from types import CodeType
 
 import xxhash
 
 from adryad.errors import CaptureError
 from adryad.introspection import is_user_file, is_user_module
+from adryad.udf.source import tree_of
 from adryad.wire.messages import Package
 
 MOST_DATA_FILE_BYTES = 1 << 20
 MOST_BYTES = 256 << 20
 SCRIPT = "__script__"  # Only so that tracebacks can show its lines.
 _CODE_SUFFIXES = tuple(all_suffixes())
-_FORGIVING = {"ImportError", "ModuleNotFoundError", "Exception"}
+_STRAIGHT = (ast.Import, ast.ImportFrom, ast.Expr, ast.Assign, ast.AnnAssign, ast.Global, ast.Nonlocal)
 
 Files = tuple[tuple[str, str, int, int], ...]  # Each one's name in the archive, path, size and time.
 
@@ -57,18 +58,25 @@ def _is_own(spec: ModuleSpec) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def imported_by(code: CodeType, *, surely: bool = False) -> list[str]:
-    """The top-level names in its absolute imports; with `surely`, those before any branch or `try`."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    if surely:
-        steps = [] if _FORGIVING.intersection(code.co_names) else steps
-        steps = list(takewhile(lambda step: step.opcode not in dis.hasjrel, steps))
-    triples = zip(steps, steps[1:], steps[2:], strict=False)
-    return [
-        step.argval.partition(".")[0]
-        for level, _, step in triples
-        if step.opname == "IMPORT_NAME" and not level.argval
-    ]
+def imported_by(code: CodeType) -> list[str]:
+    """The top-level names in its absolute imports. A worker asks too, and may not have the source."""
+    found = ModuleFinder().scan_opcodes(code)
+    return [details[-1].partition(".")[0] for kind, details in found if kind == "absolute_import"]
+
+
+def surely_imported_by(code: CodeType) -> Iterator[str]:
+    """Those that a function imports before any branch or `try`."""
+    node = tree_of(code) if imported_by(code) else None
+    body = node.body if node and not isinstance(node, ast.Lambda) else []
+    return _imported_in(takewhile(lambda statement: isinstance(statement, _STRAIGHT), body))
+
+
+def _imported_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
 
 
 @lru_cache(maxsize=4096)
@@ -79,16 +87,8 @@ def _imports_of(path: str, _edition: object = None) -> tuple[frozenset[str], fro
             tree = ast.parse(file.read())
     except OSError, SyntaxError, ValueError:
         return frozenset(), frozenset()
-
-    def names(nodes: Iterable[ast.AST]) -> Iterator[str]:
-        for node in nodes:
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
-
     at_once = [node for node in tree.body if not getattr(node, "is_lazy", False)]
-    return frozenset(names(ast.walk(tree))), frozenset(names(at_once))
+    return frozenset(_imported_in(ast.walk(tree))), frozenset(_imported_in(at_once))
 
 
 def _files_of(spec: ModuleSpec) -> Iterator[tuple[str, str]]:

@@ -20,6 +20,7 @@ class Checks:
     def __init__(self, name: str, analysis: Analysis | None, *, is_step: bool) -> None:
         """Only a step's function is held to these. A graph's programs are written to have state."""
         self.may_catch = not analysis or analysis.catches is not Answer.NO
+        self.async_loops = analysis.async_loops if analysis and not is_step else frozenset()
         used = analysis.reached.values() if analysis and not is_step else ()
         self.modules_used = {each.__module__ for each in used if isinstance(each, type)}  # For its classes.
         self._name, self._analysis = name, analysis if is_step else None

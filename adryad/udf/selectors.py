@@ -120,7 +120,7 @@ class Selector:
         if part is None:
             return iter(records)
         if callable(part):
-            return (part(record) for record in records)
+            return picking(part, iter(records))
         if type(records) is list and isinstance(part, tuple):
             return zip(*[each.lazily(records) for each in part], strict=True)
         if type(records) is list:
@@ -225,6 +225,15 @@ class _Scoped(Selector):
 
     def __call__(self, records: Records) -> Records:
         return self.within(super().__call__, records)
+
+
+def picking(part: Callable[[Any], Any], unread: Iterator[Any]) -> Iterator[Any]:
+    for record in unread:
+        try:
+            yield part(record)
+        except Exception:
+            culprit = record  # noqa: F841  # A failure's message finds it in this frame.
+            raise
 
 
 def words_in(expression: Expression) -> list[str]:

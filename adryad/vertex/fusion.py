@@ -77,8 +77,8 @@ def start_programs(
         producer, batches = started[place]
         if consumer.stock:
             return BatchChannel(batches)
-        if unchecked and functions[place]:
-            return HandoffChannel(producer.generator, batches)
+        if unchecked and functions[place] and isinstance(consumer.function, Captured):
+            return HandoffChannel(producer.generator, batches, consumer.function)
         return ShieldedChannel(batches)
 
     for member, function, index, own in zip(members, functions, indexes, own_arguments, strict=True):

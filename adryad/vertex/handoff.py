@@ -5,7 +5,6 @@ the producer's exception. So this is done only where no marker exists and no pro
 Should a marker be made, the attempt starts again with every record checked.
 """
 
-import dis
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from types import FrameType
 from typing import Any, NoReturn
@@ -17,7 +16,6 @@ from adryad.runtime.channels import ShieldedChannel
 from adryad.runtime.context import Programs
 from adryad.udf.capture import Captured
 
-_STARTS_LOOP = dis.opmap["GET_AITER"]
 _marker_is_stored = False
 
 
@@ -44,14 +42,17 @@ def _trip() -> NoReturn:
 class HandoffChannel(ShieldedChannel):
     """Gives the generator itself to an `async for` in the consumer's own code, and batches to all else."""
 
-    def __init__(self, generator: AsyncGenerator[Any], batches: AsyncIterator[Any]) -> None:
+    def __init__(
+        self, generator: AsyncGenerator[Any], batches: AsyncIterator[Any], consumer: Captured
+    ) -> None:
         super().__init__(batches)
         self._generator = generator
+        self._loops = consumer.checks.async_loops
         self._lent = self._batched = False
 
     def direct(self, caller: FrameType) -> AsyncIterator[Any] | None:
         # Code elsewhere has not been looked at: it could swallow an exception, or cancel a read.
-        own_loop = caller in local(Programs) and caller.f_code.co_code[caller.f_lasti] == _STARTS_LOOP
+        own_loop = caller.f_lasti in self._loops and caller in local(Programs)
         if self._batched or _marker_is_stored or not own_loop:
             return None
         self._lent = True

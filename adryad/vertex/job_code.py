@@ -65,16 +65,10 @@ def pack(
         from adryad.runtime import modules
 
         used = packer.modules.union(*(each.modules for each in packer.captures))
-        imported = {
-            name for each in packer.captures for code in each.code for name in modules.imported_by(code)
-        }
+        code = [code for each in packer.captures for code in each.code]
+        imported = {name for each in code for name in modules.imported_by(each)}
         into.modules, into.archive = modules.pack(imported | {name.partition(".")[0] for name in used})
-        surely = {
-            name
-            for each in packer.captures
-            for code in each.code
-            for name in modules.imported_by(code, surely=True)
-        }
+        surely = {name for each in code for name in modules.surely_imported_by(each)}
         into.python, into.packages = process.PYTHON, modules.packages_needed(used | surely)
     of_modules = {kind: each.views.get(kind, each) for each in captures for kind in each.kinds}
     return set((of_modules | {token: each for each in packer.captures for token in each.tokens}).values())

@@ -12,11 +12,11 @@ from typing import BinaryIO
 
 import uvloop
 
+from adryad import platform
 from adryad.runtime import attempt as attempts
 from adryad.runtime import channels, environment, log_relay, memory, process, resources
 from adryad.runtime.shares import Split
 from adryad.vertex import runner
-from adryad.vertex.child_processes import prepare_multiprocessing
 from adryad.vertex.job_code import JobCode
 from adryad.wire import encoding
 from adryad.wire.messages import (
@@ -190,6 +190,6 @@ async def _serve_daemon(commands: int, reports: BinaryIO, scratch: str, budget: 
 
 def main() -> None:
     commands, reports, scratch, budget = process.become_worker()
-    prepare_multiprocessing()
+    platform.fork_child_processes()
     with open(reports, "wb") as file:
         uvloop.run(_serve_daemon(commands, file, scratch, budget))

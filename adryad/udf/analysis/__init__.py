@@ -42,6 +42,7 @@ class Analysis:
     lazy: frozenset[State] = frozenset()  # Set on first use, which does not count as a change.
     reached: dict[State, Any] = field(default_factory=dict)  # All that it uses.
     waits_for_other_calls: bool = False  # Until they change what it carries.
+    async_loops: frozenset[int] = frozenset()  # The values of `f_lasti` at which its own `async for`s begin.
 
     @property
     def is_pure(self) -> bool:

@@ -52,6 +52,7 @@ def summarize(function: Any, sent_with: Iterable[Any] = ()) -> Analysis:
         frozenset(lazy),
         found.reached,
         bool(carried & found.awaited),
+        _async_loops(function),
     )
 
 
@@ -103,3 +104,21 @@ def _is_awaitable(result: Value) -> Answer:
 def _catches(function: Any) -> Answer:
     node = tree_of(function.__code__) if isinstance(function, FunctionType) else None
     return Answer.UNKNOWN if node is None else Answer.YES if scope_of(node).catches else Answer.NO
+
+
+def _async_loops(function: Any) -> frozenset[int]:
+    """Not those over a call with arguments, such as `aiter(x)`, whose place is also the call's."""
+    if not (inspect.isasyncgenfunction(function) and isinstance(function, FunctionType)):
+        return frozenset()
+    loops: list[ast.AsyncFor | ast.comprehension] = []
+    for node in ast.walk(tree_of(function.__code__) or ast.Pass()):
+        if isinstance(node, ast.AsyncFor):
+            loops.append(node)
+        elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp):  # A generator is run by others.
+            loops += [each for each in node.generators if each.is_async]
+    places = {
+        (source.lineno, source.end_lineno, source.col_offset, source.end_col_offset)
+        for source in (loop.iter for loop in loops)
+        if not (isinstance(source, ast.Call) and (source.args or source.keywords))
+    }
+    return frozenset(2 * n for n, place in enumerate(function.__code__.co_positions()) if place in places)

@@ -7,6 +7,7 @@ import operator
 import os
 import random
 import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -607,3 +608,31 @@ async def test_slips_of_the_pen_are_answered_with_the_cure():
             slip()
     with pytest.raises(ad.JobFailed, match="`async for`"):
         await ad.run_graph(ad.range(1).to_graph() | plain_loop)
+
+
+def test_only_a_fused_programs_own_loop_runs_its_producer_directly():
+    @ad.program
+    async def caller(inputs):
+        yield sys._getframe(1).f_code.co_name
+
+    @ad.program
+    async def statement(inputs):
+        async for name in inputs[0]:
+            yield name
+
+    @ad.program
+    async def comprehension(inputs):
+        yield "".join([name async for name in inputs])
+
+    async def helper(names):
+        async for name in names:
+            yield name
+
+    @ad.program
+    async def delegating(inputs):
+        async for name in helper(aiter(inputs)):
+            yield name
+
+    assert ad.from_graph(caller | statement).collect() == ["statement"]
+    assert ad.from_graph(caller | comprehension).collect() == ["comprehension"]
+    assert ad.from_graph(caller | delegating).first() not in ("delegating", "helper")

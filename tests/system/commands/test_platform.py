@@ -111,13 +111,16 @@ def test_a_function_may_choose_how_processes_start_and_is_told_what_a_pool_canno
         def square(n):
             return n * n
         def pooled(n):
-            multiprocessing.set_start_method("spawn")
+            if not multiprocessing.get_start_method(allow_none=True):
+                multiprocessing.set_start_method("spawn")
+            assert multiprocessing.get_start_method() == "spawn"
             with multiprocessing.Pool(1) as pool:
-                try:
-                    pool.map(square, [n])
-                except ad.UsageError as error:
-                    return pool.map(math.sqrt, [n]), str(error)
-        print(ad.from_iterable([9]).map(pooled).first())
+                print(pool.map(math.sqrt, [n]))
+                return pool.map(square, [n])
+        try:
+            ad.from_iterable([9]).map(pooled).first()
+        except ad.JobFailed as error:
+            print(error)
     """
     said = run_script(tmp_path, script, env=env).stdout
     assert "[3.0]" in said and "`square` is defined in the script" in said and "module" in said
