@@ -1,4 +1,4 @@
-"""The action that writes a table of an SQL database, not yet run. `Dataset` has its description."""
+"""The `write_sql` action, and the loading of its rows into a database's table."""
 
 import os
 import tempfile
@@ -6,6 +6,7 @@ from contextlib import aclosing
 from typing import Any
 
 from adryad.errors import UsageError
+from adryad.query.api.action_method import action_method
 from adryad.query.api.actions import Action
 from adryad.query.driver import execution
 from adryad.query.driver.outputs import Output, Turn, Writing
@@ -17,17 +18,38 @@ from adryad.storage.databases.address import Database, TableName, checked_name
 from adryad.storage.formats.schemas import SchemaLike, schema_of
 
 
-def write_sql(
-    plan: Node, url: Any, table: TableName, schema: SchemaLike | None, append: bool, overwrite: bool
-) -> Action[None]:
-    database = Database(url)
-    from adryad.storage.databases import values
+class DatabaseWriter:
+    _plan: Node
 
-    if append and overwrite:
-        raise UsageError("`write_sql` takes append=True or overwrite=True, not both")
-    fields = {} if schema is None else schema_of(schema).fields
-    declared = {name: values.declared(name, field.annotation) for name, field in fields.items()}
-    return Action(_Table(plan, database, checked_name(table, "write_sql"), declared, append, overwrite))
+    @action_method
+    def write_sql(
+        self,
+        url: Any,
+        table: TableName,
+        *,
+        schema: SchemaLike | None = None,
+        append: bool = False,
+        overwrite: bool = False,
+    ) -> Action[None]:
+        """Write each record's fields as a row of a database's table, all in one transaction.
+
+        A table that exists is an error, without `append` or `overwrite`. A new one gets its columns from
+        `schema`, or else from the records. Rows wait in scratch files, with one batch in memory at a time.
+
+        >>> ad.range(2).select(n=ad.col()).write_sql("sqlite:///shop.db", "numbers", overwrite=True)
+        >>> ad.read_sql("sqlite:///shop.db", "numbers").collect()
+        [{'n': 0}, {'n': 1}]
+        """
+        database = Database(url)
+        from adryad.storage.databases import values
+
+        if append and overwrite:
+            raise UsageError("`write_sql` takes append=True or overwrite=True, not both")
+        fields = {} if schema is None else schema_of(schema).fields
+        declared = {name: values.declared(name, field.annotation) for name, field in fields.items()}
+        return Action(
+            _Table(self._plan, database, checked_name(table, "write_sql"), declared, append, overwrite)
+        )
 
 
 class _Table(Output):

@@ -9,7 +9,7 @@ from adryad.expressions.terms import Term
 from adryad.operators.aggregators.sums import Count
 from adryad.operators.interpreted.aggregation.by_key import Shape
 from adryad.query.api.arguments import partition_count
-from adryad.query.api.blocking import Actions
+from adryad.query.api.blocking import Blocking
 from adryad.query.api.call_options import CallOptions, step_node
 from adryad.query.api.foreign_names import refuse_unknown
 from adryad.query.api.grouped import Grouped
@@ -29,7 +29,7 @@ _JOINS = ("inner", "left", "right", "outer", "semi", "anti")
 T = TypeVar("T", covariant=True)  # Declared, since type checkers would infer that it is invariant.
 
 
-class Dataset(Actions[T]):
+class Dataset(Blocking[T]):
     """A lazy, immutable sequence of records. Operators return new datasets; actions run them.
 
     A key or value is a function, a field name, a position, an expression or a tuple of these; None is the

@@ -1,4 +1,4 @@
-"""The actions that write files, not yet run. `Dataset` has their descriptions."""
+"""The actions that write files, such as `write_csv`, and the staging of their output folder."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypedDict, Unpack, cast
 from adryad.client import terminal
 from adryad.errors import DataError, UsageError
 from adryad.operators.io.file_writing import Destination
+from adryad.query.api.action_method import action_method
 from adryad.query.api.actions import Action
 from adryad.query.api.arguments import field_names, one_character
 from adryad.query.driver import replicated
@@ -144,7 +145,7 @@ class _Drafting(Writing):
             )
 
 
-class Writers:
+class FileWriters:
     _plan: Node
 
     def _write(
@@ -165,6 +166,7 @@ class Writers:
             _Folder(self._plan, location, format, fields, replicas, overwrite, bool(storage_options))
         )
 
+    @action_method
     def write_text(
         self,
         path: PathLike,
@@ -174,9 +176,20 @@ class Writers:
         errors: str = "strict",
         **options: Unpack[WriteOptions],
     ) -> Action[None]:
+        """Write each record, as `str` gives it, on a line of a part file in the new folder `path`.
+
+        With every writer, the folder appears whole or not at all, `overwrite=True` replaces only a folder
+        that adryad wrote, and `partition_by` names fields that become Hive-style folders. A worker holds a
+        batch; with `partition_by` it sorts its partition by folder, which spills.
+
+        >>> ad.range(3).write_text("numbers", compression="zstd")
+        >>> ad.read_text("numbers").collect()
+        ['0', '1', '2']
+        """
         format = TextOutput(".txt" + archives.suffix_for(compression), TextFormat(encoding, errors))
         return self._write(path, format, **options)
 
+    @action_method
     def write_jsonl(
         self,
         path: PathLike,
@@ -185,11 +198,18 @@ class Writers:
         schema: SchemaLike | None = None,
         **options: Unpack[WriteOptions],
     ) -> Action[None]:
+        """Write each record as a line of JSON. A worker holds a batch. See `write_text`.
+
+        >>> ad.from_iterable([{"day": "mon", "n": 1}]).write_jsonl("events", partition_by="day")
+        >>> ad.read_text("events/day=mon").collect()
+        ['{"n":1}']
+        """
         from adryad.storage.formats.jsonl import JsonLinesOutput
 
         format = JsonLinesOutput(".jsonl" + archives.suffix_for(compression), captured_schema(schema))
         return self._write(path, format, **options)
 
+    @action_method
     def write_csv(
         self,
         path: PathLike,
@@ -203,6 +223,15 @@ class Writers:
         errors: str = "strict",
         **options: Unpack[WriteOptions],
     ) -> Action[None]:
+        """Write each record's fields as a row. All parts have the same columns. See `write_text`.
+
+        Text that a spreadsheet would run as a formula gets an apostrophe, which `read_csv` takes off again.
+        A worker holds a batch.
+
+        >>> ad.from_iterable([("be", 2)]).select(word=0, count=1).write_csv("counts")
+        >>> ad.read_text("counts").collect()
+        ['word,count', 'be,2']
+        """
         from adryad.storage.formats.csv.writing import CsvOutput
 
         suffix = (".tsv" if one_character(delimiter) == "\t" else ".csv") + archives.suffix_for(compression)
@@ -210,6 +239,7 @@ class Writers:
         format = CsvOutput(suffix, text, delimiter, header, guard_formulas, fields, schema is None)
         return self._write(path, format, **options)
 
+    @action_method
     def write_parquet(
         self,
         path: PathLike,
@@ -218,6 +248,15 @@ class Writers:
         schema: SchemaLike | ArrowSchema | None = None,
         **options: Unpack[WriteOptions],
     ) -> Action[None]:
+        """Write each record's fields as a row. All parts have the same schema. See `write_text`.
+
+        Without `schema`, which may be pyarrow's, fields keep their source's types where the values fit them.
+        A worker holds a row group, of up to about 32 MiB.
+
+        >>> ad.from_iterable([{"year": 2024, "fare": 9.5}]).write_parquet("trips")
+        >>> ad.read_parquet("trips").collect()
+        [{'year': 2024, 'fare': 9.5}]
+        """
         tabular.library("arrow")
         from adryad.storage.formats.parquet.writing import ParquetOutput
 
@@ -225,9 +264,19 @@ class Writers:
             raise UsageError(f"Parquet's compression must be one of {_PARQUET_CODECS}, not {compression!r}")
         return self._write(path, ParquetOutput.of(compression or "none", schema), **options)
 
+    @action_method
     def write_table(
         self, path: PathLike, *, replicas: int | None = None, **options: Unpack[TableOptions]
     ) -> Action[None]:
+        """Write adryad's own format, which keeps exact types, partitioning and order. See `write_text`.
+
+        With `replicas`, each partition stays on that many daemons' disks, and `path` gets only a manifest.
+        A worker holds a batch.
+
+        >>> ad.from_iterable([("a", {1}), ("b", b"2")]).write_table("pairs")
+        >>> ad.read_table("pairs").collect()
+        [('a', {1}), ('b', b'2')]
+        """
         from adryad.storage.formats.table import TableOutput
 
         if "partition_by" in options:

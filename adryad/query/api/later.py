@@ -1,4 +1,4 @@
-"""Each action of a dataset, as something not yet run. `Dataset` has their descriptions."""
+"""The actions of a dataset, such as `collect` and `count`. Each is defined once, in its `later` form."""
 
 import builtins
 import reprlib
@@ -11,18 +11,17 @@ from adryad.operators.aggregators.base import ABSENT, Aggregator, Folds
 from adryad.operators.aggregators.selecting import Last, Max, Min, Reduce
 from adryad.operators.aggregators.sums import Count, Mean, Sum
 from adryad.operators.interpreted.aggregation.by_key import results_of
-from adryad.query.api import database_writer
+from adryad.query.api.action_method import Deferring, action_method
 from adryad.query.api.actions import Action, action
 from adryad.query.api.arguments import aggregation
 from adryad.query.api.call_options import step_node
-from adryad.query.api.file_writers import Writers
+from adryad.query.api.database_writer import DatabaseWriter
+from adryad.query.api.file_writers import FileWriters
 from adryad.query.logical import keyed, layout, positional
 from adryad.query.logical.plan import Node, node
 from adryad.records import tabular
 from adryad.records.batches import Records
 from adryad.settings import whole_number
-from adryad.storage.databases.address import TableName
-from adryad.storage.formats.schemas import SchemaLike
 from adryad.udf.capture import captured
 from adryad.udf.ordering import Order, SortKey
 from adryad.udf.second_keys import one_key
@@ -35,21 +34,44 @@ def _empty(name: str) -> EmptyDataset:
     return EmptyDataset(f"{name} needs at least one record, and the dataset has none; `take(1)` tells")
 
 
-class Later(Writers, Generic[T]):  # noqa: UP046
+class Actions(FileWriters, DatabaseWriter, Generic[T]):  # noqa: UP046
+    """The methods that `Dataset` and `Dataset.later` share."""
+
     def __init__(self, plan: Node) -> None:
         self._plan = plan
 
+    @action_method
     def collect(self) -> Action[list[T]]:
+        """All the records, in a list in the script's memory.
+
+        >>> ad.range(3).collect()
+        [0, 1, 2]
+        """
         return action(self._plan, lambda records: records)
 
     def _head[R](self, count: int, finish: Callable[[Records], R], plan: Node | None = None) -> Action[R]:
         count = whole_number(count, "the number of records", 0)
         return action(node(positional.limit, plan or self._plan, count=count, last=True), finish)
 
+    @action_method
     def take(self, n: int) -> Action[list[T]]:
+        """The first `n` records, in the script's memory. Work on later ones stops once these are known.
+
+        >>> ad.range(10**9).take(2)
+        [0, 1]
+        """
         return self._head(n, list)
 
+    @action_method
     def first(self) -> Action[T]:
+        """The first record. With none, this raises `ad.EmptyDataset`, as `last`, `min` and the like do.
+
+        Work on later ones stops early. A worker holds a batch.
+
+        >>> ad.range(5, 9).first()
+        5
+        """
+
         def only(records: list[T]) -> T:
             if not records:
                 raise _empty("first")
@@ -57,8 +79,16 @@ class Later(Writers, Generic[T]):  # noqa: UP046
 
         return self._head(1, only)
 
+    @action_method
     @one_key
     def top(self, n: int, key: SortKey = None) -> Action[list[T]]:
+        """The `n` records with the largest keys, largest first; of equals, the earlier.
+
+        The script holds those, and a worker about `2 * n`. If that is too many, it sorts, which spills.
+
+        >>> ad.from_iterable(["a", "ccc", "bb"]).top(2, key=len)
+        ['ccc', 'bb']
+        """
         order, count = Order.of(key, reverse=True), whole_number(n, "the number of records", 0)
         return self._head(n, list, node(layout.best, self._plan, order=order, count=count))
 
@@ -67,10 +97,22 @@ class Later(Writers, Generic[T]):  # noqa: UP046
     ) -> Action[bool]:
         return self._head(1, finish, step_node(self._plan, kind, f, {}))
 
+    @action_method
     def any(self, f: Callable[[T], object] = bool) -> Action[bool]:
+        """Whether `f` is true of some record. Work stops at the first. A worker holds a batch.
+
+        >>> ad.range(10).any(lambda n: n > 8)
+        True
+        """
         return self._search("any", f, bool)
 
+    @action_method
     def all(self, f: Callable[[T], object] = bool) -> Action[bool]:
+        """Whether `f` is true of every record. Work stops at the first that fails. A worker holds a batch.
+
+        >>> ad.range(10).all(lambda n: n > 8)
+        False
+        """
         return self._search("all", f, not_)
 
     def _fold(self, name: str, folds: Folds, names: tuple[str, ...] = ()) -> Action[Any]:
@@ -86,49 +128,124 @@ class Later(Writers, Generic[T]):  # noqa: UP046
         title = repr(aggregator)
         return self._fold(title[0].lower() + title[1:], (aggregator,))
 
+    # A decorator cannot carry overloads, so those of both forms are here.
     @overload
-    def aggregate[R](self, aggregator: Aggregator[R], /) -> Action[R]: ...
+    def aggregate[R](self: Later[Any], aggregator: Aggregator[R], /) -> Action[R]: ...  # type: ignore[misc]
     @overload
-    def aggregate(self, /, **named: Aggregator[Any]) -> Action[dict[str, Any]]: ...
+    def aggregate(self: Later[Any], /, **named: Aggregator[Any]) -> Action[dict[str, Any]]: ...  # type: ignore[misc, overload-overlap]
+    @overload
+    def aggregate[R](self, aggregator: Aggregator[R], /) -> R: ...
+    @overload
+    def aggregate(self, /, **named: Aggregator[Any]) -> dict[str, Any]: ...
+    @action_method  # type: ignore[misc]
     def aggregate(
         self, aggregator: Aggregator[Any] | None = None, /, **named: Aggregator[Any]
     ) -> Action[Any]:
+        """One aggregator's result, or a dict of the results of named ones, in one pass.
+
+        A worker holds a batch, and each aggregator's state.
+
+        >>> ad.range(4).aggregate(n=ad.Count(), most=ad.Max())
+        {'n': 4, 'most': 3}
+        """
         return self._fold(*aggregation(aggregator, named, Selector()), tuple(named))
 
+    @action_method
     def count(self) -> Action[int]:
+        """The number of records. A worker holds a batch.
+
+        >>> ad.range(10).count()
+        10
+        """
         return self._single(Count())
 
+    @action_method
     @one_key
     def sum(self, value: Key = None) -> Action[Any]:
+        """The sum of the values, or 0. Floats are added exactly, and rounded once. A worker holds a batch.
+
+        >>> ad.from_iterable([("a", 1), ("b", 2)]).sum(1)
+        3
+        """
         return self._single(Sum(value))
 
+    @action_method
     @one_key
     def min(self, value: Key = None) -> Action[Any]:
+        """The least value. For the record that has it, use `sort(value).first()`. A worker holds a batch.
+
+        >>> ad.from_iterable(["bb", "a"]).min(len)
+        1
+        """
         return self._single(Min(value))
 
+    @action_method
     @one_key
     def max(self, value: Key = None) -> Action[Any]:
+        """The greatest value. For the record that has it, use `top(1, value)`. A worker holds a batch.
+
+        >>> ad.from_iterable(["bb", "a"]).max(len)
+        2
+        """
         return self._single(Max(value))
 
+    @action_method
     @one_key
     def mean(self, value: Key = None) -> Action[Any]:
+        """The sum of the values over their number. A worker holds a batch.
+
+        >>> ad.range(4).mean()
+        1.5
+        """
         return self._single(Mean(value))
 
+    @action_method
     def last(self) -> Action[T]:
+        """The last record. A worker holds a batch.
+
+        >>> ad.range(5, 9).last()
+        8
+        """
         return self._single(Last())
 
+    @action_method
     def reduce(self, f: Callable[[T, T], T]) -> Action[T]:
+        """Combine all the records in order. `f` need only be associative. The result must fit in memory.
+
+        >>> ad.from_iterable("abc").reduce(lambda a, b: a + b)
+        'abc'
+        """
         function = captured(f, "reduce")
         return self._fold(f"reduce({function})", (Reduce.of(Selector(), function),))
 
+    @action_method
     def show(self, n: int = 20) -> Action[None]:
+        """Print the first `n` records, one to a line, long ones shortened. The script holds only those.
+
+        >>> ad.range(9).show(1)
+        0
+        """
         return self._head(n, _show)
 
+    @action_method
     def to_pandas(self) -> Action[Any]:
+        """All the records as a DataFrame in the script's memory, with a column for each field or position.
+
+        >>> ad.from_iterable([{"a": 1}, {"a": 2}]).to_pandas().shape
+        (2, 1)
+        """
         tabular.library("pandas")
         return action(self._plan, lambda records: tabular.to_table(records, "pandas"))
 
+    @action_method
     def to_arrow(self) -> Action[Any]:
+        """All the records as an Arrow table in the script's memory, with a column for each field or position.
+
+        Columns from Parquet or Arrow keep their types, as in `write_parquet`.
+
+        >>> ad.from_iterable([{"a": 1}, {"a": 2}]).to_arrow().shape
+        (2, 1)
+        """
         tabular.library("arrow")
         from adryad.query.logical.column_types import outline_of
 
@@ -140,16 +257,9 @@ class Later(Writers, Generic[T]):  # noqa: UP046
 
         return action(self._plan, table)
 
-    def write_sql(
-        self,
-        url: Any,
-        table: TableName,
-        *,
-        schema: SchemaLike | None = None,
-        append: bool = False,
-        overwrite: bool = False,
-    ) -> Action[None]:
-        return database_writer.write_sql(self._plan, url, table, schema, append, overwrite)
+
+class Later(Actions[T], Deferring):
+    """What `Dataset.later` is: the same actions, each of which returns an `Action` and runs nothing."""
 
 
 def _show(records: Records) -> None:

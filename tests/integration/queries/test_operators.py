@@ -329,7 +329,7 @@ def test_mistakes_are_refused_where_they_are_written(mistake):
 
 def test_type_checkers_follow_the_record_type(tmp_path):
     (tmp_path / "job.py").write_text("""
-from typing import assert_type
+from typing import Any, assert_type
 import adryad as ad
 
 lines = ad.read_text("x")
@@ -339,6 +339,15 @@ assert_type(counts.map_values(float).sort(1).first(), tuple[str, float])
 assert_type(lines.group_by(len).map_groups(len), ad.Dataset[tuple[int, int]])
 assert_type(lines.join(ad.range(3), len, None, how="left").take(1), list[tuple[str, int | None]])
 assert_type(ad.run(lines.later.count(), lines.enumerate().later.last()), tuple[int, tuple[int, str]])
+assert_type(lines.later.top(n=2, key=len), ad.Action[list[str]])
+assert_type(lines.write_csv("y", header=False), None)
+assert_type(lines.aggregate(ad.Count()), int)
+assert_type(lines.aggregate(n=ad.Count()), dict[str, Any])
+assert_type(lines.later.aggregate(ad.Count()), ad.Action[int])
+assert_type(lines.later.aggregate(n=ad.Count()), ad.Action[dict[str, Any]])
+lines.write_csv("y", header=None)  # type: ignore[arg-type]
+lines.later.take()  # type: ignore[call-arg]
+lines.any(lambda line: line.real)  # type: ignore[attr-defined]
 ad.range(3).map(lambda n: n.upper())
 
 flags, counting = lines.map(str.isupper), lines.later.any()
@@ -347,6 +356,7 @@ later, some = ad.range(3).later, ad.range(3).later.first()
 later, some = flags.later, counting
 longest = ad.Aggregator(start=int, add=max, merge=max, finish=bool)
 wider: ad.Aggregator[int] = longest
+wider = ad.Count()
 """)
     root = str(next(iter(ad.__path__))).removesuffix("adryad")
     command = [

@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import pydoc
 import re
 import shlex
 from functools import cached_property
@@ -54,6 +55,13 @@ def test_every_public_name_has_a_description_and_an_example():
     }
     assert [name for name, text in DOCSTRINGS.items() if not text.partition(">>>")[0].strip()] == []
     assert [name for name in DOCSTRINGS if not example_of(name).examples] == []
+
+
+def test_both_forms_of_an_action_show_their_own_signature():
+    numbers = ad.range(3)
+    assert str(inspect.signature(numbers.take)) == "(n: int) -> list[+T]"
+    assert inspect.signature(numbers.later.count).return_annotation == ad.Action[int]
+    assert "show(self, n: int = 20) -> None\n |      Print the first" in pydoc.plaintext.document(ad.Dataset)
 
 
 @pytest.mark.parametrize("name", sorted({*FIRST_NAME_OF.values()} - NEED_A_CLUSTER))
