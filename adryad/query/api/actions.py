@@ -10,11 +10,12 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 from adryad.client.choice import current_cluster
 from adryad.client.cluster import Cluster
 from adryad.errors import UsageError
+from adryad.query.dag import walk
 from adryad.query.driver import execution
 from adryad.query.driver.committing import Writes, note_seen
 from adryad.query.driver.outputs import Output
 from adryad.query.driver.recovering import finish_interrupted
-from adryad.query.logical.plan import Node, walk
+from adryad.query.logical.plan import Node
 from adryad.records.batches import Records
 
 T = TypeVar("T", covariant=True)  # Declared, since type checkers would infer that it is invariant.
@@ -81,9 +82,8 @@ def _outputs(actions: Sequence[Action[Any]]) -> list[Output]:
 
 
 def _keep_quarantines_out(plans: Sequence[Node], targets: Sequence[str]) -> None:
-    for arguments in [each.arguments for each in walk(plans)] if targets else ():
-        bin: Any = arguments.get("bin") or getattr(arguments.get("policy"), "bin", None)
-        for target in targets if bin else ():
+    for bin in filter(None, (each.quarantine for each in walk(plans))) if targets else ():
+        for target in targets:
             if f"{os.path.realpath(bin.path)}/".startswith(f"{os.path.realpath(target)}/"):
                 raise UsageError(
                     f"{bin.path} is inside the job's output, which appears whole; choose a file beside it"

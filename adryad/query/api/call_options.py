@@ -16,7 +16,7 @@ from adryad.introspection import is_async
 from adryad.operators.calls.policy import Bin, Policy
 from adryad.query.api.arguments import result_type
 from adryad.query.logical import recordwise
-from adryad.query.logical.plan import Node, node
+from adryad.query.logical.plan import Node
 from adryad.runtime.retry_after import retry_after
 from adryad.settings import whole_number
 from adryad.udf.analysis import Analysis, Answer
@@ -157,12 +157,12 @@ def policy_of(analysis: Analysis, taker: str, options: CallOptions) -> Policy | 
     )
 
 
-def step_node(source: Node, kind: str, f: Any, options: CallOptions, **arguments: Any) -> Node:
+def step_node(
+    source: Node, kind: str, f: Any, options: CallOptions, size: int | None = None, format: str = "list"
+) -> Node:
     f = constant(f) if type(f) is tuple and any(isinstance(each, Expression) for each in f) else f
     if isinstance(f, Expression) and kind != "map_batches" and not policy_of(Analysis(), kind, options):
-        return node(
-            recordwise.steps, source, run=(recordwise.Step(kind, term_of(f), None, kind == "filter"),)
-        )
+        return recordwise.Steps(run=(recordwise.Step(kind, term_of(f)),)).on(source)
     if isinstance(f, Expression) and kind == "flat_map":
         f = f.fill_none(())  # No records, as in the fused loop.
     gives_many = kind in ("flat_map", "map_batches")
@@ -179,11 +179,9 @@ def step_node(source: Node, kind: str, f: Any, options: CallOptions, **arguments
         gives_many and not policy and function.analysis.yields_awaitable is not Answer.NO
     )
     made = result_type(f) if kind == "map" else None
-    step = recordwise.Step(
-        kind, function, made, kind == "filter" and function.analysis.changes_argument is Answer.NO
-    )
+    step = recordwise.Step(kind, function, made)
     if policy:
-        return node(recordwise.calls, source, step=step, policy=policy, **arguments)
+        return recordwise.Calls(step=step, policy=policy, size=size, format=format).on(source)
     if kind == "map_batches":
-        return node(recordwise.map_batches, source, function=function, **arguments)
-    return node(recordwise.steps, source, run=(step,))
+        return recordwise.MapBatches(function=function, size=size, format=format).on(source)
+    return recordwise.Steps(run=(step,)).on(source)

@@ -8,7 +8,6 @@ from adryad.errors import UsageError
 from adryad.query.api.arguments import partition_count
 from adryad.query.api.dataset import Dataset
 from adryad.query.logical import databases
-from adryad.query.logical.plan import node
 from adryad.storage.databases.address import Database, TableName, checked_name
 
 
@@ -43,5 +42,5 @@ def read_sql(
         database, checked_name(table, "read_sql"), deepcopy({**(params or {})}), partition_by
     )
     return Dataset(
-        node(databases.read, database=database, format=selection, partitions=partition_count(partitions))
+        databases.ReadSql(database=database, format=selection, partitions=partition_count(partitions))
     )

@@ -11,7 +11,7 @@ from adryad.query.api.actions import Action
 from adryad.query.driver import execution
 from adryad.query.driver.outputs import Output, Turn, Writing
 from adryad.query.logical import databases, deferred, positional
-from adryad.query.logical.plan import Node, node
+from adryad.query.logical.plan import Node
 from adryad.records.batches import Records
 from adryad.storage.commit.protocol import Participant
 from adryad.storage.databases.address import Database, TableName, checked_name
@@ -95,19 +95,17 @@ class _Loading(Writing):
         maker = (checkpoint.name, checkpoint.run) if checkpoint else None
         self._target = Target(output.database, output.table, how, output.declared, maker, self._stamp)
         dialect = self._target.check()
-        packing = node(
-            databases.pack,
-            output.source,
+        packing = databases.PackRows(
             name=output.title,
             dialect=dialect,
             names=tuple(output.declared),
             measures=output.appends or not dialect.undoes_definitions,
             digests=bool(turn.commit and (checkpoint or output.appends)),
-        )
+        ).on(output.source)
         self._packs = deferred.persisted(packing)
-        turn.stack.callback(self._packs["keep"].held.clear)
+        turn.stack.callback(self._packs.keep.held.clear)
         # The rows may not fit in the script's memory, so the job only has them computed and kept.
-        self.plan = node(positional.limit, self._packs, count=0, last=True)
+        self.plan = positional.Limit(count=0, last=True).on(self._packs)
         os.makedirs(scratch := turn.cluster.settings.scratch, exist_ok=True)
         self._spool = Spool(turn.stack.enter_context(tempfile.TemporaryFile(dir=scratch)))  # noqa: SIM115
 

@@ -13,8 +13,8 @@ from adryad.query.api.blocking import Blocking
 from adryad.query.api.call_options import CallOptions, step_node
 from adryad.query.api.foreign_names import refuse_unknown
 from adryad.query.api.grouped import Grouped
-from adryad.query.logical import deferred, joins, keyed, layout, positional, recordwise, stateful
-from adryad.query.logical.plan import Node, node
+from adryad.query.logical import deferred, joins, keyed, layout, positional, recordwise
+from adryad.query.logical.plan import Node
 from adryad.records import tabular
 from adryad.settings import parse_size, whole_number
 from adryad.udf.capture import Captured, captured
@@ -40,10 +40,8 @@ class Dataset(Blocking[T]):
     [('be', 2), ('not', 1)]
     """
 
-    def _then(
-        self, operation: Callable[..., Any], /, *others: Dataset[Any], **arguments: Any
-    ) -> Dataset[Any]:
-        return Dataset(node(operation, self._plan, *map(plan_of, others), **arguments))
+    def _then(self, operator: Node, *others: Dataset[Any]) -> Dataset[Any]:
+        return Dataset(operator.on(self._plan, *map(plan_of, others)))
 
     def _step(self, kind: str, f: Callable[..., Any], options: CallOptions, **arguments: Any) -> Dataset[Any]:
         return Dataset(step_node(self._plan, kind, f, options, **arguments))
@@ -140,7 +138,7 @@ class Dataset(Blocking[T]):
         if picked.term:
             fields = dict(zip((*names, *values), picked.term.args, strict=True))
             return self.map(Expression(Term("dict", tuple(fields.values()), tuple(fields))))
-        return self._then(recordwise.select, names=(*names, *values), values=picked)
+        return self._then(recordwise.Select(names=(*names, *values), values=picked))
 
     # Position
 
@@ -150,7 +148,7 @@ class Dataset(Blocking[T]):
         >>> ad.from_iterable("ab").enumerate().collect()
         [(0, 'a'), (1, 'b')]
         """
-        return self._then(positional.number, start=range(start).stop)
+        return self._then(positional.Enumerate(start=range(start).stop))
 
     def limit(self, n: int) -> Dataset[T]:
         """The first `n` records. Work on later ones stops early. Holds a batch; its input goes to scratch.
@@ -158,7 +156,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(9).limit(2).collect()
         [0, 1]
         """
-        return self._then(positional.limit, count=whole_number(n, "the limit", 0))
+        return self._then(positional.Limit(count=whole_number(n, "the limit", 0)))
 
     def skip(self, n: int) -> Dataset[T]:
         """All but the first `n` records. Holds a batch; its input goes to scratch first.
@@ -166,7 +164,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(4).skip(2).collect()
         [2, 3]
         """
-        return self._then(positional.skip, count=whole_number(n, "the number to skip", 0))
+        return self._then(positional.Skip(count=whole_number(n, "the number to skip", 0)))
 
     def take_while(self, f: Callable[[T], object]) -> Dataset[T]:
         """The records before the first for which `f` is false. Holds a batch; its input goes to scratch.
@@ -174,7 +172,7 @@ class Dataset(Blocking[T]):
         >>> ad.from_iterable([1, 0, 2]).take_while(bool).collect()
         [1]
         """
-        return self._then(positional.cut_while, test=captured(f, "take_while"), keep_rest=False)
+        return self._then(positional.CutWhile(test=captured(f, "take_while"), keep_rest=False))
 
     def skip_while(self, f: Callable[[T], object]) -> Dataset[T]:
         """The records from the first for which `f` is false. Holds a batch; its input goes to scratch.
@@ -182,7 +180,7 @@ class Dataset(Blocking[T]):
         >>> ad.from_iterable([1, 0, 2]).skip_while(bool).collect()
         [0, 2]
         """
-        return self._then(positional.cut_while, test=captured(f, "skip_while"), keep_rest=True)
+        return self._then(positional.CutWhile(test=captured(f, "skip_while"), keep_rest=True))
 
     def reverse(self) -> Dataset[T]:
         """The records, last first. Holds a few batches; its input goes to scratch first.
@@ -190,7 +188,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(3).reverse().collect()
         [2, 1, 0]
         """
-        return self._then(positional.reverse)
+        return self._then(positional.Reverse())
 
     def sliding_window(self, n: int) -> Dataset[tuple[T, ...]]:
         """A tuple of each `n` records in a row. Neighbouring windows share their records.
@@ -200,7 +198,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(3).sliding_window(2).collect()
         [(0, 1), (1, 2)]
         """
-        return self._then(positional.sliding_window, size=whole_number(n, "the window's size"))
+        return self._then(positional.SlidingWindow(size=whole_number(n, "the window's size")))
 
     def zip[U](self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
         """Pairs of the records at each position, as far as the shorter dataset goes.
@@ -210,7 +208,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(9).zip(ad.from_iterable("ab")).collect()
         [(0, 'a'), (1, 'b')]
         """
-        return self._then(positional.pair_up, other)
+        return self._then(positional.Zip(), other)
 
     def concat[U](self, *others: Dataset[U]) -> Dataset[T | U]:
         """These records, then the others'. Holds a batch at most.
@@ -218,7 +216,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(2).concat(ad.range(1)).collect()
         [0, 1, 0]
         """
-        return self._then(recordwise.concat, *others)
+        return self._then(recordwise.Concat(), *others)
 
     def sample(self, fraction: float, seed: int | str | None = None) -> Dataset[T]:
         """Each record with this probability. With a seed, the same records whatever the partitions.
@@ -236,8 +234,8 @@ class Dataset(Blocking[T]):
                 "random number from `map`, and `limit` that"
             )
         if seed is None:
-            return self._then(recordwise.sample_afresh, fraction=fraction)
-        return self._then(positional.sample, fraction=fraction, seed=str(seed))
+            return self._then(recordwise.Sample(fraction=fraction))
+        return self._then(positional.SeededSample(fraction=fraction, seed=str(seed)))
 
     # Grouping
 
@@ -256,7 +254,7 @@ class Dataset(Blocking[T]):
         """
         selector, counting = Selector.of(key), (Count.of(Selector()),)
         name = f"count_by({'' if key is None else selector})"
-        return self._then(keyed.aggregate, name=name, key=selector, folds=counting, shape=Shape())
+        return self._then(keyed.Aggregate(name=name, key=selector, folds=counting, shape=Shape()))
 
     @overload
     def group_by[K](
@@ -373,7 +371,7 @@ class Dataset(Blocking[T]):
         ours = Selector.of(key)
         theirs = ours if other_key is _SAME_KEY else Selector.of(other_key)
         joined = self._then(
-            joins.join, other, key=ours, other_key=theirs, how=how, match_none=match_none, broadcast=broadcast
+            joins.Join(key=ours, other_key=theirs, how=how, match_none=match_none, broadcast=broadcast), other
         )
         # No filter moves past a function, so later ones see what such a key has changed.
         return joined.map(_unchanged) if Selector((ours, theirs)).may_change_records else joined
@@ -384,7 +382,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(1).cross(ad.from_iterable("ab")).collect()
         [(0, 'a'), (0, 'b')]
         """
-        return self._then(joins.cross, other)
+        return self._then(joins.Cross(), other)
 
     # Sets and order
 
@@ -395,7 +393,7 @@ class Dataset(Blocking[T]):
         >>> ad.from_iterable(["a", "bb", "c"]).distinct(len).sort().collect()
         ['a', 'bb']
         """
-        return self._then(keyed.distinct, key=Selector.of(key))
+        return self._then(keyed.Distinct(key=Selector.of(key)))
 
     def set_union[U](self, other: Dataset[U]) -> Dataset[T | U]:
         """The distinct records that are in either. Holds a table of them, which spills.
@@ -430,11 +428,9 @@ class Dataset(Blocking[T]):
         >>> ad.from_iterable(["bb", "a", "cc"]).sort((ad.desc(len), None)).collect()
         ['bb', 'cc', 'a']
         """
-        ordered = self._then(layout.sort, order=(order := Order.of(key, reverse)))
+        ordered = layout.Sort(Order.of(key, reverse)).on(self._plan)
         # A sort picks each key more than once.
-        return (
-            Dataset(stateful.with_key_first(ordered._plan)) if order.selector.may_change_records else ordered
-        )
+        return Dataset(ordered.with_key_first() if ordered.order.selector.may_change_records else ordered)
 
     # Layout
 
@@ -449,7 +445,7 @@ class Dataset(Blocking[T]):
         ['ac', 'bb']
         """
         refuse_as_count("hash_partition", key, n)
-        return self._then(layout.hash_partition, key=Selector.of(key), partitions=partition_count(n))
+        return self._then(layout.HashPartition(key=Selector.of(key), partitions=partition_count(n)))
 
     @one_key
     def range_partition(
@@ -473,7 +469,7 @@ class Dataset(Blocking[T]):
                 )
             check_sorted(orderable(bounds), False, "`bounds`")
             n, edges = len(bounds) + 1, Captured(bounds, f"{len(bounds)} given keys")
-        return self._then(layout.range_partition, order=order, partitions=partition_count(n), bounds=edges)
+        return self._then(layout.RangePartition(order=order, partitions=partition_count(n), bounds=edges))
 
     def repartition(self, n: int) -> Dataset[T]:
         """The same records in the same order, in `n` partitions of equal length.
@@ -483,7 +479,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(4).repartition(2).apply_partitions(lambda part: [list(part)]).collect()
         [[0, 1], [2, 3]]
         """
-        return self._then(positional.repartition, partitions=whole_number(n, "the number of partitions"))
+        return self._then(positional.Repartition(partitions=whole_number(n, "the number of partitions")))
 
     def persist(self) -> Dataset[T]:
         """A dataset that its first action computes, and later ones read back.
@@ -504,9 +500,9 @@ class Dataset(Blocking[T]):
         >>> numbers.sum(), numbers.unpersist().sum()
         (3, 3)
         """
-        if self._plan.operation is deferred.persist:
-            self._plan["keep"].wanted = False
-            self._plan["keep"].held.clear()
+        if isinstance(self._plan, deferred.Persist):
+            self._plan.keep.wanted = False
+            self._plan.keep.held.clear()
         return self
 
     def hint(
@@ -522,7 +518,7 @@ class Dataset(Blocking[T]):
         """
         records = None if records is None else whole_number(records, "`records`", 0)
         size = None if bytes is None else parse_size(bytes or 1, "`bytes`")
-        return self._then(recordwise.hint, records=records, bytes=size, expensive=expensive)
+        return self._then(recordwise.Hint(records=records, bytes=size, expensive=expensive))
 
     @one_key
     def assume_hash_partitioned(self, key: Key) -> Dataset[T]:
@@ -534,7 +530,7 @@ class Dataset(Blocking[T]):
         >>> pairs.assume_hash_partitioned(0).count_by(0).sort().collect()
         [('a', 2), ('b', 1)]
         """
-        return self._then(layout.assume_hash_partitioned, key=Selector.of(key))
+        return self._then(layout.AssumeHashPartitioned(key=Selector.of(key)))
 
     @one_key
     def assume_range_partitioned(self, key: SortKey) -> Dataset[T]:
@@ -545,7 +541,7 @@ class Dataset(Blocking[T]):
         >>> ad.from_iterable([2, 1, 4, 3], partitions=2).assume_range_partitioned(None).sort().collect()
         [1, 2, 3, 4]
         """
-        return self._then(layout.assume_ordered, order=Order.of(key), is_sorted=False)
+        return self._then(layout.AssumeOrdered(order=Order.of(key), is_sorted=False))
 
     @one_key
     def assume_sorted(self, key: SortKey = None, *, reverse: bool = False) -> Dataset[T]:
@@ -556,7 +552,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(4).assume_sorted().join(ad.range(2, 9).assume_sorted(), None).collect()
         [(2, 2), (3, 3)]
         """
-        return self._then(layout.assume_ordered, order=Order.of(key, reverse), is_sorted=True)
+        return self._then(layout.AssumeOrdered(order=Order.of(key, reverse), is_sorted=True))
 
     # Escape hatches
 
@@ -569,7 +565,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(4).apply(accumulate).collect()
         [0, 1, 3, 6]
         """
-        return self._then(recordwise.apply, *others, function=captured(f, "apply"))
+        return self._then(recordwise.Apply(function=captured(f, "apply")), *others)
 
     def apply_partitions[U](
         self, f: Callable[..., Iterable[U]], *others: Dataset[Any], broadcast: Iterable[Dataset[Any]] = ()
@@ -583,7 +579,7 @@ class Dataset(Blocking[T]):
         """
         lists = [broadcast] if isinstance(broadcast, Dataset) else list(broadcast)
         function = captured(f, "apply_partitions")
-        return self._then(recordwise.apply_partitions, *others, *lists, function=function, lists=len(lists))
+        return self._then(recordwise.ApplyPartitions(function=function, lists=len(lists)), *others, *lists)
 
     def fork[U](self, f: Callable[[Iterator[T]], Iterable[tuple[int, U]]], n: int) -> tuple[Dataset[U], ...]:
         """`n` datasets, made in one pass. `f` takes a partition's iterator and yields (branch, record).
@@ -595,11 +591,11 @@ class Dataset(Blocking[T]):
         ([0, 2, 4], [1, 3])
         """
         count = whole_number(n, "the number of branches")
-        forked = self._then(recordwise.fork, function=captured(f, "fork"), count=count)
-        return tuple(forked._then(recordwise.branch, number=number) for number in range(count))
+        forked = self._then(recordwise.Fork(function=captured(f, "fork"), count=count))
+        return tuple(forked._then(recordwise.ForkBranch(number=number)) for number in range(count))
 
     def __repr__(self) -> str:
-        return f"<Dataset, lazy, ending in {self._plan.operation.__name__}>"
+        return f"<Dataset, lazy, ending in {self._plan.operator_name}>"
 
     def __reduce__(self) -> NoReturn:
         raise CaptureError("a dataset cannot be used inside a function: collect it first, or use `join`")

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
+from adryad.query.dag import HasInputs, walk
 from adryad.query.logical import stateful
-from adryad.query.logical.plan import HasInputs, Node, walk
-from adryad.query.logical.record_kinds import check
+from adryad.query.logical.plan import Node
+from adryad.query.logical.record_types import check
 from adryad.query.optimizer.pipeline import optimize
 from adryad.query.physical.lowering import lower
 from adryad.query.physical.plan import Operator, Physical
@@ -36,25 +37,7 @@ def _listing[N: HasInputs](roots: Sequence[N], describe: Callable[[N, list[str]]
 
 
 def _as_written(current: Node, inputs: list[str]) -> str:
-    shown = {name: value for name, value in current.arguments.items() if _is_telling(name, value)}
-    text = f"{current.operation.__name__}({', '.join(f'{name}={value}' for name, value in shown.items())})"
-    if "run" in shown:
-        text = ".".join(map(repr, shown["run"]))
-    elif "step" in shown:
-        text = repr(shown["step"])
-    elif "location" in shown:
-        text = f"{getattr(current.arguments.get('format'), 'name', 'read_table')}({shown['location']})"
-    elif "database" in shown:
-        text = repr(shown["format"])
-    elif "span" in shown:
-        text = repr(shown["span"])
-    elif "name" in shown:
-        text = shown["name"]
-    return f"{text} <- {', '.join(inputs)}" if inputs else text
-
-
-def _is_telling(name: str, value: Any) -> bool:
-    return value is not None and value is not False and name not in ("loop", "records")
+    return f"{current} <- {', '.join(inputs)}" if inputs else str(current)
 
 
 def _as_planned(plan: Physical, inputs: list[str]) -> str:

@@ -8,7 +8,6 @@ from adryad.query.api.arguments import field_names, one_character
 from adryad.query.api.call_options import Quarantine, bin_of
 from adryad.query.api.dataset import Dataset
 from adryad.query.logical import files
-from adryad.query.logical.plan import node
 from adryad.records import tabular
 from adryad.settings import in_force, parse_size, whole_number
 from adryad.storage.formats.interface import InputFormat
@@ -41,13 +40,8 @@ def _read(
     size = None if split_size is None else parse_size(split_size, "`split_size`")
     location = Location.of(path, storage_options)
     return Dataset(
-        node(
-            files.read,
-            location=location,
-            format=format,
-            split_size=size,
-            with_path=with_path,
-            bin=bin_of(on_error),
+        files.ReadFiles(
+            location=location, format=format, split_size=size, with_path=with_path, bin=bin_of(on_error)
         )
     )
 
@@ -271,4 +265,4 @@ def read_table(
     >>> ad.read_table("visits", types=[Visit]).collect()
     [Visit(user='ann', page='/')]
     """
-    return Dataset(node(files.read_table, location=Location.of([path], storage_options), types=tuple(types)))
+    return Dataset(files.ReadTable(location=Location.of([path], storage_options), types=tuple(types)))

@@ -14,7 +14,7 @@ from adryad.query.api.arguments import field_names, one_character
 from adryad.query.driver import replicated
 from adryad.query.driver.outputs import Output, Turn, Writing
 from adryad.query.logical import files
-from adryad.query.logical.plan import Node, node
+from adryad.query.logical.plan import Node
 from adryad.records import tabular
 from adryad.records.batches import Records
 from adryad.settings import in_force, whole_number
@@ -124,8 +124,8 @@ class _Drafting(Writing):
         else:
             format = _with_source_types(format, output.source)
             to, fields = Destination(storage, staging.drafts, format), output.partition_by
-            self.plan = node(
-                files.write, output.source, name=output.title, to=to, partition_by=fields, notes=notes
+            self.plan = files.WriteFiles(name=output.title, to=to, partition_by=fields, notes=notes).on(
+                output.source
             )
             self._finish = lambda drafts: take(drafts, [each.schema for each in drafts])
 

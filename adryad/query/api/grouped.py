@@ -39,12 +39,10 @@ class Grouped[K, V]:
         self._source, self._key, self._value, self._order = source, key, value, order
 
     def _fold(self, name: str, folds: Folds, shape: Shape) -> Dataset[Any]:
-        arguments: dict[str, Any] = {"name": f"group_by({self._key}).{name}", "key": self._key}
+        name = f"group_by({self._key}).{name}"
         if self._order:
-            return self._source._then(
-                keyed.aggregate_in_order, order=self._order, folds=folds, shape=shape, **arguments
-            )
-        return self._source._then(keyed.aggregate, folds=folds, shape=shape, **arguments)
+            return self._source._then(keyed.AggregateInOrder(name, folds, self._key, self._order, shape))
+        return self._source._then(keyed.Aggregate(name, folds, self._key, shape))
 
     def reduce(self, f: Callable[[V, V], V]) -> Dataset[tuple[K, V]]:
         """(key, result) for each group. `f` need only be associative. Holds a table of results, which spills.
@@ -77,8 +75,8 @@ class Grouped[K, V]:
         return self._fold(*aggregation(aggregator, named, self._value), Shape(True, fields, tuple(named)))
 
     def _map(self, f: Callable[..., Any], flat: bool) -> Dataset[Any]:
-        how = {"key": self._key, "value": self._value, "order": self._order}
-        return self._source._then(keyed.map_groups, function=captured(f, "map_groups"), flat=flat, **how)
+        function = captured(f, "map_groups")
+        return self._source._then(keyed.MapGroups(self._key, self._value, self._order, function, flat))
 
     def map_groups[R](self, f: Callable[[Values[V]], R]) -> Dataset[tuple[K, R]]:
         """(key, f(values)) for each group. The values are sized, and can be read many times.

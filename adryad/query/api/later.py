@@ -18,7 +18,7 @@ from adryad.query.api.call_options import step_node
 from adryad.query.api.database_writer import DatabaseWriter
 from adryad.query.api.file_writers import FileWriters
 from adryad.query.logical import keyed, layout, positional
-from adryad.query.logical.plan import Node, node
+from adryad.query.logical.plan import Node
 from adryad.records import tabular
 from adryad.records.batches import Records
 from adryad.settings import whole_number
@@ -51,7 +51,7 @@ class Actions(FileWriters, DatabaseWriter, Generic[T]):  # noqa: UP046
 
     def _head[R](self, count: int, finish: Callable[[Records], R], plan: Node | None = None) -> Action[R]:
         count = whole_number(count, "the number of records", 0)
-        return action(node(positional.limit, plan or self._plan, count=count, last=True), finish)
+        return action(positional.Limit(count=count, last=True).on(plan or self._plan), finish)
 
     @action_method
     def take(self, n: int) -> Action[list[T]]:
@@ -90,7 +90,7 @@ class Actions(FileWriters, DatabaseWriter, Generic[T]):  # noqa: UP046
         ['ccc', 'bb']
         """
         order, count = Order.of(key, reverse=True), whole_number(n, "the number of records", 0)
-        return self._head(n, list, node(layout.best, self._plan, order=order, count=count))
+        return self._head(n, list, layout.TopN(order=order, count=count).on(self._plan))
 
     def _search(
         self, kind: str, f: Callable[[Any], object], finish: Callable[[Records], bool]
@@ -122,7 +122,7 @@ class Actions(FileWriters, DatabaseWriter, Generic[T]):  # noqa: UP046
                 raise _empty(name)
             return dict(zip(names, results, strict=True)) if names else results[0]
 
-        return action(node(keyed.fold_all, self._plan, name=name, folds=folds), finish)
+        return action(keyed.AggregateAll(name=name, folds=folds).on(self._plan), finish)
 
     def _single[R](self, aggregator: Aggregator[R]) -> Action[R]:
         title = repr(aggregator)

@@ -9,7 +9,6 @@ from adryad.graph.language import Graph, as_graph
 from adryad.query.api.arguments import partition_count
 from adryad.query.api.dataset import Dataset
 from adryad.query.logical import sources
-from adryad.query.logical.plan import node
 from adryad.records import codec, tabular
 from adryad.records.batches import cut
 from adryad.settings import in_force
@@ -41,7 +40,7 @@ def from_iterable[T](items: Iterable[T], partitions: int | None = None) -> Datas
     packed = sources.Packed(
         pieces, len(records), types.pop() if len(types) == 1 else None, classes, tabular.arrow_schema(items)
     )
-    return Dataset(node(sources.from_iterable, packed=packed, partitions=partitions))
+    return Dataset(sources.FromIterable(packed=packed, partitions=partitions))
 
 
 def range(
@@ -56,7 +55,7 @@ def range(
         span = builtins.range(0, start, step) if stop is None else builtins.range(start, stop, step)
     except (TypeError, ValueError) as error:
         raise UsageError(f"`ad.range` takes whole numbers, and a step other than 0: {error}") from None
-    return Dataset(node(sources.numbers, span=span, partitions=partition_count(partitions)))
+    return Dataset(sources.Range(span=span, partitions=partition_count(partitions)))
 
 
 def from_pandas(frame: Any, partitions: int | None = None) -> Dataset[dict[Any, Any]]:
@@ -96,4 +95,4 @@ def from_graph(graph: Graph) -> Dataset[Any]:
     >>> ad.from_graph(place * 4).filter(lambda n: n % 2).collect()
     [1, 3]
     """
-    return Dataset(node(sources.from_graph, graph=as_graph(graph).pinned()))
+    return Dataset(sources.FromGraph(graph=as_graph(graph).pinned()))

@@ -13,9 +13,10 @@ from adryad.client.cluster import Cluster
 from adryad.errors import JobFailed, UsageError
 from adryad.introspection import describe, refuse_async
 from adryad.query.api.dataset import Dataset, plan_of
+from adryad.query.dag import walk
 from adryad.query.driver.materializing import hold, materialize
 from adryad.query.logical import deferred, positional, stateful
-from adryad.query.logical.plan import Node, node, serials, walk
+from adryad.query.logical.plan import Node, serials
 from adryad.query.optimizer.loop_invariants import Invariants
 from adryad.settings import whole_number
 from adryad.udf.analysis.values import State
@@ -35,7 +36,7 @@ class _Loop:
         before = start
         earlier: dict[State, Captured] = {}
         for number in itertools.count() if self.rounds is None else range(self.rounds):
-            given = node(deferred.round_input, before if number else deferred.persisted(before))
+            given = deferred.RoundInput().on(before if number else deferred.persisted(before))
             plan = await _on_a_thread(step, Dataset(given))
             if not isinstance(plan, Dataset):
                 raise UsageError(
@@ -50,7 +51,7 @@ class _Loop:
                     f"{invariants.repeated[0]} runs again in each round of the loop, since it may give other "
                     "results. To compute its dataset once, `persist()` that"
                 )
-            before = await hold((await materialize([node(positional.coalesce, after)], cluster))[0], cluster)
+            before = await hold((await materialize([positional.Coalesce().on(after)], cluster))[0], cluster)
             if until is not None and await _on_a_thread(until, Dataset(given), Dataset(before)):
                 return before
         if until:
@@ -66,7 +67,7 @@ def _refuse_state_across_rounds(
     """Returns the states that this round's own steps carry."""
     written = walk([plan], lambda each: each.serial <= given.serial)
     functions = [
-        each for current in written if current.serial > given.serial for each in stateful.stateful_in(current)
+        each for current in written if current.serial > given.serial for each in current.stateful_functions
     ]
     carried = {state: function for function in functions for state in function.checks.carried}
     for state in carried.keys() & earlier.keys():
@@ -120,4 +121,4 @@ def iterate[T](
         refuse_async(function)
     rounds = None if rounds is None else whole_number(rounds, "`rounds`", 0)
     loop = _Loop(Remembered(step), None if until is None else Remembered(until), rounds)
-    return Dataset(node(deferred.iterate, plan_of(start), loop=loop))
+    return Dataset(deferred.Iterate(loop=loop).on(plan_of(start)))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
+from adryad.query.dag import walk
 from adryad.query.driver.database_snapshots import (
     must_be_read_once,
     outliving_the_action,
@@ -14,8 +15,8 @@ from adryad.query.driver.database_snapshots import (
 )
 from adryad.query.driver.running import run_plans
 from adryad.query.logical import deferred, joins, sources, stateful
-from adryad.query.logical.plan import Node, node, substitute, walk
-from adryad.query.logical.record_kinds import check
+from adryad.query.logical.plan import Node, substitute
+from adryad.query.logical.record_types import check
 from adryad.query.optimizer.pipeline import first_to_measure, seen_through
 from adryad.query.physical.plan import Held, InColumns, Physical
 
@@ -32,13 +33,12 @@ def _all_held(roots: Sequence[Node], cluster: Cluster | None) -> dict[Node, Node
 
 
 def _held(current: Node, cluster: Cluster | None) -> Node | None:
-    found: Node | None = current["keep"].held.get(cluster) if current.operation is deferred.persist else None
-    return found
+    return current.keep.held.get(cluster) if isinstance(current, deferred.Persist) and cluster else None
 
 
 def _takes_a_job(current: Node) -> bool:
-    persisted = current.operation is deferred.persist and current["keep"].wanted
-    return persisted or current.operation is deferred.iterate
+    persisted = isinstance(current, deferred.Persist) and current.keep.wanted
+    return persisted or isinstance(current, deferred.Iterate)
 
 
 def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]:
@@ -46,7 +46,7 @@ def _read_by_several_jobs(order: list[Node], roots: Sequence[Node]) -> set[Node]
     jobs: defaultdict[Node, set[Node | None]] = defaultdict(set, {root: {None} for root in roots})
     shared = set()
     for current in reversed(order):
-        runs_user_code = bool(current.inputs) or current.operation is sources.from_graph
+        runs_user_code = bool(current.inputs) or isinstance(current, sources.FromGraph)
         if (
             len(jobs[current]) > 1
             and (runs_user_code or must_be_read_once(current))
@@ -68,14 +68,14 @@ async def materialize(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
     shared = _read_by_several_jobs(order, roots)
     for current in order:
         plan = current.on(*[materialized[source] for source in current.inputs])
-        if current.operation is deferred.iterate:
-            plan = await current["loop"].run(plan.inputs[0], cluster)
-        elif current.operation is deferred.persist:
-            plan = await _persisted(plan.inputs[0], current["keep"], cluster)
+        if isinstance(current, deferred.Iterate):
+            plan = await current.loop.run(plan.inputs[0], cluster)
+        elif isinstance(current, deferred.Persist):
+            plan = await _persisted(plan.inputs[0], current.keep, cluster)
         materialized[current] = await hold(plan, cluster) if current in shared else plan
     roots = [materialized[root] for root in roots]
     await cluster.staffed()
-    if any(each.operation is joins.join for each in walk(roots)):
+    if any(isinstance(each, joins.Join) for each in walk(roots)):
         roots = seen_through(roots, cluster.settings)
     if doubtful := first_to_measure(roots, cluster.settings):
         # Planning the join afterwards lets it fuse with its neighbours, whichever method wins.
@@ -95,9 +95,9 @@ async def _persisted(source: Node, keep: deferred.Keep, cluster: Cluster) -> Nod
 
 async def hold(root: Node, cluster: Cluster) -> Node:
     """Compute a materialized plan. The manager keeps its records for as long as the returned node lives."""
-    while root.operation is deferred.round_input:
+    while isinstance(root, deferred.RoundInput):
         (root,) = root.inputs
-    if root.operation is sources.held:
+    if isinstance(root, sources.ReadHeld):
         return root
 
     async def finish(job: Job, plans: list[Physical]) -> Node:
@@ -112,7 +112,7 @@ async def hold(root: Node, cluster: Cluster) -> Node:
         )
         properties = properties.but(may_be_larger=False, may_be_smaller=False)
         dtype = plans[0].dtype if isinstance(plans[0], InColumns) else None
-        return node(sources.held, records=Held("persisted records", properties, job=job, dtype=dtype))
+        return sources.ReadHeld(records=Held("persisted records", properties, job=job, dtype=dtype))
 
     with outliving_the_action():
         return await run_plans([root], cluster, finish, keep=True)

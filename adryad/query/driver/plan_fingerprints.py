@@ -17,9 +17,10 @@ from adryad.checkpoint.folder import without_places
 from adryad.errors import AdryadError, InputNotFound
 from adryad.operators.calls.policy import Bin, Policy
 from adryad.operators.io.file_reading import input_stamps
+from adryad.query.dag import walk
 from adryad.query.driver.outputs import Output
 from adryad.query.logical import databases, deferred, files
-from adryad.query.logical.plan import Node, walk
+from adryad.query.logical.plan import Node
 from adryad.records.pickling import classes
 from adryad.runtime import modules
 from adryad.storage.commit.staging import folder_name, is_from_commit
@@ -31,6 +32,8 @@ from adryad.storage.paths import File, Location
 from adryad.storage.splits import Piece
 from adryad.udf.capture import Captured
 from adryad.udf.fingerprints import Fingerprint
+
+Reader = databases.ReadSql | files.ReadFiles | files.ReadTable
 
 
 class _Print(Fingerprint):
@@ -63,7 +66,7 @@ class PlanPrints:
         self.hides_volatile = False
         self._readers = dict.fromkeys(readers_in([output.source]))
         self._checks: dict[str, Callable[[Any], bool]] = {}
-        if any(each.operation is deferred.iterate for each in walk([output.source])):
+        if any(isinstance(each, deferred.Iterate) for each in walk([output.source])):
             self.code()  # Only this finds the datasets that a loop's step uses.
         self.inputs = self._find_inputs()
 
@@ -84,15 +87,15 @@ class PlanPrints:
         inputs: dict[str, str | None] = {}
         stamps: defaultdict[str, list[object]] = defaultdict(list)
         for reader in self._readers:
-            if reader.operation is databases.read:
+            if isinstance(reader, databases.ReadSql):
                 from adryad.storage.databases import contents
 
                 for name, table in _tables_of(reader).items():
                     inputs[name] = None
-                    self._checks[name] = partial(contents.still_has, reader["database"], table)
-                    self._tables[name] = partial(contents.version, reader["database"], table)
+                    self._checks[name] = partial(contents.still_has, reader.database, table)
+                    self._tables[name] = partial(contents.version, reader.database, table)
                 continue
-            storage = reader["location"].storage.fresh()
+            storage = reader.location.storage.fresh()
             for folder, stamp in _stamps(reader, storage, self._with_times):
                 stamps[name := folder_name(folder) if folder else "files"].append(stamp)
                 if folder:
@@ -106,10 +109,10 @@ class PlanPrints:
                     name: without_places(value) if type(value) is str else value
                     for name, value in each.arguments.items()
                 }
-                if _is_reader(each):
+                if isinstance(each, Reader):
                     self._readers[each] = None
                 inputs = [self._known[source] for source in each.inputs]
-                self._known[each] = self.of_value(each.operation, arguments, inputs)
+                self._known[each] = self.of_value(type(each), arguments, inputs)
         return self._known[root]
 
     def of_capture(self, captured: Captured) -> str:
@@ -148,35 +151,33 @@ def _output_holding(file: File) -> str | None:
     return folder
 
 
-def _is_reader(plan: Node) -> bool:
-    return plan.operation in (databases.read, files.read, files.read_table)
+def readers_in(plans: Iterable[Node]) -> Iterator[Reader]:
+    return (each for each in walk(plans) if isinstance(each, Reader))
 
 
-def readers_in(plans: Iterable[Node]) -> Iterator[Node]:
-    return filter(_is_reader, walk(plans))
-
-
-def outputs_read_by(reader: Node) -> set[str]:
+def outputs_read_by(reader: Reader) -> set[str]:
     """The names that its tables or folders would have as outputs."""
     with suppress(AdryadError, OSError):  # The script may have removed it since.
-        if reader.operation is databases.read:
+        if isinstance(reader, databases.ReadSql):
             return set(_tables_of(reader))
-        stamps = _stamps(reader, reader["location"].storage.fresh(), with_times=False)
+        stamps = _stamps(reader, reader.location.storage.fresh(), with_times=False)
         return {folder_name(folder) for folder, _ in stamps if folder}
     return set()
 
 
-def _tables_of(reader: Node) -> dict[str, TableName]:
+def _tables_of(reader: databases.ReadSql) -> dict[str, TableName]:
     from adryad.storage.databases import contents
 
-    tables = contents.tables_behind(database := reader["database"], reader["format"].given)
+    tables = contents.tables_behind(database := reader.database, reader.format.given)
     return {contents.full_name(database, each): each for each in tables}
 
 
-def _stamps(reader: Node, storage: Storage, with_times: bool) -> Iterator[tuple[str | None, object]]:
+def _stamps(
+    reader: files.ReadFiles | files.ReadTable, storage: Storage, with_times: bool
+) -> Iterator[tuple[str | None, object]]:
     """For each file, the output of adryad's that holds it, and something that changes with it."""
-    location: Location = reader["location"]
-    if reader.operation is files.read_table:  # Its parts may all be on daemons.
+    location: Location = reader.location
+    if isinstance(reader, files.ReadTable):  # Its parts may all be on daemons.
         yield location.absolute(location.patterns[0]), None
 
     def stamped(file: File) -> tuple[str | None, object]:

@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 from adryad.client.cluster import Cluster
 from adryad.errors import AdryadError, UsageError
+from adryad.query.dag import walk
 from adryad.query.driver.outputs import Output
-from adryad.query.logical.plan import Node, walk
+from adryad.query.logical.databases import ReadSql
+from adryad.query.logical.files import ReadFiles, ReadTable
+from adryad.query.logical.plan import Node
 from adryad.settings import state_folder
 from adryad.storage.commit import folders, protocol
 from adryad.storage.commit import log as commit_log
@@ -37,9 +40,13 @@ class _Recovery:
     """Passwords and `storage_options` come from the action, since the log has none."""
 
     def __init__(self, plans: Sequence[Node], outputs: Sequence[Output], cluster: Cluster) -> None:
-        arguments = [each.arguments for each in walk([*plans, *(output.source for output in outputs)])]
-        databases = [each.database for each in outputs] + [each.get("database") for each in arguments]
-        locations = [each.location for each in outputs] + [each.get("location") for each in arguments]
+        nodes = list(walk([*plans, *(output.source for output in outputs)]))
+        databases = [each.database for each in outputs] + [
+            x.database for x in nodes if isinstance(x, ReadSql)
+        ]
+        locations = [each.location for each in outputs] + [
+            x.location for x in nodes if isinstance(x, ReadFiles | ReadTable)
+        ]
         self._databases = {identity(each): each for each in databases if isinstance(each, Database)}
         self._paths = [
             (each.absolute(pattern), each.storage)

@@ -10,7 +10,7 @@ from adryad.client.cluster import Cluster
 from adryad.errors import DataError
 from adryad.query.driver.outputs import Turn
 from adryad.query.logical import files
-from adryad.query.logical.plan import Node, node
+from adryad.query.logical.plan import Node
 from adryad.records.batches import Records
 from adryad.storage.filesystems import disks
 from adryad.storage.filesystems.access import Storage
@@ -63,5 +63,4 @@ def prepare(
                 "--data of their own"
             )
 
-    arguments = {"name": name, "storage": storage, "table": table, "replicas": replicas, "notes": notes}
-    return node(files.write_replicas, plan, **arguments), finish
+    return files.WriteReplicas(name, storage, table, replicas, notes).on(plan), finish

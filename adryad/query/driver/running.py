@@ -8,8 +8,9 @@ from adryad.client.job import Job
 from adryad.errors import BadKeyError, JobFailed
 from adryad.operators.interpreted import partitioning
 from adryad.operators.interpreted.joining import broadcast_join, hash_join, merge_join
+from adryad.query.dag import walk
 from adryad.query.logical import stateful
-from adryad.query.logical.plan import Node, walk
+from adryad.query.logical.plan import Node
 from adryad.query.optimizer.pipeline import optimize
 from adryad.query.physical.lowering import lower
 from adryad.query.physical.plan import Held, Operator, Physical

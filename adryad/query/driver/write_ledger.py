@@ -17,7 +17,7 @@ import msgspec
 
 from adryad.client.checkpoint import CheckpointFolder
 from adryad.errors import DataError
-from adryad.query.logical.plan import Node
+from adryad.query.driver.plan_fingerprints import Reader
 from adryad.storage.commit import log
 from adryad.storage.commit.log import Note
 
@@ -56,7 +56,7 @@ class Ledger:
         self.places = count()
         self.read: set[str] = set()  # The inputs of this run's writes.
         self.seen: set[str] = set()  # The inputs of its other actions,
-        self.readers: set[Node] = set()  # and the readers of those that have yet to be named.
+        self.readers: set[Reader] = set()  # and the readers of those that have yet to be named.
         self._entries: defaultdict[str, list[Entry]] = defaultdict(list)
         self._commits: dict[str, list[Entry]] = {}
         names = [each for each in log.names_in(folder) if _NAME.fullmatch(each)] if folder else []

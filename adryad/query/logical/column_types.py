@@ -1,11 +1,11 @@
-"""The Arrow types that a plan's fields had at their source, for a writer to keep where the values still fit.
+"""Column lineage: the Arrow types that a plan's fields had at their source, for a writer to keep.
 
-Records do not carry types, so a field is followed by its name, and through what `select` renames. The writer
-checks every value, so a wrong guess here changes none.
+Records do not carry types, so each node's `outline` follows a field by its name, and through renames. The
+writer checks every value, so a wrong guess here changes none.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -15,18 +15,21 @@ import pyarrow as pa
 from adryad.errors import AdryadError
 from adryad.expressions.datatypes import DataType, Many, Row, Scalar, of_value
 from adryad.expressions.terms import Term
-from adryad.query.logical import deferred, files, joins, keyed, recordwise, sources
-from adryad.query.logical.plan import Node, fold
-from adryad.query.logical.record_kinds import PASSING, RecordTypes
+from adryad.query.dag import walk
+from adryad.query.logical.plan import Node
+from adryad.query.logical.record_types import RecordTypes
 from adryad.records.arrow_types import DIGITS, NULL, parts_of
 from adryad.storage.formats.parquet import footers
 from adryad.storage.formats.parquet.writing import usual_type
 from adryad.storage.formats.schemas import schema_of
+from adryad.storage.paths import Location
 
 Fields = dict[str, Any]
 
 
 class Outline(NamedTuple):
+    """The Arrow fields that are known of some records. Through it, no node need import pyarrow."""
+
     fields: Fields
     is_whole: bool = False  # Whether the records have just these fields.
 
@@ -34,68 +37,85 @@ class Outline(NamedTuple):
     def schema(self) -> Any:
         return pa.schema(self.fields.values())
 
+    def partial(self) -> Outline:
+        """After a step that may make any records at all."""
+        return Outline(self.fields)
+
+    def picking(self, terms: Mapping[Any, Term | None]) -> Outline:
+        """After a step that makes a dict of these expressions."""
+        return Outline(_picked(terms, self.fields), True)
+
+    def adding(self, terms: Mapping[Any, Term | None]) -> Outline:
+        return Outline(self.fields | _picked(terms, self.fields))
+
+    def typed(self, dtype: DataType) -> Outline:
+        """For records of this data type. Fields that have no type from their source get the usual one."""
+        if not isinstance(dtype, Row) or dtype.form != "dict":
+            return self.partial()
+        typed = {name: each for name, each in self.fields.items() if each.type != NULL}
+        return Outline(
+            {str(x): typed.get(x) or pa.field(str(x), _type_of(each)) for x, each in dtype.fields}, True
+        )
+
+    def filled_in(self, infer: Callable[[], DataType]) -> Outline:
+        """The same fields. Those with no type get one from `infer`, which is called only for their sake."""
+        if not (self.is_whole and any(each.type == NULL for each in self.fields.values())):
+            return self
+        known = self.typed(infer()).fields
+        return Outline({name: known.get(name, each) for name, each in self.fields.items()}, True)
+
+    def as_declared(self, result_type: type | None) -> Outline:
+        """After a function whose result has this annotation."""
+        if dataclasses.is_dataclass(result_type):
+            with suppress(AdryadError):
+                usual = _usual_fields(schema_of(result_type).fields)
+                return Outline({name: self.fields.get(name, each) for name, each in usual.items()}, True)
+        return self.partial()
+
+    @staticmethod
+    def of_schema(schema: Any) -> Outline:
+        return Outline(parts_of(schema), True)
+
+    @staticmethod
+    def of_files(location: Location, format: Any, is_whole: bool, infer: Callable[[], DataType]) -> Outline:
+        stored = {}
+        if format.name == "read_parquet":
+            storage = location.storage.fresh()
+            listed = location.files(storage)
+            folders = {
+                x: of_value(y) for file in listed for x, y in file.notes.fields.items() if y is not None
+            }
+            stored = _merged([each.schema for each in footers.of(storage, listed)])
+            stored |= {
+                name: pa.field(name, _type_of(dtype)) for name, dtype in folders.items() if name not in stored
+            }
+            if not format.schema:
+                names = format.columns or stored
+                return Outline({x: stored.get(x) or pa.field(x, NULL) for x in names}, is_whole)
+        if not (declared := getattr(format, "schema", None)):
+            return Outline({}).typed(infer() if format.name == "read_csv" else None)
+        fields = {
+            name: stored[name] if name in stored and _is_like(stored[name].type, x.type) else x
+            for name, x in _usual_fields(declared.schema.fields).items()
+        }
+        return Outline(fields, is_whole)
+
 
 def outline_of(plan: Node) -> Outline:
     dtypes = RecordTypes()
-
-    def visit(current: Node, inputs: list[Outline]) -> Outline:
-        with suppress(AdryadError, OSError):  # For the job to report, unless it has no need of that source.
-            return _outline(current, inputs, dtypes)
-        return Outline({})
-
-    return fold([plan], visit)[0]
-
-
-def _outline(current: Node, inputs: list[Outline], dtypes: RecordTypes) -> Outline:
-    operation, given = current.operation, current.arguments
-    if operation is sources.from_iterable:
-        return Outline(parts_of(schema), True) if (schema := current["packed"].columns) else Outline({})
-    if operation is files.read:
-        return _read(current, dtypes)
-    if not inputs:
-        return _known(dtypes.of(current), {})
-    fields = _merged([each.fields.values() for each in inputs])
-    is_whole = all(each.is_whole for each in inputs)
-    if operation in PASSING or operation is deferred.persist:
-        return Outline(fields, is_whole)
-    if operation is joins.join and given["how"] in ("semi", "anti"):
-        return inputs[0]
-    if operation is recordwise.select:
-        return Outline(
-            _picked(dict(zip(given["names"], (x.term for x in given["values"].part), strict=True)), fields),
-            True,
-        )
-    if operation is keyed.aggregate and (shape := given["shape"]).names:
-        results = [each.selector.term if each.returns_a_value else None for each in given["folds"]]
-        fields |= _picked(dict(zip(shape.names, results, strict=True)), fields)
-        return _known(dtypes.of(current), fields)
-    if not (run := given.get("run") or ((given["step"],) if "step" in given else ())):
-        return Outline(fields)
-    outline = Outline(fields, is_whole)
-    for step in run:
-        outline = _step(step, outline)
-    if not (outline.is_whole and any(each.type == NULL for each in outline.fields.values())):
-        return outline
-    known = _known(dtypes.of(current), outline.fields).fields
-    return Outline({name: known.get(name, each) for name, each in outline.fields.items()}, True)
+    outlines: dict[Node, Outline] = {}
+    for current in walk([plan]):
+        inputs = [outlines[each] for each in current.record_inputs]
+        given = Outline(_merged([x.fields.values() for x in inputs]), all(x.is_whole for x in inputs))
+        try:
+            outlines[current] = current.outline(given, dtypes)
+        except AdryadError, OSError:  # For the job to report, unless it has no need of that source.
+            outlines[current] = Outline({})
+    return outlines[plan]
 
 
-def _step(step: recordwise.Step, before: Outline) -> Outline:
-    if step.kind == "filter":
-        return before
-    if step.kind == "map" and step.term and step.term.op == "dict":
-        return Outline(_picked(step.term.parts, before.fields), True)
-    if dataclasses.is_dataclass(step.result_type):
-        with suppress(AdryadError):
-            declared = schema_of(step.result_type).fields
-            return Outline(
-                {
-                    x: before.fields.get(x) or pa.field(x, usual_type(y.annotation))
-                    for x, y in declared.items()
-                },
-                True,
-            )
-    return Outline(before.fields)
+def _usual_fields(declared: Mapping[str, Any]) -> Fields:
+    return {name: pa.field(name, usual_type(each.annotation)) for name, each in declared.items()}
 
 
 def _picked(terms: Mapping[Any, Term | None], fields: Fields) -> Fields:
@@ -121,41 +141,6 @@ def _type_of(dtype: DataType) -> Any:
         if dtype.type is Decimal and dtype.scale in range(DIGITS)
         else usual_type(dtype.type)
     )
-
-
-def _known(dtype: DataType, fields: Fields) -> Outline:
-    """Fields that have no type from their source get the usual one for their data type."""
-    if not isinstance(dtype, Row) or dtype.form != "dict":
-        return Outline(fields)
-    typed = {name: each for name, each in fields.items() if each.type != NULL}
-    return Outline(
-        {str(x): typed.get(x) or pa.field(str(x), _type_of(each)) for x, each in dtype.fields}, True
-    )
-
-
-def _read(current: Node, dtypes: RecordTypes) -> Outline:
-    format, stored = current["format"], {}
-    if format.name == "read_parquet":
-        storage = current["location"].storage.fresh()
-        listed = current["location"].files(storage)
-        folders = {x: of_value(y) for file in listed for x, y in file.notes.fields.items() if y is not None}
-        stored = _merged([each.schema for each in footers.of(storage, listed)])
-        stored |= {
-            name: pa.field(name, _type_of(dtype)) for name, dtype in folders.items() if name not in stored
-        }
-        if not format.schema:
-            names = format.columns or stored
-            return Outline({x: stored.get(x) or pa.field(x, NULL) for x in names}, not current["with_path"])
-    if not (declared := getattr(format, "schema", None)):
-        return _known(dtypes.of(current), {}) if format.name == "read_csv" else Outline({})
-    usual = {
-        name: pa.field(name, usual_type(each.annotation)) for name, each in declared.schema.fields.items()
-    }
-    fields = {
-        name: stored[name] if name in stored and _is_like(stored[name].type, x.type) else x
-        for name, x in usual.items()
-    }
-    return Outline(fields, not current["with_path"])
 
 
 def _is_like(stored: Any, usual: Any) -> bool:

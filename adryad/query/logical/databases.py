@@ -1,10 +1,14 @@
-"""Reading and writing SQL databases. SQLAlchemy is imported only once one is planned."""
+"""Logical operators that read and write SQL databases. SQLAlchemy is imported only once one is planned."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from adryad.errors import UsageError
-from adryad.query.logical.positional import repartition
+from adryad.expressions.datatypes import DataType
+from adryad.expressions.terms import Path
+from adryad.query.logical.field_paths import top_level_names
+from adryad.query.logical.plan import Node, Pruned
+from adryad.query.logical.positional import Repartition
 from adryad.query.logical.sources import UNKNOWN_RECORDS_PER_PARTITION, source
 from adryad.query.physical.plan import Physical, operator
 from adryad.query.physical.planner import Planner
@@ -35,63 +39,87 @@ def _partitions(planner: Planner, selection: Selection, asked: int | None) -> in
     return max(1, min(rows, max(least, planner.whole_rounds(rows / PARTITION_ROWS))))
 
 
-def read(
-    planner: Planner, *, database: Database, format: Selection, partitions: int | None, is_copy: bool = False
-) -> Physical:
-    """`is_copy` marks the one reading that stands for all in a loop."""
-    from adryad.storage.databases.reading import read_rows
+class ReadSql(Node, frozen=True):
+    """`ad.read_sql`. `is_copy` marks the one reading that stands for all in a loop."""
 
-    selection = format if format.relation else format.but()
-    wanted, rows, relation = _partitions(planner, selection, partitions), selection.rows, selection.described
-    snapshot, can_divide = None, relation.can_share_snapshot
-    if held := snapshots.current.get():  # Else the plan is only explained.
-        is_worth_taking = relation.dialect.exports_snapshots or (can_divide and wanted > 1)
-        snapshot = held.of(database) if is_worth_taking else held.taken(database)
-        can_divide = snapshot is not None
-    count = wanted if can_divide else 1
-    records = UNKNOWN_RECORDS_PER_PARTITION if rows is None else rows
-    width = len(selection.described.columns if selection.names is None else selection.names)
-    properties = Properties(
-        count, records, records * width * CELL_BYTES, tuple if selection.summary else dict
-    )
-    properties = properties.unsure(larger=rows is None) if rows is None or selection.summary else properties
-    items = selection.statements(count)
-    made = source(
-        repr(selection),
-        read_rows,
-        properties,
-        items,
-        database=database,
-        reader=selection.reader,
-        snapshot=snapshot,
-    )
-    if partitions and count < wanted and not selection.summary:
-        return repartition(planner, made, partitions=wanted)
-    # One connection reads it all, but every core can run functions on its records.
-    is_skewed = count < planner.workers and not (partitions or selection.summary)
-    return replace(made, skewed=is_skewed and selection.limit is None)
+    database: Database
+    format: Selection
+    partitions: int | None
+    is_copy: bool = False
+
+    def plan(self, planner: Planner) -> Physical:
+        from adryad.storage.databases.reading import read_rows
+
+        selection = self.format if self.format.relation else self.format.but()
+        wanted, rows, relation = (
+            _partitions(planner, selection, self.partitions),
+            selection.rows,
+            selection.described,
+        )
+        snapshot, can_divide = None, relation.can_share_snapshot
+        if held := snapshots.current.get():  # Else the plan is only explained.
+            is_worth_taking = relation.dialect.exports_snapshots or (can_divide and wanted > 1)
+            snapshot = held.of(self.database) if is_worth_taking else held.taken(self.database)
+            can_divide = snapshot is not None
+        count = wanted if can_divide else 1
+        records = UNKNOWN_RECORDS_PER_PARTITION if rows is None else rows
+        width = len(selection.described.columns if selection.names is None else selection.names)
+        properties = Properties(
+            count, records, records * width * CELL_BYTES, tuple if selection.summary else dict
+        )
+        properties = (
+            properties.unsure(larger=rows is None) if rows is None or selection.summary else properties
+        )
+        items = selection.statements(count)
+        made = source(
+            repr(selection),
+            read_rows,
+            properties,
+            items,
+            database=self.database,
+            reader=selection.reader,
+            snapshot=snapshot,
+        )
+        if self.partitions and count < wanted and not selection.summary:
+            return Repartition(wanted).plan(planner, made)
+        # One connection reads it all, but every core can run functions on its records.
+        is_skewed = count < planner.workers and not (self.partitions or selection.summary)
+        return replace(made, skewed=is_skewed and selection.limit is None)
+
+    def dtype(self) -> DataType:
+        return self.format.dtype()
+
+    def prune(self, used: set[Path]) -> Pruned:
+        names = top_level_names(used)
+        return self if names is None else self.but(format=self.format.narrowed(names)), []
+
+    def __str__(self) -> str:
+        return repr(self.format)
 
 
-def pack(
-    planner: Planner,
-    records: Physical,
-    *,
-    name: str,
-    dialect: Dialect,
-    names: tuple[str, ...] | None,
-    measures: bool,
-    digests: bool,
-) -> Physical:
-    from adryad.storage.databases.writing import pack_rows
+class PackRows(Node, frozen=True):
+    """The workers' half of `write_sql`: rows, encoded for the script to load in one transaction."""
 
-    packed = operator(
-        name,
-        pack_rows,
-        records.properties.opaque(),
-        records,
-        dialect=dialect,
-        names=names,
-        measures=measures,
-        digests=digests,
-    )
-    return replace(packed, divisible=True)
+    name: str
+    dialect: Dialect
+    names: tuple[str, ...] | None
+    measures: bool
+    digests: bool
+
+    def plan(self, planner: Planner, records: Physical) -> Physical:
+        from adryad.storage.databases.writing import pack_rows
+
+        packed = operator(
+            self.name,
+            pack_rows,
+            records.properties.opaque(),
+            records,
+            dialect=self.dialect,
+            names=self.names,
+            measures=self.measures,
+            digests=self.digests,
+        )
+        return replace(packed, divisible=True)
+
+    def __str__(self) -> str:
+        return self.name

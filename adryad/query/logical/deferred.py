@@ -1,12 +1,17 @@
-"""Nodes that take jobs of their own. An action settles them first; only `explain` plans through them."""
+"""Logical operators that take jobs of their own. The driver runs those first; only `explain` plans them."""
 
 import asyncio
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adryad.client.cluster import Cluster
-from adryad.query.logical.plan import Node, node
+from adryad.expressions.datatypes import DataType
+from adryad.query.logical.plan import Node
 from adryad.query.physical.plan import Concatenation, Physical
 from adryad.query.physical.planner import Planner
+
+if TYPE_CHECKING:
+    from adryad.query.logical.column_types import Outline
+    from adryad.query.logical.record_types import RecordTypes
 
 
 class Keep:
@@ -21,18 +26,39 @@ class Keep:
         return "computed" if self.held else "not computed yet"
 
 
-def persisted(plan: Node) -> Node:
-    return node(persist, plan, keep=Keep())
+def persisted(plan: Node) -> Persist:
+    return Persist(keep=Keep()).on(plan)
 
 
-def persist(planner: Planner, source: Physical, *, keep: Keep) -> Physical:
-    return Concatenation("persist, in a job of its own", source.properties, (source,))
+class Persist(Node, frozen=True):
+    """`persist()`: its input is computed by a job of its own, and later actions read that back."""
+
+    keep: Keep
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        return Concatenation("persist, in a job of its own", source.properties, (source,))
+
+    def dtype(self, source: DataType) -> DataType:
+        return source
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        return given
 
 
-def iterate(planner: Planner, start: Physical, *, loop: Any) -> Physical:
-    return Concatenation("iterate, planned round by round", start.properties.opaque(), (start,))
+class Iterate(Node, frozen=True):
+    """`ad.iterate`: the driver plans and runs it a round at a time."""
+
+    loop: Any
+
+    def plan(self, planner: Planner, start: Physical) -> Physical:
+        return Concatenation("iterate, planned round by round", start.properties.opaque(), (start,))
+
+    def __str__(self) -> str:
+        return "iterate()"
 
 
-def round_input(planner: Planner, source: Physical) -> Physical:
-    """Marks what a loop's step was given."""
-    return source
+class RoundInput(Node, frozen=True):
+    """Marks the dataset that a loop's step was given."""
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        return source

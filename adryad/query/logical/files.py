@@ -1,4 +1,4 @@
-"""Reading and writing files."""
+"""Logical operators that read and write files."""
 
 import math
 from collections.abc import Sequence
@@ -6,14 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adryad.errors import DataError, InputNotFound
-from adryad.expressions.terms import Term, unless_it_fails
+from adryad.expressions.datatypes import NONE, STR, DataType, Row, tuple_of
+from adryad.expressions.terms import Path, Term, unless_it_fails
 from adryad.graph.model import Placing
 from adryad.operators.calls.policy import Bin
 from adryad.operators.io import file_writing
 from adryad.operators.io.file_reading import read_pieces, unreadable
+from adryad.query.logical.field_paths import top_level_names
+from adryad.query.logical.plan import Node, Pruned
 from adryad.query.logical.sources import even_slices, source
 from adryad.query.physical.plan import Concatenation, Operator, Physical, operator, reading
 from adryad.query.physical.planner import Planner
@@ -29,6 +32,10 @@ from adryad.storage.splits import Piece
 from adryad.udf.capture import Captured
 from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
+
+if TYPE_CHECKING:
+    from adryad.query.logical.column_types import Outline
+    from adryad.query.logical.record_types import RecordTypes
 
 SPLIT_BYTES = 192 << 20
 # Up to this much for each worker, time is likelier to go on functions than on volume.
@@ -82,121 +89,205 @@ def _in_wanted_folders(
         return list(compress(files, wanted)) or files[:1]
 
 
-def read(
-    planner: Planner,
-    *,
-    location: Location,
-    format: InputFormat,
-    split_size: int | None,
-    with_path: bool,
-    bin: Bin | None,
-    trail: int | None = None,
-    conditions: tuple[Term, ...] = (),
-) -> Physical:
-    """It may leave out records that fail any of the `conditions`."""
-    storage = location.storage.fresh()
-    listed = location.files(storage, refuse_tables=format.name == "read_parquet")
-    format, listed = format.among(storage, location, listed)
-    files = listed
-    if conditions:
-        files, format = _in_wanted_folders(storage, format, files, conditions), format.filtered(conditions)
-        if len(files) < len(listed):  # Those that are skipped need not be like the rest.
-            format, files = format.among(storage, location, files)
-    cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
-    # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
-    few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
-    try:
-        share = format.share_read(storage, largest) if few else 1
-        record_bytes, most_pieces = format.survey(storage, largest)
-    except OSError as error:
-        raise unreadable(largest, error) from None
-    by_size = planner.whole_rounds(cost * share / SPLIT_BYTES)
-    count = max(by_size, planner.least_splits if few else planner.splits)
-    items = splits.divide(
-        files,
-        split_size or max(1, math.ceil(cost / count)),
-        lambda file: format.can_split(own_name(file.path)) and storage.has_ranges(file),
-    )
-    size = sum(
-        file.size * (COMPRESSION_RATIO if compression.is_compressed(own_name(file.path)) else 1)
-        for file in files
-    )
+def _common(one: DataType, other: DataType) -> DataType:
+    """The data type of records that are of either."""
+    if isinstance(one, Row) and isinstance(other, Row) and one != other:
+        ours, theirs = dict(one.fields), dict(other.fields)
+        if ours.keys() == theirs.keys():
+            return replace(one, fields=tuple((name, _common(ours[name], theirs[name])) for name in ours))
+    return one if other in (one, NONE) else other if one == NONE else None
 
-    def reader(name: str, pieces: list[list[Piece]], properties: Properties, **more: Any) -> Operator:
-        made = source(
-            name, read_pieces, properties, pieces, storage=storage, format=format, with_path=with_path, **more
+
+class ReadFiles(Node, frozen=True):
+    """A scan of files in one format. It may leave out records that fail any of the `conditions`."""
+
+    location: Location
+    format: InputFormat
+    split_size: int | None
+    with_path: bool
+    bin: Bin | None
+    trail: int | None = None
+    conditions: tuple[Term, ...] = ()
+
+    def plan(self, planner: Planner) -> Physical:
+        format = self.format
+        storage = self.location.storage.fresh()
+        listed = self.location.files(storage, refuse_tables=format.name == "read_parquet")
+        format, listed = format.among(storage, self.location, listed)
+        files = listed
+        if self.conditions:
+            files, format = (
+                _in_wanted_folders(storage, format, files, self.conditions),
+                format.filtered(self.conditions),
+            )
+            if len(files) < len(listed):  # Those that are skipped need not be like the rest.
+                format, files = format.among(storage, self.location, files)
+        cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
+        # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
+        few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
+        try:
+            share = format.share_read(storage, largest) if few else 1
+            record_bytes, most_pieces = format.survey(storage, largest)
+        except OSError as error:
+            raise unreadable(largest, error) from None
+        by_size = planner.whole_rounds(cost * share / SPLIT_BYTES)
+        count = max(by_size, planner.least_splits if few else planner.splits)
+        items = splits.divide(
+            files,
+            self.split_size or max(1, math.ceil(cost / count)),
+            lambda file: format.can_split(own_name(file.path)) and storage.has_ranges(file),
         )
-        return replace(made, placings=_sized(pieces))
-
-    def sampler(records: int) -> Operator:
-        windows = splits.windows(
-            files, records // RECORDS_PER_WINDOW, math.ceil(record_bytes * RECORDS_PER_WINDOW)
+        size = sum(
+            file.size * (COMPRESSION_RATIO if compression.is_compressed(own_name(file.path)) else 1)
+            for file in files
         )
-        shares = even_slices(windows, len(windows), planner.workers)
-        return reader(f"read samples of {location}", shares, Properties(len(shares), records, 0))
 
-    title = f"{format.name}({location})"
-    made = reader(
-        title if len(files) == len(listed) else f"{title}, {len(files)} of {len(listed)} files",
-        items,
-        Properties(len(items), size / record_bytes, size, tuple if with_path else format.record_type),
-        title=title,
-        bin=bin,
-        trail=trail,
-    )
-    can_sample = (
-        format.samples_cheaply
-        and not bin
-        and size >= WORTH_SAMPLING_BYTES
-        and all(format.can_split(own_name(each.path)) for each in files)
-    )
-    # A file counts as one piece of its own size, over the most that it can be cut into.
-    too_few_pieces = largest.size * planner.workers > 1.5 * most_pieces * sum(file.size for file in files)
-    skewed = not split_size and planner.workers > 1 and (too_few_pieces or _is_skewed(items, planner.workers))
-    return replace(
-        made,
-        sampler=sampler if can_sample else None,
-        skewed=skewed,
-        divisible=not (split_size or planner.repeats),
-    )
+        def reader(name: str, pieces: list[list[Piece]], properties: Properties, **more: Any) -> Operator:
+            made = source(
+                name,
+                read_pieces,
+                properties,
+                pieces,
+                storage=storage,
+                format=format,
+                with_path=self.with_path,
+                **more,
+            )
+            return replace(made, placings=_sized(pieces))
+
+        def sampler(records: int) -> Operator:
+            windows = splits.windows(
+                files, records // RECORDS_PER_WINDOW, math.ceil(record_bytes * RECORDS_PER_WINDOW)
+            )
+            shares = even_slices(windows, len(windows), planner.workers)
+            return reader(f"read samples of {self.location}", shares, Properties(len(shares), records, 0))
+
+        title = f"{format.name}({self.location})"
+        made = reader(
+            title if len(files) == len(listed) else f"{title}, {len(files)} of {len(listed)} files",
+            items,
+            Properties(
+                len(items), size / record_bytes, size, tuple if self.with_path else format.record_type
+            ),
+            title=title,
+            bin=self.bin,
+            trail=self.trail,
+        )
+        can_sample = (
+            format.samples_cheaply
+            and not self.bin
+            and size >= WORTH_SAMPLING_BYTES
+            and all(format.can_split(own_name(each.path)) for each in files)
+        )
+        # A file counts as one piece of its own size, over the most that it can be cut into.
+        too_few_pieces = largest.size * planner.workers > 1.5 * most_pieces * sum(file.size for file in files)
+        skewed = (
+            not self.split_size
+            and planner.workers > 1
+            and (too_few_pieces or _is_skewed(items, planner.workers))
+        )
+        return replace(
+            made,
+            sampler=sampler if can_sample else None,
+            skewed=skewed,
+            divisible=not (self.split_size or planner.repeats),
+        )
+
+    @property
+    def quarantine(self) -> Bin | None:
+        return self.bin
+
+    def dtype(self) -> DataType:
+        return self.dtype_within(None)
+
+    def dtype_within(self, most_files: float | None) -> DataType:
+        """The type that all files agree on, if there are at most so many. With None, the largest file's."""
+        storage, format = self.location.storage.fresh(), self.format
+        listed = self.location.files(storage)
+        if format.dtype_varies and any(has_members(format, file) for file in listed):
+            return None
+        if format.dtype_varies:
+            format, listed = format.among(storage, self.location, listed)
+        if most_files is None or not format.dtype_varies:
+            listed = [max(listed, key=lambda file: file.size)]
+        dtype: DataType = None
+        for file in listed if len(listed) <= (most_files or 1) else ():
+            with suppress(DataError, OSError):  # For the job to report, if it comes to read this file.
+                found = format.dtype(storage, file)
+                if dtype and found and (found := _common(dtype, found)) is None:
+                    dtype = None
+                    break
+                dtype = found or dtype
+        return tuple_of(STR, dtype) if self.with_path else dtype
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        return given.of_files(self.location, self.format, not self.with_path, lambda: dtypes.of(self))
+
+    def prune(self, used: set[Path]) -> Pruned:
+        names = None if self.with_path or self.bin else top_level_names(used)
+        return self if names is None else self.but(format=self.format.narrowed(names)), []
+
+    def __str__(self) -> str:
+        return f"{self.format.name}({self.location})"
 
 
-def read_table(planner: Planner, *, location: Location, types: tuple[type, ...]) -> Physical:
-    from adryad.storage.formats import table
-    from adryad.storage.formats.table_values import ClassNote
+class ReadTable(Node, frozen=True):
+    """`ad.read_table`. Its partitions, and what is known of their layout, are as they were written."""
 
-    storage = location.storage.fresh()
-    with explaining("read", folder := location.absolute(location.patterns[0])):
-        manifest = read_manifest(storage, folder)
-    if manifest is None or not is_table(manifest):
-        raise InputNotFound(f"there is no table at {location}; give the folder that `write_table` made")
-    if (notes := manifest["written_as"])["table"] not in (table.VERSION, table.VERSION_ON_DAEMONS):
-        raise DataError(f"{location} is a table of version {notes['table']}; upgrade adryad to read it")
-    wanted = [ClassNote(module, name, tuple(fields)) for module, name, fields in notes["classes"]]
-    classes = Captured({note[:2]: table.find_class(note, types) for note in wanted}, "the table's classes")
-    name, format = f"read_table({location})", table.TableFormat(classes)
-    if "on_daemons" in notes:
-        made = _read_replicas(name, storage, format, notes["on_daemons"])
-    else:
-        found = {parent_and_name(file.path)[1]: file for file in location.files(storage)}
-        if missing := manifest["parts"].keys() - found.keys():
-            raise DataError(f"the table {location} lacks its part {min(missing)}; restore it from a copy")
-        items = [[Piece(found[part], 0, None)] for part in manifest["parts"]]
-        properties = Properties(len(items), sum(manifest["parts"].values()), 0)
-        made = source(name, read_pieces, properties, items, storage=storage, format=format, with_path=False)
-        made = replace(made, placings=_sized(items), skewed=_is_skewed(items, planner.workers))
-    properties = made.properties.but(bytes=COMPRESSION_RATIO * sum(each.size for each in made.placings or ()))
-    layout = notes["layout"]
-    properties = properties.but(
-        hashed=_selector(layout["hashed"])
-        if layout.get("hash") == table.HASH and planner.hashes_as_usual
-        else None,
-        ranges=Ranges(_order(layout["ranges"])) if "ranges" in layout else None,
-        order=_order(layout["order"]) if "order" in layout else None,
-    )
-    return replace(
-        made, properties=properties, skewed=made.skewed and not (properties.hashed or properties.ranges)
-    )
+    location: Location
+    types: tuple[type, ...]
+
+    def plan(self, planner: Planner) -> Physical:
+        from adryad.storage.formats import table
+        from adryad.storage.formats.table_values import ClassNote
+
+        storage = self.location.storage.fresh()
+        with explaining("read", folder := self.location.absolute(self.location.patterns[0])):
+            manifest = read_manifest(storage, folder)
+        if manifest is None or not is_table(manifest):
+            raise InputNotFound(
+                f"there is no table at {self.location}; give the folder that `write_table` made"
+            )
+        if (notes := manifest["written_as"])["table"] not in (table.VERSION, table.VERSION_ON_DAEMONS):
+            raise DataError(
+                f"{self.location} is a table of version {notes['table']}; upgrade adryad to read it"
+            )
+        wanted = [ClassNote(module, name, tuple(fields)) for module, name, fields in notes["classes"]]
+        classes = Captured(
+            {note[:2]: table.find_class(note, self.types) for note in wanted}, "the table's classes"
+        )
+        name, format = f"read_table({self.location})", table.TableFormat(classes)
+        if "on_daemons" in notes:
+            made = _read_replicas(name, storage, format, notes["on_daemons"])
+        else:
+            found = {parent_and_name(file.path)[1]: file for file in self.location.files(storage)}
+            if missing := manifest["parts"].keys() - found.keys():
+                raise DataError(
+                    f"the table {self.location} lacks its part {min(missing)}; restore it from a copy"
+                )
+            items = [[Piece(found[part], 0, None)] for part in manifest["parts"]]
+            properties = Properties(len(items), sum(manifest["parts"].values()), 0)
+            made = source(
+                name, read_pieces, properties, items, storage=storage, format=format, with_path=False
+            )
+            made = replace(made, placings=_sized(items), skewed=_is_skewed(items, planner.workers))
+        properties = made.properties.but(
+            bytes=COMPRESSION_RATIO * sum(each.size for each in made.placings or ())
+        )
+        layout = notes["layout"]
+        properties = properties.but(
+            hashed=_selector(layout["hashed"])
+            if layout.get("hash") == table.HASH and planner.hashes_as_usual
+            else None,
+            ranges=Ranges(_order(layout["ranges"])) if "ranges" in layout else None,
+            order=_order(layout["order"]) if "order" in layout else None,
+        )
+        return replace(
+            made, properties=properties, skewed=made.skewed and not (properties.hashed or properties.ranges)
+        )
+
+    def __str__(self) -> str:
+        return f"read_table({self.location})"
 
 
 def _read_replicas(name: str, storage: Storage, format: InputFormat, notes: dict[str, Any]) -> Operator:
@@ -253,45 +344,56 @@ def _stored_layout(planner: Planner, properties: Properties) -> dict[str, Any]:
     return layout
 
 
-def write(
-    planner: Planner,
-    records: Physical,
-    *,
-    name: str,
-    to: file_writing.Destination,
-    partition_by: tuple[str, ...],
-    notes: dict[str, Any],
-) -> Physical:
-    """Its records are the drafts. It adds to `notes` what the manifest should say of the layout."""
-    if to.format.name == "write_table":
-        notes["layout"] = _stored_layout(planner, records.properties)
-    few = Properties(records.properties.partitions, 0, 0)
-    drafts = operator(name, file_writing.write_parts, few, records, to=to, partition_by=partition_by)
-    if not to.format.rewrites:
-        return drafts
-    schema = reading(
-        operator(f"{name}'s columns", file_writing.unify_schemas, Properties(1, 0, 0), drafts, to=to), "all"
-    )
-    return reading(operator(name, file_writing.conform, few, drafts, schema, to=to), "own", "all")
+class WriteFiles(Node, frozen=True):
+    """Writes draft files, and yields a record for each. Planning adds the table's layout to `notes`."""
+
+    name: str
+    to: file_writing.Destination
+    partition_by: tuple[str, ...]
+    notes: dict[str, Any]
+
+    def plan(self, planner: Planner, records: Physical) -> Physical:
+        if self.to.format.name == "write_table":
+            self.notes["layout"] = _stored_layout(planner, records.properties)
+        few = Properties(records.properties.partitions, 0, 0)
+        drafts = operator(
+            self.name, file_writing.write_parts, few, records, to=self.to, partition_by=self.partition_by
+        )
+        if not self.to.format.rewrites:
+            return drafts
+        schema = reading(
+            operator(
+                f"{self.name}'s columns", file_writing.unify_schemas, Properties(1, 0, 0), drafts, to=self.to
+            ),
+            "all",
+        )
+        return reading(
+            operator(self.name, file_writing.conform, few, drafts, schema, to=self.to), "own", "all"
+        )
 
 
-def write_replicas(
-    planner: Planner,
-    records: Physical,
-    *,
-    name: str,
-    storage: Storage,
-    table: str,
-    replicas: int,
-    notes: dict[str, Any],
-) -> Physical:
-    from adryad.operators.io.replicas import write_replica
+class WriteReplicas(Node, frozen=True):
+    """Writes each partition of a table to the disks of several daemons."""
 
-    notes["layout"], count = _stored_layout(planner, records.properties), records.properties.partitions
-    placings = [
-        Placing(apart=planner.name_for(table, part) if replicas > 1 else None, once=True)
-        for part in range(count)
-    ]
-    writer = operator(name, write_replica, Properties(count, 0, 0), records, storage=storage, table=table)
-    writers = tuple(replace(writer, placings=placings) for _ in range(replicas))
-    return Concatenation(name, Properties(count * replicas, 0, 0), writers)
+    name: str
+    storage: Storage
+    table: str
+    replicas: int
+    notes: dict[str, Any]
+
+    def plan(self, planner: Planner, records: Physical) -> Physical:
+        from adryad.operators.io.replicas import write_replica
+
+        self.notes["layout"], count = (
+            _stored_layout(planner, records.properties),
+            records.properties.partitions,
+        )
+        placings = [
+            Placing(apart=planner.name_for(self.table, part) if self.replicas > 1 else None, once=True)
+            for part in range(count)
+        ]
+        writer = operator(
+            self.name, write_replica, Properties(count, 0, 0), records, storage=self.storage, table=self.table
+        )
+        writers = tuple(replace(writer, placings=placings) for _ in range(self.replicas))
+        return Concatenation(self.name, Properties(count * self.replicas, 0, 0), writers)

@@ -1,16 +1,25 @@
-"""Operations on two inputs."""
+"""Logical operators that join two inputs."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from adryad.expressions.datatypes import DataType, Row, tuple_of
+from adryad.expressions.terms import Path
 from adryad.operators.interpreted import joining
 from adryad.operators.interpreted.join_table import Rules
+from adryad.query.logical.field_paths import WHOLE, within
+from adryad.query.logical.plan import Node, Pruned
 from adryad.query.optimizer import join_method, join_sizes, keep_layout
 from adryad.query.physical.plan import Physical, operator, reading
 from adryad.query.physical.planner import Cut, Planner
 from adryad.query.physical.properties import Properties
 from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
+
+if TYPE_CHECKING:
+    from adryad.query.logical.column_types import Outline
+    from adryad.query.logical.record_types import RecordTypes
 
 _RECORD = Selector()
 
@@ -21,74 +30,105 @@ class _Side(NamedTuple):
     value: Selector = _RECORD
 
 
-def join(
-    planner: Planner,
-    left: Physical,
-    right: Physical,
-    *,
-    key: Selector,
-    other_key: Selector,
-    how: str,
-    match_none: bool,
-    broadcast: bool | None,
-) -> Physical:
-    """`how` may also be "group"."""
-    question = join_method.Question(left.properties, key, right.properties, other_key, how, broadcast)
-    method, build_is_left = join_method.choose(question, planner.workers, planner.memory, planner.optimize)
-    doubt = ""
-    if (
-        planner.optimize
-        and (doubtful := join_sizes.side_to_measure(question, method, build_is_left)) is not None
-    ):
-        planner.to_measure.append(planner.at.inputs[doubtful])
-        doubt = (
-            f"estimates say so; the {('left', 'right')[doubtful]} side will run first, and its real "
-            "size decide"
-        )
-    # For semi and anti joins only the right side's keys matter, so nothing else of it is moved or held.
-    probe, build = (
-        _Side(left, key),
-        _Side(right, other_key, other_key if how in ("semi", "anti") else _RECORD),
-    )
-    lone = [how in ("left", "outer"), how in ("right", "outer")]
-    if build_is_left:
-        probe, build, lone = build, probe, lone[::-1]
-    output: Any = how if how in ("semi", "anti", "group") else "pairs"
-    rules = Rules(output, match_none, lone[0], lone[1], build_is_left)
-    name = f"{how} join({key}, {other_key})"
+class Join(Node, frozen=True):
+    """An equi-join. `how` is as for `Dataset.join`, or "group" for `group_join`."""
 
-    arguments: dict[str, Any] = {}
-    if method == "broadcast":
-        function: Any = joining.broadcast_join
-        arguments["table_name"] = planner.name_for(build.source, build.key, build.value, match_none)
-        arguments["join_name"] = planner.name_for(object())
-    elif method == "merge":
-        assert left.properties.order
-        function, arguments["reverse"] = joining.merge_join, left.properties.order.reverse
-        probe, build = _ranged_alike(planner, probe, build, arguments["reverse"], name)
-    else:
-        function = joining.hash_join
-        probe, build = _hashed_alike(planner, probe, build, name)
-    picks = tuple((side.key, side.value) for side in (probe, build))
-    properties = _properties(probe, build, rules)
-    made = operator(
-        f"{name} by {method}",
-        function,
-        properties,
-        probe.source,
-        build.source,
-        picks=picks,
-        rules=rules,
-        **arguments,
-    )
-    made = replace(made, why=doubt)
-    if method == "broadcast":
-        why = (
-            f"the {'left' if build_is_left else 'right'} side goes to every "
-            f"worker{', and ' * bool(doubt)}{doubt}"
+    key: Selector
+    other_key: Selector
+    how: str
+    match_none: bool
+    broadcast: bool | None
+
+    def plan(self, planner: Planner, left: Physical, right: Physical) -> Physical:
+        question = join_method.Question(
+            left.properties, self.key, right.properties, self.other_key, self.how, self.broadcast
         )
-        return reading(made, "own", "all", why=why)
-    return made
+        method, build_is_left = join_method.choose(
+            question, planner.workers, planner.memory, planner.optimize
+        )
+        doubt = ""
+        if (
+            planner.optimize
+            and (doubtful := join_sizes.side_to_measure(question, method, build_is_left)) is not None
+        ):
+            planner.to_measure.append(planner.at.inputs[doubtful])
+            doubt = (
+                f"estimates say so; the {('left', 'right')[doubtful]} side will run first, and its real "
+                "size decide"
+            )
+        # For semi and anti joins only the right side's keys matter, so nothing else of it is moved or held.
+        probe, build = (
+            _Side(left, self.key),
+            _Side(right, self.other_key, self.other_key if self.how in ("semi", "anti") else _RECORD),
+        )
+        lone = [self.how in ("left", "outer"), self.how in ("right", "outer")]
+        if build_is_left:
+            probe, build, lone = build, probe, lone[::-1]
+        output: Any = self.how if self.how in ("semi", "anti", "group") else "pairs"
+        rules = Rules(output, self.match_none, lone[0], lone[1], build_is_left)
+        name = f"{self.how} join({self.key}, {self.other_key})"
+
+        arguments: dict[str, Any] = {}
+        if method == "broadcast":
+            function: Any = joining.broadcast_join
+            arguments["table_name"] = planner.name_for(build.source, build.key, build.value, self.match_none)
+            arguments["join_name"] = planner.name_for(object())
+        elif method == "merge":
+            assert left.properties.order
+            function, arguments["reverse"] = joining.merge_join, left.properties.order.reverse
+            probe, build = _ranged_alike(planner, probe, build, arguments["reverse"], name)
+        else:
+            function = joining.hash_join
+            probe, build = _hashed_alike(planner, probe, build, name)
+        picks = tuple((side.key, side.value) for side in (probe, build))
+        properties = _properties(probe, build, rules)
+        made = operator(
+            f"{name} by {method}",
+            function,
+            properties,
+            probe.source,
+            build.source,
+            picks=picks,
+            rules=rules,
+            **arguments,
+        )
+        made = replace(made, why=doubt)
+        if method == "broadcast":
+            why = (
+                f"the {'left' if build_is_left else 'right'} side goes to every "
+                f"worker{', and ' * bool(doubt)}{doubt}"
+            )
+            return reading(made, "own", "all", why=why)
+        return made
+
+    @property
+    def only_filters(self) -> bool:
+        """Whether its records are some of the left side's."""
+        return self.how in ("semi", "anti")
+
+    @property
+    def record_inputs(self) -> tuple[Node, ...]:
+        return self.inputs[:1] if self.only_filters else self.inputs
+
+    def selectors(self) -> Iterator[tuple[int, Selector]]:
+        return enumerate((self.key, self.other_key))
+
+    def dtype(self, left: DataType, right: DataType) -> DataType:
+        if self.only_filters:
+            return left
+        if self.how == "group":
+            return tuple_of(left, None)
+        lacking = self.how in ("right", "outer"), self.how in ("left", "outer")
+        sides = zip((left, right), lacking, strict=True)
+        return tuple_of(*[replace(x, optional=True) if may and isinstance(x, Row) else x for x, may in sides])
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        return given if self.only_filters else given.partial()
+
+    def prune(self, used: set[Path]) -> Pruned:
+        if self.only_filters:
+            return self, [used, set()]
+        return self, [within(used, 0), {WHOLE} if self.how == "group" else within(used, 1)]
 
 
 def _properties(probe: _Side, build: _Side, rules: Rules) -> Properties:
@@ -148,11 +188,20 @@ def _ranged_alike(
     return placed(probe, *layout), placed(build, *layout)
 
 
-def cross(planner: Planner, left: Physical, right: Physical) -> Physical:
-    properties = (
-        left.properties.opaque(tuple)
-        .scaled(right.properties.records)
-        .unsure(larger=right.properties.may_be_larger)
-    )
-    made = operator("cross", joining.cross, properties, left, right)
-    return reading(made, "own", "all", why="each left record meets the whole right side")
+class Cross(Node, frozen=True):
+    """The cartesian product. The right side is broadcast."""
+
+    def plan(self, planner: Planner, left: Physical, right: Physical) -> Physical:
+        properties = (
+            left.properties.opaque(tuple)
+            .scaled(right.properties.records)
+            .unsure(larger=right.properties.may_be_larger)
+        )
+        made = operator("cross", joining.cross, properties, left, right)
+        return reading(made, "own", "all", why="each left record meets the whole right side")
+
+    def dtype(self, left: DataType, right: DataType) -> DataType:
+        return tuple_of(left, right)
+
+    def prune(self, used: set[Path]) -> Pruned:
+        return self, [within(used, 0), within(used, 1)]

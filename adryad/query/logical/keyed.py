@@ -1,7 +1,12 @@
-"""Aggregation and grouping."""
+"""Logical operators that aggregate and group."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
+from adryad.errors import UsageError
+from adryad.expressions.datatypes import DataType, Row, declared, tuple_of, type_of
+from adryad.expressions.terms import Path, Term
 from adryad.graph.language import single
 from adryad.graph.model import Program
 from adryad.operators.aggregators.base import Folds, are_commutative
@@ -11,11 +16,18 @@ from adryad.operators.interpreted import grouping
 from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.interpreted.aggregation.by_key import Shape
 from adryad.operators.interpreted.aggregation.fold_table import CountingTable, key_of_row
+from adryad.query.logical.plan import Node, Pruned, stateful_in
+from adryad.query.logical.recordwise import Step, Steps, on_pairs, unpaired
 from adryad.query.physical.plan import Physical, operator, reading
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
+from adryad.udf.capture import Captured
 from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
+
+if TYPE_CHECKING:
+    from adryad.query.logical.column_types import Outline
+    from adryad.query.logical.record_types import RecordTypes
 
 _RECORD, _FIRST, _SECOND = Selector(), Selector(0), Selector(1)
 MOST_FOR_COMBINED = 8  # For each worker, unless memory calls for more: combining leaves little to shuffle.
@@ -27,51 +39,143 @@ def _key_in_results(key: Selector, shape: Shape) -> Selector | None:
     return _FIRST if shape.keyed else key
 
 
-def aggregate(
-    planner: Planner,
-    source: Physical,
-    *,
-    name: str,
-    key: Selector,
-    folds: Folds,
-    shape: Shape,
-    eager: bool = False,
-) -> Physical:
-    row_key, in_place = key_of_row(folds), planner.is_grouped(source, key)
-    eager = eager and not in_place
-    properties = source.properties.rekeyed(key, row_key)
-    title = f"{name}, {'combined early' if eager else 'as rows'}"
-    how: dict[str, Any] = {"key": key, "folds": folds, "eager": eager}
-    if eager and CountingTable.suits(folds, key) and planner.may_use_sql(source):
-        how["make_table"] = TextCountingTable
-    rows: Physical = operator(title, by_key.combine, properties, source, **how)
-    if not in_place:
-        cut, merge = planner.cut_for(properties), None
-        if eager and cut.partitions != planner.accustomed:
-            needed = planner.whole_rounds(planner.partitions_to_fit(properties.weight))
-            cut = planner.cut_for(properties, most=max(MOST_FOR_COMBINED * planner.workers, needed))
-        if eager and not planner.repeats:
-            program = Program(f"{name}, merged early", by_key.merge_early, {"folds": folds}, stock=True)
-            merge = single(program).as_merge(commutative=are_commutative(folds))
-        rows = planner.by_hash(rows, row_key, cut, f"{name} needs equal keys in one partition", merge)
-    record_type = dict if shape.names else tuple if shape.keyed else source.properties.record_type
-    properties = (
-        rows.properties.rekeyed(row_key, _key_in_results(key, shape)).but(record_type=record_type).unsure()
-    )
-    return operator(name, by_key.merge, properties, rows, folds=folds, shape=shape)
+def _picked(selector: Selector, dtype: DataType) -> DataType:
+    try:
+        return type_of(selector.term, dtype) if selector.term else None
+    except UsageError:  # A plain field name that is wrong is for the job to report, with the record.
+        return None
 
 
-def distinct(planner: Planner, source: Physical, *, key: Selector, eager: bool = False) -> Physical:
-    folds: Folds = () if key == _RECORD else (First.of(_RECORD),)
-    name = "distinct" if key == _RECORD else f"distinct({key})"
-    return aggregate(planner, source, name=name, key=key, folds=folds, shape=Shape(keyed=False), eager=eager)
+def _of_pairs(folds: Folds) -> Folds:
+    return tuple(each.picking(each.selector.after(_SECOND)) for each in folds)
 
 
-def fold_all(planner: Planner, source: Physical, *, name: str, folds: Folds) -> Physical:
-    """The records that `aggregation.results_of` reads."""
-    few = Properties(source.properties.partitions, 1, 0)
-    states = operator(f"{name} of each partition", by_key.fold_partition, few, source, folds=folds)
-    return reading(operator(name, by_key.fold_states, Properties(1, 1, 0), states, folds=folds), "all")
+def _order_of_pairs(order: Order) -> Order:
+    return replace(order, selector=order.selector.after(_SECOND))
+
+
+class Folding(Node, frozen=True):
+    """What the operators that run aggregators share."""
+
+    name: str
+    folds: Folds
+
+    def selectors(self) -> Iterator[tuple[int, Selector]]:
+        yield from super().selectors()
+        yield from ((0, each) for fold in self.folds for each in fold.selectors)
+
+    def expressions(self) -> Iterator[tuple[int, Term, str]]:
+        yield from super().expressions()
+        for fold in self.folds:
+            if fold.value_use and (term := fold.selector.term) and term in fold.selector.expressions:
+                yield 0, term, fold.value_use
+
+    def prune(self, used: set[Path]) -> Pruned:
+        return self, [set()]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Aggregate(Folding, frozen=True):
+    """A hash aggregation by key. With `eager`, each partition is combined before the shuffle."""
+
+    key: Selector
+    shape: Shape
+    eager: bool = False
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        eager = self.eager
+        row_key, in_place = key_of_row(self.folds), planner.is_grouped(source, self.key)
+        eager = eager and not in_place
+        properties = source.properties.rekeyed(self.key, row_key)
+        title = f"{self.name}, {'combined early' if eager else 'as rows'}"
+        how: dict[str, Any] = {"key": self.key, "folds": self.folds, "eager": eager}
+        if eager and CountingTable.suits(self.folds, self.key) and planner.may_use_sql(source):
+            how["make_table"] = TextCountingTable
+        rows: Physical = operator(title, by_key.combine, properties, source, **how)
+        if not in_place:
+            cut, merge = planner.cut_for(properties), None
+            if eager and cut.partitions != planner.accustomed:
+                needed = planner.whole_rounds(planner.partitions_to_fit(properties.weight))
+                cut = planner.cut_for(properties, most=max(MOST_FOR_COMBINED * planner.workers, needed))
+            if eager and not planner.repeats:
+                program = Program(
+                    f"{self.name}, merged early", by_key.merge_early, {"folds": self.folds}, stock=True
+                )
+                merge = single(program).as_merge(commutative=are_commutative(self.folds))
+            rows = planner.by_hash(
+                rows, row_key, cut, f"{self.name} needs equal keys in one partition", merge
+            )
+        record_type = (
+            dict if self.shape.names else tuple if self.shape.keyed else source.properties.record_type
+        )
+        properties = (
+            rows.properties.rekeyed(row_key, _key_in_results(self.key, self.shape))
+            .but(record_type=record_type)
+            .unsure()
+        )
+        return operator(self.name, by_key.merge, properties, rows, folds=self.folds, shape=self.shape)
+
+    def dtype(self, source: DataType) -> DataType:
+        shape, key = self.shape, _picked(self.key, source)
+        results = [
+            _picked(each.selector, source) if each.returns_a_value else declared(each.result_type)
+            for each in self.folds
+        ]
+        if not shape.names:
+            return tuple_of(key, *results)
+        if isinstance(shape.key_fields, str):
+            fields = [(shape.key_fields, key)]
+        else:
+            fields = [
+                (name, key.fields[n][1] if isinstance(key, Row) else None)
+                for n, name in enumerate(shape.key_fields)
+            ]
+        return Row("dict", (*fields, *zip(shape.names, results, strict=True)))
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        if not self.shape.names:
+            return given.partial()
+        terms = [each.selector.term if each.returns_a_value else None for each in self.folds]
+        return given.adding(dict(zip(self.shape.names, terms, strict=True))).typed(dtypes.of(self))
+
+    def isolate_state(self) -> Node:
+        if not stateful_in(self.key):
+            return self
+        return on_pairs(self.but(key=_FIRST, folds=_of_pairs(self.folds)), self.key)
+
+
+class Distinct(Node, frozen=True):
+    """The first record with each key. With `eager`, each partition drops its own duplicates first."""
+
+    key: Selector
+    eager: bool = False
+
+    keeps_records = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        folds: Folds = () if self.key == _RECORD else (First.of(_RECORD),)
+        name = "distinct" if self.key == _RECORD else f"distinct({self.key})"
+        return Aggregate(
+            name=name, key=self.key, folds=folds, shape=Shape(keyed=False), eager=self.eager
+        ).plan(planner, source)
+
+    def isolate_state(self) -> Node:
+        return unpaired(on_pairs(self.but(key=_FIRST), self.key)) if stateful_in(self.key) else self
+
+
+class AggregateAll(Folding, frozen=True):
+    """An aggregation of the whole dataset. `by_key.results_of` reads its records."""
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        few = Properties(source.properties.partitions, 1, 0)
+        states = operator(
+            f"{self.name} of each partition", by_key.fold_partition, few, source, folds=self.folds
+        )
+        return reading(
+            operator(self.name, by_key.fold_states, Properties(1, 1, 0), states, folds=self.folds), "all"
+        )
 
 
 def _whole_groups(
@@ -94,38 +198,69 @@ def _whole_groups(
     return source, {"key": key, "value": value, "order": order, "is_sorted": is_sorted}
 
 
-def map_groups(
-    planner: Planner,
-    source: Physical,
-    *,
-    key: Selector,
-    value: Selector,
-    order: Order | None,
-    function: Any,
-    flat: bool,
-) -> Physical:
-    name = f"{'flat_' * flat}map_groups({function})"
-    rows, how = _whole_groups(planner, source, name, key, value, order)
-    properties = (
-        rows.properties.opaque()
-        if flat
-        else rows.properties.rekeyed(how["key"], _FIRST).but(record_type=tuple)
-    )
-    return operator(
-        name, grouping.map_groups, properties.unsure(larger=flat), rows, function=function, flat=flat, **how
-    )
+class MapGroups(Node, frozen=True):
+    """Calls a function with the values of each whole group."""
+
+    key: Selector
+    value: Selector
+    order: Order | None
+    function: Captured
+    flat: bool
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        name = f"{'flat_' * self.flat}map_groups({self.function})"
+        rows, how = _whole_groups(planner, source, name, self.key, self.value, self.order)
+        properties = (
+            rows.properties.opaque()
+            if self.flat
+            else rows.properties.rekeyed(how["key"], _FIRST).but(record_type=tuple)
+        )
+        return operator(
+            name,
+            grouping.map_groups,
+            properties.unsure(larger=self.flat),
+            rows,
+            function=self.function,
+            flat=self.flat,
+            **how,
+        )
+
+    def prune(self, used: set[Path]) -> Pruned:
+        return self, [set()]
+
+    def isolate_state(self) -> Node:
+        if self.function.checks.is_stateful:
+            groups = self.but(function=Captured(list), flat=False).isolate_state()
+            return Steps((Step("flat_map_pairs" if self.flat else "map_values", self.function),)).on(groups)
+        if not stateful_in(self.key):
+            return self
+        order = self.order and _order_of_pairs(self.order)
+        return on_pairs(self.but(key=_FIRST, value=self.value.after(_SECOND), order=order), self.key)
 
 
-def aggregate_in_order(
-    planner: Planner,
-    source: Physical,
-    *,
-    name: str,
-    key: Selector,
-    order: Order,
-    folds: Folds,
-    shape: Shape,
-) -> Physical:
-    rows, how = _whole_groups(planner, source, name, key, _RECORD, order)
-    properties = rows.properties.rekeyed(how["key"], _key_in_results(key, shape))
-    return operator(name, grouping.fold_groups, properties.unsure(), rows, folds=folds, shape=shape, **how)
+class AggregateInOrder(Folding, frozen=True):
+    """An aggregation by key that sorts each whole group first."""
+
+    key: Selector
+    order: Order
+    shape: Shape
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        rows, how = _whole_groups(planner, source, self.name, self.key, _RECORD, self.order)
+        properties = rows.properties.rekeyed(how["key"], _key_in_results(self.key, self.shape))
+        return operator(
+            self.name,
+            grouping.fold_groups,
+            properties.unsure(),
+            rows,
+            folds=self.folds,
+            shape=self.shape,
+            **how,
+        )
+
+    def isolate_state(self) -> Node:
+        if not stateful_in(self.key):
+            return self
+        return on_pairs(
+            self.but(key=_FIRST, order=_order_of_pairs(self.order), folds=_of_pairs(self.folds)), self.key
+        )

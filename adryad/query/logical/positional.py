@@ -1,9 +1,13 @@
-"""Operations that go by position. Each stores its input, and shares the positions out evenly."""
+"""Logical operators that go by position. Each stores its input, and shares the positions out evenly."""
 
 from collections.abc import Callable
 from typing import Any
 
+from adryad.expressions.datatypes import INT, DataType, tuple_of
+from adryad.expressions.terms import Path
 from adryad.operators.interpreted import positions
+from adryad.query.logical.field_paths import within
+from adryad.query.logical.plan import Node, Pruned
 from adryad.query.physical.plan import SPAN, Operator, Physical, branches, operator, reading
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
@@ -23,83 +27,184 @@ def _spread(planner: Planner, source: Physical) -> Properties:
     )
 
 
-def repartition(planner: Planner, source: Physical, *, partitions: int) -> Physical:
-    properties = source.properties.resliced(partitions)
-    return _by_position(
-        f"repartition({partitions})", positions.between, properties, source, start=0, stop=None
-    )
+class Repartition(Node, frozen=True):
+    """The same records in the same order, in partitions of equal length."""
+
+    partitions: int
+
+    keeps_records = True
+    shuffles = "evenly"
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        properties = source.properties.resliced(self.partitions)
+        return _by_position(
+            f"repartition({self.partitions})", positions.between, properties, source, start=0, stop=None
+        )
+
+    def prefix_needed(self, count: int) -> int:
+        return count
 
 
-def coalesce(planner: Planner, source: Physical) -> Physical:
-    """A step that concatenates would otherwise multiply a loop's partitions in every round."""
-    properties, enough = source.properties, planner.partitions_for(source.properties.weight, planner.spread)
-    if properties.hashed or properties.ranges or properties.partitions <= 4 * max(enough, planner.spread):
-        return source
-    return repartition(planner, source, partitions=enough)
+class Coalesce(Node, frozen=True):
+    """Fewer partitions, if there are far too many. A loop that concatenates would multiply them."""
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        properties, enough = (
+            source.properties,
+            planner.partitions_for(source.properties.weight, planner.spread),
+        )
+        if properties.hashed or properties.ranges or properties.partitions <= 4 * max(enough, planner.spread):
+            return source
+        return Repartition(partitions=enough).plan(planner, source)
 
 
-def limit(
-    planner: Planner, source: Physical, *, count: int, last: bool = False, early: bool = False
-) -> Physical:
-    """`last` says that no step follows, so one partition will do."""
-    share = min(1, count / max(source.properties.records, 1))
-    properties = source.properties.scaled(share).resliced(1 if last else max(1, min(count, planner.spread)))
-    made = _by_position(f"limit({count})", positions.between, properties, source, start=0, stop=count)
-    return reading(made, SPAN, enough=max(count, 1) if early else None)
+class Limit(Node, frozen=True):
+    """The first `count` records.
+
+    `last` says that no step follows, so one partition will do. With `early`, later partitions are called off.
+    """
+
+    count: int
+    last: bool = False
+    early: bool = False
+
+    keeps_records = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        share = min(1, self.count / max(source.properties.records, 1))
+        properties = source.properties.scaled(share).resliced(
+            1 if self.last else max(1, min(self.count, planner.spread))
+        )
+        made = _by_position(
+            f"limit({self.count})", positions.between, properties, source, start=0, stop=self.count
+        )
+        return reading(made, SPAN, enough=max(self.count, 1) if self.early else None)
 
 
-def skip(planner: Planner, source: Physical, *, count: int) -> Physical:
-    return _by_position(
-        f"skip({count})", positions.between, _spread(planner, source), source, start=count, stop=None
-    )
+class Skip(Node, frozen=True):
+    """All but the first `count` records."""
+
+    count: int
+
+    keeps_records = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        return _by_position(
+            f"skip({self.count})",
+            positions.between,
+            _spread(planner, source),
+            source,
+            start=self.count,
+            stop=None,
+        )
+
+    def prefix_needed(self, count: int) -> int:
+        return self.count + count
 
 
-def number(planner: Planner, source: Physical, *, start: int) -> Physical:
-    return _by_position(
-        "enumerate", positions.number, _spread(planner, source).opaque(tuple), source, start=start
-    )
+class Enumerate(Node, frozen=True):
+    """(position, record) for each record."""
+
+    start: int
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        return _by_position(
+            "enumerate", positions.number, _spread(planner, source).opaque(tuple), source, start=self.start
+        )
+
+    def dtype(self, source: DataType) -> DataType:
+        return tuple_of(INT, source)
+
+    def prune(self, used: set[Path]) -> Pruned:
+        return self, [within(used, 1)]
+
+    def prefix_needed(self, count: int) -> int:
+        return count
 
 
-def reverse(planner: Planner, source: Physical) -> Physical:
-    return _by_position("reverse", positions.backwards, _spread(planner, source).but(order=None), source)
+class Reverse(Node, frozen=True):
+    """The records, last first."""
+
+    keeps_records = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        return _by_position("reverse", positions.backwards, _spread(planner, source).but(order=None), source)
 
 
-def sliding_window(planner: Planner, source: Physical, *, size: int) -> Physical:
-    properties = _spread(planner, source).opaque(tuple).but(bytes=source.properties.bytes * size)
-    return _by_position(f"sliding_window({size})", positions.slide, properties, source, size=size)
+class SlidingWindow(Node, frozen=True):
+    """A tuple of each `size` records in a row."""
+
+    size: int
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        properties = _spread(planner, source).opaque(tuple).but(bytes=source.properties.bytes * self.size)
+        return _by_position(
+            f"sliding_window({self.size})", positions.slide, properties, source, size=self.size
+        )
+
+    def prefix_needed(self, count: int) -> int:
+        return count + self.size - 1
 
 
-def pair_up(planner: Planner, left: Physical, right: Physical) -> Physical:
-    properties = (
-        _spread(planner, left).opaque(tuple).but(bytes=left.properties.bytes + right.properties.bytes)
-    )
-    return _by_position("zip", positions.pair_up, properties, left, right)
+class Zip(Node, frozen=True):
+    """Pairs of the records at each position of two inputs."""
+
+    def plan(self, planner: Planner, left: Physical, right: Physical) -> Physical:
+        properties = (
+            _spread(planner, left).opaque(tuple).but(bytes=left.properties.bytes + right.properties.bytes)
+        )
+        return _by_position("zip", positions.pair_up, properties, left, right)
+
+    def dtype(self, left: DataType, right: DataType) -> DataType:
+        return tuple_of(left, right)
+
+    def prune(self, used: set[Path]) -> Pruned:
+        return self, [within(used, 0), within(used, 1)]
+
+    def prefix_needed(self, count: int) -> int:
+        return count
 
 
-def sample(planner: Planner, source: Physical, *, fraction: float, seed: Any) -> Physical:
-    properties = _spread(planner, source).scaled(fraction)
-    return _by_position(
-        "sample", positions.sample_by_position, properties, source, fraction=fraction, seed=seed
-    )
+class SeededSample(Node, frozen=True):
+    """A sample that is drawn by position, and so is the same whatever the partitions."""
+
+    fraction: float
+    seed: Any
+
+    keeps_records = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        properties = _spread(planner, source).scaled(self.fraction)
+        return _by_position(
+            "sample", positions.sample_by_position, properties, source, fraction=self.fraction, seed=self.seed
+        )
 
 
-def cut_while(planner: Planner, source: Physical, *, test: Captured, keep_rest: bool) -> Physical:
-    name = f"{'skip' if keep_rest else 'take'}_while({test})"
-    scan = operator(
-        name,
-        positions.scan_while,
-        source.properties,
-        source,
-        test=test,
-        keep_rest=keep_rest,
-        is_only=source.properties.partitions == 1,
-    )
-    sides = branches(scan, source.properties, Properties(source.properties.partitions, 0, 0))
-    return _by_position(
-        name,
-        positions.cut_where_scan_stopped,
-        _spread(planner, source),
-        *sides,
-        test=test,
-        keep_rest=keep_rest,
-    )
+class CutWhile(Node, frozen=True):
+    """`take_while`, or with `keep_rest`, `skip_while`."""
+
+    test: Captured
+    keep_rest: bool
+
+    calls_in_order = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        name = f"{'skip' if self.keep_rest else 'take'}_while({self.test})"
+        scan = operator(
+            name,
+            positions.scan_while,
+            source.properties,
+            source,
+            test=self.test,
+            keep_rest=self.keep_rest,
+            is_only=source.properties.partitions == 1,
+        )
+        sides = branches(scan, source.properties, Properties(source.properties.partitions, 0, 0))
+        return _by_position(
+            name,
+            positions.cut_where_scan_stopped,
+            _spread(planner, source),
+            *sides,
+            test=self.test,
+            keep_rest=self.keep_rest,
+        )

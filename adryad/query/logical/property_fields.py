@@ -2,7 +2,8 @@
 
 from adryad.expressions.language import Expression
 from adryad.graph.contention import captures_in
-from adryad.query.logical.plan import Node, walk
+from adryad.query.dag import walk
+from adryad.query.logical.plan import Node
 from adryad.records.pickling import classes
 from adryad.udf import views
 from adryad.udf.selectors import words_in

@@ -1,18 +1,22 @@
-"""Operations that leave records in their partitions."""
+"""Logical operators that leave records in their partitions: map, filter, concat, apply and the like."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adryad.errors import UsageError
-from adryad.expressions.terms import Term
+from adryad.expressions import terms
+from adryad.expressions.datatypes import DataType, Many, type_of
+from adryad.expressions.terms import Path, Term
 from adryad.graph.model import Placing
-from adryad.operators.calls.policy import Policy
+from adryad.operators.calls.policy import Bin, Policy
 from adryad.operators.interpreted import applying, batchwise, partitioning, positions
 from adryad.operators.interpreted.steps import run_steps
-from adryad.query.logical.positional import repartition
+from adryad.query.logical.field_paths import WHOLE, through, within
+from adryad.query.logical.plan import Node, Pruned
+from adryad.query.logical.positional import Repartition
 from adryad.query.physical.plan import (
     ALL,
     OWN,
@@ -27,95 +31,224 @@ from adryad.query.physical.plan import (
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
 from adryad.runtime import provenance
+from adryad.udf.analysis import Analysis, Answer
 from adryad.udf.capture import Captured
 from adryad.udf.selectors import Selector
 
+if TYPE_CHECKING:
+    from adryad.query.logical.column_types import Outline
+    from adryad.query.logical.record_types import RecordTypes
+
 
 class Step(NamedTuple):
+    """One map, filter or flat map, by a function or by an expression."""
+
     kind: str
     function: Captured | Term
     result_type: type | None = None
-    only_drops: bool = False  # Whether the records that pass are as they were.
     has_moved: bool = False  # Whether the optimizer has taken this filter as far as it goes.
 
     @property
     def term(self) -> Term | None:
         return self.function if isinstance(self.function, Term) else None
 
+    @property
+    def analysis(self) -> Analysis | None:
+        """Of its function. An expression needs none: it is pure."""
+        return self.function.analysis if isinstance(self.function, Captured) else None
+
+    @property
+    def is_stateful(self) -> bool:
+        return isinstance(self.function, Captured) and self.function.checks.is_stateful
+
+    @property
+    def only_drops(self) -> bool:
+        """Whether the records that pass are as they were."""
+        return self.kind == "filter" and (not self.analysis or self.analysis.changes_argument is Answer.NO)
+
+    @property
+    def is_one_for_one(self) -> bool:
+        return self.kind in ("map", "map_values")
+
+    def dtype(self, source: DataType) -> DataType:
+        if self.term and self.kind == "map":
+            return type_of(self.term, source)
+        if self.term and self.kind == "flat_map":
+            return items.of if isinstance(items := type_of(self.term, source), Many) else None
+        return source if self.only_drops else None
+
+    def outline(self, given: Outline) -> Outline:
+        if self.kind == "filter":
+            return given
+        if self.kind == "map" and self.term and self.term.op == "dict":
+            return given.picking(self.term.parts)
+        return given.as_declared(self.result_type)
+
+    def prune(self, used: set[Path]) -> tuple[Step, set[Path]]:
+        """As `Node.prune`."""
+        term = self.term
+        if not term or self.kind == "map_values":
+            return self, {WHOLE}
+        if self.kind != "map":
+            return self, {*term.paths(), *(used if self.kind == "filter" else ())}
+        if term.op == "dict" and WHOLE not in used and {path[0] for path in used} <= term.parts.keys():
+            kept = {name: part for name, part in term.parts.items() if within(used, name)}
+            kept = kept or dict([*term.parts.items()][:1])
+            term = Term("dict", tuple(kept.values()), tuple(kept))
+        return self._replace(function=term), through(term, used)
+
     def __repr__(self) -> str:
         return f"{self.kind}({self.function})"
 
 
-def steps(
-    planner: Planner,
-    source: Physical,
-    *,
-    run: tuple[Step, ...],
-    limit: int | None = None,
-    trail: int | None = None,
-    is_traced_on: bool = False,
-) -> Physical:
-    """`limit` holds for each partition."""
-    seen = sum(1 for _ in takewhile(attrgetter("term"), run))
-    if 0 < seen < len(run) and limit is None and trail is None and planner.may_use_sql(source):
-        return steps(planner, steps(planner, source, run=run[:seen]), run=run[seen:])
-    # Expressions cost less than spreading their records would, so that is left to the first function.
-    can_wait = seen == len(run) and trail is None
-    source = source if limit is not None or can_wait else _spread_out(planner, source, trail)
-    titles, kinds = tuple(map(repr, run)), tuple(step.kind for step in run)
-    name = ".".join(titles if limit is None else (*titles, f"stop after {limit}"))
-    functions, properties = tuple(step.function for step in run), _after(run, source.properties)
-    made = operator(
-        name,
-        run_steps,
-        properties,
-        source,
-        kinds=kinds,
-        titles=titles,
-        functions=functions,
-        limit=limit,
-        trail=trail,
-    )
-    return replace(made, skewed=limit is None and isinstance(source, Operator) and source.skewed)
+class Steps(Node, frozen=True):
+    """A run of maps, filters and flat maps, which becomes one loop.
+
+    `limit` holds for each partition. `trail` is its depth in a chain that carries provenance.
+    """
+
+    run: tuple[Step, ...]
+    limit: int | None = None
+    trail: int | None = None
+
+    is_recordwise = True
+    calls_in_order = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        seen = sum(1 for _ in takewhile(attrgetter("term"), self.run))
+        if (
+            0 < seen < len(self.run)
+            and self.limit is None
+            and self.trail is None
+            and planner.may_use_sql(source)
+        ):
+            return Steps(run=self.run[seen:]).plan(planner, Steps(run=self.run[:seen]).plan(planner, source))
+        # Expressions cost less than spreading their records would, so that is left to the first function.
+        can_wait = seen == len(self.run) and self.trail is None
+        source = source if self.limit is not None or can_wait else _spread_out(planner, source, self.trail)
+        titles, kinds = tuple(map(repr, self.run)), tuple(step.kind for step in self.run)
+        name = ".".join(titles if self.limit is None else (*titles, f"stop after {self.limit}"))
+        functions, properties = tuple(step.function for step in self.run), _after(self.run, source.properties)
+        made = operator(
+            name,
+            run_steps,
+            properties,
+            source,
+            kinds=kinds,
+            titles=titles,
+            functions=functions,
+            limit=self.limit,
+            trail=self.trail,
+        )
+        return replace(made, skewed=self.limit is None and isinstance(source, Operator) and source.skewed)
+
+    @property
+    def lone_step(self) -> Step | None:
+        """Its step, if it has just one and no limit."""
+        return self.run[0] if len(self.run) == 1 and self.limit is None else None
+
+    @property
+    def is_one_for_one(self) -> bool:
+        return all(step.is_one_for_one for step in self.run)
+
+    @property
+    def has_dtype(self) -> bool:
+        return all(step.term or step.only_drops for step in self.run)
+
+    def expressions(self) -> Iterator[tuple[int, Term, str]]:
+        for step in self.run:
+            if step.term and step.kind != "map_values":
+                yield 0, step.term, "iterated" if step.kind == "flat_map" else ""
+
+    def dtype(self, source: DataType) -> DataType:
+        for step in self.run:
+            source = step.dtype(source)
+        return source
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        for step in self.run:
+            given = step.outline(given)
+        return given.filled_in(lambda: dtypes.of(self))
+
+    def prune(self, used: set[Path]) -> Pruned:
+        run: list[Step] = []
+        for step in reversed(self.run):
+            step, used = step.prune(used)
+            run.insert(0, step)
+        return self.but(run=tuple(run)), [used]
+
+    def __str__(self) -> str:
+        return ".".join(map(repr, self.run))
 
 
-def calls(
-    planner: Planner,
-    source: Physical,
-    *,
-    step: Step,
-    policy: Policy,
-    demand: int | None = None,
-    **arguments: Any,
-) -> Physical:
+class Calls(Node, frozen=True):
     """A step that is async or has keywords. With a `demand`, about so many records may be enough."""
-    from adryad.operators.calls.stepping import call_step
 
-    if policy.overlaps_calls and isinstance(function := step.function, Captured) and function.analysis:
-        takes_turns = function.checks.is_stateful and not function.analysis.waits_for_other_calls
-        policy = replace(policy, concurrency=policy.concurrency or 1) if takes_turns else policy
-    source = (
-        source if demand or policy.overlaps_calls else _spread_out(planner, source, arguments.get("trail"))
-    )
-    # Partitions that might not be needed wait their turn. So do those that could get no share of the calls.
-    caps = [policy.workers, 1 if demand and policy.overlaps_calls else None]
-    caps.append(policy.concurrency if (policy.concurrency or 0) < planner.workers else None)
-    seats = min(filter(None, caps), default=0)
-    placing = Placing(
-        once=policy.overlaps_calls, gpus=policy.gpus, seat=policy.name * bool(seats), seats=seats
-    )
-    arguments |= {
-        "kind": step.kind,
-        "title": repr(step),
-        "function": step.function,
-        "policy": policy,
-        "demand": demand,
-    }
-    made = operator(repr(step), call_step, _after((step,), source.properties), source, **arguments)
-    properties = made.properties.unsure() if policy.bin else made.properties
-    return replace(
-        made, properties=properties, placings=[placing] * properties.partitions, divisible=not demand
-    )
+    step: Step
+    policy: Policy
+    demand: int | None = None
+    size: int | None = None  # These three are as for `MapBatches`.
+    format: str = "list"
+    like: Any = None
+    trail: int | None = None
+    is_traced_on: bool = False  # Whether a later step needs the provenance too.
+
+    is_recordwise = True
+    calls_in_order = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        from adryad.operators.calls.stepping import call_step
+
+        policy, analysis = self.policy, self.step.analysis
+        if (
+            policy.overlaps_calls
+            and analysis
+            and self.step.is_stateful
+            and not analysis.waits_for_other_calls
+        ):
+            policy = replace(policy, concurrency=policy.concurrency or 1)
+        source = source if self.demand or policy.overlaps_calls else _spread_out(planner, source, self.trail)
+        # Partitions that might not be needed wait their turn, as do those with no share of the calls.
+        caps = [policy.workers, 1 if self.demand and policy.overlaps_calls else None]
+        caps.append(policy.concurrency if (policy.concurrency or 0) < planner.workers else None)
+        seats = min(filter(None, caps), default=0)
+        placing = Placing(
+            once=policy.overlaps_calls, gpus=policy.gpus, seat=policy.name * bool(seats), seats=seats
+        )
+        made = operator(
+            repr(self.step),
+            call_step,
+            _after((self.step,), source.properties),
+            source,
+            kind=self.step.kind,
+            title=repr(self.step),
+            function=self.step.function,
+            policy=policy,
+            size=self.size,
+            format=self.format,
+            like=self.like or (),
+            demand=self.demand,
+            trail=self.trail,
+            is_traced_on=self.is_traced_on,
+        )
+        properties = made.properties.unsure() if policy.bin else made.properties
+        return replace(
+            made, properties=properties, placings=[placing] * properties.partitions, divisible=not self.demand
+        )
+
+    @property
+    def quarantine(self) -> Bin | None:
+        return self.policy.bin
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        return self.step.outline(given)
+
+    def prefix_needed(self, count: int) -> int | None:
+        # Its calls may cost money, so only the records that are wanted should reach it.
+        return count if self.step.is_one_for_one and not self.policy.bin else None
+
+    def __str__(self) -> str:
+        return repr(self.step)
 
 
 def _spread_out(planner: Planner, source: Physical, trail: int | None) -> Physical:
@@ -124,9 +257,9 @@ def _spread_out(planner: Planner, source: Physical, trail: int | None) -> Physic
         return source
     partitions = max(planner.spread, planner.partitions_for(source.properties.weight))
     if not trail:
-        return repartition(planner, source, partitions=partitions)
+        return Repartition(partitions).plan(planner, source)
     labelled = operator("note lines", provenance.attach, source.properties.opaque(tuple), source, depth=trail)
-    spread = repartition(planner, labelled, partitions=partitions)
+    spread = Repartition(partitions).plan(planner, labelled)
     return operator("take lines", provenance.detach, spread.properties.opaque(), spread, depth=trail)
 
 
@@ -143,56 +276,126 @@ def _after(run: tuple[Step, ...], properties: Properties) -> Properties:
     return properties
 
 
-def map_batches(planner: Planner, source: Physical, **arguments: Any) -> Physical:
-    name = f"map_batches({arguments['function']})"
-    return operator(
-        name,
-        batchwise.map_batches,
-        source.properties.opaque().unsure(larger=True),
-        source,
-        title=name,
-        **arguments,
-    )
+class MapBatches(Node, frozen=True):
+    """Calls a plain function with each batch. `like` is the Arrow schema whose types a batch keeps."""
+
+    function: Captured
+    size: int | None
+    format: str
+    like: Any = None
+
+    is_recordwise = True
+    calls_in_order = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        name = f"map_batches({self.function})"
+        return operator(
+            name,
+            batchwise.map_batches,
+            source.properties.opaque().unsure(larger=True),
+            source,
+            title=name,
+            function=self.function,
+            size=self.size,
+            format=self.format,
+            like=self.like or (),
+        )
 
 
-def select(planner: Planner, source: Physical, *, names: tuple[str, ...], values: Selector) -> Physical:
-    assert isinstance(values.part, tuple)
-    # Fields are picked in order, so those ahead of the first function are as they were.
-    picked = zip(names, takewhile(bool, (each.term for each in values.part)), strict=False)
-    kept = {name: term for name, term in picked if term and names.count(name) == 1}
-    properties = source.properties.mapped(Term("dict", tuple(kept.values()), tuple(kept)))
-    return operator(
-        f"select({', '.join(names)})", batchwise.select, properties, source, names=names, values=values
-    )
+class Select(Node, frozen=True):
+    """A dict of named values for each record, where some are picked by functions."""
+
+    names: tuple[str, ...]
+    values: Selector
+
+    is_recordwise = True
+    is_one_for_one = True
+    calls_in_order = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        assert isinstance(self.values.part, tuple)
+        # Fields are picked in order, so those ahead of the first function are as they were.
+        picked = zip(self.names, takewhile(bool, (each.term for each in self.values.part)), strict=False)
+        kept = {name: term for name, term in picked if term and self.names.count(name) == 1}
+        properties = source.properties.mapped(Term("dict", tuple(kept.values()), tuple(kept)))
+        return operator(
+            f"select({', '.join(self.names)})",
+            batchwise.select,
+            properties,
+            source,
+            names=self.names,
+            values=self.values,
+        )
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        assert isinstance(self.values.part, tuple)
+        return given.picking(dict(zip(self.names, (x.term for x in self.values.part), strict=True)))
 
 
-def pair_with_key(planner: Planner, source: Physical, *, key: Selector) -> Physical:
-    return planner.as_pairs(source, key, Selector())
+class PairWithKey(Node, frozen=True):
+    """(key, record) for each record."""
+
+    key: Selector
+
+    calls_in_order = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        return planner.as_pairs(source, self.key, Selector())
 
 
-def sample_afresh(planner: Planner, source: Physical, *, fraction: float) -> Physical:
-    return operator(
-        "sample", positions.sample_afresh, source.properties.scaled(fraction), source, fraction=fraction
-    )
+def on_pairs(keyed: Node, key: Selector) -> Node:
+    """`keyed`, reading (key, record) for each record of its input. Each key is then picked just once."""
+    return keyed.on(PairWithKey(key).on(*keyed.inputs))
 
 
-def concat(planner: Planner, *sources: Physical) -> Physical:
-    """Joining the parts of one dataset again and again would double partitions and estimates each time."""
-    joined = _concatenated(sources)
-    properties = joined.properties
-    if properties.records > planner.source_records and all(
-        each.properties.may_be_smaller for each in sources
-    ):
-        most = max(planner.source_records, *(each.properties.records for each in sources))
-        joined = replace(joined, properties=properties.scaled(most / properties.records).unsure(larger=True))
-    enough = max(planner.source_partitions, planner.workers)
-    origins, too_many = set(map(_origin, sources)), max(2 * enough, planner.spread)
-    if len(origins) == len(sources):
-        if not any(isinstance(each, Concatenation) for each in origins):
-            return joined
-        enough = max(enough, planner.partitions_for(joined.properties.weight))
-        too_many = max(too_many, 2 * enough)
-    return repartition(planner, joined, partitions=enough) if properties.partitions > too_many else joined
+def unpaired(pairs: Node) -> Node:
+    return Steps((Step("map", terms.at((1,))),)).on(pairs)
+
+
+class Sample(Node, frozen=True):
+    """A sample with no seed, which differs in each run."""
+
+    fraction: float
+
+    keeps_records = True
+    is_repeatable = False
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        return operator(
+            "sample",
+            positions.sample_afresh,
+            source.properties.scaled(self.fraction),
+            source,
+            fraction=self.fraction,
+        )
+
+
+class Concat(Node, frozen=True):
+    """The partitions of its inputs, one after another."""
+
+    keeps_records = True
+    lets_filters_pass = True
+    is_recordwise = True
+    is_one_for_one = True
+
+    def plan(self, planner: Planner, *sources: Physical) -> Physical:
+        joined = _concatenated(sources)
+        properties = joined.properties
+        if properties.records > planner.source_records and all(
+            each.properties.may_be_smaller for each in sources
+        ):
+            most = max(planner.source_records, *(each.properties.records for each in sources))
+            joined = replace(
+                joined, properties=properties.scaled(most / properties.records).unsure(larger=True)
+            )
+        enough = max(planner.source_partitions, planner.workers)
+        origins, too_many = set(map(_origin, sources)), max(2 * enough, planner.spread)
+        if len(origins) == len(sources):
+            if not any(isinstance(each, Concatenation) for each in origins):
+                return joined
+            enough = max(enough, planner.partitions_for(joined.properties.weight))
+            too_many = max(too_many, 2 * enough)
+        return Repartition(enough).plan(planner, joined) if properties.partitions > too_many else joined
 
 
 def _origin(plan: Physical) -> Physical:
@@ -217,47 +420,99 @@ def _concatenated(sources: Sequence[Physical]) -> Physical:
     return Concatenation("concat", properties, tuple(sources))
 
 
-def hint(
-    planner: Planner, source: Physical, *, records: int | None, bytes: int | None, expensive: bool
-) -> Physical:
-    properties = source.properties
-    if records is not None or bytes is not None:
-        properties = properties.but(may_be_larger=False, may_be_smaller=False)
-    if records is not None:
-        properties = properties.scaled(records / max(properties.records, 1)).but(records=records)
-    if bytes is not None and records is None:
-        properties = properties.but(
-            records=min(properties.records, bytes / 8) if bytes < properties.bytes else properties.records
+class Hint(Node, frozen=True):
+    """The user's estimates, in place of the planner's."""
+
+    records: int | None
+    bytes: int | None
+    expensive: bool
+
+    keeps_records = True
+    lets_filters_pass = True
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        properties = source.properties
+        if self.records is not None or self.bytes is not None:
+            properties = properties.but(may_be_larger=False, may_be_smaller=False)
+        if self.records is not None:
+            properties = properties.scaled(self.records / max(properties.records, 1)).but(
+                records=self.records
+            )
+        if self.bytes is not None and self.records is None:
+            properties = properties.but(
+                records=min(properties.records, self.bytes / 8)
+                if self.bytes < properties.bytes
+                else properties.records
+            )
+        return Concatenation(
+            "hint", properties if self.bytes is None else properties.but(bytes=self.bytes), (source,)
         )
-    return Concatenation("hint", properties if bytes is None else properties.but(bytes=bytes), (source,))
 
 
-def apply(planner: Planner, *sources: Physical, function: Captured) -> Physical:
-    properties = _concatenated(sources).properties.opaque().unsure(larger=True).but(partitions=1)
-    made = operator(f"apply({function})", applying.apply, properties, *sources, function=function, lists=0)
-    return reading(made, *[ALL] * len(sources), why="its function takes whole datasets")
+class Apply(Node, frozen=True):
+    """Calls a function once, with an iterator over each whole input."""
 
+    function: Captured
 
-def apply_partitions(planner: Planner, *sources: Physical, function: Captured, lists: int) -> Physical:
-    own = sources[: len(sources) - lists]
-    if len(counts := [source.properties.partitions for source in own]) > 1 and len(set(counts)) > 1:
-        raise UsageError(
-            f"apply_partitions needs inputs with equally many partitions, not {counts}. "
-            "Give each the same `n` in `hash_partition` or `repartition`"
+    calls_in_order = True
+
+    def plan(self, planner: Planner, *sources: Physical) -> Physical:
+        properties = _concatenated(sources).properties.opaque().unsure(larger=True).but(partitions=1)
+        made = operator(
+            f"apply({self.function})", applying.apply, properties, *sources, function=self.function, lists=0
         )
-    name, properties = f"apply_partitions({function})", own[0].properties.opaque().unsure(larger=True)
-    made = operator(name, applying.apply, properties, *sources, function=function, lists=lists)
-    return reading(made, *[OWN] * len(own), *[ALL] * lists)
+        return reading(made, *[ALL] * len(sources), why="its function takes whole datasets")
 
 
-def fork(planner: Planner, source: Physical, *, function: Captured, count: int) -> Physical:
-    properties = source.properties.opaque().unsure(larger=True)
-    made = operator(f"fork({function})", applying.fork, properties, source, function=function, count=count)
-    return replace(made, branches=count)
+class ApplyPartitions(Node, frozen=True):
+    """Calls a function for each partition. The last `lists` inputs are broadcast to it, as lists."""
+
+    function: Captured
+    lists: int
+
+    def plan(self, planner: Planner, *sources: Physical) -> Physical:
+        own = sources[: len(sources) - self.lists]
+        if len(counts := [source.properties.partitions for source in own]) > 1 and len(set(counts)) > 1:
+            raise UsageError(
+                f"apply_partitions needs inputs with equally many partitions, not {counts}. "
+                "Give each the same `n` in `hash_partition` or `repartition`"
+            )
+        name, properties = (
+            f"apply_partitions({self.function})",
+            own[0].properties.opaque().unsure(larger=True),
+        )
+        made = operator(name, applying.apply, properties, *sources, function=self.function, lists=self.lists)
+        return reading(made, *[OWN] * len(own), *[ALL] * self.lists)
 
 
-def branch(planner: Planner, forked: Physical, *, number: int) -> Physical:
-    name = f"branch {number}"
-    if isinstance(forked, Held):  # Several jobs read the fork.
-        return operator(name, partitioning.pick_branch, forked.properties.opaque(), forked, number=number)
-    return Branch(name, forked.properties, (forked,), number=number)
+class Fork(Node, frozen=True):
+    """Calls a function that yields (branch, record) for each partition. `ForkBranch` nodes read it."""
+
+    function: Captured
+    count: int
+
+    def plan(self, planner: Planner, source: Physical) -> Physical:
+        properties = source.properties.opaque().unsure(larger=True)
+        made = operator(
+            f"fork({self.function})",
+            applying.fork,
+            properties,
+            source,
+            function=self.function,
+            count=self.count,
+        )
+        return replace(made, branches=self.count)
+
+
+class ForkBranch(Node, frozen=True):
+    """The records of one branch of a fork."""
+
+    number: int
+
+    def plan(self, planner: Planner, forked: Physical) -> Physical:
+        name = f"branch {self.number}"
+        if isinstance(forked, Held):  # Several jobs read the fork.
+            return operator(
+                name, partitioning.pick_branch, forked.properties.opaque(), forked, number=self.number
+            )
+        return Branch(name, forked.properties, (forked,), number=self.number)

@@ -1,18 +1,24 @@
-"""Where records come from."""
+"""Logical operators that read what the script, a graph or an earlier job holds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from adryad.expressions.datatypes import INT, DataType
 from adryad.graph.language import Graph
 from adryad.operators.interpreted import partitioning, sources
+from adryad.query.logical.plan import Node
 from adryad.query.physical.plan import Embedded, Held, Operator, Physical, operator
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
 from adryad.udf.capture import Captured
 from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
+
+if TYPE_CHECKING:
+    from adryad.query.logical.column_types import Outline
+    from adryad.query.logical.record_types import RecordTypes
 
 RANGE_PARTITION_RECORDS = 4 << 20
 UNKNOWN_RECORDS_PER_PARTITION = 1_000_000
@@ -29,13 +35,29 @@ def source(
     return replace(operator(name, function, properties, **arguments), items=items)
 
 
-def numbers(planner: Planner, *, span: range, partitions: int | None) -> Physical:
-    length = max(0, -((span.start - span.stop) // span.step))  # len() overflows on a huge range.
-    by_size = planner.whole_rounds(length / RANGE_PARTITION_RECORDS)
-    count = partitions or max(1, min(length, max(planner.splits_for(length), by_size)))
-    properties = Properties(count, length, 0, int, order=Order(Selector(), reverse=span.step < 0))
-    made = source(repr(span), sources.count_through, properties, even_slices(span, length, count))
-    return _unless_asked_for(planner, made, partitions)
+class Range(Node, frozen=True):
+    """`ad.range`."""
+
+    span: range
+    partitions: int | None
+
+    def plan(self, planner: Planner) -> Physical:
+        length = max(
+            0, -((self.span.start - self.span.stop) // self.span.step)
+        )  # len() overflows on a huge range.
+        by_size = planner.whole_rounds(length / RANGE_PARTITION_RECORDS)
+        count = self.partitions or max(1, min(length, max(planner.splits_for(length), by_size)))
+        properties = Properties(count, length, 0, int, order=Order(Selector(), reverse=self.span.step < 0))
+        made = source(
+            repr(self.span), sources.count_through, properties, even_slices(self.span, length, count)
+        )
+        return _unless_asked_for(planner, made, self.partitions)
+
+    def dtype(self) -> DataType:
+        return INT
+
+    def __str__(self) -> str:
+        return repr(self.span)
 
 
 def _unless_asked_for(planner: Planner, made: Operator, partitions: int | None) -> Operator:
@@ -60,31 +82,62 @@ class Packed:
         return f"{self.records} records"
 
 
-def from_iterable(planner: Planner, *, packed: Packed, partitions: int | None) -> Physical:
-    pieces = packed.pieces
-    size = sum(len(encoded) for piece in pieces for _, encoded in piece)
-    by_size = planner.whole_rounds(size / (16 << 20))
-    count = partitions or min(len(pieces), max(planner.splits_for(packed.records), by_size))
-    items = [
-        [encoded for piece in each for encoded in piece] for each in even_slices(pieces, len(pieces), count)
-    ]
-    properties = Properties(count, packed.records, size, packed.record_type)
-    made = replace(source("from_iterable", sources.unpack, properties, items), needs=packed.classes)
-    return _unless_asked_for(planner, made, partitions)
+class FromIterable(Node, frozen=True):
+    """Records that the script holds."""
+
+    packed: Packed
+    partitions: int | None
+
+    def plan(self, planner: Planner) -> Physical:
+        pieces = self.packed.pieces
+        size = sum(len(encoded) for piece in pieces for _, encoded in piece)
+        by_size = planner.whole_rounds(size / (16 << 20))
+        count = self.partitions or min(len(pieces), max(planner.splits_for(self.packed.records), by_size))
+        items = [
+            [encoded for piece in each for encoded in piece]
+            for each in even_slices(pieces, len(pieces), count)
+        ]
+        properties = Properties(count, self.packed.records, size, self.packed.record_type)
+        made = replace(source("from_iterable", sources.unpack, properties, items), needs=self.packed.classes)
+        return _unless_asked_for(planner, made, self.partitions)
+
+    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+        return given.of_schema(self.packed.columns) if self.packed.columns else given.partial()
 
 
-def from_graph(planner: Planner, *, graph: Graph) -> Physical:
-    count = len(graph.outputs)
-    properties = Properties(
-        count, count * UNKNOWN_RECORDS_PER_PARTITION, 0, may_be_larger=True, may_be_smaller=True
-    )
-    # The relay is fused. It leaves the graph's last vertices one output each, however many read them.
-    return operator(
-        "from_graph", partitioning.relay, properties, Embedded(repr(graph), properties, graph=graph.twin())
-    )
+class FromGraph(Node, frozen=True):
+    """The output of a hand-built graph."""
+
+    graph: Graph
+
+    is_repeatable = False
+
+    def plan(self, planner: Planner) -> Physical:
+        count = len(self.graph.outputs)
+        properties = Properties(
+            count, count * UNKNOWN_RECORDS_PER_PARTITION, 0, may_be_larger=True, may_be_smaller=True
+        )
+        # The relay is fused. It leaves the graph's last vertices one output each, however many read them.
+        return operator(
+            "from_graph",
+            partitioning.relay,
+            properties,
+            Embedded(repr(self.graph), properties, graph=self.graph.twin()),
+        )
 
 
-def held(planner: Planner, *, records: Held) -> Physical:
-    if records.properties.hashed:
-        planner.accustomed = max(planner.accustomed, records.properties.partitions)
-    return records
+class ReadHeld(Node, frozen=True):
+    """The output of an earlier job, which the manager keeps."""
+
+    records: Held
+
+    def plan(self, planner: Planner) -> Physical:
+        if self.records.properties.hashed:
+            planner.accustomed = max(planner.accustomed, self.records.properties.partitions)
+        return self.records
+
+    def dtype(self) -> DataType:
+        return self.records.dtype
+
+    def __str__(self) -> str:
+        return self.records.name

@@ -1,13 +1,15 @@
-"""Arrow batches keep those of their source's types that values cannot tell: nanoseconds, and maps.
+"""Arrow batches of `map_batches` keep the source types that values cannot tell: nanoseconds, and maps.
 
 Numbers stay 64 bits wide, as Arrow's arithmetic on narrower ones overflows sooner.
 """
 
-from adryad.query.logical.plan import Node, Scope
+from adryad.query.logical.plan import Node
+from adryad.query.logical.recordwise import Calls, MapBatches
+from adryad.query.optimizer.scope import Scope
 
 
 def applies_to(current: Node) -> bool:
-    return current.arguments.get("format") == "arrow" and "like" not in current.arguments
+    return isinstance(current, MapBatches | Calls) and current.format == "arrow" and current.like is None
 
 
 def rewrite(current: Node, scope: Scope) -> Node:

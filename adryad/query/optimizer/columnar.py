@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from adryad.errors import UsageError
 from adryad.operators.io.file_reading import read_pieces
-from adryad.query.logical.plan import walk
+from adryad.query.dag import walk
 from adryad.query.physical.plan import Held, Operator, Physical
 from adryad.settings import Settings
 

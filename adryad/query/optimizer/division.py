@@ -13,7 +13,7 @@ from adryad.operators.interpreted import batchwise, grouping, joining, partition
 from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.interpreted.steps import run_steps
 from adryad.operators.io import file_writing
-from adryad.query.logical.plan import walk
+from adryad.query.dag import walk
 from adryad.query.physical.plan import Concatenation, Operator, Physical
 
 _ANYWHERE = {

@@ -1,4 +1,4 @@
-"""A filter that is an expression moves below joins, and tells the reader what it need not read.
+"""Predicate pushdown: a filter that is an expression moves below joins, and tells the reader what to skip.
 
 Where it might raise for a record that it would never have met, it stays, and a copy goes that lets such
 records pass.
@@ -10,15 +10,15 @@ from adryad.errors import UsageError
 from adryad.expressions import datatypes, terms
 from adryad.expressions.python import ORDERINGS
 from adryad.expressions.terms import Term, TooLarge
-from adryad.query.logical import files, joins, layout, recordwise, stateful
-from adryad.query.logical.plan import Node, Scope, node
-from adryad.query.logical.record_kinds import RecordTypes
-from adryad.query.logical.recordwise import Step, steps
+from adryad.query.logical import files, joins
+from adryad.query.logical.plan import Node
+from adryad.query.logical.record_types import RecordTypes
+from adryad.query.logical.recordwise import Step, Steps
+from adryad.query.optimizer.scope import Scope
 
 FURTHEST = 32  # How many nodes back it looks.
 MOST_FILES = 64  # To open, to be sure of a source's types.
 _SIDES = {"inner": (0, 1), "left": (0,), "group": (0,), "right": (1,)}
-_TRANSPARENT = (layout.sort, layout.hash_partition, recordwise.concat, recordwise.hint)
 # Types whose values may refuse to be ordered: a NaN, and times with and without a zone.
 _TOUCHY = (datatypes.Scalar(Decimal), datatypes.DATETIME)
 
@@ -40,13 +40,12 @@ def rewrite(current: Node, scope: Scope) -> Node:
 
 
 def _lone_step(current: Node) -> Step | None:
-    is_lone = current.operation is steps and len(current["run"]) == 1 and "limit" not in current.arguments
-    return current["run"][0] if is_lone else None
+    return current.lone_step if isinstance(current, Steps) else None
 
 
 def _filtered(source: Node, *conditions: Term) -> Node:
     term = terms.joined("&", conditions) if conditions[1:] else conditions[0]
-    return node(steps, source, run=(Step("filter", term, only_drops=True, has_moved=True),))
+    return Steps((Step("filter", term, has_moved=True),)).on(source)
 
 
 class _Mover:
@@ -55,18 +54,18 @@ class _Mover:
 
     def below(self, current: Node, condition: Term, reach: int) -> Moved | None:
         """None if nothing gains."""
-        if current in self._shared or not reach or not stateful.may_be_passed(current):
+        if current in self._shared or not reach or not current.may_be_reordered:
             return None
-        if current.operation is files.read:
-            if current["with_path"] or current["bin"]:
+        if isinstance(current, files.ReadFiles):
+            if current.with_path or current.bin:
                 return None
-            return current.but(conditions=(*current.arguments.get("conditions", ()), condition)), False
-        if current.operation in (joins.join, joins.cross):
+            return current.but(conditions=(*current.conditions, condition)), False
+        if isinstance(current, joins.Join | joins.Cross):
             return self._below_join(current, condition, reach - 1)
         step = _lone_step(current)
         if step and step.term and step.kind == "map":
             condition = condition.after(step.term)
-        elif not (step and step.term and step.kind == "filter") and current.operation not in _TRANSPARENT:
+        elif not (step and step.term and step.kind == "filter") and not current.lets_filters_pass:
             return None
         found = [self.below(each, condition, reach - 1) for each in current.inputs]
         inputs, done = zip(
@@ -74,8 +73,8 @@ class _Mover:
         )
         return (current.on(*inputs), all(done)) if any(found) else None
 
-    def _below_join(self, join: Node, condition: Term, reach: int) -> Moved | None:
-        side, how = 0, join.arguments.get("how", "inner")
+    def _below_join(self, join: joins.Join | joins.Cross, condition: Term, reach: int) -> Moved | None:
+        side, how = 0, join.how if isinstance(join, joins.Join) else "inner"
         if how not in ("semi", "anti"):
             used = {path[:1] for path in condition.paths()}
             if not (sides := [each for each in _SIDES.get(how, ()) if used == {(each,)}]):

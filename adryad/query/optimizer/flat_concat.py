@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from adryad.query.logical.plan import Node, walk
-from adryad.query.logical.recordwise import concat
+from adryad.query.dag import walk
+from adryad.query.logical.plan import Node
+from adryad.query.logical.recordwise import Concat
 
 
 def rewrite_all(roots: Sequence[Node]) -> Sequence[Node]:
@@ -13,9 +14,9 @@ def rewrite_all(roots: Sequence[Node]) -> Sequence[Node]:
     inner = {
         source
         for each in nodes
-        if each.operation is concat
+        if isinstance(each, Concat)
         for source in each.inputs
-        if source.operation is concat and readers[source] == 1
+        if isinstance(source, Concat) and readers[source] == 1
     }
     if not inner:
         return roots

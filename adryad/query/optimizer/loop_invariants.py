@@ -1,10 +1,10 @@
-"""What a loop does not change is computed once, and partitioned once for the joins that read it."""
+"""Loop-invariant hoisting: what a loop does not change is computed once, and partitioned once for joins."""
 
 from collections.abc import Hashable
 
+from adryad.query.dag import walk
 from adryad.query.logical import deferred, joins, layout, recordwise, sources
-from adryad.query.logical.plan import Node, node, substitute, walk
-from adryad.query.logical.stateful import functions_of
+from adryad.query.logical.plan import Node, substitute
 from adryad.udf.analysis import Answer
 from adryad.udf.capture import Captured
 
@@ -33,14 +33,16 @@ class Invariants:
         boundary = [source for each in changing if not _is_round_input(each) for source in each.inputs]
         replacements: dict[Node, Node] = {}
         for each in walk(source for source in boundary if source in signatures):
-            if each in boundary and each.operation not in (deferred.persist, sources.held, recordwise.fork):
+            if each in boundary and not isinstance(
+                each, deferred.Persist | sources.ReadHeld | recordwise.Fork
+            ):
                 replacements[each] = kept(signatures[each], each.on(*substitute(each.inputs, replacements)))
         for each in changing:
-            if each.operation is joins.join and not each["broadcast"]:
+            if isinstance(each, joins.Join) and not each.broadcast:
                 sides = substitute(each.inputs, replacements)
-                for place, key in enumerate((each["key"], each["other_key"])):
+                for place, key in enumerate((each.key, each.other_key)):
                     if (signature := signatures.get(each.inputs[place])) is not None:
-                        laid_out = node(layout.hash_partition, sides[place], key=key, partitions=None)
+                        laid_out = layout.HashPartition(key=key, partitions=None).on(sides[place])
                         sides[place] = kept((signature, key), laid_out)
                 replacements[each] = each.on(*sides)
         # If the step wrote other queries this time, keeping them is wasted.
@@ -49,7 +51,7 @@ class Invariants:
 
     def _is_materialized(self, current: Node) -> bool:
         """Whether it is known to be the same in each round, without a look at its inputs."""
-        is_kept = current.operation is deferred.persist and current["keep"].wanted
+        is_kept = isinstance(current, deferred.Persist) and current.keep.wanted
         return current in self._materialized or (is_kept and current.serial < self._first_serial)
 
     def _signatures(self, root: Node) -> dict[Node, Hashable]:
@@ -63,9 +65,7 @@ class Invariants:
                 signatures[each] = each
             elif _is_repeatable(each, is_outside) and all(source in signatures for source in each.inputs):
                 inputs = tuple(signatures[source] for source in each.inputs)
-                signatures[each] = (
-                    each if is_outside else (each.operation, tuple(each.arguments.items()), inputs)
-                )
+                signatures[each] = each if is_outside else (type(each), tuple(each.arguments.items()), inputs)
                 self._materialized.update([each] if is_outside else ())
             elif is_outside:
                 self.repeated += [str(function) for function in _varying(each)]
@@ -73,20 +73,18 @@ class Invariants:
 
 
 def _is_round_input(current: Node) -> bool:
-    return current.operation is deferred.round_input
+    return isinstance(current, deferred.RoundInput)
 
 
 def _is_repeatable(current: Node, is_outside: bool) -> bool:
     """A step that may draw random numbers, or read files, does so again in each round."""
-    if current.operation in (recordwise.sample_afresh, sources.from_graph):
+    if not current.is_repeatable:
         return False
-    is_made_anew = not current.inputs or current.operation in (deferred.persist, deferred.iterate)
+    is_made_anew = not current.inputs or isinstance(current, deferred.Persist | deferred.Iterate)
     return (is_outside or not is_made_anew) and not _varying(current)
 
 
 def _varying(current: Node) -> list[Captured]:
     return [
-        each
-        for each in functions_of(current)
-        if each.analysis and each.analysis.is_repeatable is not Answer.YES
+        each for each in current.functions if each.analysis and each.analysis.is_repeatable is not Answer.YES
     ]

@@ -1,21 +1,19 @@
-"""From plans as they were written to the physical plans that run."""
+"""The optimizer's entry point: it runs the rewrite rules in order, and then plans each node."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
+from adryad.query.dag import fold, walk
 from adryad.query.logical import databases, stateful
-from adryad.query.logical.files import read
-from adryad.query.logical.joins import join
-from adryad.query.logical.plan import Node, Scope, fold, walk
-from adryad.query.logical.recordwise import calls, hint
+from adryad.query.logical.files import ReadFiles
+from adryad.query.logical.joins import Join
+from adryad.query.logical.plan import Node
+from adryad.query.logical.recordwise import Calls, Hint
 from adryad.query.optimizer import (
     batch_types,
     columnar,
     database_pushdown,
     division,
     eager_aggregation,
-    early_distinct,
     early_limit,
     filter_ahead,
     filter_pushdown,
@@ -25,32 +23,32 @@ from adryad.query.optimizer import (
     tracing,
     unused_columns,
 )
+from adryad.query.optimizer.scope import Rule, apply_rule
 from adryad.query.physical.plan import Physical
 from adryad.query.physical.planner import Planner
 from adryad.settings import Settings
 
-Rule = Callable[[Node, Scope], Node]
-
 REWRITES: tuple[Rule, ...] = tuple(
-    rule.rewrite for rule in (filter_ahead, top_n, early_limit, eager_aggregation, early_distinct, pipelining)
+    rule.rewrite for rule in (filter_ahead, top_n, early_limit, eager_aggregation, pipelining)
 )
 
 
 def _is_expensive(roots: Sequence[Node]) -> bool:
-    return any(each.operation is hint and each["expensive"] for each in walk(roots))
+    return any(isinstance(each, Hint) and each.expensive for each in walk(roots))
 
 
 def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
     """After the rules that must reach a join's sides even if those then run in jobs of their own."""
     roots = flat_concat.rewrite_all(stateful.rewrite_all(roots))
     if any(map(batch_types.applies_to, walk(roots))):
-        roots = _rewrite(roots, batch_types.rewrite, Scope(roots, False))
+        roots = apply_rule(batch_types.rewrite, roots)
     if not settings.optimize:
         return roots
-    roots = _rewrite(roots, filter_pushdown.rewrite, scope := Scope(roots, False))
-    if databases.read in scope.operations:
-        roots = _rewrite(roots, database_pushdown.rewrite, Scope(roots, False))
-    return unused_columns.rewrite_all(roots) if scope.operations & {read, databases.read} else roots
+    roots = apply_rule(filter_pushdown.rewrite, roots)
+    classes = set(map(type, walk(roots)))
+    if databases.ReadSql in classes:
+        roots = apply_rule(database_pushdown.rewrite, roots)
+    return unused_columns.rewrite_all(roots) if classes & {ReadFiles, databases.ReadSql} else roots
 
 
 def optimize(
@@ -61,11 +59,11 @@ def optimize(
     With `held`, only later jobs will read it.
     """
     roots, expensive = seen_through(roots, settings), _is_expensive(roots)
-    policies = [each["policy"] for each in walk(roots) if each.operation is calls]
+    policies = [each.policy for each in walk(roots) if isinstance(each, Calls)]
     waits = any(each.overlaps_calls for each in policies)
     for rule in REWRITES if settings.optimize else ():
-        roots = _rewrite(roots, rule, Scope(roots, expensive))
-    roots = _rewrite(roots, tracing.rewrite, Scope(roots, expensive)) if policies else roots
+        roots = apply_rule(rule, roots, expensive)
+    roots = apply_rule(tracing.rewrite, roots, expensive) if policies else roots
     rigid: set[Node] = set()
     while True:
         plans = _plan(roots, Planner(settings, expensive, rigid, waits=waits))
@@ -80,8 +78,8 @@ def optimize(
 
 
 def first_to_measure(roots: Sequence[Node], settings: Settings) -> Node | None:
-    """A join's side whose real size would materialize the join's method."""
-    if not settings.optimize or not any(each.operation is join for each in walk(roots)):
+    """A join's side whose real size would decide the join's method."""
+    if not settings.optimize or not any(isinstance(each, Join) for each in walk(roots)):
         return None
     _plan(roots, planner := Planner(settings, _is_expensive(roots)))
     return next(iter(planner.to_measure), None)
@@ -90,20 +88,8 @@ def first_to_measure(roots: Sequence[Node], settings: Settings) -> Node | None:
 def _plan(roots: Sequence[Node], planner: Planner) -> list[Physical]:
     def visit(current: Node, inputs: list[Physical]) -> Physical:
         planner.at = current
-        planned = stateful.planned(current, inputs, partial(current.operation, planner, **current.arguments))
+        planned = stateful.planned(current, inputs, planner)
         planner.note(planned)
         return planned
-
-    return fold(roots, visit)
-
-
-def _rewrite(roots: Sequence[Node], rule: Rule, scope: Scope) -> list[Node]:
-    readers = Counter([*roots, *(source for each in walk(roots) for source in each.inputs)])
-
-    def visit(current: Node, inputs: list[Node]) -> Node:
-        rewritten = rule(current.on(*inputs), scope)
-        if readers[current] > 1:
-            scope.shared.add(rewritten)
-        return rewritten
 
     return fold(roots, visit)

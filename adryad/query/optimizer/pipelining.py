@@ -1,18 +1,18 @@
-"""Record-wise steps in a row become one loop."""
+"""Pipelining: record-wise steps in a row become one loop."""
 
 from adryad.operators.interpreted.steps import MOST_STEPS
-from adryad.query.logical.plan import Node, Scope
-from adryad.query.logical.recordwise import steps
-from adryad.query.logical.stateful import stateful_in
+from adryad.query.logical.plan import Node
+from adryad.query.logical.recordwise import Steps
+from adryad.query.optimizer.scope import Scope
 
 
 def rewrite(current: Node, scope: Scope) -> Node:
-    before = scope.sole_input(current, steps) if current.operation is steps else None
     if (
-        before
-        and "limit" not in before.arguments
-        and not (stateful_in(before) or stateful_in(current))
-        and len(run := before["run"] + current["run"]) <= MOST_STEPS
+        isinstance(current, Steps)
+        and isinstance(before := scope.sole_input(current), Steps)
+        and before.limit is None
+        and not (before.stateful_functions or current.stateful_functions)
+        and len(run := before.run + current.run) <= MOST_STEPS
     ):
         return current.on(*before.inputs).but(run=run)
     return current

@@ -1,12 +1,12 @@
-"""A sort and then a limit keep only the best few of each partition, and shuffle nothing."""
+"""Top-N: a sort and then a limit keep only the best few of each partition, and shuffle nothing."""
 
-from adryad.query.logical.layout import best, sort
-from adryad.query.logical.plan import Node, Scope, node
-from adryad.query.logical.positional import limit
+from adryad.query.logical.layout import Sort, TopN
+from adryad.query.logical.plan import Node
+from adryad.query.logical.positional import Limit
+from adryad.query.optimizer.scope import Scope
 
 
 def rewrite(current: Node, scope: Scope) -> Node:
-    ordered = scope.sole_input(current, sort) if current.operation is limit else None
-    if ordered is None:
-        return current
-    return current.on(node(best, *ordered.inputs, order=ordered["order"], count=current["count"]))
+    if isinstance(current, Limit) and isinstance(ordered := scope.sole_input(current), Sort):
+        return current.on(TopN(ordered.order, current.count).on(*ordered.inputs))
+    return current

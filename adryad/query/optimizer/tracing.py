@@ -1,22 +1,22 @@
-"""The steps between a reader and a quarantine carry each record's file and line along."""
+"""Provenance: the steps between a reader and a quarantine carry each record's file and line along."""
 
-from adryad.query.logical import files
-from adryad.query.logical.plan import Node, Scope
-from adryad.query.logical.recordwise import calls, steps
+from adryad.query.logical.files import ReadFiles
+from adryad.query.logical.plan import Node
+from adryad.query.logical.recordwise import Calls, Steps
+from adryad.query.optimizer.scope import Scope
 
 
 def rewrite(current: Node, scope: Scope) -> Node:
-    if current.operation is not calls or not current["policy"].bin:
+    if not isinstance(current, Calls) or not current.quarantine:
         return current
-    chain = [current]
-    while chain[-1].operation is not files.read:
-        if (
-            not (source := scope.sole_input(chain[-1], steps, calls, files.read))
-            or "limit" in source.arguments
-        ):
+    chain: list[Calls | Steps] = [current]
+    while not isinstance(source := scope.sole_input(chain[-1]), ReadFiles):
+        if not (isinstance(source, Calls) or (isinstance(source, Steps) and source.limit is None)):
             return current
         chain.append(source)
-    traced = chain.pop().but(trail=0)
+    traced: Node = source.but(trail=0)
     for depth, step in enumerate(reversed(chain), 1):
-        traced = step.on(traced).but(trail=depth, is_traced_on=step is not current)
+        traced = step.on(traced).but(trail=depth)
+        if isinstance(step, Calls) and step is not current:
+            traced = traced.but(is_traced_on=True)
     return traced

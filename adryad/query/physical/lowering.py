@@ -8,7 +8,7 @@ from adryad.graph.language import Graph
 from adryad.graph.layout import FILE
 from adryad.graph.model import Bundle, Divides, Kept, Kind, Program, Stage, Vertex
 from adryad.operators.interpreted.partitioning import relay, route_branches
-from adryad.query.logical.plan import walk
+from adryad.query.dag import walk
 from adryad.query.optimizer import division
 from adryad.query.physical.plan import (
     Branch,

@@ -9,7 +9,7 @@ from adryad.expressions.sql import Inexact, column_names, in_columns
 from adryad.operators.interpreted import partitioning, sorting
 from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.io.file_reading import read_pieces
-from adryad.query.logical.plan import walk
+from adryad.query.dag import walk
 from adryad.query.physical.plan import OWN, Branch, Concatenation, Held, Operator, Physical
 from adryad.query.physical.sql.statements import STATEMENTS, Query, ignores_order
 
