@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from itertools import compress, repeat, starmap
 from operator import gt, itemgetter, lt
 from typing import TYPE_CHECKING, Any
@@ -139,6 +140,10 @@ class Top(BuiltIn[list[Any]]):
         """A state holds the best (key, record) pairs as last sorted, then those that came since."""
         return []
 
+    @cached_property
+    def _most_pairs(self) -> int:
+        return 2 * self.arguments[0] + 8
+
     def _trim(self, state: Records) -> Records:
         count, order = self.arguments
         sort_by(state, list(map(itemgetter(0), state)), order.reverse)
@@ -147,7 +152,7 @@ class Top(BuiltIn[list[Any]]):
 
     def merge(self, earlier: Any, later: Any) -> Any:
         earlier += later
-        return self._trim(earlier) if len(earlier) > 2 * self.arguments[0] + 8 else earlier
+        return self._trim(earlier) if len(earlier) > self._most_pairs else earlier
 
     def lift(self, values: Records) -> Records:
         return [[pair] for pair in zip(self.arguments[1](values), values, strict=True)]

@@ -137,7 +137,7 @@ class Actions(FileWriters, DatabaseWriter, Generic[T]):  # noqa: UP046
     def aggregate[R](self, aggregator: Aggregator[R], /) -> R: ...
     @overload
     def aggregate(self, /, **named: Aggregator[Any]) -> dict[str, Any]: ...
-    @action_method  # type: ignore[misc]
+    @action_method  # type: ignore[misc, operator]
     def aggregate(
         self, aggregator: Aggregator[Any] | None = None, /, **named: Aggregator[Any]
     ) -> Action[Any]:
