@@ -1,4 +1,4 @@
-"""MapReduce, as a query."""
+"""`ad.mapreduce`: the classic mapper, combiner, partitioner and reducer, built as a query."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -93,7 +93,10 @@ def _pairs_of(group: Any) -> Iterator[Any]:
 
 
 def _combining(combiner: Callable[[Any, list[Any]], Iterable[Any]]) -> ad.Aggregator[list[Any]]:
-    """A state is the key, the values, and how many of those call for combining."""
+    """The aggregator that applies a combiner.
+
+    A state is the key, the values, and how many of those call for combining.
+    """
 
     def combined(key: Any, values: list[Any]) -> list[Any]:
         values = list(_results("combiner", combiner(key, values))) if values else []

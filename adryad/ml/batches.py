@@ -1,4 +1,4 @@
-"""Training data as NumPy batches, however it was given."""
+"""Training data for the estimators: arrays or datasets, checked and cut into NumPy batches."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -43,7 +43,7 @@ def matrix(rows: Any, width: int | None = None, name: str = "features") -> Array
 
 
 def cut(rows: Array, *targets: Array, width: int = 1) -> Iterator[tuple[Array, ...]]:
-    """Into batches that are small even when each row has `width` results."""
+    """Cut rows into batches that are small even when each row has `width` results."""
     size = min(MOST_ROWS, max(64, BATCH_CELLS // max(width, rows.shape[1])))
     for start in range(0, len(rows), size):
         yield tuple(each[start : start + size] for each in (rows, *targets))
@@ -75,7 +75,7 @@ def _batched(labelled: bool, records: list[Any]) -> Iterator[tuple[Array, ...]]:
 
 
 def batches(features: Any, targets: Any = None, *, labelled: bool) -> ad.Dataset[tuple[Array, ...]]:
-    """(features,) or (features, targets), from arrays or from a dataset of rows or of batches."""
+    """Batches of (features,) or (features, targets), from arrays or a dataset of rows or of batches."""
     if isinstance(features, ad.Dataset) and isinstance(targets, ad.Dataset):
         features, targets = features.persist(), targets.persist()
         counts = ad.run(features.later.count(), targets.later.count())
@@ -107,7 +107,7 @@ def shapes(data: ad.Dataset[tuple[Array, ...]]) -> tuple[list[int], int]:
 
 
 class Model:
-    """What the estimators share."""
+    """The base class of the estimators."""
 
     n_features_in_: int
 

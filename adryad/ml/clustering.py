@@ -1,4 +1,4 @@
-"""k-means."""
+"""k-means clustering."""
 
 import math
 from collections.abc import Callable
@@ -16,7 +16,7 @@ SAMPLE_ROUNDS = 20
 
 
 class KMeans(Model):
-    """Lloyd's rounds, from the best of several k-means++ starts on a sample, or from the centres in `init`.
+    """k-means by Lloyd's rounds, from `init` or from the best of several k-means++ starts on a sample.
 
     The rows are kept in scratch while it fits. A worker holds a batch and the centres, and the script also
     a sample of 4,096 rows, or 16 for each centre if that is more.
@@ -134,7 +134,7 @@ def _refilled(centres: Array, sums: Array, counts: Array, sample: Array) -> tupl
 
 
 def _sample(data: ad.Dataset[tuple[Array, ...]], sizes: list[int], count: int, chance: Any) -> Array:
-    """The same rows for a seed, however they are cut into batches."""
+    """A random sample of rows, which is the same for a seed however they are cut into batches."""
     wanted = np.sort(chance.choice(sum(sizes), min(count, sum(sizes)), replace=False))
     starts = np.cumsum([0, *sizes])
 

@@ -1,4 +1,4 @@
-"""Algorithms on a dataset of (source, target) edges."""
+"""PageRank and connected components, on a dataset of (source, target) edges."""
 
 from collections.abc import Iterable, Iterator
 from operator import add

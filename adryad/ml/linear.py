@@ -86,7 +86,7 @@ def _both(earlier: tuple[Array, int, bool], later: tuple[Array, int, bool]) -> t
 
 
 class LogisticRegression(Model):
-    """Binary or multinomial, with scikit-learn's L2 penalty `1 / C`. Each step of L-BFGS is one pass.
+    """Logistic regression, binary or multinomial, with scikit-learn's L2 penalty `1 / C`, by L-BFGS passes.
 
     The rows are kept in scratch while it fits. A worker holds a batch and the weights, and the script the
     last 30 steps of the weights.
@@ -196,7 +196,7 @@ def _log_chances(weights: Array, offsets: Array, rows: Array) -> Array:
 
 
 def _loss(classes: Array, weights: Array, offsets: Array, rows: Array, targets: Array) -> tuple[Any, ...]:
-    """With its slope by each weight and each offset."""
+    """A batch's log loss, and its gradient by each weight and each offset."""
     logs, true = (
         _log_chances(weights, offsets, rows),
         (np.arange(len(rows)), classes.searchsorted(targets.ravel())),

@@ -25,7 +25,7 @@ class _Vast(int):
 
 
 def are_integers(values: Records) -> bool:
-    """A test that is far faster than looking at each type."""
+    """Whether all are integers, by a test that is far faster than looking at each type."""
     with suppress(TypeError, ArithmeticError, ValueError):
         return bool(values) and type(values[0]) is int and type(sum(values)) is int
     return False

@@ -1,4 +1,4 @@
-"""User functions that take plain iterators. They run on a thread, while the event loop reads for them."""
+"""The operators behind `apply`, `apply_partitions` and `fork`, whose functions run on a thread."""
 
 import asyncio
 import contextvars
@@ -18,6 +18,8 @@ from adryad.runtime.inputs import Inputs
 
 
 class _Bridge:
+    """Runs a user's function on a thread, and feeds it iterators that the event loop fills."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
@@ -73,7 +75,7 @@ class _Bridge:
 async def apply(
     inputs: Inputs, *, function: Callable[..., Iterable[Any]], lists: int
 ) -> AsyncIterator[Records]:
-    """The last `lists` inputs are given as lists, and the others as iterators."""
+    """Call `function` on the inputs: the last `lists` of them as lists, and the others as iterators."""
     bridge, sides = _Bridge(), inputs.sides()
     streamed = [bridge.records(side) for side in sides[: len(sides) - lists]]
     held = [[record async for batch in side.batches() for record in batch] for side in sides[len(streamed) :]]
@@ -85,6 +87,7 @@ async def apply(
 async def fork(
     inputs: Inputs, *, function: Callable[..., Iterable[Any]], count: int
 ) -> AsyncIterator[Records]:
+    """Call `function` on the input, and gather what it yields into (branch, records) pairs."""
     bridge = _Bridge()
     async for batch in bridge.results(function, bridge.records(inputs)):
         branches: defaultdict[int, Records] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Operators that work on columns or batches of records."""
+"""The operators behind `map_batches` and `select`, which work on a whole batch at once."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, cast
@@ -15,6 +15,7 @@ from adryad.udf.selectors import Selector
 
 
 async def resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[Records]:
+    """The same records in batches of exactly `size`, but for the last."""
     held: Records = []
     async for batch in batches:
         held += batch

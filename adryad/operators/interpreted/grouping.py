@@ -1,4 +1,4 @@
-"""Whole groups of values, in input order, even where one group is larger than memory."""
+"""The operators behind `map_groups`: hash or sorted grouping, which keeps order and spills."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
@@ -28,6 +28,7 @@ _FIRST, _SECOND = Selector(0), Selector(1)
 async def _grouped(
     batches: AsyncIterator[Records], key: Selector, value: Selector, depth: int
 ) -> AsyncIterator[Groups]:
+    """Hash grouping: tables from key to values, more than one if the input spills."""
     memory = current().memory
     table: defaultdict[Any, Records] = defaultdict(list)
     weight = 0
@@ -61,7 +62,7 @@ async def _grouped(
 
 
 async def _runs(batches: AsyncIterator[Records], key: Selector, value: Selector) -> AsyncIterator[Groups]:
-    """For records that are sorted by the key: the groups in that order, each as soon as it is whole."""
+    """Sorted grouping: the groups in the order of their keys, each as soon as it is whole."""
     last: Groups = {}
     weight = 0
     async for batch in batches:
@@ -85,7 +86,10 @@ async def _runs(batches: AsyncIterator[Records], key: Selector, value: Selector)
 async def _groups(
     inputs: Inputs, key: Selector, value: Selector, order: Order | None, is_sorted: bool
 ) -> AsyncIterator[Iterable[tuple[Any, Group]]]:
-    """With an `order`, each row is a key and a whole record, from which `value` picks after the sort."""
+    """Batches of (key, values).
+
+    With an `order`, each row is a key and a whole record, from which `value` picks after the sort.
+    """
     rows = inputs.batches(), key, _SECOND if order else value
     async for table in _runs(*rows) if is_sorted else _grouped(*rows, 0):
         keys = list(table)
@@ -136,7 +140,7 @@ async def fold_groups(
     folds: Folds,
     shape: Shape,
 ) -> AsyncIterator[Records]:
-    """For ordered groups, which cannot be folded until they are whole."""
+    """Aggregate groups that have an `order_by`, which cannot be folded until they are whole."""
     made, room = fresh_copies(folds), current().memory // 2
 
     def results(groups: Iterable[tuple[Any, Group]]) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""The in-memory half of a join: a table of one side, probed with batches of the other."""
+"""The hash table of a join: built from one side, and probed with batches of the other."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from adryad.records.batches import Records
 from adryad.records.keys import canonical
 
 MOST_SLOTS_PER_KEY = 8  # Up to here a list is no larger than a dict.
-STRETCH = 64
+LOOKUPS_AT_ONCE = 64
 _NO_MATCH: Any = object()
 
 
@@ -34,7 +34,7 @@ def _has_none(key: Any) -> bool:
 
 
 def _span_of(keys: Records) -> range | None:
-    """From the least key to the greatest, if all could index a list."""
+    """The range from the least key to the greatest, if all could index a list."""
     if keys and countOf(map(type, keys), int) == len(keys) and (least := min(keys)) >= 0:
         return range(least, max(keys) + 1)
     return None
@@ -46,6 +46,8 @@ class _Found(NamedTuple):
 
 
 class _Index:
+    """A dict from key to entry."""
+
     def __init__(self, entries: dict[Any, Any]) -> None:
         self._entries = entries
 
@@ -60,7 +62,7 @@ class _Index:
 
 
 class _DenseIndex:
-    """A list, for keys that are serial numbers: lookups then miss the cache once, not thrice."""
+    """An index in a list, for keys that are serial numbers: lookups miss the cache once, not thrice."""
 
     def __init__(self, keys: Records, values: Records, span: range) -> None:
         self._slots, self._span = [_NO_MATCH] * span.stop, span
@@ -76,8 +78,8 @@ class _DenseIndex:
         slots, span = self._slots, _span_of(keys)
         if span and span.start >= self._span.start and span.stop <= self._span.stop:
             # In so tight a loop the misses overlap, and so few records are still in the cache when used.
-            stretches = (keys[first : first + STRETCH] for first in range(0, len(keys), STRETCH))
-            found = (itemgetter(*each)(slots) if len(each) > 1 else [slots[each[0]]] for each in stretches)
+            chunks = (keys[first : first + LOOKUPS_AT_ONCE] for first in range(0, len(keys), LOOKUPS_AT_ONCE))
+            found = (itemgetter(*each)(slots) if len(each) > 1 else [slots[each[0]]] for each in chunks)
             return _Found(chain.from_iterable(found), self._count == len(self._span))
         # Whatever equals a small whole number also has it as its hash.
         places = zip(keys := canonical(keys), map(hash, keys), strict=True)
@@ -94,6 +96,8 @@ def _index(keys: Records, values: Records) -> _Index | _DenseIndex:
 
 
 class JoinTable:
+    """The build side of a join, by key."""
+
     def __init__(self, keys: Records, values: Records, match_none: bool) -> None:
         self._unmatchable: Records = []
         if not match_none:
@@ -134,6 +138,7 @@ class JoinTable:
         return (pair for pair in rules.pairs(values, found) if pair[side] is not _NO_MATCH)
 
     def lone_builds(self, matched: set[Any], rules: Rules) -> Iterable[Any]:
+        """The results for the build side's records that nothing matched, as in an outer join."""
         lone = (entry for key, entry in self._index.items() if key not in matched)
         records = lone if self._unique else chain.from_iterable(lone)
         return rules.pairs(repeat(None), chain(self._unmatchable, records))

@@ -1,4 +1,4 @@
-"""Joins of two inputs, of any size: by one table, by spilled parts, or by merging."""
+"""Join operators: hash join, which spills, broadcast join, merge join and cross join."""
 
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ class _Side:
 
 
 class _Load:
-    """As much of the build side as fits."""
+    """As much of the build side as fits in memory."""
 
     def __init__(self) -> None:
         self.keys: Records = []
@@ -74,6 +74,7 @@ async def _probe(table: JoinTable, probe: _Side, rules: Rules) -> AsyncIterator[
 async def _join(
     probe: _Side, build: _Side, rules: Rules, depth: int = 0, load: _Load | None = None
 ) -> AsyncIterator[Iterable[Any]]:
+    """Grace hash join: one table if the build side fits, or else both sides spilled by hash."""
     load = load or await _Load().fill(build, current().memory)
     if load.complete:
         async for results in _probe(load.table(rules), probe, rules):
@@ -97,7 +98,7 @@ async def _join(
 
 
 async def _join_in_loads(probes: Spill, builds: Spill, rules: Rules) -> AsyncIterator[Iterable[Any]]:
-    """Read the probing side once for each load of the other, then once more for those that none matched."""
+    """Block nested loops: read the probe side for each load of the other, then for the unmatched."""
     build = _Side(builds.batches(), _OF_PAIRS)
     in_one_pass = rules.output == "group"  # Its lists must fit in memory anyway.
     known: set[Any] = set()
@@ -128,7 +129,7 @@ def _sides(inputs: Inputs, picks: tuple[Pick, Pick]) -> tuple[_Side, _Side]:
 async def hash_join(
     inputs: Inputs, *, picks: tuple[Pick, Pick], rules: Rules
 ) -> AsyncIterator[Iterable[Any]]:
-    """The first input probes a table of the second."""
+    """Join by probing a table of the second input with the first."""
     async for batch in _join(*_sides(inputs, picks), rules):
         yield batch
 
@@ -137,7 +138,10 @@ async def hash_join(
 async def broadcast_join(
     inputs: Inputs, *, picks: tuple[Pick, Pick], rules: Rules, table_name: int, join_name: int
 ) -> AsyncIterator[Iterable[Any]]:
-    """A worker keeps the table for the join's other vertices; if it is immutable, for other joins too."""
+    """Join with a small second input, which every vertex gets whole.
+
+    A worker keeps the table for the join's other vertices; if it is immutable, for other joins too.
+    """
     attempt = current()
     probe, build = _sides(inputs, picks)
     cache, names = attempt.job_cache, (("table", table_name), ("join", join_name))
@@ -155,7 +159,7 @@ async def broadcast_join(
 
 
 async def _merge(probe: _Side, build: _Side, rules: Rules, reverse: bool) -> AsyncIterator[Iterable[Any]]:
-    """Join the two sides one stretch of keys at a time."""
+    """Join two sorted sides, one range of keys at a time."""
     sides = probe, build
     runs = [Run(side.batches, Order(side.pick[0], reverse)) for side in sides]
     while True:
@@ -166,10 +170,10 @@ async def _merge(probe: _Side, build: _Side, rules: Rules, reverse: bool) -> Asy
             break
         with comparing(lasts := [run.keys[-1] for run in unfinished]):
             bound = (max if reverse else min)(lasts)
-        stretch = [run.take(count_before(run.keys, bound, reverse, ties=False))[0] for run in runs]
-        if any(stretch):
+        taken = [run.take(count_before(run.keys, bound, reverse, ties=False))[0] for run in runs]
+        if any(taken):
             async for results in _join(
-                _Side(preceded_by(stretch[0]), probe.pick), _Side(preceded_by(stretch[1]), build.pick), rules
+                _Side(preceded_by(taken[0]), probe.pick), _Side(preceded_by(taken[1]), build.pick), rules
             ):
                 yield results
         else:  # All that is held has the bound's key, and there may be more.

@@ -1,4 +1,4 @@
-"""Checks of what a user has said about a dataset's layout, made as the records pass."""
+"""The checks behind `assume_hash_partitioned` and its like, made as the records pass."""
 
 import reprlib
 from collections.abc import AsyncIterator
@@ -27,7 +27,7 @@ async def check_hashed(inputs: Inputs, *, key: Selector) -> AsyncIterator[Record
 
 
 async def note_extremes(inputs: Inputs, *, order: Order, is_sorted: bool) -> AsyncIterator[Records]:
-    """Branch 0 gets the records, and branch 1 the keys at which the partition starts and ends."""
+    """Pass the records to branch 0, and the partition's first and last keys to branch 1."""
     ends: Records = []
     async for batch in inputs.batches():
         keys = order(batch)
@@ -42,7 +42,7 @@ async def note_extremes(inputs: Inputs, *, order: Order, is_sorted: bool) -> Asy
 
 
 async def check_extremes(inputs: Inputs, *, reverse: bool, is_sorted: bool) -> AsyncIterator[Records]:
-    """Yields nothing; those who wait for that know that the partitions follow each other."""
+    """Check that the partitions' keys follow each other. It yields nothing: readers only wait for it."""
     extremes = [ends async for ends in inputs]
     for (_, last), (first, _) in pairwise(extremes[::-1] if reverse and not is_sorted else extremes):
         if is_sorted:

@@ -1,4 +1,4 @@
-"""Operators that only move records."""
+"""Operators that route records: hash partitioning, a fork's branches, and passing them on."""
 
 from collections.abc import AsyncIterator, Iterable
 from itertools import compress
@@ -24,7 +24,10 @@ async def keep_whole(inputs: Inputs) -> AsyncIterator[Records]:
 
 
 def ports_by_hash(buckets: int) -> list[int]:
-    """A key's partition is its hash modulo their number. More of the hash picks one of its `buckets`."""
+    """The output port for each hash, modulo the number of ports.
+
+    A key's partition is its hash modulo their number. More of the hash picks one of its `buckets`.
+    """
     ports = context().outputs
     partitions = ports // buckets
     return [code % partitions * buckets + code // partitions for code in range(ports)]
@@ -33,8 +36,8 @@ def ports_by_hash(buckets: int) -> list[int]:
 async def partition_by_hash(inputs: Inputs, *, key: Selector, buckets: int = 1) -> AsyncIterator[Routed]:
     port_of = ports_by_hash(buckets)
     async for batch in inputs.batches():
-        dealt = deal(batch, key(batch), len(port_of))
-        yield dict(compress(zip(port_of, dealt, strict=True), dealt))
+        parts = deal(batch, key(batch), len(port_of))
+        yield dict(compress(zip(port_of, parts, strict=True), parts))
 
 
 async def route_branches(inputs: Inputs, *, ports: list[list[int]]) -> AsyncIterator[Any]:

@@ -1,4 +1,4 @@
-"""Operators that go by a record's position in the whole dataset.
+"""Operators that go by a record's position: `skip`, `enumerate`, `zip`, `sample` and the like.
 
 Their input is broadcast and stored, so each vertex knows how many records every partition has, and can read
 just the span of positions that is its share.
@@ -20,6 +20,8 @@ REVERSE_BYTES = 4 << 20
 
 
 class _Stored:
+    """A stored input, which can be read by a range of positions."""
+
     def __init__(self, inputs: Inputs) -> None:
         self._parts = [channel.part for channel in inputs.channels if isinstance(channel, StoredChannel)]
         self.count = sum(part.records for part in self._parts)
@@ -39,6 +41,7 @@ class _Stored:
 
 
 def _share(whole: range) -> range:
+    """The part of these positions that is this vertex's."""
     where = context()
     return whole[len(whole) * where.index // where.count : len(whole) * (where.index + 1) // where.count]
 
@@ -50,6 +53,7 @@ async def between(inputs: Inputs, *, start: int, stop: int | None) -> AsyncItera
 
 
 async def number(inputs: Inputs, *, start: int) -> AsyncIterator[Records]:
+    """The operator behind `enumerate`."""
     stored = _Stored(inputs)
     span = _share(range(stored.count))
     position = start + span.start
@@ -70,6 +74,7 @@ async def backwards(inputs: Inputs) -> AsyncIterator[Records]:
 
 
 async def slide(inputs: Inputs, *, size: int) -> AsyncIterator[Records]:
+    """The sliding windows of `size` records."""
     stored, pacer = _Stored(inputs), Pacer()
     if starts := _share(range(stored.count - size + 1)):
         held: Records = []
@@ -82,6 +87,7 @@ async def slide(inputs: Inputs, *, size: int) -> AsyncIterator[Records]:
 
 
 async def pair_up(inputs: Inputs) -> AsyncIterator[Records]:
+    """The operator behind `zip`."""
     left, right = map(_Stored, inputs.sides())
     span = _share(range(min(left.count, right.count)))
     rights: Records = []
@@ -94,7 +100,7 @@ async def pair_up(inputs: Inputs) -> AsyncIterator[Records]:
 
 
 async def sample_by_position(inputs: Inputs, *, fraction: float, seed: Any) -> AsyncIterator[Records]:
-    """Each position has its own draw, so the sample does not depend on the partitions."""
+    """A seeded sample. Each position has its own draw, so the partitions make no difference."""
     stored = _Stored(inputs)
     span = _share(range(stored.count))
     blocks = range(span.start // SAMPLE_BLOCK, span.stop // SAMPLE_BLOCK + 1)
@@ -124,7 +130,10 @@ async def _count_passing(batches: AsyncIterator[Records], test: Callable[[Any], 
 async def scan_while(
     inputs: Inputs, *, test: Callable[[Any], Any], keep_rest: bool, is_only: bool
 ) -> AsyncIterator[Records]:
-    """Branch 0 gets the records, and branch 1 how many at the start passed, and how the scan ended."""
+    """The first pass of `take_while` and `skip_while`.
+
+    Branch 0 gets the records, and branch 1 how many at the start passed, and how the scan ended.
+    """
     passed, outcome = 0, "passed"
     async for batch in inputs.batches():
         if outcome == "passed":
@@ -147,6 +156,7 @@ async def scan_while(
 async def cut_where_scan_stopped(
     inputs: Inputs, *, test: Callable[[Any], Any], keep_rest: bool
 ) -> AsyncIterator[Records]:
+    """The second pass: the records before the first that failed the test, or those from it on."""
     records, scans = inputs.sides()
     stored, cut = _Stored(records), 0
     async for passed, outcome in scans:

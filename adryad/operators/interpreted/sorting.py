@@ -1,4 +1,4 @@
-"""Sorting one partition, in memory or through spilled runs, and dealing records by range."""
+"""Sort operators: external merge sort of a partition, top-k, and range partitioning by samples."""
 
 import random
 from bisect import bisect_right
@@ -77,6 +77,7 @@ async def sort_partition(inputs: Inputs, *, order: Order) -> AsyncIterator[Recor
 
 @holds_records
 async def keep_best(inputs: Inputs, *, order: Order, count: int) -> AsyncIterator[Records]:
+    """Top-k: the first `count` records of the partition in this order."""
     top, batches, memory = Top.of(Selector(), count, order), inputs.batches(), current().memory
     state = top.start()
     async for batch in batches:
@@ -128,7 +129,7 @@ async def choose_bounds(inputs: Inputs, *, count: int) -> AsyncIterator[Records]
 
 
 async def ranges_of(chosen: list[Inputs], order: Order, bounds: Any) -> Callable[[Records], list[int]]:
-    """Gives each key's place among the ascending ranges. One that equals a bound goes with those above it.
+    """A function from keys to their places among the ascending ranges. A bound goes with those above it.
 
     A key that the samples made several bounds gets a port to itself, which can then be read in pieces.
     """
@@ -158,7 +159,7 @@ async def ranges_of(chosen: list[Inputs], order: Order, bounds: Any) -> Callable
 
 
 async def partition_by_range(inputs: Inputs, *, order: Order, bounds: Any) -> AsyncIterator[Routed]:
-    """Without `bounds`, they are the second input."""
+    """Route records by ranges of their key. Without `bounds`, those are the second input."""
     data, *chosen = inputs.sides()
     places_of, ports = await ranges_of(chosen, order, bounds), context().outputs
     async for batch in data.batches():

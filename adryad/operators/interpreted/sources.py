@@ -1,4 +1,4 @@
-"""Sources whose records come from the script."""
+"""The source operators behind `ad.range` and `ad.from_iterable`."""
 
 from bisect import bisect_right
 from collections.abc import AsyncIterator
@@ -21,7 +21,7 @@ async def count_through(inputs: Inputs, *, item: range) -> AsyncIterator[Records
 
 
 async def unpack(inputs: Inputs, *, item: list[tuple[int, bytes]]) -> AsyncIterator[Records]:
-    """Each batch comes with the number of its records."""
+    """Decode the script's records. `item` has each batch, after the number of its records."""
     ends = list(accumulate(count for count, _ in item))
     place, records = -1, []
     async for span in shares.steps(ends[-1] if ends else 0):

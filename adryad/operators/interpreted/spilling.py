@@ -1,4 +1,4 @@
-"""Records set aside in scratch, for operators whose input does not fit in memory."""
+"""Spill files: records set aside in scratch, by operators whose input does not fit in memory."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import chain, islice

@@ -1,4 +1,4 @@
-"""A run of record-wise steps, compiled to one loop."""
+"""The operator for a chain of `map`, `filter` and `flat_map`, which it compiles to one loop."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import lru_cache
@@ -67,7 +67,7 @@ async def run_steps(
     limit: int | None,
     trail: int | None = None,
 ) -> AsyncIterator[Iterable[Any]]:
-    """With a `limit`, no function is called again once that many records have come out."""
+    """Run the steps. With a `limit`, no function is called again once that many records have come out."""
     # C code flattens faster, but leaves no frame that holds the record.
     flatten = kinds[-1:] == ("flat_map",) and not local(Clues).are_wanted
     terms = tuple(each if isinstance(each, Term) else None for each in functions)

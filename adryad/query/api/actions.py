@@ -1,4 +1,4 @@
-"""Actions that have not run yet, and running one or several of them."""
+"""`Action`, a job that has not run yet, and `ad.run` and `ad.together`, which run several as one."""
 
 import os
 import traceback

@@ -1,4 +1,4 @@
-"""Checks of what users give to operators."""
+"""Checks of the arguments that users give to `Dataset`'s methods and to readers."""
 
 from collections.abc import Iterable
 from types import UnionType

@@ -1,4 +1,4 @@
-"""The function that starts a dataset from an SQL database."""
+"""`ad.read_sql`, which starts a dataset from an SQL database."""
 
 from collections.abc import Mapping
 from copy import deepcopy

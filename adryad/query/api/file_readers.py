@@ -1,4 +1,4 @@
-"""The functions that start a dataset from files."""
+"""`ad.read_csv` and the other functions that start a dataset from files."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overload

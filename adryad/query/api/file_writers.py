@@ -49,7 +49,7 @@ class WriteOptions(TableOptions, total=False):
 
 
 def _is_from_earlier_run(storage: Storage, target: str, checkpoint: str, run: str) -> bool:
-    """The same command must be able to resume, past the outputs that it has written already."""
+    """Whether an earlier run of this checkpoint wrote the folder, so that a resumed one may replace it."""
     with suppress(DataError, OSError, KeyError, TypeError, ValueError):
         name, writer = (read_manifest(storage, target) or {})["written_as"]["checkpoint"]
         return bool(name == checkpoint and writer != run)

@@ -1,1 +1,1 @@
-"""Aggregation operators, and the states that they fold values into."""
+"""The operators that run aggregators, and their hash tables. The aggregators are in `aggregators/`."""

@@ -35,6 +35,7 @@ async def combine(
     eager: bool,
     make_table: Callable[[Folds, Selector], FoldTable] = table_for,
 ) -> AsyncIterator[Records]:
+    """Partial aggregation before the shuffle. It stops for a while if keys hardly repeat."""
     table = make_table(folds, key)
     resting = 0 if eager else math.inf
     on_trial = True
@@ -65,7 +66,7 @@ async def combine(
 
 @holds_records
 async def merge_early(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Records]:
-    """Rows in and fewer rows out, for a tree between the halves."""
+    """Merge partial states in an aggregation tree: rows in, and fewer rows out."""
     table = FoldTable(folds)
     async for rows in inputs.batches():
         table.merge(rows)
@@ -77,6 +78,7 @@ async def merge_early(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Records]
 
 @holds_records
 async def merge(inputs: Inputs, *, folds: Folds, shape: Shape) -> AsyncIterator[Records]:
+    """Final aggregation after the shuffle, which spills."""
     table = FoldTable(folds)
     async for keys, columns in _merged(inputs.batches(), table, 0):
         for rows in _apart(table, columns, len(keys)):
@@ -97,7 +99,7 @@ def _apart(table: FoldTable, columns: list[Records], count: int) -> Iterator[sli
 
 @dataclass(frozen=True)
 class Shape:
-    """What an aggregation gives for each key: a dict if there are `names`, else a pair if `keyed`."""
+    """The form of an aggregation's records: a dict if there are `names`, else a pair if `keyed`."""
 
     keyed: bool = True
     key_fields: str | tuple[str, ...] = "key"
@@ -167,7 +169,10 @@ class Accumulator:
 
 
 async def fold_partition(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Records]:
-    """Yields lists of each fold's state: none for an empty partition, and several if the states are large."""
+    """The partial aggregation of a whole partition, with no key.
+
+    Yields lists of each fold's state: none for an empty partition, and several if the states are large.
+    """
     made, so_far = fresh_copies(folds), None
 
     def in_pieces(so_far: Accumulator, room: int) -> Iterator[Records]:
@@ -188,7 +193,10 @@ async def fold_partition(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Recor
 
 @holds_records
 async def fold_states(inputs: Inputs, *, folds: Folds) -> AsyncIterator[Records]:
-    """Yields what `results_of` reads. The values of `Collect` only pass through to the script."""
+    """The final aggregation of a whole dataset.
+
+    Yields what `results_of` reads. The values of `Collect` only pass through to the script.
+    """
     so_far = Accumulator(fresh_copies(folds))
     states, is_first = so_far.states, [True] * len(folds)
     async for later in inputs:

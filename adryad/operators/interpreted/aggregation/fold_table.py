@@ -1,4 +1,4 @@
-"""The in-memory table of an aggregation by key.
+"""The hash table of an aggregation by key, with faster forms for counting and reducing.
 
 It empties as rows of a key and a state for each fold, or as bare keys if there are no folds.
 """
@@ -37,14 +37,14 @@ def as_rows(keys: Records, columns: list[Records]) -> Records:
 
 
 def only(state: Any, place: int, folds: Folds) -> Records:
-    """States that add to the fold at this place, and to no other."""
+    """A row's states that add to the aggregator at this place, and to no other."""
     states = [fold.start() if isinstance(fold, Gathering) else ABSENT for fold in folds]
     states[place] = state
     return states
 
 
 class FoldTable:
-    """A dict for each fold. All have the same keys in the same order."""
+    """An aggregation's states: a dict for each aggregator, all with the same keys in the same order."""
 
     def __init__(self, folds: Folds) -> None:
         self.folds = fresh_copies(folds)
