@@ -18,6 +18,9 @@ class Scalar:
     type: type
     scale: int | None = None  # Of Decimals that all have the same number of places.
 
+    def __str__(self) -> str:
+        return self.type.__name__
+
 
 @dataclass(frozen=True)
 class Row:
@@ -25,11 +28,21 @@ class Row:
     fields: tuple[tuple[Any, DataType], ...]
     optional: bool = False  # Whether the whole of it is ever None.
 
+    def __str__(self) -> str:
+        if self.form in ("tuple", "list"):
+            text = f"{self.form}[{', '.join(str(each) for _, each in self.fields)}]"
+        else:
+            text = "{" + ", ".join(f"{name}: {each}" for name, each in self.fields) + "}"
+        return text + " | None" * self.optional
+
 
 @dataclass(frozen=True)
 class Many:
     type: type  # A list or a set.
     of: Scalar
+
+    def __str__(self) -> str:
+        return f"{self.type.__name__}[{self.of}]"
 
 
 DataType = Scalar | Row | Many | None

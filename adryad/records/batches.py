@@ -1,4 +1,4 @@
-"""Cutting records into batches, by count and by estimated bytes."""
+"""Batches of records: plain lists, cut by count and by estimated bytes, and typed rows or columns."""
 
 import builtins
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from gc import get_referents
 from itertools import islice
 from sys import getsizeof
-from typing import Any
+from typing import Any, TypeGuard
 
 Records = list[Any]
 
@@ -22,18 +22,29 @@ RECORD_OVERHEAD_BYTES = 150
 EXPANSION = 4  # Python objects, to the text or pickles that they come from.
 
 
-class Block(ABC):
-    """Many records that pass through channels as one. A batch that has any has nothing else."""
+class TypedBatch(ABC):
+    """A batch that knows its data type. Its class says whether it holds rows or columns.
+
+    Channels carry lists of these, never mixed with plain records.
+    """
+
+    dtype: Any
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def records(self, kind: Any) -> Iterator[Records]: ...
+    def records(self) -> Iterator[Records]:
+        """Its rows as Python's values, in plain batches."""
+
+
+def is_typed(batch: object) -> TypeGuard[list[TypedBatch]]:
+    """Whether an operator yielded typed batches, and not a list or an iterator of plain records."""
+    return type(batch) is list and bool(batch) and TypedBatch in type(batch[0]).__bases__
 
 
 def count_of(batch: Records) -> int:
-    return sum(map(len, batch)) if batch and Block in type(batch[0]).__bases__ else len(batch)
+    return sum(map(len, batch)) if is_typed(batch) else len(batch)
 
 
 def weight_of(records: float, stored_bytes: float) -> int:

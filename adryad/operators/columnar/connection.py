@@ -16,7 +16,7 @@ def _connection() -> duckdb.DuckDBPyConnection:
         "autoinstall_known_extensions": False,
         "python_enable_replacements": False,
         "enable_external_file_cache": False,
-        "disabled_optimizers": "join_order,build_side_probe_side",  # The plan has settled these.
+        "disabled_optimizers": "join_order,build_side_probe_side",  # The plan has chosen these.
     }
     connection = duckdb.connect(config=options)
     connection.execute("SET enable_progress_bar = false")
@@ -25,10 +25,10 @@ def _connection() -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
-def connected(memory: int | None = None, /, **tables: Any) -> Iterator[duckdb.DuckDBPyConnection]:
-    """With these Arrow tables. Without `memory`, the caller sees to it that its query fits."""
+def connected(memory: int, /, **tables: Any) -> Iterator[duckdb.DuckDBPyConnection]:
+    """The connection, limited to `memory` bytes, with these Arrow tables registered."""
     connection = _connection()
-    connection.execute(f"SET memory_limit = '{memory}B'" if memory else "RESET memory_limit")
+    connection.execute(f"SET memory_limit = '{memory}B'")
     with ExitStack() as stack:
         for name, table in tables.items():
             connection.register(name, table)

@@ -1,9 +1,9 @@
-"""Runs a fragment of operators as one query, and as themselves once SQL cannot give their answer.
+"""Runs a fragment as one query on DuckDB, and as Python's operators once SQL cannot give their answer.
 
 A query's rows are held back until it has ended, so Python can always start from the rows that it was given.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -14,14 +14,20 @@ import pyarrow as pa
 from adryad.expressions import sql
 from adryad.expressions.datatypes import DataType
 from adryad.operators.columnar import row_groups, scanning
-from adryad.operators.columnar.blocks import Columns, Listed, block_of
+from adryad.operators.columnar.batches import (
+    COLUMN_BATCH_BYTES,
+    COLUMN_BATCH_ROWS,
+    ColumnBatch,
+    RowBatch,
+    batch_of,
+)
 from adryad.operators.columnar.connection import connected
 from adryad.operators.columnar.fragment import Fragment
 from adryad.operators.interpreted.spilling import Spill
 from adryad.operators.io import file_reading
-from adryad.records.batches import Block, Records
+from adryad.records.batches import Records, TypedBatch
 from adryad.runtime.attempt import current, local
-from adryad.runtime.channels import BatchChannel, cut_iterators
+from adryad.runtime.channels import cut_iterators
 from adryad.runtime.context import context
 from adryad.runtime.culprits import Clues
 from adryad.runtime.inputs import Inputs
@@ -30,41 +36,39 @@ from adryad.storage.filesystems.urls import is_url
 from adryad.storage.splits import Piece
 
 FETCH_ROWS = 1 << 13
-BLOCK_ROWS = 1 << 17
-BLOCK_BYTES = 8 << 20
 LARGEST_CHUNK = 1 << 30
 
 
 @dataclass
-class _Feed:
-    """One input, and the part of it that has been read but not yet answered for."""
+class _Input:
+    """One input of a fragment, and the part of it that has been read but not yet answered for."""
 
-    rest: AsyncIterator[Block]
+    rest: AsyncIterator[TypedBatch]
     dtype: DataType
-    held: list[Block]
+    held: list[TypedBatch]
     ended: bool = False
 
     async def fill(self, room: int) -> bool:
-        """False if it meets rows that SQL cannot read."""
-        async for block in self.rest:
-            self.held.append(block)
-            if isinstance(block, Listed):
+        """Reads up to `room` bytes into `held`. False if it meets a batch of rows, which SQL cannot read."""
+        async for batch in self.rest:
+            self.held.append(batch)
+            if isinstance(batch, RowBatch):
                 return False
-            if (room := room - block.nbytes) < 0:  # type: ignore[attr-defined]
+            if (room := room - batch.nbytes) < 0:  # type: ignore[attr-defined]
                 return True
         self.ended = True
         return True
 
     async def records(self) -> AsyncIterator[Records]:
         self.held.reverse()
-        while block := self.held.pop() if self.held else await anext(self.rest, None):
-            for batch in block.records(self.dtype):
-                yield batch
+        while batch := self.held.pop() if self.held else await anext(self.rest, None):
+            for records in batch.records():
+                yield records
 
 
 async def run_sql(inputs: Inputs, *, fragment: Fragment) -> AsyncIterator[Records]:
-    async for blocks in _run(fragment, [aiter(side) for side in inputs.sides()]):
-        yield blocks
+    async for batches in _run(fragment, [aiter(side) for side in inputs.sides()]):
+        yield batches
 
 
 async def scan_and_run(inputs: Inputs, *, fragment: Fragment, **source: Any) -> AsyncIterator[Records]:
@@ -73,20 +77,20 @@ async def scan_and_run(inputs: Inputs, *, fragment: Fragment, **source: Any) -> 
     if local(Clues).are_wanted:  # Python's reader can name the line.
         records = file_reading.read_pieces(inputs, **source)
         rest = [
-            _Feed(each, dtype, []).records() for each, dtype in zip(others, fragment.inputs[1:], strict=True)
+            _Input(each, dtype, []).records() for each, dtype in zip(others, fragment.inputs[1:], strict=True)
         ]
         made = _in_python(fragment, [records, *rest])
     else:
-        scanned = scanning.blocks(fragment.inputs[0], fragment.output, **source)
+        scanned = scanning.scan_files(fragment.inputs[0], fragment.output, **source)
         made = _run(fragment, [scanned, *others], source["item"])
-    async for blocks in made:
-        yield blocks
+    async for batches in made:
+        yield batches
 
 
 async def _run(
-    fragment: Fragment, streams: list[AsyncIterator[Block]], pieces: Sequence[Piece] = ()
+    fragment: Fragment, streams: list[AsyncIterator[TypedBatch]], pieces: Sequence[Piece] = ()
 ) -> AsyncIterator[Records]:
-    feeds = [_Feed(each, dtype, []) for each, dtype in zip(streams, fragment.inputs, strict=True)]
+    feeds = [_Input(each, dtype, []) for each, dtype in zip(streams, fragment.inputs, strict=True)]
     main, room = feeds[0], min(current().memory // 8, LARGEST_CHUNK)
     chunk, why = room // 8 if fragment.gathers_values else room, ""
     while not (why or main.ended):
@@ -101,69 +105,66 @@ async def _run(
             why = sql.FOR_PYTHON if sql.FOR_PYTHON in str(error) else str(error).partition(":")[0][:60]
         if not why:
             # DuckDB opened these itself.
-            if any(isinstance(block, row_groups.RowGroup) for block in main.held):
+            if any(isinstance(batch, row_groups.RowGroup) for batch in main.held):
                 for file in (piece.file for piece in pieces if not is_url(piece.file.path)):
                     disk_files.check(file)
             main.held = []
-            for block in results:
-                yield [block]
+            for batch in results:
+                yield [batch]
     if why:
         context().counter(f"SQL left to Python: {why}").add(1)
-        async for blocks in _in_python(fragment, [feed.records() for feed in feeds]):
-            yield blocks
+        async for batches in _in_python(fragment, [feed.records() for feed in feeds]):
+            yield batches
 
 
-def _query(fragment: Fragment, feeds: Sequence[_Feed], room: int) -> list[Block] | Spill:
-    results: list[Block] = []
+def _query(fragment: Fragment, feeds: Sequence[_Input], room: int) -> list[TypedBatch] | Spill:
+    results: list[TypedBatch] = []
     spill = None
     in_arrow: dict[str, Any] = {}
     tables = [" UNION ALL ".join(_selects(feed, in_arrow)) for feed in feeds]
     with connected(max(current().memory * 3 // 4, 1 << 20), **in_arrow) as connection:
-        for block in _gathered(connection.sql(fragment.sql(tables)).to_arrow_reader(FETCH_ROWS)):
-            results.append(block)
-            if (room := room - block.nbytes) < 0:
+        for batch in _gathered(
+            connection.sql(fragment.sql(tables)).to_arrow_reader(FETCH_ROWS), fragment.output
+        ):
+            results.append(batch)
+            if (room := room - batch.nbytes) < 0:
                 spill = Spill() if spill is None else spill
                 spill.add(results)
                 results = []
     return results if spill is None else spill
 
 
-def _gathered(batches: Iterator[Any]) -> Iterator[Columns]:
-    """Blocks of many rows, unless these are wide."""
+def _gathered(fetched: Iterator[Any], dtype: DataType) -> Iterator[ColumnBatch]:
+    """DuckDB's record batches, joined into batches of many rows unless these are wide."""
     held: list[Any] = []
     rows = size = 0
-    for batch in batches:
+    for batch in fetched:
         held.append(batch)
         rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-        if rows >= BLOCK_ROWS or size >= BLOCK_BYTES:
-            yield Columns(pa.Table.from_batches(held))
+        if rows >= COLUMN_BATCH_ROWS or size >= COLUMN_BATCH_BYTES:
+            yield ColumnBatch(pa.Table.from_batches(held), dtype)
             held, rows, size = [], 0, 0
     if rows:
-        yield Columns(pa.Table.from_batches(held))
+        yield ColumnBatch(pa.Table.from_batches(held), dtype)
 
 
-def _selects(feed: _Feed, in_arrow: dict[str, Any]) -> Iterator[str]:
+def _selects(feed: _Input, in_arrow: dict[str, Any]) -> Iterator[str]:
     """Adds the tables that they name to `in_arrow`."""
     if not feed.held:
         leaves = sql.in_columns(feed.dtype, sql.column_names()).leaves()
         nulls = [f"NULL::{sql.type_name(each.dtype)} AS c{place}" for place, each in enumerate(leaves)]
         yield f"SELECT {', '.join(nulls)} LIMIT 0"
-    for kind, group in groupby(feed.held, type):
-        blocks: list[Any] = list(group)
-        if kind is Columns:
+    for form, group in groupby(feed.held, type):
+        batches: list[Any] = list(group)
+        if form is ColumnBatch:
             name = f"arrow{len(in_arrow)}"
-            in_arrow[name] = pa.concat_tables([each.table for each in blocks], promote_options="permissive")
+            in_arrow[name] = pa.concat_tables([each.table for each in batches], promote_options="permissive")
             yield f"SELECT * FROM {name}"
         else:
-            yield from row_groups.selects(blocks)
+            yield from row_groups.selects(batches)
 
 
 async def _in_python(fragment: Fragment, inputs: list[AsyncIterator[Any]]) -> AsyncIterator[Records]:
-    batches, *others = inputs
-    function: Callable[..., AsyncIterator[Any]]
-    for function, arguments, count in fragment.operators:
-        sides, others = [batches, *others[: count - 1]], others[count - 1 :]
-        batches = function(Inputs(*[[BatchChannel(side)] for side in sides]), **arguments)
-    async for records in cut_iterators(batches):
+    async for records in cut_iterators(fragment.run_in_python(inputs)):
         if records:
-            yield [block_of(records, fragment.output)]
+            yield [batch_of(records, fragment.output)]

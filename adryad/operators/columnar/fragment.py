@@ -1,11 +1,13 @@
-"""Operators in a row that one query stands for."""
+"""A fragment: a chain of operators, as one SQL query and as the Python operators that it replaces."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from adryad.expressions.datatypes import DataType
 from adryad.operators.aggregators.gathering import Gathering
+from adryad.runtime.channels import BatchChannel
+from adryad.runtime.inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,11 @@ class Fragment:
         named = [f"input{n} AS NOT MATERIALIZED ({text})" for n, text in enumerate(inputs)]
         named += [f"step{n} AS NOT MATERIALIZED ({text})" for n, text in enumerate(self.steps[:-1])]
         return ("WITH " + ",\n     ".join(named) + "\n") * bool(named) + self.steps[-1]
+
+    def run_in_python(self, inputs: Sequence[AsyncIterator[Any]]) -> AsyncIterator[Any]:
+        """Takes and gives plain records."""
+        batches, *others = inputs
+        for function, arguments, count in self.operators:
+            sides, others = [batches, *others[: count - 1]], others[count - 1 :]
+            batches = function(Inputs(*[[BatchChannel(side)] for side in sides]), **arguments)
+        return batches

@@ -1,4 +1,4 @@
-"""Parquet as blocks: read by DuckDB where that surely agrees with the format's reader, else by Arrow."""
+"""Scans Parquet into columns: by DuckDB where that surely agrees with the format's reader, else by Arrow."""
 
 import datetime
 import os
@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from adryad.expressions import sql
 from adryad.expressions.datatypes import DataType, Row, Scalar
-from adryad.operators.columnar.blocks import TYPES, Columns, block_of, in_order
+from adryad.operators.columnar.batches import TYPES, ColumnBatch, batch_of, column_batch
 from adryad.operators.columnar.row_groups import RowGroup
-from adryad.records.batches import Block
+from adryad.records.batches import TypedBatch
 from adryad.records.builders import builder
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import is_url
@@ -23,12 +23,12 @@ from adryad.storage.splits import Piece
 CELL_BYTES = 16
 LEAST_ROWS_TO_SCAN = 4096  # Below this, a file costs more in a query than in pyarrow.
 WIDEST_TO_SCAN = 10_000  # DuckDB hands over thousands of rows at once, however wide.
-BLOCK_ROWS, BLOCK_BYTES = 1 << 16, 8 << 20
+READ_ROWS, READ_BYTES = 1 << 16, 8 << 20
 
 
-def blocks(
+def scan(
     storage: Storage, format: ParquetFormat, piece: Piece, dtype: Row, gives_text: bool
-) -> Iterator[Block]:
+) -> Iterator[TypedBatch]:
     """`gives_text` is whether the query's result has any. Only then does DuckDB spell out a dictionary."""
     with opened(storage, piece.file) as parquet:
         if not (numbers := format.row_groups(parquet, piece)):
@@ -45,14 +45,14 @@ def blocks(
             records = format.read(storage, piece, [number])
             if select and (width := _width_if_sound(parquet, number, wanted, needed, gives_text)):
                 rows = range(start := parquet.starts[number], start + parquet.sizes[number])
-                yield RowGroup(select, rows, width * len(rows), records)
+                yield RowGroup(select, rows, width * len(rows), dtype, records)
             elif is_alike and scalars is not None:
-                for batch in parquet.batches(number, wanted, BLOCK_ROWS, BLOCK_BYTES):
+                for batch in parquet.batches(number, wanted, READ_ROWS, READ_BYTES):
                     if any(batch.arrays[name].null_count for name in needed if name in batch.arrays):
                         raise ValueError("a field is None")  # The format's own reader says which.
-                    yield _block(parquet, batch, scalars, dtype)
+                    yield _converted(parquet, batch, scalars, dtype)
             else:
-                yield from (block_of(each, dtype) for each in records)
+                yield from (batch_of(each, dtype) for each in records)
 
 
 def _suits_duckdb(parquet: ParquetFile, names: list[str]) -> bool:
@@ -84,10 +84,10 @@ def _as_scalars(given: dict[str, Any], dtype: Row) -> dict[str, Any] | None:
     found = {}
     for name, each in dtype.fields:
         if name in given:
-            block = block_of([given[name]], each)
-            if not isinstance(block, Columns):
+            batch = batch_of([given[name]], each)
+            if not isinstance(batch, ColumnBatch):
                 return None
-            found[name] = block.table.column(0)[0]
+            found[name] = batch.table.column(0)[0]
     return found
 
 
@@ -100,7 +100,7 @@ def _is_like(own: Row, dtype: Row, given: Collection[str]) -> bool:
     )
 
 
-def _block(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], dtype: Row) -> Block:
+def _converted(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], dtype: Row) -> TypedBatch:
     def column(name: str, each: DataType) -> Any:
         if name in scalars:
             return pa.repeat(scalars[name], len(batch.rows))
@@ -109,14 +109,14 @@ def _block(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], dtype: R
         return _checked(batch.arrays[name].cast(_type_for(each)))
 
     try:
-        return in_order([column(name, each) for name, each in dtype.fields])
+        return column_batch([column(name, each) for name, each in dtype.fields], dtype)
     except pa.ArrowException, OverflowError:  # Such as an unsigned integer past 63 bits.
         names = tuple(name for name, _ in dtype.fields)
         cells = [
             [scalars[x].as_py()] * len(batch.rows) if x in scalars else parquet.values(batch, x)
             for x in names
         ]
-        return block_of(builder(dict, names)(zip(*cells, strict=True)), dtype)
+        return batch_of(builder(dict, names)(zip(*cells, strict=True)), dtype)
 
 
 def _checked(array: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Dealing blocks. Each row goes just where its record would, so all that a plan knows of a layout holds."""
+"""Hash and range partitioning of typed batches. Each row goes where its plain record would."""
 
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from adryad.expressions import sql
 from adryad.expressions.datatypes import INT, DataType, Row
-from adryad.operators.columnar.blocks import Columns, Listed, built
+from adryad.operators.columnar.batches import ColumnBatch, RowBatch, values_of
 from adryad.operators.interpreted import partitioning, sorting
-from adryad.records.batches import Block, Records
+from adryad.records.batches import Records, TypedBatch
 from adryad.records.keys import hashes
 from adryad.runtime.context import context
 from adryad.runtime.gathering import Routed
@@ -24,21 +24,21 @@ _MODULUS = (1 << 61) - 1
 _PRIME_1, _PRIME_2, _PRIME_5 = 11400714785074694791, 14029467366897019727, 2870177450012600261
 
 
-def _key_columns(block: Block, dtype: DataType, key: Selector) -> tuple[DataType, list[Any]] | None:
-    """If the key is only picked from the record."""
-    if isinstance(block, Columns):
+def _key_columns(batch: TypedBatch, key: Selector) -> tuple[DataType, list[Any]] | None:
+    """The key's type and columns, if it is only picked from the record."""
+    if isinstance(batch, ColumnBatch):
         try:
-            value = sql.value_of(key.term, sql.in_columns(dtype, sql.column_names()))
-            return value.dtype, [block.table[each.sql] for each in value.leaves()]
+            value = sql.value_of(key.term, sql.in_columns(batch.dtype, sql.column_names()))
+            return value.dtype, [batch.table[each.sql] for each in value.leaves()]
         except sql.Inexact, KeyError:
             pass
     return None
 
 
-def _keys(block: Block, dtype: DataType, key: Selector) -> Records:
-    if found := _key_columns(block, dtype, key):
-        return built(found[0], iter(found[1]))
-    return [each for records in block.records(dtype) for each in key(records)]
+def _keys(batch: TypedBatch, key: Selector) -> Records:
+    if found := _key_columns(batch, key):
+        return values_of(found[0], iter(found[1]))
+    return [each for records in batch.records() for each in key(records)]
 
 
 def _tuple_hashes(parts: list[Any]) -> Any:
@@ -50,9 +50,9 @@ def _tuple_hashes(parts: list[Any]) -> Any:
     return np.where(state == -1, 1546275796, state)
 
 
-def _hashes(block: Block, dtype: DataType, key: Selector) -> Any:
+def _hashes(batch: TypedBatch, key: Selector) -> Any:
     """As `records.keys.hashes`. Small integers, which are their own hash, need no Python objects."""
-    key_dtype, columns = _key_columns(block, dtype, key) or (None, [])
+    key_dtype, columns = _key_columns(batch, key) or (None, [])
     is_tuple = (
         isinstance(key_dtype, Row) and key_dtype.form == "tuple" and {k for _, k in key_dtype.fields} == {INT}
     )
@@ -64,10 +64,10 @@ def _hashes(block: Block, dtype: DataType, key: Selector) -> Any:
         if all(each.min() > -_MODULUS and each.max() < _MODULUS for each in parts):
             parts = [each - (each == -1) for each in parts]
             return _tuple_hashes([_tuple_hashes(parts)] if is_tuple else parts)
-    return np.fromiter(hashes(_keys(block, dtype, key)), np.int64, len(block))
+    return np.fromiter(hashes(_keys(batch, key)), np.int64, len(batch))
 
 
-def _dealt(block: Block, ports: Any) -> Routed:
+def _routed(batch: TypedBatch, ports: Any) -> Routed:
     order = np.argsort(ports.astype(np.uint16 if context().outputs < 1 << 16 else np.int64), kind="stable")
     counts = np.bincount(ports)
     spans = [
@@ -75,52 +75,48 @@ def _dealt(block: Block, ports: Any) -> Routed:
         for port, end in enumerate(np.cumsum(counts))
         if counts[port]
     ]
-    if isinstance(block, Listed):
-        return {port: [Listed([block.rows[n] for n in order[start:end]])] for port, start, end in spans}
-    assert isinstance(block, Columns)
+    if isinstance(batch, RowBatch):
+        rows = [batch.rows[n] for n in order]
+        return {port: [RowBatch(rows[start:end], batch.dtype)] for port, start, end in spans}
+    assert isinstance(batch, ColumnBatch)
     # `pa.array` would import pandas.
-    table = block.table.take(pa.Array.from_buffers(pa.int64(), len(order), [None, pa.py_buffer(order)]))
-    return {port: [Columns(table[start:end])] for port, start, end in spans}
+    table = batch.table.take(pa.Array.from_buffers(pa.int64(), len(order), [None, pa.py_buffer(order)]))
+    return {port: [ColumnBatch(table[start:end], batch.dtype)] for port, start, end in spans}
 
 
-async def partition_by_hash(
-    inputs: Inputs, *, dtype: DataType, key: Selector, buckets: int
-) -> AsyncIterator[Routed]:
+async def partition_by_hash(inputs: Inputs, *, key: Selector, buckets: int) -> AsyncIterator[Routed]:
     port_of = np.array(partitioning.ports_by_hash(buckets))
-    async for block in inputs:
-        yield _dealt(block, port_of[_hashes(block, dtype, key) % len(port_of)])
+    async for batch in inputs:
+        yield _routed(batch, port_of[_hashes(batch, key) % len(port_of)])
 
 
-async def partition_by_range(
-    inputs: Inputs, *, dtype: DataType, order: Order, bounds: Any
-) -> AsyncIterator[Routed]:
+async def partition_by_range(inputs: Inputs, *, order: Order, bounds: Any) -> AsyncIterator[Routed]:
     data, *chosen = inputs.sides()
     places_of = await sorting.ranges_of(chosen, order, bounds)
     of_keys = replace(order, selector=Selector.of(tuple(range(len(order.turned))) or None))
-    async for block in data:
-        places = np.array(places_of(of_keys(_keys(block, dtype, order.selector))))
-        yield _dealt(block, context().outputs - 1 - places if order.reverse else places)
+    async for batch in data:
+        places = np.array(places_of(of_keys(_keys(batch, order.selector))))
+        yield _routed(batch, context().outputs - 1 - places if order.reverse else places)
 
 
 @dataclass
 class _Indexed:
-    block: Block
-    dtype: DataType
+    """A batch as a sequence, which makes records only of the rows that a sample picks."""
+
+    batch: TypedBatch
 
     def __len__(self) -> int:
-        return len(self.block)
+        return len(self.batch)
 
     def __getitem__(self, place: int) -> Any:
-        if isinstance(self.block, Listed):
-            return self.block.rows[place]
-        assert isinstance(self.block, Columns)
-        columns: Iterator[Any] = iter(self.block.table[place : place + 1].columns)
-        return built(self.dtype, columns)[0]
+        if isinstance(self.batch, RowBatch):
+            return self.batch.rows[place]
+        assert isinstance(self.batch, ColumnBatch)
+        columns: Iterator[Any] = iter(self.batch.table[place : place + 1].columns)
+        return values_of(self.batch.dtype, columns)[0]
 
 
-async def sample_keys(inputs: Inputs, *, dtype: DataType, **arguments: Any) -> AsyncIterator[Records]:
-    """The blocks go on through branch 0."""
-    async for ((branch, made),) in sorting.sampled(
-        (_Indexed(each, dtype) async for each in inputs), **arguments
-    ):
-        yield [(branch, made if branch else [made.block])]
+async def sample_keys(inputs: Inputs, **arguments: Any) -> AsyncIterator[Records]:
+    """The batches go on through branch 0."""
+    async for ((branch, made),) in sorting.sampled((_Indexed(each) async for each in inputs), **arguments):
+        yield [(branch, made if branch else [made.batch])]

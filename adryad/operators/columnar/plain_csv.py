@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from adryad.expressions.datatypes import Row
-from adryad.operators.columnar.blocks import TYPES
+from adryad.operators.columnar.batches import TYPES
 from adryad.storage.formats.csv.layout import Layout
 from adryad.storage.formats.csv.records import Converter
 

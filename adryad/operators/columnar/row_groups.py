@@ -1,29 +1,31 @@
-"""Rows of Parquet that a query names, and does not hold."""
+"""Parquet row groups as batches that hold no data: a query names them, and DuckDB reads them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from adryad.expressions.datatypes import DataType
-from adryad.records.batches import Block, Records
+from adryad.records.batches import Records, TypedBatch
 
 
 @dataclass
-class RowGroup(Block):
+class RowGroup(TypedBatch):
     """Rows of a Parquet file, which DuckDB reads for itself, several times sooner than through Arrow."""
 
     select: str
     rows: range
     nbytes: int
+    dtype: DataType
     read: Iterator[Records] = field(compare=False)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def records(self, dtype: DataType) -> Iterator[Records]:
+    def records(self) -> Iterator[Records]:
         return self.read
 
 
 def selects(groups: list[RowGroup]) -> Iterator[str]:
+    """A SELECT for each run of adjacent groups."""
     start = groups[0].rows.start
     for group, following in zip(groups, [*groups[1:], None], strict=True):
         if not following or (following.select, following.rows.start) != (group.select, group.rows.stop):

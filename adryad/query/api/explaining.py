@@ -45,7 +45,8 @@ def _as_planned(plan: Physical, inputs: list[str]) -> str:
     if isinstance(plan, Operator):
         inputs = [_READINGS[how] + label for how, label in zip(plan.readings, inputs, strict=True)]
         why = plan.why and f", because {plan.why}"
-    line = f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.properties}]"
+    form = f", as columns of {plan.columns}" if plan.columns else ""
+    line = f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.properties}{form}]"
     if isinstance(plan, Operator) and "fragment" in plan.arguments:
         return "\n       ".join([line, *plan.arguments["fragment"].sql().split("\n")])
     if isinstance(plan, Operator) and plan.items and "database" in plan.arguments:

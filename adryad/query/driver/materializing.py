@@ -18,7 +18,7 @@ from adryad.query.logical import deferred, joins, sources, stateful
 from adryad.query.logical.plan import Node, substitute
 from adryad.query.logical.record_types import check
 from adryad.query.optimizer.pipeline import first_to_measure, seen_through
-from adryad.query.physical.plan import Held, InColumns, Physical
+from adryad.query.physical.plan import Held, Physical
 
 
 def already_held(root: Node, cluster: Cluster | None) -> Node:
@@ -111,8 +111,9 @@ async def hold(root: Node, cluster: Cluster) -> Node:
             records=sum(part.records for part in parts), bytes=sum(part.size for part in parts)
         )
         properties = properties.but(may_be_larger=False, may_be_smaller=False)
-        dtype = plans[0].dtype if isinstance(plans[0], InColumns) else None
-        return sources.ReadHeld(records=Held("persisted records", properties, job=job, dtype=dtype))
+        return sources.ReadHeld(
+            records=Held("persisted records", properties, job=job, columns=plans[0].columns)
+        )
 
     with outliving_the_action():
         return await run_plans([root], cluster, finish, keep=True)

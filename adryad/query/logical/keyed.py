@@ -11,11 +11,10 @@ from adryad.graph.language import single
 from adryad.graph.model import Program
 from adryad.operators.aggregators.base import Folds, are_commutative
 from adryad.operators.aggregators.selecting import First
-from adryad.operators.columnar.text_counting import TextCountingTable
 from adryad.operators.interpreted import grouping
 from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.interpreted.aggregation.by_key import Shape
-from adryad.operators.interpreted.aggregation.fold_table import CountingTable, key_of_row
+from adryad.operators.interpreted.aggregation.fold_table import key_of_row
 from adryad.query.logical.plan import Node, Pruned, stateful_in
 from adryad.query.logical.recordwise import Step, Steps, on_pairs, unpaired
 from adryad.query.physical.plan import Physical, operator, reading
@@ -90,10 +89,9 @@ class Aggregate(Folding, frozen=True):
         eager = eager and not in_place
         properties = source.properties.rekeyed(self.key, row_key)
         title = f"{self.name}, {'combined early' if eager else 'as rows'}"
-        how: dict[str, Any] = {"key": self.key, "folds": self.folds, "eager": eager}
-        if eager and CountingTable.suits(self.folds, self.key) and planner.may_use_sql(source):
-            how["make_table"] = TextCountingTable
-        rows: Physical = operator(title, by_key.combine, properties, source, **how)
+        rows: Physical = operator(
+            title, by_key.combine, properties, source, key=self.key, folds=self.folds, eager=eager
+        )
         if not in_place:
             cut, merge = planner.cut_for(properties), None
             if eager and cut.partitions != planner.accustomed:

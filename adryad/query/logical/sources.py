@@ -137,7 +137,7 @@ class ReadHeld(Node, frozen=True):
         return self.records
 
     def dtype(self) -> DataType:
-        return self.records.dtype
+        return self.records.columns
 
     def __str__(self) -> str:
         return self.records.name

@@ -1,9 +1,9 @@
-"""Expressions and built-in aggregators run on DuckDB, where the input repays loading it."""
+"""Whether a plan uses the columnar operators: only where its input repays loading DuckDB."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 
 from adryad.errors import UsageError
+from adryad.operators.columnar import is_installed
 from adryad.operators.io.file_reading import read_pieces
 from adryad.query.dag import walk
 from adryad.query.physical.plan import Held, Operator, Physical
@@ -14,7 +14,7 @@ LEAST_MEMORY = 512 << 20  # For each worker: the libraries alone take a quarter 
 
 
 def applies(plans: Sequence[Physical], settings: Settings) -> bool:
-    if any(isinstance(each, Held) and each.dtype for each in walk(plans)):
+    if any(isinstance(each, Held) and each.columns for each in walk(plans)):
         return True
     if settings.columnar is False or not settings.optimize:
         return False
@@ -24,6 +24,6 @@ def applies(plans: Sequence[Physical], settings: Settings) -> bool:
     pays = read >= LEAST_RECORDS and settings.memory_per_worker >= LEAST_MEMORY and not settings.debug
     if not (pays or settings.columnar):
         return False
-    if not (is_installed := all(map(find_spec, ("duckdb", "pyarrow", "numpy")))) and settings.columnar:
+    if settings.columnar and not is_installed():
         raise UsageError("`columnar` needs DuckDB, pyarrow and NumPy: install adryad's extra [sql]")
-    return is_installed
+    return is_installed()

@@ -22,6 +22,7 @@ class Physical:
     name: str
     properties: Properties
     inputs: tuple[Physical, ...] = ()
+    columns: DataType = field(default=None, kw_only=True)  # The type of its batches, unless plain rows.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,14 +60,6 @@ class Held(Physical):
     """The outputs of an earlier job."""
 
     job: Job
-    dtype: DataType = None  # If they are kept as columns.
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class InColumns(Concatenation):
-    """A result that is left as columns, for later jobs to read."""
-
-    dtype: DataType
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -4,7 +4,7 @@ Between them go rows of a key and a state for each fold, or bare keys if there a
 """
 
 import math
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -27,16 +27,9 @@ REST_RECORDS = 2_000_000  # How long combining stays off before another trial: t
 
 
 @holds_records
-async def combine(
-    inputs: Inputs,
-    *,
-    key: Selector,
-    folds: Folds,
-    eager: bool,
-    make_table: Callable[[Folds, Selector], FoldTable] = table_for,
-) -> AsyncIterator[Records]:
+async def combine(inputs: Inputs, *, key: Selector, folds: Folds, eager: bool) -> AsyncIterator[Records]:
     """Partial aggregation before the shuffle. It stops for a while if keys hardly repeat."""
-    table = make_table(folds, key)
+    table = table_for(folds, key)
     resting = 0 if eager else math.inf
     on_trial = True
     async for records in inputs.streams():

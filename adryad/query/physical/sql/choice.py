@@ -47,8 +47,8 @@ class Choice:
         function = function_of(plan)
         if isinstance(plan, Operator) and function is read_pieces:
             return _scanned(plan)
-        if isinstance(plan, Held) and plan.dtype:
-            return plan.dtype
+        if isinstance(plan, Held) and plan.columns:
+            return plan.columns
         dtype = self._known(plan.inputs[0]) if plan.inputs else None
         if isinstance(plan, Operator) and function in STATEMENTS and plan.readings[0] == OWN:
             query = Query(dtype)

@@ -1,21 +1,25 @@
-"""Rows as Arrow columns, one for each leaf of their data type, and the way to and from records."""
+"""Typed batches of rows and of Arrow columns, and the exact conversions between records and columns.
+
+There is a column for each leaf of the data type, named c0, c1 and so on.
+"""
 
 import datetime
 import pickle
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from operator import itemgetter
+from operator import countOf, itemgetter
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from adryad.expressions.datatypes import BOOL, DataType, Many, Row, Scalar
+from adryad.expressions.datatypes import BOOL, STR, DataType, Many, Row, Scalar
 from adryad.expressions.sql import DIGITS, has_more_than_a_column_holds
-from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Block, Records, cut
+from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records, TypedBatch, cut
 from adryad.records.builders import builder
-from adryad.runtime.inputs import Inputs
 
+COLUMN_BATCH_ROWS, COLUMN_BATCH_BYTES = 1 << 17, 8 << 20
 TYPES = {
     bool: pa.bool_(),
     int: pa.int64(),
@@ -27,21 +31,25 @@ TYPES = {
 
 
 @dataclass
-class Listed(Block):
-    """Records that columns cannot hold, such as integers past 64 bits."""
+class RowBatch(TypedBatch):
+    """Records that columns of their type cannot hold, such as integers past 64 bits."""
 
     rows: Records
+    dtype: DataType
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def records(self, dtype: DataType) -> Iterator[Records]:
+    def records(self) -> Iterator[Records]:
         return cut(self.rows)
 
 
-class Columns(Block):
-    def __init__(self, table: Any) -> None:
-        self.table = table
+@dataclass(eq=False)
+class ColumnBatch(TypedBatch):
+    """Records as an Arrow table."""
+
+    table: Any
+    dtype: DataType
 
     def __len__(self) -> int:
         return len(self.table)
@@ -54,30 +62,35 @@ class Columns(Block):
         sink = pa.BufferOutputStream()  # Arrow's own pickle of a slice holds all that it was cut from.
         with pa.ipc.new_stream(sink, self.table.schema) as stream:
             stream.write(self.table)
-        return _restored, (pickle.PickleBuffer(sink.getvalue()),)
+        return _restored, (pickle.PickleBuffer(sink.getvalue()), self.dtype)
 
-    def records(self, dtype: DataType) -> Iterator[Records]:
+    def records(self) -> Iterator[Records]:
         size = max(1, min(BATCH_RECORDS, BATCH_BYTES * len(self) // max(1, self.nbytes)))
         for batch in self.table.to_batches(size):
-            yield built(dtype, iter(batch.columns))
+            yield values_of(self.dtype, iter(batch.columns))
 
 
-def _restored(stream: Any) -> Columns:
-    return Columns(pa.ipc.open_stream(pa.py_buffer(stream)).read_all())
+def _restored(stream: Any, dtype: DataType) -> ColumnBatch:
+    return ColumnBatch(pa.ipc.open_stream(pa.py_buffer(stream)).read_all(), dtype)
 
 
-def in_order(arrays: list[Any]) -> Columns:
-    return Columns(pa.Table.from_arrays(arrays, [f"c{place}" for place in range(len(arrays))]))
+def column_batch(arrays: list[Any], dtype: DataType) -> ColumnBatch:
+    return ColumnBatch(pa.Table.from_arrays(arrays, [f"c{place}" for place in range(len(arrays))]), dtype)
 
 
-def built(dtype: DataType, columns: Iterator[Any]) -> Records:
+def concatenated(pieces: list[list[Any]], dtype: DataType) -> ColumnBatch:
+    """One batch of several results of `arrays_of`, which are not copied."""
+    return column_batch([pa.chunked_array(each) for each in zip(*pieces, strict=True)], dtype)
+
+
+def values_of(dtype: DataType, columns: Iterator[Any]) -> Records:
     """The values of this data type, whose leaves are the next of these columns."""
     if not isinstance(dtype, Row):
         values: Records = next(columns).to_pylist()
         return list(map(set, values)) if isinstance(dtype, Many) and dtype.type is set else values
-    present = built(BOOL, columns) if dtype.optional else None
+    present = values_of(BOOL, columns) if dtype.optional else None
     names, parts = zip(*dtype.fields, strict=True)
-    rows = zip(*[built(each, columns) for each in parts], strict=True)
+    rows = zip(*[values_of(each, columns) for each in parts], strict=True)
     made = (
         builder(dict, names)(rows)
         if dtype.form == "dict"
@@ -90,16 +103,38 @@ def built(dtype: DataType, columns: Iterator[Any]) -> Records:
     )
 
 
-def block_of(records: Records, dtype: DataType) -> Block:
+def batch_of(records: Records, dtype: DataType) -> ColumnBatch | RowBatch:
     """Columns, if they would give back just these records."""
+    arrays = arrays_of(records, dtype)
+    return column_batch(arrays, dtype) if arrays else RowBatch(records, dtype)
+
+
+def arrays_of(records: Records, dtype: DataType) -> list[Any] | None:
+    """An array for each leaf, or None if some record does not fit the type."""
     try:
-        return in_order(list(_arrays(records, dtype)))
+        return list(_arrays(records, dtype))
     except TypeError, ValueError, OverflowError, pa.ArrowException:
-        return Listed(records)
+        return None
+
+
+def _text_array(values: Records) -> Any:
+    """Several times quicker than `pa.array`, which also imports pandas. None unless all are plain text."""
+    if countOf(map(type, values), str) < len(values):
+        return None
+    marked = "\0".join(["", *values, ""]).encode()
+    marks = np.flatnonzero(np.frombuffer(marked, np.uint8) == 0)
+    if len(marks) != len(values) + 1 or len(marked) >> 31:  # Arrow's offsets have 32 bits.
+        return None
+    offsets = (marks - np.arange(len(marks))).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(marked.translate(None, b"\0"))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
 def _arrays(values: Records, dtype: DataType) -> Iterator[Any]:
     assert dtype
+    if dtype == STR and (text := _text_array(values)):
+        yield text
+        return
     there = [each for each in values if each is not None]
     if not isinstance(dtype, Row):
         if isinstance(dtype, Many):
@@ -137,9 +172,3 @@ def _type_of(values: Iterable[Any], dtype: Scalar) -> Any:
 def _require(condition: bool) -> None:
     if not condition:
         raise TypeError
-
-
-async def to_records(inputs: Inputs, *, dtype: DataType) -> AsyncIterator[Records]:
-    async for block in inputs:
-        for records in block.records(dtype):
-            yield records
