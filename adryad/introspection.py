@@ -16,7 +16,7 @@ import cloudpickle
 
 from adryad.errors import UsageError
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DISPATCHING = getattr(functools.singledispatch(repr), "__code__", None)
 CACHED_FUNCTION: Any = type(cache(repr))
@@ -29,7 +29,7 @@ captured_classes: WeakSet[type] = WeakSet()  # Those that travel by value, where
 
 
 def is_adryad_file(path: str) -> bool:
-    return path.startswith((_PACKAGE, "<adryad"))
+    return path.startswith((PACKAGE_FOLDER, "<adryad"))
 
 
 @cache

@@ -1,9 +1,8 @@
-"""The results of one function's slow calls in one vertex, written as they come and found again by record.
+"""The call log: a checkpoint's cache of one function's slow calls in one vertex, keyed by record.
 
-They outlast the vertex, so that a change to a later step in the same loop does not repeat them, and
-they outlast this release of adryad. A file is
-frames: one that says what the function depended on, and then each call's results and what it counted,
-led by its record's digest.
+Results outlast the vertex, so that a change to a later step in the same loop does not repeat them, and
+they outlast this release of adryad. A file is frames: one that says what the function depended on, and
+then each call's results and what it counted, led by its record's digest.
 """
 
 import os
@@ -17,7 +16,7 @@ from typing import Any, BinaryIO
 
 from adryad import platform
 from adryad.checkpoint import fingerprints, opened, outcomes, secrets, stamps
-from adryad.checkpoint.fingerprints import Prints
+from adryad.checkpoint.fingerprints import Fingerprints
 from adryad.checkpoint.folder import MADE_IN, Checkpoint
 from adryad.errors import ChannelLost
 from adryad.records import codec
@@ -39,7 +38,7 @@ class CallLog:
     def __init__(self, checkpoint: Checkpoint, folder: str, captured: Captured) -> None:
         self._checkpoint, self._folder, self._checks = checkpoint, folder, captured.checks
         function = fingerprints.of_capture(captured)
-        self._prints, self._functions = fingerprints.OF_PYTHON | function, function.functions
+        self._fingerprints, self._functions = fingerprints.OF_PYTHON | function, function.functions
         self._runs_reused: set[int] = set()
         self._earlier: defaultdict[int, deque[tuple[int, int, int]]] = defaultdict(deque)
         self._descriptors: list[int] = []
@@ -73,9 +72,11 @@ class CallLog:
                     opened.inherit(files, self._functions)
                 offset += HEADER_BYTES + frame.size
 
-    def _first_change(self, then: Prints, files: stamps.Stamps) -> str | None:
-        then, salt = fingerprints.of_logged_calls(then, self._prints), self._checkpoint.name
-        return fingerprints.first_difference(then, self._prints, salt) or stamps.first_changed(files, salt)
+    def _first_change(self, then: Fingerprints, files: stamps.Stamps) -> str | None:
+        then, salt = fingerprints.of_logged_calls(then, self._fingerprints), self._checkpoint.name
+        return fingerprints.first_difference(then, self._fingerprints, salt) or stamps.first_changed(
+            files, salt
+        )
 
     @property
     def is_wanted(self) -> bool:
@@ -150,7 +151,7 @@ class CallLog:
         if self._files_noted != (count := opened.count()):
             files = opened.since(self._files_noted, self._functions)
             if files or self._files_noted is None:
-                parts = self._prints | {MADE_IN: str(self._checkpoint.run)}, files
+                parts = self._fingerprints | {MADE_IN: str(self._checkpoint.run)}, files
                 header = codec.encode([secrets.sealed(each, self._checkpoint.name) for each in parts])
                 append_frame(self._file, Frame(0, [_DIGEST.pack(0), *header]))
             self._files_noted = count

@@ -1,4 +1,4 @@
-"""A finished vertex in the checkpoint: its report, its files and their checksums, and what it depended on."""
+"""Checkpoint entries: stores and restores a finished vertex's files, with what it depended on."""
 
 import os
 import pickle
@@ -12,10 +12,9 @@ import msgspec
 import xxhash
 from msgspec.structs import replace
 
-from adryad.checkpoint import fingerprints as prints
-from adryad.checkpoint import opened, secrets, stamps
+from adryad.checkpoint import fingerprints, opened, secrets, stamps
 from adryad.checkpoint.call_log import CallLog, tell_of_reusing
-from adryad.checkpoint.fingerprints import OfFunction, Prints
+from adryad.checkpoint.fingerprints import Fingerprints, OfFunction
 from adryad.checkpoint.folder import MADE_IN, MANIFEST, Checkpoint, without_places
 from adryad.graph.layout import FILE
 from adryad.graph.model import Member
@@ -34,12 +33,12 @@ _FOR_SHOW = {"title", "titles", "table_name", "join_name", "trail", "is_traced_o
 
 
 class _Kept(msgspec.Struct, omit_defaults=True):
-    prints: Prints
+    fingerprints: Fingerprints = msgspec.field(name="prints")
     opened: list[tuple[bytes, Any]]
     report: Finished
     parts: list[int | None]  # The checksum of each one's file, if it has one.
     drafts: dict[str, int]
-    rejects: list[int] = []  # The checksum of each file of quarantined records.
+    dead_letters: list[int] = msgspec.field(default=[], name="rejects")  # The checksum of each file of them.
 
 
 def _what_matters(argument: Any) -> object:
@@ -63,7 +62,7 @@ def _as_compared(member: Member, own: dict[str, Any]) -> object:
     ]
 
 
-def stage_prints(members: Sequence[Member]) -> Prints:
+def stage_fingerprints(members: Sequence[Member]) -> Fingerprints:
     def essence(member: Member) -> object:
         program = member.program
         arguments = {
@@ -74,7 +73,7 @@ def stage_prints(members: Sequence[Member]) -> Prints:
         needs = () if member.feeds else program.needs
         return program.function, arguments, sorted(needs, key=repr), member.copies, member.feeds
 
-    return prints.of_programs(map(essence, members))
+    return fingerprints.of_programs(map(essence, members))
 
 
 class Entry:
@@ -83,7 +82,7 @@ class Entry:
         checkpoint: Checkpoint,
         start: Start,
         members: Sequence[Member],
-        of_stage: Prints,
+        of_stage: Fingerprints,
         attempt: Attempt,
     ) -> None:
         self._start, self._attempt, self._root = start, attempt, checkpoint.folder
@@ -91,7 +90,7 @@ class Entry:
         self._has_folder = os.path.exists(f"{self._root}/{MANIFEST}")
         self._uses: Counter[str] = Counter()
         indexes, items = zip(*pickle.loads(start.argument), strict=True)
-        self._vertex = prints.digest((indexes[0], start.share))[:16]
+        self._vertex = fingerprints.digest((indexes[0], start.share))[:16]
         self._folder = f"{checkpoint.folder}/vertices/{checkpoint.stages[start.stage]}/{self._vertex}"
         self._functions = of_stage.functions if isinstance(of_stage, OfFunction) else frozenset()
         files: dict[str, object] = {}
@@ -105,10 +104,10 @@ class Entry:
             (inlet.reading, [(part.digest, part.records) for part in inlet.channels()])
             for inlet in start.inlets
         ]
-        self._prints = of_stage | {
-            "an input file": prints.digest(files),
-            "its input": prints.digest((read, Fingerprint(given).of_value())),
-            "the number of partitions": prints.digest(
+        self._fingerprints = of_stage | {
+            "an input file": fingerprints.digest(files),
+            "its input": fingerprints.digest((read, Fingerprint(given).of_value())),
+            "the number of partitions": fingerprints.digest(
                 ([each.ports for each in start.outlets], start.buckets)
             ),
         }
@@ -129,7 +128,7 @@ class Entry:
             return None
         # `map` and `flat_map` log the same with keywords as without, so adding `retries=` loses nothing.
         use = (plain_kind, "" if plain_kind in ("map", "flat_map") else "plain") if plain_kind else uses.pop()
-        self._uses[folder := f"{self._root}/calls/{label}/{self._vertex}-{prints.digest(use)[:8]}"] += 1
+        self._uses[folder := f"{self._root}/calls/{label}/{self._vertex}-{fingerprints.digest(use)[:8]}"] += 1
         log = CallLog(self._checkpoint, f"{folder}-{self._uses[folder]}", function)
         self._attempt.cleanup.callback(log.close)
         self.why = self.why or log.why
@@ -146,11 +145,10 @@ class Entry:
             if checksum != xxhash.xxh3_64_digest(body):
                 raise ValueError
             kept = msgspec.msgpack.decode(body, type=_Kept)
-            run, salt = int(kept.prints.pop(MADE_IN, 0)), self._checkpoint.name
-            changed = prints.first_difference(kept.prints, self._prints, salt) or stamps.first_changed(
-                {os.fsdecode(path): then for path, then in kept.opened}, salt
-            )
-            if changed:
+            run, salt = int(kept.fingerprints.pop(MADE_IN, 0)), self._checkpoint.name
+            changed = fingerprints.first_difference(kept.fingerprints, self._fingerprints, salt)
+            read = {os.fsdecode(path): then for path, then in kept.opened}
+            if changed := changed or stamps.first_changed(read, salt):
                 self.why = f"{changed} has changed"
                 return None
             report = self._bring_back(kept)
@@ -167,7 +165,7 @@ class Entry:
             for place, (path, checksum) in enumerate(zip(addresses, kept.parts, strict=True))
         ]
         files += [(name, f"{self._drafts}/{name}", checksum) for name, checksum in kept.drafts.items()]
-        for place, checksum in enumerate(kept.rejects):
+        for place, checksum in enumerate(kept.dead_letters):
             files.append(
                 (f"rejects-{place}", path := f"{self._attempt.scratch.prefix}rejects-{place}", checksum)
             )
@@ -193,22 +191,22 @@ class Entry:
             recomputed="",
         )
 
-    def _as_now_asked(self, rejects: DeadLetters) -> DeadLetters:
+    def _as_now_asked(self, letters: DeadLetters) -> DeadLetters:
         """Since they were set aside, the step may have moved to another line, or been given another limit."""
-        moved = rejects
+        moved = letters
         for arguments in (member.program.arguments for member in self._members if member.program.stock):
             bin = getattr(arguments.get("policy"), "bin", None) or arguments.get("bin")
             title = printable(arguments.get("title", ""))
-            if bin and (bin.path, without_places(title)) == (rejects.path, without_places(rejects.step)):
-                if title == rejects.step:
-                    return replace(rejects, limit=bin.limit)
-                moved = replace(rejects, step=title, limit=bin.limit)
+            if bin and (bin.path, without_places(title)) == (letters.path, without_places(letters.step)):
+                if title == letters.step:
+                    return replace(letters, limit=bin.limit)
+                moved = replace(letters, step=title, limit=bin.limit)
         return moved
 
     def keep(self, report: Finished, drafts: list[str] | None) -> Finished:
         # Readers are then made again whenever this is, as the classes of its records may have changed.
-        self._prints = secrets.sealed(self._prints, self._checkpoint.name)
-        salt = int(prints.digest(self._prints)[:15], 16)
+        self._fingerprints = secrets.sealed(self._fingerprints, self._checkpoint.name)
+        salt = int(fingerprints.digest(self._fingerprints)[:15], 16)
         report = replace(
             report,
             parts=[replace(part, digest=hash((part.digest, salt))) for part in report.parts],
@@ -236,10 +234,14 @@ class Entry:
         ]
         read = secrets.sealed(opened.by_attempt(self._functions), self._checkpoint.name)
         files = [(os.fsencode(path), stamp) for path, stamp in read.items()]
-        self._prints[MADE_IN] = str(self._checkpoint.run)
+        self._fingerprints[MADE_IN] = str(self._checkpoint.run)
         checksums = {name: kept(f"{self._drafts}/{name}", name) for name in drafts}
-        piles = [kept(each.address, f"rejects-{n}") for n, each in enumerate(files_of(report.dead_letters))]
-        body = msgspec.msgpack.encode(_Kept(self._prints, files, report, parts, checksums, piles))
+        dead_letters = [
+            kept(each.address, f"rejects-{n}") for n, each in enumerate(files_of(report.dead_letters))
+        ]
+        body = msgspec.msgpack.encode(
+            _Kept(self._fingerprints, files, report, parts, checksums, dead_letters)
+        )
         with open(f"{self._folder}/new", "wb") as file:
             file.write(xxhash.xxh3_64_digest(body) + body)
         os.rename(f"{self._folder}/new", f"{self._folder}/entry")

@@ -1,4 +1,4 @@
-"""What a piece of work depends on, in parts, so that a change can be named."""
+"""Fingerprints of all that a function or stage depends on, in parts, so that a change can be named."""
 
 import decimal
 import importlib.metadata
@@ -22,7 +22,7 @@ from adryad.runtime.environment import shown_path
 from adryad.udf.capture import Captured
 from adryad.udf.fingerprints import Fingerprint
 
-Prints = dict[str, str]  # By what a user would call the part.
+Fingerprints = dict[str, str]  # By what a user would call the part.
 CodeName = tuple[str, int]
 
 READS_ARGUMENTS = {"argv", "parse_args", "parse_known_args"}
@@ -45,7 +45,7 @@ _ENGINE = "the version of Python or adryad"
 OF_ENGINE = {_ENGINE: digest((sys.version_info[:2], adryad.__version__))}
 
 
-class OfFunction(Prints):
+class OfFunction(Fingerprints):
     functions: frozenset[CodeName]  # Those of the script that it can reach.
 
 
@@ -55,7 +55,7 @@ def name_of(code: CodeType) -> CodeName:
 
 def of_capture(captured: Captured) -> OfFunction:
     """Ask before its first call, which may change what it holds. Nothing here may vary with adryad."""
-    if not isinstance(captured.prints, OfFunction):
+    if not isinstance(captured.fingerprints, OfFunction):
         found = Fingerprint(captured.define()[0], captured.module_values())
         names = {name for code in found.code for name in code.co_names}
         imported = {name for code in found.code for name in modules.imported_by(code)}
@@ -69,7 +69,7 @@ def of_capture(captured: Captured) -> OfFunction:
         values = "a value that it uses" if found.is_known else "a value cannot be compared, so perhaps it"
         arithmetic = decimal.getcontext()
         local = [(name, _source(path)[0]) for name, path in sources]
-        captured.prints = OfFunction(
+        captured.fingerprints = OfFunction(
             {
                 "its code": secrets.guarded(found.of_code().hex(), _words_in(found.code)),
                 values: secrets.guarded(found.of_value().hex(), found.words),
@@ -82,8 +82,8 @@ def of_capture(captured: Captured) -> OfFunction:
                 "a file that it names": digest(list(map(stamp, _files_named(words)))),
             }
         )
-        captured.prints.functions = frozenset(map(name_of, found.code))
-    return captured.prints
+        captured.fingerprints.functions = frozenset(map(name_of, found.code))
+    return captured.fingerprints
 
 
 def _digest_of(value: object, is_secret: object) -> str:
@@ -147,18 +147,18 @@ def of_programs(arguments: Iterable[Any]) -> OfFunction:
     found = Fingerprint(list(arguments))
     captures = [of_capture(each) for each in found.captures]
     by_name = {name: [each.get(name) for each in captures] for parts in captures for name in parts}
-    prints = {name: _digest_of(parts, Secret in map(type, parts)) for name, parts in by_name.items()}
-    of_all = OfFunction(OF_ENGINE | prints | {"its plan": found.of_value().hex()})
+    merged = {name: _digest_of(parts, Secret in map(type, parts)) for name, parts in by_name.items()}
+    of_all = OfFunction(OF_ENGINE | merged | {"its plan": found.of_value().hex()})
     of_all.functions = frozenset().union(*(each.functions for each in captures))
     return of_all
 
 
-def first_difference(then: Prints, now: Prints, salt: str) -> str | None:
+def first_difference(then: Fingerprints, now: Fingerprints, salt: str) -> str | None:
     changed = (name for name in (*now, *then) if not secrets.matches(then.get(name), now.get(name), salt))
     return next(changed, None)
 
 
-def of_logged_calls(then: Prints, now: Prints) -> Prints:
+def of_logged_calls(then: Fingerprints, now: Fingerprints) -> Fingerprints:
     """Release 0.1.0 logged its own version with Python's, and fewer parts."""
     if _ENGINE not in then:
         return then

@@ -1,4 +1,4 @@
-"""A checkpoint's folder, as a job names it."""
+"""`Checkpoint`: tells a job's workers where the checkpoint is, and the labels of their work in it."""
 
 import re
 from typing import NamedTuple

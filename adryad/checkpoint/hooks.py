@@ -1,10 +1,11 @@
-"""How a worker learns what user code reads: from audit events and, where there are none, `sys.monitoring`."""
+"""Audit and `sys.monitoring` hooks, by which a checkpoint learns the files and variables that code reads."""
 
 import os
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from importlib.util import source_from_cache
 from types import CodeType, FrameType
 from typing import Any
@@ -27,7 +28,9 @@ _busy = threading.local()
 _handed_paths: set[tuple[CodeType, int]] = set()
 
 
+@cache
 def install() -> None:
+    """Once in a process, since an audit hook cannot be removed."""
     sys.addaudithook(_audit)
     monitoring, events = sys.monitoring, sys.monitoring.events
     tool = next(each for each in (*_FREE_TOOLS, 5, 2, 1, 0) if monitoring.get_tool(each) is None)

@@ -1,4 +1,4 @@
-"""What user code reads by itself: files, variables and its records' modules. A change outdates the reader."""
+"""Tracks the files, variables and modules that user code reads, so that a change invalidates its work."""
 
 import os
 import sys
@@ -148,8 +148,7 @@ def note(name: str, caller: FrameType) -> None:
 def watch(own_folders: Iterable[str], of_job: ByPlace) -> None:
     """For a new attempt, before it imports anything of the user's."""
     global _ignored, _of_job, _sees_records, _watched
-    is_first = not _ignored
-    if is_first and process.is_worker and process.has_run_without_checkpoint:
+    if not _ignored and process.is_worker and process.has_run_without_checkpoint:
         process.must_retire = True
         raise RuntimeError("this worker may hold what an earlier job read unwatched")
     _ignored = *_OF_THE_MACHINE, *(f"{each}/" for each in own_folders if each)
@@ -158,10 +157,6 @@ def watch(own_folders: Iterable[str], of_job: ByPlace) -> None:
     _made.clear()
     _written.clear()
     _heard.clear()
-    if is_first:
-        from adryad.checkpoint import hooks
-
-        hooks.install()
 
 
 def watch_records() -> None:

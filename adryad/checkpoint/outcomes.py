@@ -1,4 +1,4 @@
-"""Reading what a call log's frames hold, as any release wrote it, whatever becomes of the batch codec.
+"""Decodes a call log's frames as any release wrote them, whatever becomes of the batch codec.
 
 That is a pickle and its buffers, each padded to 16 bytes, then their sizes and their number.
 """

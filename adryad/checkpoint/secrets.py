@@ -1,4 +1,4 @@
-"""Digests of what may be a weak secret are stored salted and slow to make, so that guesses cost dearly."""
+"""Salted, slow digests for fingerprints that may cover a weak secret, so that guesses cost dearly."""
 
 import hashlib
 import os

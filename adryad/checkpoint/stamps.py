@@ -1,4 +1,4 @@
-"""Something that changes whenever a thing outside the job does. Its name says what kind of thing that is."""
+"""Version stamps of files, folders, variables and modules, which tell a checkpoint that one changed."""
 
 import os
 import stat

@@ -1,4 +1,4 @@
-"""The environment variables that work may depend on, as the job was given them."""
+"""The environment variables that checkpointed work may depend on, as the job was given them."""
 
 import os
 import re

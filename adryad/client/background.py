@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, where the script's threads and other loops run their actions."""
+"""The client's event loop, on a background thread, where the script's actions run."""
 
 import asyncio
 import concurrent.futures

@@ -1,4 +1,4 @@
-"""The script's side of `--checkpoint`: it owns the folder, and names work as an earlier run did."""
+"""The script's side of `--checkpoint`: owns the folder, and labels work as an earlier run did."""
 
 import fcntl
 import json

@@ -1,4 +1,4 @@
-"""Which cluster an action runs on."""
+"""Chooses the cluster that an action runs on: the default one, or that of a `with` block."""
 
 import asyncio
 import atexit

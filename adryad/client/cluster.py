@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -39,12 +39,27 @@ from adryad.wire.messages import (
 
 if TYPE_CHECKING:  # Loaded later, while the workers start.
     from adryad.client.checkpoint import CheckpointFolder
-    from adryad.client.job import Job
     from adryad.client.watching import Watching
     from adryad.monitor.dashboard import Dashboard
     from adryad.transports.fetching import Fetcher
 
 NOTICE_SECONDS = 0.5
+
+
+class OpenJob(Protocol):
+    """A job that is not yet released, to which the cluster passes the manager's messages."""
+
+    number: int
+
+    def receive(self, message: Produced | Ended) -> None: ...
+
+    def collect(self, order: Collect) -> None: ...
+
+    def send_code(self) -> None: ...
+
+    def reconnected(self, known: bool) -> None: ...
+
+    def fail(self, why: str) -> None: ...
 
 
 def _in_no_context(show: Callable[..., None], *arguments: Any, **named: Any) -> None:
@@ -70,7 +85,7 @@ class Cluster(BackgroundLoop):
             self.checkpoint = checkpoint.use(settings.checkpoint)
         if not link.size_varies:
             self._plan_for(settings)
-        self.jobs: WeakValueDictionary[int, Job] = WeakValueDictionary()  # Until released.
+        self.jobs: WeakValueDictionary[int, OpenJob] = WeakValueDictionary()  # Until released.
         # Jobs with kept outputs, until the manager has forgotten them. Its successor may want their code.
         self._kept: dict[int, Submit] = {}
         script = os.path.basename(sys.argv[0] if sys.argv else "") or "python"

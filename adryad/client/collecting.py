@@ -1,19 +1,16 @@
-"""Collecting a job's quarantined records from the daemons, each file as soon as its vertex has won."""
+"""Fetches a job's dead letters from the daemons, each file as soon as its vertex has won."""
 
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from adryad.client import quarantine
+from adryad.client.cluster import Cluster
 from adryad.client.stored_lines import StoredLines
 from adryad.errors import ChannelLost
 from adryad.runtime.channels import read_frames
 from adryad.wire.messages import Collected, DeadLetters, Failure, Part
-
-if TYPE_CHECKING:
-    from adryad.client.cluster import Cluster
 
 MOST_FETCHES = 4  # At once.
 

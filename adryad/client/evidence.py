@@ -1,4 +1,4 @@
-"""A failed vertex, saved for `adryad replay`: a zip archive of its order, the job's code, and its inputs.
+"""Saved failures for `adryad replay`: a zip of a vertex's order, the job's code, and its inputs.
 
 Version 1 also held the script's environment, and any secret in the code.
 """

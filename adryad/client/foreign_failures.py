@@ -1,4 +1,4 @@
-"""What can be told of a saved failure whose code is for another Python, and so cannot be loaded."""
+"""Describes a saved failure whose code is for another Python, and so cannot be loaded."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""One submitted graph, as the script sees it. All of this runs on the cluster's loop."""
+"""`Job`: submits one graph, and reads its results. All of this runs on the cluster's loop."""
 
 import asyncio
 import os
@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from adryad.client import terminal
 from adryad.client.background import Quit
+from adryad.client.cluster import Cluster
 from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.language import Graph
 from adryad.introspection import printable
@@ -36,7 +37,6 @@ from adryad.wire.messages import (
 )
 
 if TYPE_CHECKING:
-    from adryad.client.cluster import Cluster
     from adryad.client.collecting import Collection
 
 HANDOVER_BYTES = 1 << 20  # Of records for the script's thread at a time: waking it costs as much as 500.
@@ -61,7 +61,7 @@ class Job:
         self._keep = keep
         self._began = time.perf_counter()
         self._ended: Ended | None = None
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._saving, self._how_to_replay = asyncio.Lock(), ""
         self._read: dict[int, int] = {}  # The digest of each output that has been read.
         self._given: dict[int, int] = {}  # The same, for those that have gone, even in part, to user code.
@@ -90,12 +90,12 @@ class Job:
             (getattr(each.get("policy"), "bin", None) or each.get("bin"), each.get("title", ""))
             for each in arguments
         ]
-        self._rejects: Collection | None = None
-        self._writes_rejects = False
+        self._dead_letters: Collection | None = None
+        self._writes_dead_letters = False
         if steps := {(bin.path, printable(title)): bin.step for bin, title in bins if bin}:
             from adryad.client import collecting
 
-            self._rejects = collecting.Collection(cluster, self.number, steps)
+            self._dead_letters = collecting.Collection(cluster, self.number, steps)
         size = len(submit.layout) + len(submit.code) + len(submit.archive)
         if size > MOST_MESSAGE_BYTES - _ENVELOPE_BYTES:
             raise UsageError(
@@ -116,11 +116,11 @@ class Job:
         self._release()
 
     def collect(self, order: Collect) -> None:
-        if self._rejects:
-            self._rejects.collect(order.part, self.fail)
+        if self._dead_letters:
+            self._dead_letters.collect(order.part, self.fail)
 
     def receive(self, message: Produced | Ended) -> None:
-        self._news.set()
+        self._changed.set()
         if self._ended and self._ended.failure:
             return
         if isinstance(message, Produced):
@@ -151,24 +151,24 @@ class Job:
                 f"{ended.stats.reused:,} of the job's {ended.stats.vertices:,} vertices came from the "
                 "checkpoint"
             )
-        if self._rejects:
-            self._writes_rejects = True
-            self.cluster.start(self._write_rejects(self._rejects, ended))
+        if self._dead_letters:
+            self._writes_dead_letters = True
+            self.cluster.start(self._write_dead_letters(self._dead_letters, ended))
 
-    async def _write_rejects(self, rejects: Collection, ended: Ended) -> None:
+    async def _write_dead_letters(self, collection: Collection, ended: Ended) -> None:
         try:
-            await rejects.write(ended.dead_letters + (ended.failure.dead_letters if ended.failure else []))
+            await collection.write(ended.dead_letters + (ended.failure.dead_letters if ended.failure else []))
         except Exception as error:
             self._ended = replace(
                 ended, failure=Failure("hopeless", "writing the quarantine file", str(error))
             )
         finally:
-            self._writes_rejects = False
-            self._news.set()
+            self._writes_dead_letters = False
+            self._changed.set()
 
     @property
     def _has_succeeded(self) -> bool:
-        return bool(self._ended and not self._ended.failure and not self._writes_rejects)
+        return bool(self._ended and not self._ended.failure and not self._writes_dead_letters)
 
     def fail(self, why: str) -> None:
         self.receive(Ended(self.number, Stats(), Failure("hopeless", "the job", why)))
@@ -187,7 +187,7 @@ class Job:
                 self.cluster.send(Consumed(self.number, output, digest))
 
     async def _wait(self) -> None:
-        if self._ended and (stopped := self._ended.failure) and not self._writes_rejects:
+        if self._ended and (stopped := self._ended.failure) and not self._writes_dead_letters:
             if stopped.summary == failure.QUIT:
                 raise Quit(stopped.summary)
             tries = f" after {self._ended.tries} attempts" if self._ended.tries > 1 else ""
@@ -202,8 +202,8 @@ class Job:
                     )
                 details += f"\n{self._how_to_replay}"
             raise JobFailed(f"{stopped.step} failed{tries}:{gap}{details}") from failure.cause_of(stopped)
-        self._news.clear()
-        await self._news.wait()
+        self._changed.clear()
+        await self._changed.wait()
 
     async def end(self) -> None:
         while not self._has_succeeded:

@@ -1,4 +1,4 @@
-"""The script's ways to a manager: one in this process, or one across the network."""
+"""The script's connection to a manager: the interface, and the link to one in this process."""
 
 import asyncio
 import traceback

@@ -1,4 +1,4 @@
-"""Telling the files that adryad writes from the user's, which no option may replace."""
+"""Checks that an option such as `--stats` replaces only a file that adryad wrote."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Quarantine files. Each holds the records that have failed in this process's jobs, once for each step."""
+"""Writes quarantine files: the dead letters of this process's jobs, once for each step."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Taking the secrets out of a job's code for a saved failure, and putting a replay's own in their place.
+"""Redacts the secrets in a saved failure's code, and fills in a replay's own.
 
 A secret in some text leaves a placeholder there, which names the variable of the environment that fills it.
 """

@@ -1,4 +1,4 @@
-"""Lines that the script keeps on disk, in a temporary database that has no name and ends with the process."""
+"""Temporary storage for dead letters in the script: a nameless database that ends with the process."""
 
 import os
 import sqlite3

@@ -1,4 +1,4 @@
-"""What reaches the user from a running job. Standard output is the job's; adryad speaks on standard error."""
+"""Terminal output of a running job. Standard output is the job's; adryad speaks on standard error."""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What the script shows of its jobs: progress as they run, and the report and profile at the end."""
+"""Shows the script's jobs: progress as they run, and the report and profile at the end."""
 
 import os
 from collections.abc import Callable

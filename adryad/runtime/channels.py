@@ -1,4 +1,4 @@
-"""The reading end of one channel, whatever feeds it."""
+"""Input channels: the reading end of a stored file, a pipe, or a fused producer."""
 
 import asyncio
 from abc import ABC, abstractmethod

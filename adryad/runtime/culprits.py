@@ -1,4 +1,4 @@
-"""The record that an error was about, found in its traceback, so that it costs nothing until then.
+"""Finds the record that caused an error, from its traceback, so that this costs nothing until then.
 
 Only adryad's own frames are asked: a user's function may have rebound its argument.
 """

@@ -1,4 +1,4 @@
-"""The parts of the script's process that can change a function's answer, carried over to the workers."""
+"""The script's environment (variables, paths, logging and more), captured and applied in workers."""
 
 import importlib
 import locale

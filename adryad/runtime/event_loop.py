@@ -36,7 +36,7 @@ def is_hidden() -> bool:
 
 
 def _set_hidden(hide: bool) -> bool:
-    """Returns the earlier state. These are the hooks that asyncio exports for other event loops."""
+    """Returns the earlier state. These calls are documented, under Extending asyncio."""
     global _hidden
     before = _hidden
     if hide and not before and (task := asyncio.current_task()):

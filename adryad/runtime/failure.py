@@ -1,4 +1,4 @@
-"""An exception's way from a worker to the script."""
+"""Failure reports: describes and packs an exception in a worker, and rebuilds it in the script."""
 
 import os
 import pickle

@@ -1,4 +1,4 @@
-"""The channels that a vertex reads, and the orders in which it can read them."""
+"""`Inputs`: the channels that a vertex reads, and the orders in which it can read them."""
 
 import sys
 from collections.abc import AsyncIterator, Iterable, Sequence

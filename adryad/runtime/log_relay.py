@@ -1,4 +1,4 @@
-"""Log records' way from a worker to the script, whose own handlers then deal with them.
+"""Forwards log records from a worker to the script, whose own handlers then deal with them.
 
 A module that adds a handler as it is imported does so in the script and again in each worker. Such twins
 run only in the script. Handlers that the script lacks run in the worker.

@@ -1,4 +1,4 @@
-"""A worker's memory: what its operators may hold, when garbage is collected, and when it is bloated."""
+"""Memory management in a worker: operators' budgets, garbage collection, and noticing bloat."""
 
 import gc
 import itertools

@@ -1,4 +1,4 @@
-"""The user's own modules on their way to the daemons, and the packages that must be there already."""
+"""Ships the user's own modules to the daemons, and lists the packages that must be there already."""
 
 import ast
 import importlib.metadata

@@ -1,4 +1,4 @@
-"""Where an attempt's time goes. The kernel interrupts it after each hundredth of a second of CPU."""
+"""The sampling profiler of an attempt, which the kernel calls after each hundredth of a second of CPU."""
 
 import linecache
 import os
@@ -10,37 +10,44 @@ from functools import cache
 from types import FrameType
 
 from adryad import platform
-from adryad.introspection import is_adryad_file, is_user_file, printable
+from adryad.introspection import PACKAGE_FOLDER, is_adryad_file, is_user_file, printable
 
 INTERVAL_SECONDS = 0.01
 MOST_LINES = 20
-_PHASES = {
-    "spilling": ("transports/spool", "operators/spilling"),
+# By the start of a file's path within adryad. The first phase that matches counts.
+PHASES = {
+    "spilling": ("transports/spool", "operators/interpreted/spilling"),
     "user code": (
         "<adryad steps",
-        "vertex/calls/",
-        "operators/applying",
-        "operators/batchwise",
-        "records/selectors",
+        "operators/calls/",
+        "operators/interpreted/applying",
+        "operators/interpreted/batchwise",
+        "runtime/provenance",
+        "udf/selectors",
     ),
-    "writing files": ("storage/writing", "storage/csv_writing"),
-    "parsing": ("storage/",),
+    "writing files": (
+        "operators/io/file_writing",
+        "storage/formats/csv/writing",
+        "storage/formats/parquet/writing",
+    ),
+    "parsing": ("operators/io/", "storage/"),
     "serializing": (
+        "operators/interpreted/partitioning",
+        "records/builders",
         "records/codec",
         "records/columns",
-        "records/builders",
-        "wire/",
+        "runtime/channels",
         "transports/",
         "vertex/outputs",
-        "vertex/channels",
-        "operators/dealing",
+        "wire/",
     ),
     "grouping and sorting": (
-        "vertex/operators/",
-        "vertex/merging",
         "<adryad",
+        "operators/aggregators/",
+        "operators/interpreted/",
         "records/keys",
-        "records/ordering",
+        "runtime/merging",
+        "udf/ordering",
     ),
 }
 
@@ -50,7 +57,8 @@ def _phase_of(path: str) -> str:
     """Empty for a library, whose time is its caller's."""
     if not is_adryad_file(path):
         return "user code" if is_user_file(path) and not path.startswith("<string") else ""
-    return next((phase for phase, marks in _PHASES.items() if any(mark in path for mark in marks)), "")
+    within = path.removeprefix(PACKAGE_FOLDER)
+    return next((phase for phase, starts in PHASES.items() if within.startswith(starts)), "")
 
 
 def _function_of(name: str) -> str:

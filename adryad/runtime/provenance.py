@@ -1,6 +1,6 @@
-"""Where records came from, on their way from a reader through the steps that are fused to it.
+"""Provenance: the file and line of each record, from a reader through the steps fused to it.
 
-Only queries with a quarantine pay for this. Each step has a trail, by its distance from the reader, with
+Only queries with a quarantine pay for this. Each step has a queue, by its distance from the reader, with
 an origin for each record that it has yielded and the next has not yet taken.
 """
 
@@ -26,8 +26,8 @@ class Provenance(dict[int, deque[Origin | None]]):
 
 def take(depth: int | None, count: int) -> list[Origin | None] | None:
     """The origins of the next records that the step at this depth reads."""
-    trail = local(Provenance).get(depth - 1) if depth else None
-    return None if trail is None else [trail.popleft() for _ in range(count)]
+    queue = local(Provenance).get(depth - 1) if depth else None
+    return None if queue is None else [queue.popleft() for _ in range(count)]
 
 
 def leave(depth: int | None, origins: Iterable[Origin | None]) -> None:
@@ -55,7 +55,7 @@ def following(
     made: Iterable[Any], unread: Iterator[Any], origins: list[Origin | None], depth: int
 ) -> Iterator[Any]:
     """What a loop makes has the origin of the record that it last took from `unread`."""
-    trail = local(Provenance).setdefault(depth, deque())
+    queue = local(Provenance).setdefault(depth, deque())
     for record in made:
-        trail.append(origins[~length_hint(unread)])
+        queue.append(origins[~length_hint(unread)])
         yield record

@@ -1,4 +1,4 @@
-"""Values that travel to the workers, but that a saved failure must not hold."""
+"""Secret values, which travel to the workers but are left out of a saved failure."""
 
 import os
 import pickle

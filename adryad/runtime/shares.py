@@ -1,4 +1,4 @@
-"""The part of its input split that a source reads, in steps between which it can be told to stop short."""
+"""Reads a source's share of an input split in steps, so that the manager can give the rest to others."""
 
 from collections.abc import AsyncIterator
 

@@ -1,4 +1,4 @@
-"""Where a worker is. `faulthandler` writes that on a signal, even while native code holds the GIL."""
+"""Stack dumps of a worker. `faulthandler` writes one on a signal, even while native code holds the GIL."""
 
 import asyncio
 import os

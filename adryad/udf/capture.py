@@ -102,7 +102,7 @@ class Captured:
         )
         self.modules = {name for name in named if isinstance(name, str)}
         self.modules.update(place[0] for place in places if place)
-        self.prints: dict[str, str] | None = None  # For a checkpoint, in a worker.
+        self.fingerprints: dict[str, str] | None = None  # For a checkpoint, in a worker.
         self.has_generators = bool(pickler.generators)
         self.draws_globally = pickler.names_a_global_generator or randomness.may_draw_globally(
             found.names, self.modules

@@ -1,1 +1,1 @@
-"""The worker process, and all that runs inside it."""
+"""The worker process, and the running of one vertex in it."""

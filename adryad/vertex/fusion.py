@@ -1,4 +1,4 @@
-"""Starts the programs of one task, and joins them to each other and to the task's inputs."""
+"""Fusion at run time: starts a task's programs, and joins them to each other and to its inputs."""
 
 import os
 import pickle

@@ -1,4 +1,4 @@
-"""Lets a fused program loop straight over its producer's generator, as if they were chained by hand.
+"""Direct handoff: a fused program loops straight over its producer's generator, with no batches.
 
 Nothing then stands between them to unpack a `To` or a `Batch`, or to notice that the consumer swallowed
 the producer's exception. So this is done only where no marker exists and no program can catch an exception.

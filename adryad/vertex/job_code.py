@@ -1,4 +1,4 @@
-"""All the code of one job. The script packs it, the manager passes it on unread, and workers open it."""
+"""A job's code, pickled. The script packs it, the manager passes it on unread, and workers open it."""
 
 import io
 import os
@@ -115,7 +115,7 @@ class JobCode:
     def __init__(self, packed: bytes, modules: str) -> None:
         self._packed, self._modules = packed, modules
         self.checkpoint: Checkpoint | None = None  # Known once a stage has been entered.
-        self._stage_prints: dict[int, dict[str, str]] = {}
+        self._stage_fingerprints: dict[int, dict[str, str]] = {}
         self._files_read: dict[Any, Any] = {}
         self.cache: dict[Any, Any] = {}
         self.stages_with_markers: set[int] = set()
@@ -167,17 +167,20 @@ class JobCode:
         return stages[stage]
 
     def checkpoint_entry(self, start: Start, attempt: Attempt) -> Entry:
-        from adryad.checkpoint import opened
-        from adryad.checkpoint.entries import Entry, stage_prints
+        from adryad.checkpoint import hooks, opened
+        from adryad.checkpoint.entries import Entry, stage_fingerprints
 
         assert self.checkpoint
         _, stages, captures = self._opened
         opened.watch(
             [self.checkpoint.folder, os.path.dirname(attempt.scratch.prefix), self._modules], self._files_read
         )
-        if start.stage not in self._stage_prints:
-            self._stage_prints[start.stage] = stage_prints(stages[start.stage])
-        entry = Entry(self.checkpoint, start, stages[start.stage], self._stage_prints[start.stage], attempt)
+        hooks.install()
+        if start.stage not in self._stage_fingerprints:
+            self._stage_fingerprints[start.stage] = stage_fingerprints(stages[start.stage])
+        entry = Entry(
+            self.checkpoint, start, stages[start.stage], self._stage_fingerprints[start.stage], attempt
+        )
         labels = dict(zip(map(id, captures), self.checkpoint.functions, strict=True))
         local(CallTracking).open_log = lambda each, kind: entry.call_log(each, labels[id(each)], kind)
         opened.watch_records()

@@ -1,4 +1,4 @@
-"""The writing end of a task: turns batches into frames, and gives each to the right ports."""
+"""A task's output channels: encodes batches as frames, and writes each to the right ports."""
 
 from array import array
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The stock vertices of the graph language."""
+"""The built-in vertices of the graph language: `distribute` and `encapsulate`."""
 
 import os
 from collections import defaultdict

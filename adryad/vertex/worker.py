@@ -60,7 +60,7 @@ class Worker:
         self.job = 0
         self._retiring = False
         self._addresses: defaultdict[int, dict[tuple[int, int], PipeOpened]] = defaultdict(dict)
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def receive(self, message: Message) -> None:
         match message:
@@ -86,7 +86,7 @@ class Worker:
                 self._retiring = True
             case Stop():
                 self._stop(message.attempt)
-        self._news.set()
+        self._changed.set()
 
     def _stop(self, attempt: int) -> None:
         if self._running and self._running[0].attempt == attempt:
@@ -97,8 +97,8 @@ class Worker:
 
     async def _pipe_address(self, attempt: int, bundle: int, position: int) -> PipeOpened:
         while (bundle, position) not in self._addresses[attempt]:
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
         return self._addresses[attempt][bundle, position]
 
     async def serve(self) -> None:
@@ -106,10 +106,10 @@ class Worker:
             while not self._queue:
                 if self._retiring:
                     await self._exit()
-                self._news.clear()
+                self._changed.clear()
                 try:
                     async with asyncio.timeout(IDLE_SECONDS if resources.is_in_use() else None):
-                        await self._news.wait()
+                        await self._changed.wait()
                 except TimeoutError:
                     await resources.clean_up()
             outcome = await self._run(*self._queue.popleft())

@@ -1,4 +1,4 @@
-"""Records that an attempt sets aside. They go to files in scratch, and the script collects the winners'."""
+"""Dead letters: failed records, written to scratch. The script collects those of winning attempts."""
 
 import dataclasses
 import json
@@ -34,9 +34,9 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else shown(value)
 
 
-class Pile:
+class DeadLetterFile:
     def __init__(self, bin: Bin, step: str, path: str) -> None:
-        self._rejects = DeadLetters(bin.path, step, bin.limit)
+        self._summary = DeadLetters(bin.path, step, bin.limit)
         self._file = FileWriter(path, 1)
         self._unwritten = bytearray()
         self._size = 0
@@ -45,12 +45,12 @@ class Pile:
         self.is_over_limit = False
 
     def line_for(self, record: Any, error: Exception, origin: Origin | None) -> bytes:
-        rejects = self._rejects
+        summary = self._summary
         line = origin.line + origin.lines_before() if origin and origin.line is not None else None
         reason = "".join(traceback.format_exception_only(error)).strip()
         entry = {
             "record": record,
-            "step": rejects.step,
+            "step": summary.step,
             "error": reason,
             "source": origin and {"file": origin.file, "line": line},
         }
@@ -61,11 +61,11 @@ class Pile:
         self._failed += 1
         self._waiting[made := f"{text}\n".encode()] += 1
         where = f" ({origin.file}, line {line})" if origin and line else ""
-        rejects.last = printable(f"{shown(record):.200}{where}: {reason:.500}")
-        if rejects.limit is not None and self._failed > rejects.limit:
+        summary.last = printable(f"{shown(record):.200}{where}: {reason:.500}")
+        if summary.limit is not None and self._failed > summary.limit:
             self.is_over_limit = True
             self.keep(b"".join(self._waiting.elements()))
-            raise DataError(rejects.too_many()) from error
+            raise DataError(summary.too_many()) from error
         return made
 
     def keep(self, lines: bytes) -> None:
@@ -73,7 +73,7 @@ class Pile:
             self._unwritten += line
             if len(self._unwritten) >= FRAME_BYTES:
                 self._flush()
-            self._rejects.count += 1
+            self._summary.count += 1
             self._waiting[line] -= 1
             if not self._waiting[line]:
                 del self._waiting[line]
@@ -91,26 +91,28 @@ class Pile:
         if self.is_over_limit:  # The attempt fails, and files that start with its name are then deleted.
             folder, name = os.path.split(path)
             os.rename(path, path := f"{folder}/too-many-{name}")
-        if self._rejects.count:
-            self._rejects.lines = Part(FILE, path, self._rejects.count, self._size)
+        if self._summary.count:
+            self._summary.lines = Part(FILE, path, self._summary.count, self._size)
         else:
             os.remove(path)
-        return self._rejects
+        return self._summary
 
     def close(self) -> None:
         self._file.close()
 
 
-class _Piles(dict[Bin, Pile]):
+class _Files(dict[Bin, DeadLetterFile]):
     """The attempt's files of dead letters."""
 
 
-def pile(bin: Bin, step: str) -> Pile:
-    if bin not in (piles := local(_Piles)):
-        piles[bin] = Pile(bin, printable(step), f"{current().scratch.prefix}rejects-{len(piles)}")
-        local(SideOutputs).dead_letters.append(piles[bin])
-    return piles[bin]
+def file_for(bin: Bin, step: str) -> DeadLetterFile:
+    if bin not in (files := local(_Files)):
+        files[bin] = DeadLetterFile(
+            bin, printable(step), f"{current().scratch.prefix}dead-letters-{len(files)}"
+        )
+        local(SideOutputs).dead_letters.append(files[bin])
+    return files[bin]
 
 
 def add(bin: Bin, step: str, record: Any, error: Exception, origin: Origin | None) -> None:
-    (found := pile(bin, step)).keep(found.line_for(record, error, origin))
+    (found := file_for(bin, step)).keep(found.line_for(record, error, origin))

@@ -1,4 +1,4 @@
-"""The calls that an attempt has under way, in a file that its daemon reads if the worker hangs or dies."""
+"""The calls in flight, in a mapped file that the daemon reads if the worker hangs or dies."""
 
 import mmap
 import os

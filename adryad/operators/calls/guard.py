@@ -1,4 +1,4 @@
-"""What holds for every call of a step, whether calls overlap or not: its tries, and what becomes of it."""
+"""The life of each call of a step: its cached result, retries, timeout, and dead letters."""
 
 import random
 import time
@@ -8,11 +8,11 @@ from typing import Any
 
 from adryad.errors import CaptureError, UsageError, WorkerDied
 from adryad.operators.calls import dead_letters
+from adryad.operators.calls.batches import returned_records
 from adryad.operators.calls.flight import Flight
 from adryad.operators.calls.pausing import Pausing, Refusals
 from adryad.operators.calls.policy import Policy
 from adryad.operators.calls.tracking import CallTracking
-from adryad.operators.interpreted.batchwise import returned_records
 from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.tabular import from_table
@@ -32,7 +32,7 @@ _jitter = random.Random()
 class Call:
     """One record, or one batch, and the records that it has given."""
 
-    __slots__ = ("backup", "digest", "origins", "record", "refusals", "rejected", "results", "tries")
+    __slots__ = ("backup", "dead_lines", "digest", "origins", "record", "refusals", "results", "tries")
 
     def __init__(self, record: Any, origins: list[Origin | None] | None = None) -> None:
         self.record, self.origins = record, origins
@@ -40,7 +40,7 @@ class Call:
         self.tries = self.digest = 0
         self.refusals: Refusals | None = None
         self.backup: bytes | None = None  # Empty if the record cannot be copied.
-        self.rejected = b""  # Its lines for the quarantine file.
+        self.dead_lines = b""  # Its lines for the quarantine file.
 
     def back_up(self) -> None:
         if self.backup is None:
@@ -54,7 +54,7 @@ class Call:
             (self.record,) = codec.decode(bytearray(self.backup))
 
     def join(self, halves: list[Call]) -> None:
-        self.rejected = b"".join(half.rejected for half in halves)
+        self.dead_lines = b"".join(half.dead_lines for half in halves)
         self.results = [record for half in halves for record in half.results or ()]
 
 
@@ -84,7 +84,7 @@ class Guard:
             attempt.link.report(Watched())
 
     def begin(self, call: Call) -> None:
-        """It may turn out to be settled already, by a checkpoint, or by having killed an earlier worker."""
+        """It may turn out to be done already, by a checkpoint, or by having killed an earlier worker."""
         if self.flight or (self.log and self.log.is_wanted):
             call.digest = digest_of(call.record)
         if self.log and call.digest:
@@ -196,10 +196,12 @@ class Guard:
             raise error
         for place, record in enumerate(call.record if self.kind == "map_batches" else [call.record]):
             origin = call.origins[place] if call.origins else None
-            call.rejected += dead_letters.pile(self.policy.bin, self.step).line_for(record, error, origin)
+            call.dead_lines += dead_letters.file_for(self.policy.bin, self.step).line_for(
+                record, error, origin
+            )
         call.results = []
 
     def set_aside(self, call: Call) -> None:
         """Calls end in any order, and come here in that of their records."""
         assert self.policy.bin
-        dead_letters.pile(self.policy.bin, self.step).keep(call.rejected)
+        dead_letters.file_for(self.policy.bin, self.step).keep(call.dead_lines)

@@ -1,4 +1,4 @@
-"""Calls of a plain function, one after another on the worker's own thread."""
+"""Sequential calls of a plain function, on the worker's own thread."""
 
 import asyncio
 import signal
@@ -10,8 +10,8 @@ from adryad.operators.calls.guard import Call, Guard
 from adryad.runtime import event_loop
 from adryad.udf.awaitables import is_awaitable, refuse
 
-STRETCH_SECONDS = 0.01
-MOST_IN_STRETCH = 256
+CHUNK_SECONDS = 0.01
+MOST_IN_CHUNK = 256
 
 
 class _Expired(BaseException):
@@ -43,7 +43,7 @@ def _try(guard: Guard, call: Call) -> None:
     guard.succeed(call, results, time.perf_counter() - began)
 
 
-def _settle(guard: Guard, call: Call) -> Iterator[float]:
+def _complete(guard: Guard, call: Call) -> Iterator[float]:
     """Yields the seconds to wait, so that the worker hears from its daemon meanwhile."""
     guard.begin(call)
     while call.results is None and not (guard.has_killed(call) and guard.can_split(call)):
@@ -60,18 +60,18 @@ def _settle(guard: Guard, call: Call) -> Iterator[float]:
                 return guard.give_up(call, error)
     if call.results is None:
         for half in (halves := guard.halves(call)):
-            yield from _settle(guard, half)
+            yield from _complete(guard, half)
         call.join(halves)
 
 
-def _stretches(guard: Guard, calls: list[Call], most: int) -> Iterator[list[Call] | float]:
-    done, until = [], time.monotonic() + STRETCH_SECONDS
+def _chunks(guard: Guard, calls: list[Call], most: int) -> Iterator[list[Call] | float]:
+    done, until = [], time.monotonic() + CHUNK_SECONDS
     for call in calls:
-        yield from _settle(guard, call)
+        yield from _complete(guard, call)
         done.append(call)
-        if len(done) >= most or len(call.results or ()) > MOST_IN_STRETCH or time.monotonic() > until:
+        if len(done) >= most or len(call.results or ()) > MOST_IN_CHUNK or time.monotonic() > until:
             yield done
-            done, until = [], time.monotonic() + STRETCH_SECONDS
+            done, until = [], time.monotonic() + CHUNK_SECONDS
     if done:
         yield done
 
@@ -80,8 +80,8 @@ async def one_by_one(
     guard: Guard, batches: AsyncIterator[list[Call]], demand: int | None
 ) -> AsyncGenerator[list[Call]]:
     async for batch in batches:
-        stretches = _stretches(guard, batch, 1 if demand else MOST_IN_STRETCH)
-        while (done_or_wait := event_loop.call_hidden(next, stretches, None)) is not None:
+        chunks = _chunks(guard, batch, 1 if demand else MOST_IN_CHUNK)
+        while (done_or_wait := event_loop.call_hidden(next, chunks, None)) is not None:
             if isinstance(done_or_wait, list):
                 yield done_or_wait
                 await event_loop.breathe()

@@ -1,4 +1,4 @@
-"""Many calls at once: async functions on the worker's loop, and blocking ones on threads."""
+"""Concurrent calls: async functions on the worker's loop, and blocking ones on threads."""
 
 import asyncio
 import inspect
@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from typing import Any
 
 from adryad.operators.calls.guard import Call, Guard
-from adryad.operators.calls.permits import Gate, Turnstile
+from adryad.operators.calls.permits import ConcurrencyLimiter, RateLimiter
 from adryad.operators.calls.threads import Threads
 from adryad.records.batches import Records, weigh
 from adryad.runtime.attempt import current
@@ -23,7 +23,7 @@ class Overlapping:
 
     def __init__(self, guard: Guard, demand: int | None) -> None:
         self._guard, self._demand, self._memory = guard, demand, current().memory // 2
-        self._gate, self._turnstile = Gate(guard.policy, self._launch), Turnstile(guard.policy)
+        self._slots, self._rate = ConcurrencyLimiter(guard.policy, self._launch), RateLimiter(guard.policy)
         self._threads = Threads()
         self._unstarted: deque[Call] = deque()
         self._begun: Call | None = None  # The first of those, once the guard has seen it.
@@ -33,12 +33,12 @@ class Overlapping:
         self._call_bytes = float(CALL_BYTES)
         self._alone = self._closing = self._gives_way = False
         self._failure: BaseException | None = None
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     async def run(self, batches: AsyncIterator[list[Call]]) -> AsyncGenerator[list[Call]]:
         more = True
-        self._spawn(self._keep_up(self._gate.renew))
-        self._spawn(self._keep_up(self._turnstile.renew))
+        self._spawn(self._keep_up(self._slots.renew))
+        self._spawn(self._keep_up(self._rate.renew))
         try:
             while more or self._unstarted or self._started:
                 if self._failure:
@@ -56,8 +56,8 @@ class Overlapping:
                     more = batch is not None
                     self._unstarted += batch or ()
                 else:
-                    self._news.clear()
-                    await self._news.wait()
+                    self._changed.clear()
+                    await self._changed.wait()
                 self._launch()
         finally:
             self._closing = True
@@ -80,7 +80,7 @@ class Overlapping:
             return False
         # Calls that wait to be tried again hold no slot. An outage must not use up every record's tries.
         has_room = (
-            self._unfinished < 2 * max(1, self._gate.allowed) and ahead * self._call_bytes < self._memory
+            self._unfinished < 2 * max(1, self._slots.allowed) and ahead * self._call_bytes < self._memory
         )
         return not (self._alone or self._gives_way) and (has_room or not ahead)
 
@@ -95,7 +95,7 @@ class Overlapping:
                     self._begun = call
                 if call.results is None:
                     alone = self._guard.must_run_alone(call)
-                    if (alone and self._unfinished) or not self._gate.try_enter():
+                    if (alone and self._unfinished) or not self._slots.try_enter():
                         return
                     self._alone = alone
                     self._unfinished += 1
@@ -106,7 +106,7 @@ class Overlapping:
         except Exception as error:
             self._fail(error)
         if not self._unstarted and self._may_start():
-            self._news.set()
+            self._changed.set()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
@@ -120,7 +120,7 @@ class Overlapping:
 
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
-        self._news.set()
+        self._changed.set()
 
     def _count(self, call: Call) -> None:
         self._finished += 1
@@ -128,11 +128,11 @@ class Overlapping:
             size = CALL_BYTES + weigh(call.record) + weigh(call.results)
             self._call_bytes = max(size, 0.9 * self._call_bytes + 0.1 * size)
         if not self._started or self._started[0].results is not None:
-            self._news.set()
+            self._changed.set()
 
     async def _see_through(self, call: Call) -> None:
         try:
-            await self._settle(call)
+            await self._complete(call)
         except BaseException as error:  # Left alone, a SystemExit would stop the event loop.
             return self._fail(error)
         self._unfinished -= 1
@@ -140,8 +140,8 @@ class Overlapping:
         self._count(call)
         self._launch()
 
-    async def _settle(self, call: Call) -> None:
-        """It is through the gate already."""
+    async def _complete(self, call: Call) -> None:
+        """It holds a slot already."""
         guard = self._guard
         while True:
             try:
@@ -150,7 +150,7 @@ class Overlapping:
                         break
                     return await self._try(call)
                 finally:
-                    self._gate.leave()
+                    self._slots.leave()
             except (Exception, asyncio.CancelledError) as raised:
                 if self._closing:
                     raise
@@ -160,12 +160,12 @@ class Overlapping:
                         break
                     return guard.give_up(call, error)
             await asyncio.sleep(pause)
-            await self._gate.enter()
+            await self._slots.enter()
         for half in (halves := guard.halves(call)):
             guard.begin(half)
             if half.results is None:
-                await self._gate.enter()
-                await self._settle(half)
+                await self._slots.enter()
+                await self._complete(half)
         call.join(halves)
 
     async def _try(self, call: Call) -> None:
@@ -174,8 +174,8 @@ class Overlapping:
             while seconds := guard.pausing.seconds_left():
                 await asyncio.sleep(seconds)
             if guard.policy.rate:
-                await self._turnstile.wait()
-            if not guard.pausing.seconds_left():  # One may have begun at the turnstile.
+                await self._rate.wait()
+            if not guard.pausing.seconds_left():  # One may have begun during that wait.
                 break
         argument, slot, began = guard.argument(call), guard.enter(call), time.perf_counter()
         try:

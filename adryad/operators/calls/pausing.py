@@ -1,4 +1,4 @@
-"""When a service says to wait, every call of the step waits, on every worker."""
+"""Backs off when a service says to wait: every call of the step pauses, on every worker."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""Leave to make a call, from the manager, which holds each step to its limits over the whole cluster."""
+"""Cluster-wide `concurrency=` and `rate=` limits: a worker's side, which asks the manager for permits."""
 
 import asyncio
 import math
@@ -16,7 +16,7 @@ TICKETS_AHEAD_SECONDS = 0.05
 LATEST_SECONDS = 0.025  # A ticket that is later than this would crowd those that follow it.
 
 
-class Gate:
+class ConcurrencyLimiter:
     """Holds calls in flight to this worker's share. That is a lease, which lapses unless it is renewed."""
 
     def __init__(self, policy: Policy, on_room: Callable[[], None]) -> None:
@@ -73,25 +73,25 @@ class Gate:
             if isinstance(answer, Slots) and answer.serial != serial:
                 await asyncio.sleep(USUAL_SECONDS)  # A late answer: the manager has changed its mind since.
             elif isinstance(answer, Slots):
-                settled = self.allowed == answer.count == answer.due and self._in_flight <= answer.count
+                is_steady = self.allowed == answer.count == answer.due and self._in_flight <= answer.count
                 self.allowed, self._lapses = answer.count, asked + answer.seconds
                 self._admit()
-                await asyncio.sleep(USUAL_SECONDS if settled and wanted else SOON_SECONDS)
+                await asyncio.sleep(USUAL_SECONDS if is_steady and wanted else SOON_SECONDS)
 
 
-class Turnstile:
+class RateLimiter:
     """Starts calls at the times that the manager hands out, from one even schedule for all workers."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._times: deque[float] = deque()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
     async def wait(self) -> None:
         self._waiting.append(turn := asyncio.get_running_loop().create_future())
-        self._news.set()
+        self._changed.set()
         await turn
 
     def _let_through(self) -> None:
@@ -111,7 +111,7 @@ class Turnstile:
             if self._times
             else None
         )
-        self._news.set()
+        self._changed.set()
 
     async def renew(self) -> None:
         link, rate = current().link, self._policy.rate
@@ -119,8 +119,8 @@ class Turnstile:
         while rate:
             count = min(batch, len(self._waiting) - len(self._times))
             if count <= 0 or len(self._times) >= batch:
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
             elif isinstance(
                 answer := await link.ask(WantTickets(link.attempt, self._policy.name, rate, count)),
                 Tickets,

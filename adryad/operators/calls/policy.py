@@ -1,4 +1,4 @@
-"""What the user has asked for one step's calls."""
+"""A step's call options: concurrency, rate, timeout, retries and where dead letters go."""
 
 import sys
 from dataclasses import dataclass, replace

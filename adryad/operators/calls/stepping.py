@@ -5,11 +5,11 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+from adryad.operators.calls.batches import resized
 from adryad.operators.calls.guard import Call, Guard
 from adryad.operators.calls.one_by_one import one_by_one
 from adryad.operators.calls.overlapping import Overlapping
 from adryad.operators.calls.policy import DEFAULT_IN_FLIGHT, Policy
-from adryad.operators.interpreted.batchwise import resized
 from adryad.records.batches import BATCH_RECORDS, Pacer, Records
 from adryad.records.tabular import to_table
 from adryad.runtime import provenance
@@ -61,7 +61,7 @@ async def call_step(
         async for finished in done:
             for call in finished:
                 held += call.results or ()
-                if call.rejected:
+                if call.dead_lines:
                     guard.set_aside(call)
                 if call.origins and is_traced_on:
                     provenance.leave(

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from adryad.errors import UsageError
-from adryad.operators.interpreted.batchwise import returned_records
+from adryad.operators.calls.batches import returned_records
 from adryad.records.batches import Pacer, Records
 from adryad.runtime.attempt import current
 from adryad.runtime.event_loop import uses_the_loop

@@ -1,9 +1,9 @@
 """The operators behind `map_batches` and `select`, which work on a whole batch at once."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any, cast
+from collections.abc import AsyncIterator, Callable
+from typing import Any
 
-from adryad.errors import UsageError
+from adryad.operators.calls.batches import resized, returned_records
 from adryad.operators.calls.tracking import CallTracking
 from adryad.operators.interpreted.partitioning import pick
 from adryad.records.batches import Pacer, Records
@@ -12,19 +12,6 @@ from adryad.records.tabular import from_table, to_table
 from adryad.runtime.attempt import local
 from adryad.runtime.inputs import Inputs
 from adryad.udf.selectors import Selector
-
-
-async def resized(batches: AsyncIterator[Records], size: int) -> AsyncIterator[Records]:
-    """The same records in batches of exactly `size`, but for the last."""
-    held: Records = []
-    async for batch in batches:
-        held += batch
-        whole = len(held) - len(held) % size
-        for start in range(0, whole, size):
-            yield held[start : start + size]
-        del held[:whole]
-    if held:
-        yield held
 
 
 async def map_batches(
@@ -49,9 +36,3 @@ async def map_batches(
 async def select(inputs: Inputs, *, names: tuple[str, ...], values: Selector) -> AsyncIterator[Records]:
     async for rows in pick(inputs, selector=values):
         yield builder(dict, names)(rows)
-
-
-def returned_records(result: Any) -> Iterable[Any]:
-    if not isinstance(result, Iterable) and not hasattr(result, "__getitem__"):
-        raise UsageError(f"the function must return or yield records, such as a list; it gave {result!r:.60}")
-    return cast("Iterable[Any]", result)

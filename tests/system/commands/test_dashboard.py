@@ -7,6 +7,7 @@ import shutil
 import signal
 import traceback
 from http.client import HTTPConnection
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,8 +15,10 @@ from cluster_support import Site
 from prometheus_client.parser import text_string_to_metric_families
 from support import LOCAL, PATIENCE, run_script, started, wait_for_workers, write_script
 
+import adryad as ad
 from adryad.monitor import analysis, history, views
 from adryad.monitor.history import History
+from adryad.runtime import profiler
 from adryad.wire.messages import AttemptEvent, Edge, JobEvent, Line
 
 OFFLINE = [
@@ -379,3 +382,10 @@ def test_history_is_bounded_and_keeps_what_runs_or_failed(monkeypatch):
     monkeypatch.setattr(history, "MOST_ATTEMPTS", 10)
     past.add(event([attempt(number) for number in range(11)], job=0))
     assert list(past.jobs) == [0]
+
+
+def test_the_profiler_sorts_time_by_files_that_exist():
+    package = Path(ad.__file__).parent
+    files = [str(path.relative_to(package)) for path in package.rglob("*.py")]
+    starts = [start for each in profiler.PHASES.values() for start in each if not start.startswith("<")]
+    assert [start for start in starts if not any(file.startswith(start) for file in files)] == []
