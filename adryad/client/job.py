@@ -15,6 +15,7 @@ from adryad.client import terminal
 from adryad.client.background import Quit
 from adryad.client.cluster import Cluster
 from adryad.errors import ChannelLost, JobFailed, UsageError
+from adryad.graph.fusion import Plan
 from adryad.graph.language import Graph
 from adryad.introspection import printable
 from adryad.records.batches import Records, weigh_batch
@@ -51,7 +52,13 @@ class Job:
     """The manager holds the job's outputs until `release`, or until this object is gone."""
 
     def __init__(
-        self, cluster: Cluster, graph: Graph, window: int | None = None, *, keep: bool = False
+        self,
+        cluster: Cluster,
+        graph: Graph,
+        window: int | None = None,
+        *,
+        keep: bool = False,
+        plan: Plan | None = None,
     ) -> None:
         self.cluster = cluster
         self.number = int.from_bytes(os.urandom(7)) or 1
@@ -70,7 +77,7 @@ class Job:
             raise JobFailed(
                 "this job reads records that are held by another cluster; build it again in this one"
             )
-        plan = graph.plan()
+        plan = plan or graph.plan()
         self._stages = plan.layout.stages
         submit = Submit(
             self.number, plan.layout.encode(), b"", window, keep, wants_evidence=not cluster.settings.debug

@@ -9,8 +9,8 @@ from adryad.query.logical import stateful
 from adryad.query.logical.plan import Node
 from adryad.query.logical.record_types import check
 from adryad.query.optimizer.pipeline import optimize
-from adryad.query.physical.lowering import lower
-from adryad.query.physical.plan import Operator, Physical
+from adryad.query.physical.kernels import ReadRows, RunSql
+from adryad.query.physical.plan import Operator, Physical, kernel_of
 from adryad.settings import Settings
 
 _READINGS = {"own": "", "all": "all of ", "span": "a span of ", "dealt": "its share of "}
@@ -20,11 +20,11 @@ def explain(written: Node, known: Node, settings: Settings) -> str:
     """`known` is the same plan, reading whatever is persisted by now."""
     check(walk([written]))
     stateful.check(walk([known]))
-    physical = optimize([known], settings)
+    lowered = optimize([known], settings)
     sections = {
         "As written:": _listing([written], _as_written),
-        "As it will run:": _listing(physical, _as_planned),
-        "Stages:": lower(physical).explain(settings.workers).splitlines(),
+        "As it will run:": _listing(lowered.plans, _as_planned),
+        "Stages:": lowered.graph.explain(settings.workers).splitlines(),
     }
     return "\n".join(
         line for title, lines in sections.items() for line in (title, *(f"  {x}" for x in lines))
@@ -47,9 +47,9 @@ def _as_planned(plan: Physical, inputs: list[str]) -> str:
         why = plan.why and f", because {plan.why}"
     form = f", as columns of {plan.columns}" if plan.columns else ""
     line = f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.properties}{form}]"
-    if isinstance(plan, Operator) and "fragment" in plan.arguments:
-        return "\n       ".join([line, *plan.arguments["fragment"].sql().split("\n")])
-    if isinstance(plan, Operator) and plan.items and "database" in plan.arguments:
+    if isinstance(kernel := kernel_of(plan), RunSql):
+        return "\n       ".join([line, *kernel.fragment.sql().split("\n")])
+    if isinstance(plan, Operator) and plan.items and isinstance(kernel, ReadRows):
         # Partitions differ only in their values, so each text is shown once, with the first of those.
         statements: dict[str, Any] = {}
         for text, values in chain.from_iterable(plan.items):

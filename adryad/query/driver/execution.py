@@ -13,7 +13,6 @@ from adryad.query.driver.recovering import finish_interrupted
 from adryad.query.driver.running import run_plans
 from adryad.query.logical.plan import Node
 from adryad.query.optimizer.pipeline import optimize
-from adryad.query.physical.lowering import lower
 from adryad.query.physical.plan import Physical
 from adryad.records.batches import Records
 
@@ -23,7 +22,7 @@ READ_AHEAD_PARTITIONS = 4  # For each worker, while the script iterates.
 async def graph_of(root: Node, cluster: Cluster) -> Graph:
     await cluster.staffed()
     with ActionSnapshots([root], shares=False).planning():  # Nothing would hold one while the graph runs.
-        return lower(optimize(await materialize([root], cluster), cluster.settings, kept=True))
+        return optimize(await materialize([root], cluster), cluster.settings, kept=True).graph
 
 
 async def collect(roots: Sequence[Node], cluster: Cluster) -> list[Records]:

@@ -6,25 +6,21 @@ from dataclasses import replace
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job
 from adryad.errors import BadKeyError, JobFailed
-from adryad.operators.interpreted import partitioning
-from adryad.operators.interpreted.joining import broadcast_join, hash_join, merge_join
 from adryad.query.dag import walk
 from adryad.query.logical import stateful
 from adryad.query.logical.plan import Node
 from adryad.query.optimizer.pipeline import optimize
-from adryad.query.physical.lowering import lower
-from adryad.query.physical.plan import Held, Operator, Physical
+from adryad.query.physical import kernels
+from adryad.query.physical.plan import Held, Physical, kernel_of
 
 
 def _is_informed_join(plan: Physical) -> bool:
-    def changes_size(each: Physical) -> bool:
-        return getattr(each, "function", None) not in (
-            partitioning.relay,
-            partitioning.partition_by_hash,
-            partitioning.pick,
-        )
+    """Whether it is a join whose method was chosen from the real size of a side."""
 
-    is_join = isinstance(plan, Operator) and plan.function in (broadcast_join, hash_join)
+    def changes_size(each: Physical) -> bool:
+        return not isinstance(kernel_of(each), kernels.Relay | kernels.PartitionByHash | kernels.Pick)
+
+    is_join = isinstance(kernel_of(plan), kernels.BroadcastJoin | kernels.HashJoin)
     return is_join and any(isinstance(each, Held) for each in walk(plan.inputs, changes_size))
 
 
@@ -41,8 +37,9 @@ async def run_plans[T](
     while True:
         for function in stateful.check(walk(roots)):
             cluster.say_once(stateful.notice(function))
-        plans = optimize(roots, settings, kept=keep or window is not None, held=keep)
-        job = Job(cluster, lower(plans), window, keep=keep)
+        lowered = optimize(roots, settings, kept=keep or window is not None, held=keep)
+        plans, job = list(lowered.plans), Job(cluster, lowered.graph, window, keep=keep, plan=lowered.fused)
+        del lowered  # It holds a copy of the script's records.
         job.refinements = {
             each.name + ": chosen from a real size": 1 for each in walk(plans) if _is_informed_join(each)
         }
@@ -52,7 +49,7 @@ async def run_plans[T](
             job.release()
             cause = error.__cause__ if isinstance(error, JobFailed) else None
             # Merging compares keys across a join's sides, which the query as written never does.
-            merges = any(isinstance(each, Operator) and each.function is merge_join for each in walk(plans))
+            merges = any(isinstance(kernel_of(each), kernels.MergeJoin) for each in walk(plans))
             if merges and isinstance(cause, BadKeyError):
                 settings = replace(settings, optimize=False)
                 why = "without the optimizer, which compared the keys of a join's two sorted sides"

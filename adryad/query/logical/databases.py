@@ -10,6 +10,7 @@ from adryad.query.logical.field_paths import top_level_names
 from adryad.query.logical.plan import Node, Pruned
 from adryad.query.logical.positional import Repartition
 from adryad.query.logical.sources import UNKNOWN_RECORDS_PER_PARTITION, source
+from adryad.query.physical import kernels
 from adryad.query.physical.plan import Physical, operator
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
@@ -48,8 +49,6 @@ class ReadSql(Node, frozen=True):
     is_copy: bool = False
 
     def plan(self, planner: Planner) -> Physical:
-        from adryad.storage.databases.reading import read_rows
-
         selection = self.format if self.format.relation else self.format.but()
         wanted, rows, relation = (
             _partitions(planner, selection, self.partitions),
@@ -73,12 +72,9 @@ class ReadSql(Node, frozen=True):
         items = selection.statements(count)
         made = source(
             repr(selection),
-            read_rows,
+            kernels.ReadRows(database=self.database, reader=selection.reader, snapshot=snapshot),
             properties,
             items,
-            database=self.database,
-            reader=selection.reader,
-            snapshot=snapshot,
         )
         if self.partitions and count < wanted and not selection.summary:
             return Repartition(wanted).plan(planner, made)
@@ -107,19 +103,14 @@ class PackRows(Node, frozen=True):
     digests: bool
 
     def plan(self, planner: Planner, records: Physical) -> Physical:
-        from adryad.storage.databases.writing import pack_rows
-
-        packed = operator(
+        return operator(
             self.name,
-            pack_rows,
+            kernels.PackRows(
+                dialect=self.dialect, names=self.names, measures=self.measures, digests=self.digests
+            ),
             records.properties.opaque(),
             records,
-            dialect=self.dialect,
-            names=self.names,
-            measures=self.measures,
-            digests=self.digests,
         )
-        return replace(packed, divisible=True)
 
     def __str__(self) -> str:
         return self.name

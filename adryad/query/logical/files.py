@@ -14,10 +14,11 @@ from adryad.expressions.terms import Path, Term, unless_it_fails
 from adryad.graph.model import Placing
 from adryad.operators.calls.policy import Bin
 from adryad.operators.io import file_writing
-from adryad.operators.io.file_reading import read_pieces, unreadable
+from adryad.operators.io.file_reading import unreadable
 from adryad.query.logical.field_paths import top_level_names
 from adryad.query.logical.plan import Node, Pruned
 from adryad.query.logical.sources import even_slices, source
+from adryad.query.physical import kernels
 from adryad.query.physical.plan import Concatenation, Operator, Physical, operator, reading
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties, Ranges
@@ -142,36 +143,32 @@ class ReadFiles(Node, frozen=True):
             for file in files
         )
 
-        def reader(name: str, pieces: list[list[Piece]], properties: Properties, **more: Any) -> Operator:
-            made = source(
-                name,
-                read_pieces,
-                properties,
-                pieces,
-                storage=storage,
-                format=format,
-                with_path=self.with_path,
-                **more,
-            )
-            return replace(made, placings=_sized(pieces))
+        def reader(
+            name: str, kernel: kernels.ReadPieces, pieces: list[list[Piece]], properties: Properties
+        ) -> Operator:
+            return replace(source(name, kernel, properties, pieces), placings=_sized(pieces))
 
         def sampler(records: int) -> Operator:
             windows = splits.windows(
                 files, records // RECORDS_PER_WINDOW, math.ceil(record_bytes * RECORDS_PER_WINDOW)
             )
             shares = even_slices(windows, len(windows), planner.workers)
-            return reader(f"read samples of {self.location}", shares, Properties(len(shares), records, 0))
+            kernel = kernels.ReadPieces(storage, format, self.with_path)
+            return reader(
+                f"read samples of {self.location}", kernel, shares, Properties(len(shares), records, 0)
+            )
 
         title = f"{format.name}({self.location})"
+        can_split = not (self.split_size or planner.repeats)
         made = reader(
             title if len(files) == len(listed) else f"{title}, {len(files)} of {len(listed)} files",
+            kernels.ReadPieces(
+                storage, format, self.with_path, title, self.bin, self.trail, can_split=can_split
+            ),
             items,
             Properties(
                 len(items), size / record_bytes, size, tuple if self.with_path else format.record_type
             ),
-            title=title,
-            bin=self.bin,
-            trail=self.trail,
         )
         can_sample = (
             format.samples_cheaply
@@ -186,12 +183,7 @@ class ReadFiles(Node, frozen=True):
             and planner.workers > 1
             and (too_few_pieces or _is_skewed(items, planner.workers))
         )
-        return replace(
-            made,
-            sampler=sampler if can_sample else None,
-            skewed=skewed,
-            divisible=not (self.split_size or planner.repeats),
-        )
+        return replace(made, sampler=sampler if can_sample else None, skewed=skewed)
 
     @property
     def quarantine(self) -> Bin | None:
@@ -268,7 +260,7 @@ class ReadTable(Node, frozen=True):
             items = [[Piece(found[part], 0, None)] for part in manifest["parts"]]
             properties = Properties(len(items), sum(manifest["parts"].values()), 0)
             made = source(
-                name, read_pieces, properties, items, storage=storage, format=format, with_path=False
+                name, kernels.ReadPieces(storage=storage, format=format, with_path=False), properties, items
             )
             made = replace(made, placings=_sized(items), skewed=_is_skewed(items, planner.workers))
         properties = made.properties.but(
@@ -291,7 +283,7 @@ class ReadTable(Node, frozen=True):
 
 
 def _read_replicas(name: str, storage: Storage, format: InputFormat, notes: dict[str, Any]) -> Operator:
-    from adryad.operators.io.replicas import Replica, read_replica
+    from adryad.operators.io.replicas import Replica
 
     items = [[Replica(**each) for each in part["replicas"]] for part in notes["parts"]]
     if not all(map(disks.is_name, [notes["name"], *(each.file for item in items for each in item)])):
@@ -306,7 +298,9 @@ def _read_replicas(name: str, storage: Storage, format: InputFormat, notes: dict
         for item in items
     ]
     properties = Properties(len(items), sum(part["records"] for part in notes["parts"]), 0)
-    made = source(name, read_replica, properties, items, storage=storage, format=format, table=notes["name"])
+    made = source(
+        name, kernels.ReadReplica(storage=storage, format=format, table=notes["name"]), properties, items
+    )
     return replace(made, placings=placings)
 
 
@@ -357,19 +351,15 @@ class WriteFiles(Node, frozen=True):
             self.notes["layout"] = _stored_layout(planner, records.properties)
         few = Properties(records.properties.partitions, 0, 0)
         drafts = operator(
-            self.name, file_writing.write_parts, few, records, to=self.to, partition_by=self.partition_by
+            self.name, kernels.WriteParts(to=self.to, partition_by=self.partition_by), few, records
         )
         if not self.to.format.rewrites:
             return drafts
         schema = reading(
-            operator(
-                f"{self.name}'s columns", file_writing.unify_schemas, Properties(1, 0, 0), drafts, to=self.to
-            ),
+            operator(f"{self.name}'s columns", kernels.UnifySchemas(to=self.to), Properties(1, 0, 0), drafts),
             "all",
         )
-        return reading(
-            operator(self.name, file_writing.conform, few, drafts, schema, to=self.to), "own", "all"
-        )
+        return reading(operator(self.name, kernels.Conform(to=self.to), few, drafts, schema), "own", "all")
 
 
 class WriteReplicas(Node, frozen=True):
@@ -382,8 +372,6 @@ class WriteReplicas(Node, frozen=True):
     notes: dict[str, Any]
 
     def plan(self, planner: Planner, records: Physical) -> Physical:
-        from adryad.operators.io.replicas import write_replica
-
         self.notes["layout"], count = (
             _stored_layout(planner, records.properties),
             records.properties.partitions,
@@ -393,7 +381,10 @@ class WriteReplicas(Node, frozen=True):
             for part in range(count)
         ]
         writer = operator(
-            self.name, write_replica, Properties(count, 0, 0), records, storage=self.storage, table=self.table
+            self.name,
+            kernels.WriteReplica(storage=self.storage, table=self.table),
+            Properties(count, 0, 0),
+            records,
         )
         writers = tuple(replace(writer, placings=placings) for _ in range(self.replicas))
         return Concatenation(self.name, Properties(count * self.replicas, 0, 0), writers)

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adryad.expressions.datatypes import DataType, Row, tuple_of
 from adryad.expressions.terms import Path
-from adryad.operators.interpreted import joining
 from adryad.operators.interpreted.join_table import Rules
 from adryad.query.logical.field_paths import WHOLE, within
 from adryad.query.logical.plan import Node, Pruned
-from adryad.query.optimizer import join_method, join_sizes, keep_layout
+from adryad.query.physical import join_method, keep_layout, kernels
 from adryad.query.physical.plan import Physical, operator, reading
 from adryad.query.physical.planner import Cut, Planner
 from adryad.query.physical.properties import Properties
@@ -22,12 +21,17 @@ if TYPE_CHECKING:
     from adryad.query.logical.record_types import RecordTypes
 
 _RECORD = Selector()
+_SIDES = ("left", "right")
 
 
 class _Side(NamedTuple):
     source: Physical
     key: Selector
     value: Selector = _RECORD
+
+    @property
+    def pick(self) -> tuple[Selector, Selector]:
+        return self.key, self.value
 
 
 class Join(Node, frozen=True):
@@ -40,66 +44,45 @@ class Join(Node, frozen=True):
     broadcast: bool | None
 
     def plan(self, planner: Planner, left: Physical, right: Physical) -> Physical:
+        how = self.how
         question = join_method.Question(
-            left.properties, self.key, right.properties, self.other_key, self.how, self.broadcast
+            left.properties, self.key, right.properties, self.other_key, how, self.broadcast
         )
         method, build_is_left = join_method.choose(
             question, planner.workers, planner.memory, planner.optimize
         )
-        doubt = ""
-        if (
-            planner.optimize
-            and (doubtful := join_sizes.side_to_measure(question, method, build_is_left)) is not None
-        ):
-            planner.to_measure.append(planner.at.inputs[doubtful])
-            doubt = (
-                f"estimates say so; the {('left', 'right')[doubtful]} side will run first, and its real "
-                "size decide"
-            )
+        doubt, doubtful = "", join_method.side_to_measure(question, method, build_is_left)
+        if planner.optimize and doubtful is not None:
+            planner.to_measure.append(self.inputs[doubtful])
+            doubt = f"estimates say so; the {_SIDES[doubtful]} side will run first, and its real size decide"
         # For semi and anti joins only the right side's keys matter, so nothing else of it is moved or held.
-        probe, build = (
-            _Side(left, self.key),
-            _Side(right, self.other_key, self.other_key if self.how in ("semi", "anti") else _RECORD),
-        )
-        lone = [self.how in ("left", "outer"), self.how in ("right", "outer")]
+        probe = _Side(left, self.key)
+        build = _Side(right, self.other_key, self.other_key if self.only_filters else _RECORD)
+        lone = [how in ("left", "outer"), how in ("right", "outer")]
         if build_is_left:
             probe, build, lone = build, probe, lone[::-1]
-        output: Any = self.how if self.how in ("semi", "anti", "group") else "pairs"
+        output: Any = how if how in ("semi", "anti", "group") else "pairs"
         rules = Rules(output, self.match_none, lone[0], lone[1], build_is_left)
-        name = f"{self.how} join({self.key}, {self.other_key})"
+        name = f"{how} join({self.key}, {self.other_key})"
 
-        arguments: dict[str, Any] = {}
+        kernel: kernels.Join
         if method == "broadcast":
-            function: Any = joining.broadcast_join
-            arguments["table_name"] = planner.name_for(build.source, build.key, build.value, self.match_none)
-            arguments["join_name"] = planner.name_for(object())
+            table = planner.name_for(build.source, build.key, build.value, self.match_none)
+            kernel = kernels.BroadcastJoin((probe.pick, build.pick), rules, table, planner.name_for(object()))
         elif method == "merge":
             assert left.properties.order
-            function, arguments["reverse"] = joining.merge_join, left.properties.order.reverse
-            probe, build = _ranged_alike(planner, probe, build, arguments["reverse"], name)
+            probe, build = _ranged_alike(planner, probe, build, left.properties.order.reverse, name)
+            kernel = kernels.MergeJoin((probe.pick, build.pick), rules, left.properties.order.reverse)
         else:
-            function = joining.hash_join
             probe, build = _hashed_alike(planner, probe, build, name)
-        picks = tuple((side.key, side.value) for side in (probe, build))
-        properties = _properties(probe, build, rules)
+            kernel = kernels.HashJoin((probe.pick, build.pick), rules)
         made = operator(
-            f"{name} by {method}",
-            function,
-            properties,
-            probe.source,
-            build.source,
-            picks=picks,
-            rules=rules,
-            **arguments,
+            f"{name} by {method}", kernel, _properties(probe, build, rules), probe.source, build.source
         )
-        made = replace(made, why=doubt)
-        if method == "broadcast":
-            why = (
-                f"the {'left' if build_is_left else 'right'} side goes to every "
-                f"worker{', and ' * bool(doubt)}{doubt}"
-            )
-            return reading(made, "own", "all", why=why)
-        return made
+        if method != "broadcast":
+            return replace(made, why=doubt)
+        why = f"the {_SIDES[not build_is_left]} side goes to every worker{', and ' * bool(doubt)}{doubt}"
+        return reading(made, "own", "all", why=why)
 
     @property
     def only_filters(self) -> bool:
@@ -141,15 +124,15 @@ def _properties(probe: _Side, build: _Side, rules: Rules) -> Properties:
 
 def _hashed_alike(planner: Planner, probe: _Side, build: _Side, name: str) -> tuple[_Side, _Side]:
     sides = sorted((probe, build), key=lambda side: -side.source.properties.weight)
-    materialized = [
+    hashed = [
         side.source.properties
         for side in sides
         if side.source.properties.hashed == side.key and planner.optimize
     ]
     larger = sides[0].source.properties
     cut = planner.cut_for(larger.unsure(larger=sides[1].source.properties.may_be_larger))
-    if materialized:
-        cut = Cut(materialized[0].partitions, materialized[0].buckets or 1)
+    if hashed:
+        cut = Cut(hashed[0].partitions, hashed[0].buckets or 1)
 
     def placed(side: _Side) -> _Side:
         if planner.optimize and keep_layout.is_hashed(side.source.properties, side.key, cut.partitions):
@@ -165,7 +148,7 @@ def _hashed_alike(planner: Planner, probe: _Side, build: _Side, name: str) -> tu
 def _ranged_alike(
     planner: Planner, probe: _Side, build: _Side, reverse: bool, name: str
 ) -> tuple[_Side, _Side]:
-    """Dealing sorted records by range keeps them sorted."""
+    """Range partitioning keeps sorted records sorted."""
     known = probe.source.properties, build.source.properties
     # Buckets must match as partitions must: the manager cuts both sides at the same ones.
     if all(each.partitions == 1 and not each.buckets for each in known):
@@ -197,7 +180,7 @@ class Cross(Node, frozen=True):
             .scaled(right.properties.records)
             .unsure(larger=right.properties.may_be_larger)
         )
-        made = operator("cross", joining.cross, properties, left, right)
+        made = operator("cross", kernels.Cross(), properties, left, right)
         return reading(made, "own", "all", why="each left record meets the whole right side")
 
     def dtype(self, left: DataType, right: DataType) -> DataType:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 from adryad.errors import UsageError
 from adryad.expressions.datatypes import DataType, Row, declared, tuple_of, type_of
@@ -11,12 +11,12 @@ from adryad.graph.language import single
 from adryad.graph.model import Program
 from adryad.operators.aggregators.base import Folds, are_commutative
 from adryad.operators.aggregators.selecting import First
-from adryad.operators.interpreted import grouping
 from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.interpreted.aggregation.by_key import Shape
 from adryad.operators.interpreted.aggregation.fold_table import key_of_row
 from adryad.query.logical.plan import Node, Pruned, stateful_in
 from adryad.query.logical.recordwise import Step, Steps, on_pairs, unpaired
+from adryad.query.physical import kernels
 from adryad.query.physical.plan import Physical, operator, reading
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
@@ -84,13 +84,12 @@ class Aggregate(Folding, frozen=True):
     eager: bool = False
 
     def plan(self, planner: Planner, source: Physical) -> Physical:
-        eager = self.eager
         row_key, in_place = key_of_row(self.folds), planner.is_grouped(source, self.key)
-        eager = eager and not in_place
+        eager = self.eager and not in_place
         properties = source.properties.rekeyed(self.key, row_key)
         title = f"{self.name}, {'combined early' if eager else 'as rows'}"
         rows: Physical = operator(
-            title, by_key.combine, properties, source, key=self.key, folds=self.folds, eager=eager
+            title, kernels.Combine(key=self.key, folds=self.folds, eager=eager), properties, source
         )
         if not in_place:
             cut, merge = planner.cut_for(properties), None
@@ -113,7 +112,7 @@ class Aggregate(Folding, frozen=True):
             .but(record_type=record_type)
             .unsure()
         )
-        return operator(self.name, by_key.merge, properties, rows, folds=self.folds, shape=self.shape)
+        return operator(self.name, kernels.MergeGroups(folds=self.folds, shape=self.shape), properties, rows)
 
     def dtype(self, source: DataType) -> DataType:
         shape, key = self.shape, _picked(self.key, source)
@@ -169,16 +168,25 @@ class AggregateAll(Folding, frozen=True):
     def plan(self, planner: Planner, source: Physical) -> Physical:
         few = Properties(source.properties.partitions, 1, 0)
         states = operator(
-            f"{self.name} of each partition", by_key.fold_partition, few, source, folds=self.folds
+            f"{self.name} of each partition", kernels.FoldPartition(folds=self.folds), few, source
         )
         return reading(
-            operator(self.name, by_key.fold_states, Properties(1, 1, 0), states, folds=self.folds), "all"
+            operator(self.name, kernels.FoldStates(folds=self.folds), Properties(1, 1, 0), states), "all"
         )
+
+
+class _Grouping(TypedDict):
+    """How a kernel reads the groups from its rows."""
+
+    key: Selector
+    value: Selector
+    order: Order | None
+    is_sorted: bool
 
 
 def _whole_groups(
     planner: Planner, source: Physical, name: str, key: Selector, value: Selector, order: Order | None
-) -> tuple[Physical, dict[str, Any]]:
+) -> tuple[Physical, _Grouping]:
     """The rows, with each group in one partition, and how to read them."""
     known = source.properties
     is_sorted = not key.may_vary and all(
@@ -215,12 +223,9 @@ class MapGroups(Node, frozen=True):
         )
         return operator(
             name,
-            grouping.map_groups,
+            kernels.MapGroups(function=self.function, flat=self.flat, **how),
             properties.unsure(larger=self.flat),
             rows,
-            function=self.function,
-            flat=self.flat,
-            **how,
         )
 
     def prune(self, used: set[Path]) -> Pruned:
@@ -248,12 +253,9 @@ class AggregateInOrder(Folding, frozen=True):
         properties = rows.properties.rekeyed(how["key"], _key_in_results(self.key, self.shape))
         return operator(
             self.name,
-            grouping.fold_groups,
+            kernels.FoldGroups(folds=self.folds, shape=self.shape, **how),
             properties.unsure(),
             rows,
-            folds=self.folds,
-            shape=self.shape,
-            **how,
         )
 
     def isolate_state(self) -> Node:

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from adryad.operators.interpreted import layout_checks, partitioning, sorting
 from adryad.query.logical.plan import Node, stateful_in
 from adryad.query.logical.recordwise import on_pairs, unpaired
-from adryad.query.optimizer import keep_layout
+from adryad.query.physical import keep_layout, kernels
 from adryad.query.physical.plan import Physical, branches, operator, reading
 from adryad.query.physical.planner import Cut, Planner
 from adryad.query.physical.properties import Properties, Ranges
@@ -28,7 +27,7 @@ class Sort(Node, frozen=True):
             return source
         ranged = RangePartition(order=self.order, sorts=True).plan(planner, source)
         properties = ranged.properties.but(order=self.order)
-        return operator(f"sort({self.order})", sorting.sort_partition, properties, ranged, order=self.order)
+        return operator(f"sort({self.order})", kernels.SortPartition(order=self.order), properties, ranged)
 
     def with_key_first(self) -> Node:
         """The same sort, after a step that picks each record's key just once."""
@@ -58,15 +57,13 @@ class TopN(Node, frozen=True):
         name = f"top {self.count} by {self.order}"
         each = operator(
             f"{name} of each partition",
-            sorting.keep_best,
+            kernels.KeepBest(order=self.order, count=self.count),
             properties.opaque(),
             source,
-            order=self.order,
-            count=self.count,
         )
         properties = properties.resliced(1).but(order=self.order)
         return reading(
-            operator(name, sorting.keep_best, properties, each, order=self.order, count=self.count), "all"
+            operator(name, kernels.KeepBest(order=self.order, count=self.count), properties, each), "all"
         )
 
 
@@ -124,7 +121,7 @@ def _with_fixed_count(source: Physical) -> Physical:
     """The records already lie as the user asks, but the manager could yet make more partitions of them."""
     if not source.properties.buckets:
         return source
-    return operator("keep partitions whole", partitioning.keep_whole, source.properties, source)
+    return operator("keep partitions whole", kernels.KeepWhole(), source.properties, source)
 
 
 class AssumeHashPartitioned(Node, frozen=True):
@@ -137,11 +134,7 @@ class AssumeHashPartitioned(Node, frozen=True):
     def plan(self, planner: Planner, source: Physical) -> Physical:
         properties = source.properties.but(hashed=self.key)
         return operator(
-            f"assume_hash_partitioned({self.key})",
-            layout_checks.check_hashed,
-            properties,
-            source,
-            key=self.key,
+            f"assume_hash_partitioned({self.key})", kernels.CheckHashed(key=self.key), properties, source
         )
 
 
@@ -157,21 +150,14 @@ class AssumeOrdered(Node, frozen=True):
         name = f"assume_{'sorted' if self.is_sorted else 'range_partitioned'}({self.order})"
         few = Properties(source.properties.partitions, 0, 0)
         noting = operator(
-            name,
-            layout_checks.note_extremes,
-            source.properties,
-            source,
-            order=self.order,
-            is_sorted=self.is_sorted,
+            name, kernels.NoteExtremes(order=self.order, is_sorted=self.is_sorted), source.properties, source
         )
         records, extremes = branches(noting, source.properties, few)
         check = operator(
             name,
-            layout_checks.check_extremes,
+            kernels.CheckExtremes(reverse=self.order.reverse, is_sorted=self.is_sorted),
             Properties(1, 0, 0),
             extremes,
-            reverse=self.order.reverse,
-            is_sorted=self.is_sorted,
         )
         properties = (
             source.properties.but(order=self.order)
@@ -180,7 +166,7 @@ class AssumeOrdered(Node, frozen=True):
         )
         # Reading the check's empty output holds the records back until it has passed.
         return reading(
-            operator("once checked", partitioning.relay, properties, records, reading(check, "all")),
+            operator("once checked", kernels.Relay(), properties, records, reading(check, "all")),
             "own",
             "all",
         )

@@ -1,23 +1,20 @@
 """Logical operators that go by position. Each stores its input, and shares the positions out evenly."""
 
-from collections.abc import Callable
 from typing import Any
 
 from adryad.expressions.datatypes import INT, DataType, tuple_of
 from adryad.expressions.terms import Path
-from adryad.operators.interpreted import positions
 from adryad.query.logical.field_paths import within
 from adryad.query.logical.plan import Node, Pruned
-from adryad.query.physical.plan import SPAN, Operator, Physical, branches, operator, reading
+from adryad.query.physical import kernels
+from adryad.query.physical.plan import SPAN, Kernel, Operator, Physical, branches, operator, reading
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
 from adryad.udf.capture import Captured
 
 
-def _by_position(
-    name: str, function: Callable[..., Any], properties: Properties, /, *sources: Physical, **arguments: Any
-) -> Operator:
-    made = operator(name, function, properties, *sources, **arguments)
+def _by_position(name: str, kernel: Kernel, properties: Properties, *sources: Physical) -> Operator:
+    made = operator(name, kernel, properties, *sources)
     return reading(made, *[SPAN] * len(sources), why="it needs each record's position")
 
 
@@ -38,7 +35,7 @@ class Repartition(Node, frozen=True):
     def plan(self, planner: Planner, source: Physical) -> Physical:
         properties = source.properties.resliced(self.partitions)
         return _by_position(
-            f"repartition({self.partitions})", positions.between, properties, source, start=0, stop=None
+            f"repartition({self.partitions})", kernels.Slice(start=0, stop=None), properties, source
         )
 
     def prefix_needed(self, count: int) -> int:
@@ -76,7 +73,7 @@ class Limit(Node, frozen=True):
             1 if self.last else max(1, min(self.count, planner.spread))
         )
         made = _by_position(
-            f"limit({self.count})", positions.between, properties, source, start=0, stop=self.count
+            f"limit({self.count})", kernels.Slice(start=0, stop=self.count), properties, source
         )
         return reading(made, SPAN, enough=max(self.count, 1) if self.early else None)
 
@@ -91,11 +88,9 @@ class Skip(Node, frozen=True):
     def plan(self, planner: Planner, source: Physical) -> Physical:
         return _by_position(
             f"skip({self.count})",
-            positions.between,
+            kernels.Slice(start=self.count, stop=None),
             _spread(planner, source),
             source,
-            start=self.count,
-            stop=None,
         )
 
     def prefix_needed(self, count: int) -> int:
@@ -109,7 +104,7 @@ class Enumerate(Node, frozen=True):
 
     def plan(self, planner: Planner, source: Physical) -> Physical:
         return _by_position(
-            "enumerate", positions.number, _spread(planner, source).opaque(tuple), source, start=self.start
+            "enumerate", kernels.Enumerate(start=self.start), _spread(planner, source).opaque(tuple), source
         )
 
     def dtype(self, source: DataType) -> DataType:
@@ -128,7 +123,7 @@ class Reverse(Node, frozen=True):
     keeps_records = True
 
     def plan(self, planner: Planner, source: Physical) -> Physical:
-        return _by_position("reverse", positions.backwards, _spread(planner, source).but(order=None), source)
+        return _by_position("reverse", kernels.Reverse(), _spread(planner, source).but(order=None), source)
 
 
 class SlidingWindow(Node, frozen=True):
@@ -139,7 +134,7 @@ class SlidingWindow(Node, frozen=True):
     def plan(self, planner: Planner, source: Physical) -> Physical:
         properties = _spread(planner, source).opaque(tuple).but(bytes=source.properties.bytes * self.size)
         return _by_position(
-            f"sliding_window({self.size})", positions.slide, properties, source, size=self.size
+            f"sliding_window({self.size})", kernels.SlidingWindow(size=self.size), properties, source
         )
 
     def prefix_needed(self, count: int) -> int:
@@ -153,7 +148,7 @@ class Zip(Node, frozen=True):
         properties = (
             _spread(planner, left).opaque(tuple).but(bytes=left.properties.bytes + right.properties.bytes)
         )
-        return _by_position("zip", positions.pair_up, properties, left, right)
+        return _by_position("zip", kernels.Zip(), properties, left, right)
 
     def dtype(self, left: DataType, right: DataType) -> DataType:
         return tuple_of(left, right)
@@ -176,7 +171,7 @@ class SeededSample(Node, frozen=True):
     def plan(self, planner: Planner, source: Physical) -> Physical:
         properties = _spread(planner, source).scaled(self.fraction)
         return _by_position(
-            "sample", positions.sample_by_position, properties, source, fraction=self.fraction, seed=self.seed
+            "sample", kernels.SeededSample(fraction=self.fraction, seed=self.seed), properties, source
         )
 
 
@@ -192,19 +187,16 @@ class CutWhile(Node, frozen=True):
         name = f"{'skip' if self.keep_rest else 'take'}_while({self.test})"
         scan = operator(
             name,
-            positions.scan_while,
+            kernels.ScanWhile(
+                test=self.test, keep_rest=self.keep_rest, is_only=source.properties.partitions == 1
+            ),
             source.properties,
             source,
-            test=self.test,
-            keep_rest=self.keep_rest,
-            is_only=source.properties.partitions == 1,
         )
         sides = branches(scan, source.properties, Properties(source.properties.partitions, 0, 0))
         return _by_position(
             name,
-            positions.cut_where_scan_stopped,
+            kernels.CutWhereScanStopped(test=self.test, keep_rest=self.keep_rest),
             _spread(planner, source),
             *sides,
-            test=self.test,
-            keep_rest=self.keep_rest,
         )

@@ -12,11 +12,10 @@ from adryad.expressions.datatypes import DataType, Many, type_of
 from adryad.expressions.terms import Path, Term
 from adryad.graph.model import Placing
 from adryad.operators.calls.policy import Bin, Policy
-from adryad.operators.interpreted import applying, batchwise, partitioning, positions
-from adryad.operators.interpreted.steps import run_steps
 from adryad.query.logical.field_paths import WHOLE, through, within
 from adryad.query.logical.plan import Node, Pruned
 from adryad.query.logical.positional import Repartition
+from adryad.query.physical import kernels
 from adryad.query.physical.plan import (
     ALL,
     OWN,
@@ -30,7 +29,6 @@ from adryad.query.physical.plan import (
 )
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
-from adryad.runtime import provenance
 from adryad.udf.analysis import Analysis, Answer
 from adryad.udf.capture import Captured
 from adryad.udf.selectors import Selector
@@ -131,14 +129,11 @@ class Steps(Node, frozen=True):
         functions, properties = tuple(step.function for step in self.run), _after(self.run, source.properties)
         made = operator(
             name,
-            run_steps,
+            kernels.RunSteps(
+                kinds=kinds, titles=titles, functions=functions, limit=self.limit, trail=self.trail
+            ),
             properties,
             source,
-            kinds=kinds,
-            titles=titles,
-            functions=functions,
-            limit=self.limit,
-            trail=self.trail,
         )
         return replace(made, skewed=self.limit is None and isinstance(source, Operator) and source.skewed)
 
@@ -197,8 +192,6 @@ class Calls(Node, frozen=True):
     calls_in_order = True
 
     def plan(self, planner: Planner, source: Physical) -> Physical:
-        from adryad.operators.calls.stepping import call_step
-
         policy, analysis = self.policy, self.step.analysis
         if (
             policy.overlaps_calls
@@ -217,24 +210,23 @@ class Calls(Node, frozen=True):
         )
         made = operator(
             repr(self.step),
-            call_step,
+            kernels.CallStep(
+                kind=self.step.kind,
+                title=repr(self.step),
+                function=self.step.function,
+                policy=policy,
+                size=self.size,
+                format=self.format,
+                like=self.like or (),
+                demand=self.demand,
+                trail=self.trail,
+                is_traced_on=self.is_traced_on,
+            ),
             _after((self.step,), source.properties),
             source,
-            kind=self.step.kind,
-            title=repr(self.step),
-            function=self.step.function,
-            policy=policy,
-            size=self.size,
-            format=self.format,
-            like=self.like or (),
-            demand=self.demand,
-            trail=self.trail,
-            is_traced_on=self.is_traced_on,
         )
         properties = made.properties.unsure() if policy.bin else made.properties
-        return replace(
-            made, properties=properties, placings=[placing] * properties.partitions, divisible=not self.demand
-        )
+        return replace(made, properties=properties, placings=[placing] * properties.partitions)
 
     @property
     def quarantine(self) -> Bin | None:
@@ -258,9 +250,11 @@ def _spread_out(planner: Planner, source: Physical, trail: int | None) -> Physic
     partitions = max(planner.spread, planner.partitions_for(source.properties.weight))
     if not trail:
         return Repartition(partitions).plan(planner, source)
-    labelled = operator("note lines", provenance.attach, source.properties.opaque(tuple), source, depth=trail)
+    labelled = operator(
+        "note lines", kernels.AttachProvenance(depth=trail), source.properties.opaque(tuple), source
+    )
     spread = Repartition(partitions).plan(planner, labelled)
-    return operator("take lines", provenance.detach, spread.properties.opaque(), spread, depth=trail)
+    return operator("take lines", kernels.DetachProvenance(depth=trail), spread.properties.opaque(), spread)
 
 
 def _after(run: tuple[Step, ...], properties: Properties) -> Properties:
@@ -291,14 +285,11 @@ class MapBatches(Node, frozen=True):
         name = f"map_batches({self.function})"
         return operator(
             name,
-            batchwise.map_batches,
+            kernels.MapBatches(
+                title=name, function=self.function, size=self.size, format=self.format, like=self.like or ()
+            ),
             source.properties.opaque().unsure(larger=True),
             source,
-            title=name,
-            function=self.function,
-            size=self.size,
-            format=self.format,
-            like=self.like or (),
         )
 
 
@@ -320,11 +311,9 @@ class Select(Node, frozen=True):
         properties = source.properties.mapped(Term("dict", tuple(kept.values()), tuple(kept)))
         return operator(
             f"select({', '.join(self.names)})",
-            batchwise.select,
+            kernels.Select(names=self.names, values=self.values),
             properties,
             source,
-            names=self.names,
-            values=self.values,
         )
 
     def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
@@ -362,11 +351,7 @@ class Sample(Node, frozen=True):
 
     def plan(self, planner: Planner, source: Physical) -> Physical:
         return operator(
-            "sample",
-            positions.sample_afresh,
-            source.properties.scaled(self.fraction),
-            source,
-            fraction=self.fraction,
+            "sample", kernels.Sample(fraction=self.fraction), source.properties.scaled(self.fraction), source
         )
 
 
@@ -459,7 +444,7 @@ class Apply(Node, frozen=True):
     def plan(self, planner: Planner, *sources: Physical) -> Physical:
         properties = _concatenated(sources).properties.opaque().unsure(larger=True).but(partitions=1)
         made = operator(
-            f"apply({self.function})", applying.apply, properties, *sources, function=self.function, lists=0
+            f"apply({self.function})", kernels.Apply(function=self.function, lists=0), properties, *sources
         )
         return reading(made, *[ALL] * len(sources), why="its function takes whole datasets")
 
@@ -481,7 +466,7 @@ class ApplyPartitions(Node, frozen=True):
             f"apply_partitions({self.function})",
             own[0].properties.opaque().unsure(larger=True),
         )
-        made = operator(name, applying.apply, properties, *sources, function=self.function, lists=self.lists)
+        made = operator(name, kernels.Apply(function=self.function, lists=self.lists), properties, *sources)
         return reading(made, *[OWN] * len(own), *[ALL] * self.lists)
 
 
@@ -495,11 +480,9 @@ class Fork(Node, frozen=True):
         properties = source.properties.opaque().unsure(larger=True)
         made = operator(
             f"fork({self.function})",
-            applying.fork,
+            kernels.Fork(function=self.function, count=self.count),
             properties,
             source,
-            function=self.function,
-            count=self.count,
         )
         return replace(made, branches=self.count)
 
@@ -512,7 +495,5 @@ class ForkBranch(Node, frozen=True):
     def plan(self, planner: Planner, forked: Physical) -> Physical:
         name = f"branch {self.number}"
         if isinstance(forked, Held):  # Several jobs read the fork.
-            return operator(
-                name, partitioning.pick_branch, forked.properties.opaque(), forked, number=self.number
-            )
+            return operator(name, kernels.PickBranch(number=self.number), forked.properties.opaque(), forked)
         return Branch(name, forked.properties, (forked,), number=self.number)

@@ -1,15 +1,15 @@
 """Logical operators that read what the script, a graph or an earlier job holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from adryad.expressions.datatypes import INT, DataType
 from adryad.graph.language import Graph
-from adryad.operators.interpreted import partitioning, sources
 from adryad.query.logical.plan import Node
-from adryad.query.physical.plan import Embedded, Held, Operator, Physical, operator
+from adryad.query.physical import kernels
+from adryad.query.physical.plan import Embedded, Held, Operator, Physical, Source, operator
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
 from adryad.udf.capture import Captured
@@ -29,10 +29,8 @@ def even_slices[S: Sequence[Any]](whole: S, length: int, count: int) -> list[S]:
     return [whole[start:stop] for start, stop in pairwise(cuts)]  # type: ignore[misc]
 
 
-def source(
-    name: str, function: Callable[..., Any], properties: Properties, items: Sequence[Any], **arguments: Any
-) -> Operator:
-    return replace(operator(name, function, properties, **arguments), items=items)
+def source(name: str, kernel: Source, properties: Properties, items: Sequence[Any]) -> Operator:
+    return replace(operator(name, kernel, properties), items=items)
 
 
 class Range(Node, frozen=True):
@@ -49,9 +47,12 @@ class Range(Node, frozen=True):
         count = self.partitions or max(1, min(length, max(planner.splits_for(length), by_size)))
         properties = Properties(count, length, 0, int, order=Order(Selector(), reverse=self.span.step < 0))
         made = source(
-            repr(self.span), sources.count_through, properties, even_slices(self.span, length, count)
+            repr(self.span),
+            kernels.CountThrough(can_split=_may_split(planner, self.partitions)),
+            properties,
+            even_slices(self.span, length, count),
         )
-        return _unless_asked_for(planner, made, self.partitions)
+        return _noting_if_few(planner, made)
 
     def dtype(self) -> DataType:
         return INT
@@ -60,12 +61,14 @@ class Range(Node, frozen=True):
         return repr(self.span)
 
 
-def _unless_asked_for(planner: Planner, made: Operator, partitions: int | None) -> Operator:
-    """Leaves the manager free to make more partitions."""
-    if partitions or planner.repeats:
-        return made
+def _may_split(planner: Planner, partitions: int | None) -> bool:
+    return not (partitions or planner.repeats)
+
+
+def _noting_if_few(planner: Planner, made: Operator) -> Operator:
+    """Marks a short source that counts on the manager to make more partitions."""
     is_few = made.properties.partitions == planner.splits_for(made.properties.records) < planner.splits
-    return replace(made, divisible=True, origin=planner.at if is_few else None)
+    return replace(made, origin=planner.at) if is_few and made.kernel.divides else made
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +101,16 @@ class FromIterable(Node, frozen=True):
             for each in even_slices(pieces, len(pieces), count)
         ]
         properties = Properties(count, self.packed.records, size, self.packed.record_type)
-        made = replace(source("from_iterable", sources.unpack, properties, items), needs=self.packed.classes)
-        return _unless_asked_for(planner, made, self.partitions)
+        made = replace(
+            source(
+                "from_iterable",
+                kernels.Unpack(can_split=_may_split(planner, self.partitions)),
+                properties,
+                items,
+            ),
+            needs=self.packed.classes,
+        )
+        return _noting_if_few(planner, made)
 
     def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
         return given.of_schema(self.packed.columns) if self.packed.columns else given.partial()
@@ -120,7 +131,7 @@ class FromGraph(Node, frozen=True):
         # The relay is fused. It leaves the graph's last vertices one output each, however many read them.
         return operator(
             "from_graph",
-            partitioning.relay,
+            kernels.Relay(),
             properties,
             Embedded(repr(self.graph), properties, graph=self.graph.twin()),
         )

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from adryad.errors import StateChanged, UsageError
-from adryad.operators.interpreted import partitioning
 from adryad.query.dag import fold
 from adryad.query.logical import recordwise
 from adryad.query.logical.plan import Node
+from adryad.query.physical import kernels
 from adryad.query.physical.plan import Operator, Physical, operator, reading
 from adryad.query.physical.planner import Planner
 from adryad.udf.capture import Captured
@@ -76,7 +76,7 @@ def planned(current: Node, inputs: list[Physical], planner: Planner) -> Physical
     """The node's physical plan. A stateful one reads all of its input as one partition."""
     if isinstance(current, recordwise.Apply) or not (functions := current.stateful_functions):
         return current.plan(planner, *inputs)
-    gathered = operator("in order", partitioning.relay, inputs[0].properties.resliced(1), inputs[0])
+    gathered = operator("in order", kernels.Relay(), inputs[0].properties.resliced(1), inputs[0])
     made = current.plan(
         planner, reading(gathered, "all", why=f"{changes(functions[0])} and reads that again"), *inputs[1:]
     )

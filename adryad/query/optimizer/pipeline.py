@@ -10,9 +10,7 @@ from adryad.query.logical.plan import Node
 from adryad.query.logical.recordwise import Calls, Hint
 from adryad.query.optimizer import (
     batch_types,
-    columnar,
     database_pushdown,
-    division,
     eager_aggregation,
     early_limit,
     filter_ahead,
@@ -24,8 +22,10 @@ from adryad.query.optimizer import (
     unused_columns,
 )
 from adryad.query.optimizer.scope import Rule, apply_rule
+from adryad.query.physical.lowering import Lowered, lower
 from adryad.query.physical.plan import Physical
 from adryad.query.physical.planner import Planner
+from adryad.query.physical.sql import threshold
 from adryad.settings import Settings
 
 REWRITES: tuple[Rule, ...] = tuple(
@@ -51,10 +51,8 @@ def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
     return unused_columns.rewrite_all(roots) if classes & {ReadFiles, databases.ReadSql} else roots
 
 
-def optimize(
-    roots: Sequence[Node], settings: Settings, *, kept: bool = False, held: bool = False
-) -> list[Physical]:
-    """With `kept`, the partitions of the result matter, and not just its records.
+def optimize(roots: Sequence[Node], settings: Settings, *, kept: bool = False, held: bool = False) -> Lowered:
+    """The physical plans and their graph. With `kept`, the partitions of the result matter too.
 
     With `held`, only later jobs will read it.
     """
@@ -67,14 +65,14 @@ def optimize(
     rigid: set[Node] = set()
     while True:
         plans = _plan(roots, Planner(settings, expensive, rigid, waits=waits))
-        if not (found := division.rigid_origins(plans, kept=kept)):
-            break
-        rigid |= found
-    if not columnar.applies(plans, settings):
-        return plans
-    from adryad.query.physical.sql.provider import provide
+        if threshold.applies(plans, settings):
+            from adryad.query.physical.sql.provider import provide
 
-    return provide(plans, held=held)
+            plans = provide(plans, held=held)
+        lowered = lower(plans)
+        if not (found := lowered.rigid_origins(kept=kept)):
+            return lowered
+        rigid |= found  # They are planned again, with all the partitions that they may need.
 
 
 def first_to_measure(roots: Sequence[Node], settings: Settings) -> Node | None:

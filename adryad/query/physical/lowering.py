@@ -1,16 +1,18 @@
-"""From physical plans to a graph."""
+"""Lowering: from a physical plan to the graph of vertices and channels that the manager runs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from adryad.graph.fusion import Plan
 from adryad.graph.language import Graph
 from adryad.graph.layout import FILE
-from adryad.graph.model import Bundle, Divides, Kept, Kind, Program, Stage, Vertex
-from adryad.operators.interpreted.partitioning import relay, route_branches
+from adryad.graph.model import Bundle, Kept, Kind, Program, Stage, Vertex
+from adryad.operators.interpreted.partitioning import route_branches
 from adryad.query.dag import walk
-from adryad.query.optimizer import division
+from adryad.query.physical import kernels
 from adryad.query.physical.plan import (
+    ANYWHERE,
     Branch,
     Concatenation,
     Embedded,
@@ -33,6 +35,7 @@ class _Lowering:
     def __init__(self) -> None:
         self.vertices: list[Vertex] = []
         self.bundles: list[Bundle] = []
+        self.origins: list[tuple[Any, Vertex]] = []
         self.partitions: dict[Physical, list[_Written]] = {}
         # For each branch of a router, the ports that read it.
         self._routes: dict[Stage, list[list[int]]] = {}
@@ -62,7 +65,7 @@ class _Lowering:
         return list(joined.values())
 
     def relayed(self, source: Physical) -> list[_Written]:
-        return self._operator(operator("", relay, source.properties, source))
+        return self._operator(operator("", kernels.Relay(), source.properties, source))
 
     def _add(self, stage: Stage) -> tuple[Vertex, ...]:
         vertices = stage.vertices()
@@ -74,11 +77,11 @@ class _Lowering:
         needs = (*plan.needs, *held, *(each for job in held for each in job.classes))
         program = Program(
             plan.name,
-            plan.function,
-            plan.arguments,
+            plan.kernel.run,
+            plan.kernel.arguments,
             stock=True,
             needs=needs,
-            divides=division.divides(plan),
+            divides=plan.kernel.divides,
             sized=plan.sized,
             merge=plan.merge,
             counts_channels=False,
@@ -86,14 +89,16 @@ class _Lowering:
         vertices = self._add(Stage(program, plan.properties.partitions, plan.items, plan.placings))
         for source, how in zip(plan.inputs, plan.readings, strict=True):
             self._connect(source, vertices, how, plan.enough)
+        if plan.origin:
+            self.origins += [(plan.origin, vertex) for vertex in vertices]
         if plan.branches:
             vertices = self._routers(vertices, plan.branches)
         return [_Written(vertex) for vertex in vertices]
 
     def _routers(self, writers: tuple[Vertex, ...], branches: int) -> tuple[Vertex, ...]:
         ports: list[list[int]] = [[] for _ in range(branches)]
-        arguments, anywhere = {"ports": ports}, Divides("anywhere")
-        program = Program("", route_branches, arguments, stock=True, divides=anywhere, counts_channels=False)
+        arguments = {"ports": ports}
+        program = Program("", route_branches, arguments, stock=True, divides=ANYWHERE, counts_channels=False)
         routers = self._add(stage := Stage(program, len(writers)))
         self._fuse(writers, routers)
         self._routes[stage] = ports
@@ -127,15 +132,42 @@ class _Lowering:
             self.bundles.append(Bundle(sources, targets, FILE, kind, enough=enough, spans=how == "span"))
 
 
-def lower(roots: Sequence[Physical]) -> Graph:
-    """The graph has an output for each partition of each root, in order."""
+class Lowered(NamedTuple):
+    plans: Sequence[Physical]
+    graph: Graph  # It has an output for each partition of each plan, in order.
+    fused: Plan
+    origins: list[tuple[Any, Vertex]]  # Each vertex of the operators that have an `origin`.
+
+    def rigid_origins(self, *, kept: bool) -> set[Any]:
+        """The nodes that were given few partitions in vain: the manager could not divide their tasks.
+
+        With `kept`, the partitions of the result are themselves what is wanted.
+        """
+        layout = self.fused.layout
+        # The reader of one whole partition stays one vertex, however its writer is divided.
+        read_whole = {
+            task
+            for link in layout.links
+            if link.kind == "direct" and (link.targets or kept)
+            for task in link.sources
+        }
+
+        def is_divisible(vertex: Vertex) -> bool:
+            division = layout.tasks[task := self.fused.task_of[vertex]].division
+            return division is not None and (division.by_item or division.by_key) and task not in read_whole
+
+        return {origin for origin, vertex in self.origins if not is_divisible(vertex)}
+
+
+def lower(plans: Sequence[Physical]) -> Lowered:
     lowering = _Lowering()
     # A root with branches gives them as they are, for later jobs to pick from.
     roots = [
-        replace(root, branches=0) if isinstance(root, Operator) and root.branches else root for root in roots
+        replace(root, branches=0) if isinstance(root, Operator) and root.branches else root for root in plans
     ]
     for plan in walk(roots):
         lowering.partitions[plan] = lowering.lower(plan)
     for root in roots:
         lowering.relayed(root)
-    return Graph(tuple(lowering.vertices), tuple(lowering.bundles))
+    graph = Graph(tuple(lowering.vertices), tuple(lowering.bundles))
+    return Lowered(plans, graph, graph.plan(), lowering.origins)

@@ -1,14 +1,19 @@
-"""A query as it will run: operators, each with a vertex for each partition, and how they read each other."""
+"""The physical plan: operators, each with a kernel and a vertex for each partition, and their inputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from adryad.client.job import Job
+from msgspec import Struct
+from msgspec.structs import asdict
+
 from adryad.expressions.datatypes import DataType
-from adryad.graph.language import Graph
-from adryad.graph.model import Merge, Placing, Sized
+from adryad.graph.model import Divides, Merge, Placing, Sized
 from adryad.query.physical.properties import Properties
+
+if TYPE_CHECKING:
+    from adryad.client.job import Job
+    from adryad.graph.language import Graph
 
 # How a vertex reads an input: its own partition; all of them; a span of all; or its own port of all.
 Reading = Literal["own", "all", "span", "dealt"]
@@ -16,9 +21,48 @@ OWN: Reading = "own"
 ALL: Reading = "all"
 SPAN: Reading = "span"
 
+ANYWHERE, BETWEEN_KEYS = Divides("anywhere"), Divides("key")
+
+
+class Kernel(Struct, frozen=True, eq=False):
+    """What each vertex of an operator runs. A subclass's fields are the keyword arguments of its `run`."""
+
+    @property
+    def run(self) -> Callable[..., Any]:
+        """An async generator of batches, which takes the vertex's `Inputs` first."""
+        raise NotImplementedError
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def divides(self) -> Divides | None:
+        """Where the manager may cut a partition, for several vertices to take a share each.
+
+        It may wherever the shares' outputs, one after another, are as good as the output of the whole.
+        """
+        return None
+
+
+class Source(Kernel, frozen=True, kw_only=True):
+    """A kernel with no inputs. Each vertex gets one of the operator's `items` as the argument `item`."""
+
+    can_split: bool = False  # Nobody has asked for these very partitions.
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "can_split"}
+
+    @property
+    def divides(self) -> Divides | None:
+        return Divides("item") if self.can_split else None
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Physical:
+    """A node of the physical plan, and so a dataset with known partitions."""
+
     name: str
     properties: Properties
     inputs: tuple[Physical, ...] = ()
@@ -27,19 +71,18 @@ class Physical:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Operator(Physical):
-    function: Callable[..., Any]
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """A stage of vertices that run one kernel."""
+
+    kernel: Kernel
     readings: tuple[Reading, ...] = ()
     items: Sequence[Any] | None = None  # A source's argument for each partition.
     placings: Sequence[Placing] | None = None
-    divisible: bool = False  # A source whose partitions nobody has asked for, or a step that says so itself.
     sized: Sized | None = None
-    origin: Any = None  # Of a source or shuffle that has few partitions, for the manager to divide.
+    origin: Any = None  # The logical node, if it was given few partitions for the manager to divide.
     merge: Merge | None = None
     needs: tuple[Any, ...] = ()
     branches: int = 0  # If it yields (branch, records) for `Branch`es to read.
     enough: int | None = None  # The records of its input after which the rest do not matter.
-    stands_for: Operator | None = None  # Of a columnar one: the first of those that it replaces.
     skewed: bool = False  # A source with most of its records in too few partitions.
     why: str = ""  # Why records move to reach it.
     sampler: Callable[[int], Operator] | None = None  # A source's cheap way to about this many records.
@@ -47,6 +90,8 @@ class Operator(Physical):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Branch(Physical):
+    """One output of an operator that has several."""
+
     number: int
 
 
@@ -64,16 +109,18 @@ class Held(Physical):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Embedded(Physical):
+    """A hand-built graph, whose outputs are the partitions."""
+
     graph: Graph
 
 
-def operator(
-    name: str, function: Callable[..., Any], properties: Properties, /, *inputs: Physical, **arguments: Any
-) -> Operator:
+def operator(name: str, kernel: Kernel, properties: Properties, *inputs: Physical) -> Operator:
     """An operator that reads its own partition of each input."""
-    return Operator(
-        name, properties, inputs, function=function, arguments=arguments, readings=(OWN,) * len(inputs)
-    )
+    return Operator(name, properties, inputs, kernel=kernel, readings=(OWN,) * len(inputs))
+
+
+def kernel_of(plan: Physical | None) -> Kernel | None:
+    return plan.kernel if isinstance(plan, Operator) else None
 
 
 def reading(made: Operator, *readings: Reading, **fields: Any) -> Operator:

@@ -1,4 +1,4 @@
-"""What operations share while a query is planned: how many partitions to use, and how to move records."""
+"""The physical planner: how many partitions to use, and the shuffles that nodes ask for."""
 
 import math
 import sys
@@ -8,10 +8,10 @@ from itertools import count
 from typing import Any, NamedTuple
 
 from adryad.graph.model import Merge, Sized
-from adryad.operators.interpreted import partitioning, sorting
-from adryad.query.optimizer import columnar, keep_layout
+from adryad.query.physical import keep_layout, kernels
 from adryad.query.physical.plan import Held, Operator, Physical, branches, operator, reading
 from adryad.query.physical.properties import Properties, Ranges
+from adryad.query.physical.sql import threshold
 from adryad.runtime.memory import working_memory
 from adryad.settings import Settings
 from adryad.udf.ordering import Order
@@ -78,7 +78,7 @@ class Planner:
         return self.workers if is_short and self.at not in self._rigid else self.splits
 
     def may_use_sql(self, source: Physical) -> bool:
-        return columnar.applies([source], self._settings)
+        return threshold.applies([source], self._settings)
 
     def name_for(self, *identity: Any) -> int:
         """A number that is the same for the same things, in this plan and no other."""
@@ -121,7 +121,7 @@ class Planner:
         properties = properties.but(partitions=cut.partitions, buckets=cut.buckets)
         sized, origin = Sized(cut.buckets, fit) if cut.buckets else None, self.at if cut.is_few else None
         return reading(
-            operator("shuffle", partitioning.relay, properties, partitioner),
+            operator("shuffle", kernels.Relay(), properties, partitioner),
             "dealt",
             why=why,
             sized=sized,
@@ -138,11 +138,9 @@ class Planner:
             return source
         partitioner = operator(
             f"hashing by {key}",
-            partitioning.partition_by_hash,
+            kernels.PartitionByHash(key=key, buckets=cut.buckets or 1),
             source.properties,
             source,
-            key=key,
-            buckets=cut.buckets or 1,
         )
         properties = source.properties.opaque(source.properties.record_type).but(hashed=key)
         return self._shuffled(replace(partitioner, merge=merge), properties, cut, why)
@@ -154,13 +152,11 @@ class Planner:
         name, known = f"ranging by {order}", source.properties
         if isinstance(bounds, Physical):
             partitioner = operator(
-                name, sorting.partition_by_range, known, source, bounds, order=order, bounds=None
+                name, kernels.PartitionByRange(order=order, bounds=None), known, source, bounds
             )
             partitioner = reading(partitioner, "own", "all")
         else:
-            partitioner = operator(
-                name, sorting.partition_by_range, known, source, order=order, bounds=bounds
-            )
+            partitioner = operator(name, kernels.PartitionByRange(order=order, bounds=bounds), known, source)
         properties = known.opaque(known.record_type).but(ranges=Ranges(order, bounds))
         properties = properties.but(order=order) if known.order == order else properties
         return self._shuffled(partitioner, properties, cut, why)
@@ -174,21 +170,20 @@ class Planner:
         few = Properties(sampled.properties.partitions, wanted, 0)
         samples: Physical
         samples = operator(
-            f"sample {order}", sorting.sample_keys, few, sampled, order=order, size=size, tee=tee
+            f"sample {order}", kernels.SampleKeys(order=order, size=size, tee=tee), few, sampled
         )
         if tee:
             source, samples = branches(samples, source.properties, few)
         chooser = operator(
             f"choosing ranges of {order}",
-            sorting.choose_bounds,
+            kernels.ChooseBounds(count=partitions),
             Properties(1, 0, 0),
             samples,
-            count=partitions,
         )
         return source, reading(chooser, "all")
 
     def as_pairs(self, source: Physical, key: Selector, value: Selector) -> Physical:
         properties = source.properties.rekeyed(key, Selector(0)).but(record_type=tuple)
         return operator(
-            f"pair {key} with {value}", partitioning.pick, properties, source, selector=Selector((key, value))
+            f"pair {key} with {value}", kernels.Pick(selector=Selector((key, value))), properties, source
         )

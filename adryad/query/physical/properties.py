@@ -1,4 +1,4 @@
-"""What is known of a dataset before it is computed."""
+"""Plan properties, or what is known of a dataset before it is computed: size, partitioning and order."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +11,7 @@ from adryad.udf.selectors import Selector
 
 @dataclass(frozen=True)
 class Ranges:
-    """Each partition holds a fragment of keys, and no key is in two."""
+    """Each partition holds a range of keys, and no key is in two."""
 
     order: Order
     bounds: Any = None  # The keys that divide them, or the operator that picks those, if still at hand.

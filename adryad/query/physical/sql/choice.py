@@ -6,18 +6,10 @@ from contextlib import suppress
 
 from adryad.expressions.datatypes import DataType
 from adryad.expressions.sql import Inexact, column_names, in_columns
-from adryad.operators.interpreted import partitioning, sorting
-from adryad.operators.interpreted.aggregation import by_key
-from adryad.operators.io.file_reading import read_pieces
 from adryad.query.dag import walk
-from adryad.query.physical.plan import OWN, Branch, Concatenation, Held, Operator, Physical
+from adryad.query.physical import kernels
+from adryad.query.physical.plan import OWN, Branch, Concatenation, Held, Operator, Physical, kernel_of
 from adryad.query.physical.sql.statements import STATEMENTS, Query, ignores_order
-
-MOVERS = (partitioning.relay, partitioning.partition_by_hash, sorting.partition_by_range, sorting.sample_keys)
-
-
-def function_of(plan: Physical) -> object:
-    return plan.function if isinstance(plan, Operator) else None
 
 
 class Choice:
@@ -44,25 +36,30 @@ class Choice:
         return self.dtypes[plan]
 
     def _dtype(self, plan: Physical) -> DataType:
-        function = function_of(plan)
-        if isinstance(plan, Operator) and function is read_pieces:
-            return _scanned(plan)
+        kernel = kernel_of(plan)
+        if isinstance(plan, Operator) and isinstance(kernel, kernels.ReadPieces):
+            return _scanned(plan, kernel)
         if isinstance(plan, Held) and plan.columns:
             return plan.columns
         dtype = self._known(plan.inputs[0]) if plan.inputs else None
-        if isinstance(plan, Operator) and function in STATEMENTS and plan.readings[0] == OWN:
+        if isinstance(plan, Operator) and type(kernel) in STATEMENTS and plan.readings[0] == OWN:
             query = Query(dtype)
             query.inputs += map(self._known, plan.inputs[1:])
-            STATEMENTS[plan.function](query, **plan.arguments)
+            STATEMENTS[type(kernel)](query, kernel)
             query.finished()
             return query.record.dtype
         if isinstance(plan, Concatenation) and set(map(self._known, plan.inputs)) == {dtype}:
             return dtype
         if isinstance(plan, Branch) and plan.number == 0:
             return dtype
-        if isinstance(plan, Operator) and function in MOVERS:
-            keys = [plan.arguments.get("key"), getattr(plan.arguments.get("order"), "selector", None)]
-            if all(each.term for each in keys if each) and plan.arguments.get("tee", True):
+        match kernel:
+            case kernels.Relay():
+                return dtype
+            case kernels.PartitionByHash(key=key) if key.term:
+                return dtype
+            case kernels.PartitionByRange(order=order) | kernels.SampleKeys(order=order, tee=True) if (
+                order.selector.term
+            ):
                 return dtype
         raise Inexact
 
@@ -71,25 +68,24 @@ class Choice:
         for plan in reversed(self.plans):
             if isinstance(plan, Held):
                 continue
-            if function_of(plan) not in STATEMENTS and not any(
+            if type(kernel_of(plan)) not in STATEMENTS and not any(
                 each in self.dtypes for each in self.readers[plan]
             ):
                 self.dtypes.pop(plan, None)
 
     def _ignores_order(self, reader: Physical | None) -> bool:
-        function = reader and function_of(reader)
-        if reader not in self.dtypes or function in (sorting.sort_partition, sorting.keep_best):
+        kernel = kernel_of(reader)
+        if reader not in self.dtypes or isinstance(kernel, kernels.SortPartition | kernels.KeepBest):
             return False
-        if isinstance(reader, Operator) and function in (by_key.combine, by_key.fold_partition):
-            return ignores_order(reader.arguments["folds"])
-        return reader in self.orderless and function is not by_key.merge
+        if isinstance(kernel, kernels.Combine | kernels.FoldPartition):
+            return ignores_order(kernel.folds)
+        return reader in self.orderless and not isinstance(kernel, kernels.MergeGroups)
 
 
-def _scanned(plan: Operator) -> DataType:
-    given = plan.arguments
-    if given["format"].name not in ("read_text", "read_csv", "read_parquet") or "title" not in given:
+def _scanned(plan: Operator, scan: kernels.ReadPieces) -> DataType:
+    if scan.format.name not in ("read_text", "read_csv", "read_parquet") or not scan.title:
         raise Inexact
-    if given["with_path"] or given["bin"] or given["trail"] is not None:
+    if scan.with_path or scan.bin or scan.trail is not None:
         raise Inexact
     largest = max((piece.file for pieces in plan.items or () for piece in pieces), key=lambda file: file.size)
-    return in_columns(given["format"].dtype(given["storage"], largest), column_names()).dtype
+    return in_columns(scan.format.dtype(scan.storage, largest), column_names()).dtype

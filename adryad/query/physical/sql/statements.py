@@ -1,6 +1,6 @@
 """The SQL that gives the same records as one operator. Each function raises `Inexact` if none does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -20,12 +20,7 @@ from adryad.expressions.sql import (
 from adryad.expressions.terms import Term
 from adryad.operators.aggregators.base import Folds
 from adryad.operators.aggregators.sql import Column
-from adryad.operators.interpreted import joining, partitioning, sorting
-from adryad.operators.interpreted.aggregation import by_key
-from adryad.operators.interpreted.aggregation.by_key import Shape
-from adryad.operators.interpreted.join_table import Rules
-from adryad.operators.interpreted.steps import run_steps
-from adryad.udf.ordering import Order
+from adryad.query.physical import kernels
 from adryad.udf.selectors import Selector
 
 
@@ -61,12 +56,12 @@ def _numbered(table: str) -> str:
     return f"(SELECT *, row_number() OVER () AS place FROM {table})"
 
 
-def _steps(
-    query: Query, *, kinds: Sequence[str], functions: Sequence[Any], limit: Any, trail: Any, **_: Any
-) -> None:
-    if limit is not None or trail is not None or not all(isinstance(each, Term) for each in functions):
+def _steps(query: Query, kernel: kernels.RunSteps) -> None:
+    if kernel.limit is not None or kernel.trail is not None:
         raise Inexact
-    for kind, term in zip(kinds, functions, strict=True):
+    for kind, term in zip(kernel.kinds, kernel.functions, strict=True):
+        if not isinstance(term, Term):
+            raise Inexact
         record = query.record
         if kind == "filter":
             query.select(record, f"{query.table} WHERE {condition_of(term, record)}")
@@ -86,8 +81,8 @@ def _is_plain_tuple(value: Value) -> bool:
     return isinstance(value.dtype, Row) and value.dtype.form == "tuple" and not value.dtype.optional
 
 
-def _pick(query: Query, *, selector: Selector) -> None:
-    query.select(value_of(selector.term, query.record))
+def _pick(query: Query, kernel: kernels.Pick) -> None:
+    query.select(value_of(kernel.selector.term, query.record))
 
 
 def _key_parts(key: Value) -> list[Value]:
@@ -130,44 +125,46 @@ def _states(query: Query, key: Selector | None, folds: Folds) -> tuple[Value, li
     ]
 
 
-def _combine(query: Query, *, key: Selector, folds: Folds, **how: Any) -> None:
-    by, states = _states(query, key, folds)
+def _combine(query: Query, kernel: kernels.Combine) -> None:
+    by, states = _states(query, kernel.key, kernel.folds)
     checked = Column(by).unless_nan().value
-    _grouped(query, tuple_of(checked, *states) if folds else checked, by, folds)
+    _grouped(query, tuple_of(checked, *states) if kernel.folds else checked, by, kernel.folds)
 
 
-def _fold_partition(query: Query, *, folds: Folds) -> None:
-    _grouped(query, row("list", dict(enumerate(_states(query, None, folds)[1]))), None, folds)
+def _fold_partition(query: Query, kernel: kernels.FoldPartition) -> None:
+    _grouped(query, row("list", dict(enumerate(_states(query, None, kernel.folds)[1]))), None, kernel.folds)
 
 
-def _merge(query: Query, *, folds: Folds, shape: Shape) -> None:
-    key, *earlier = query.record.parts.values() if folds else [query.record]
-    states = [_exact(fold.sql_merge(Column(each))) for fold, each in zip(folds, earlier, strict=True)]
-    _grouped(query, tuple_of(key, *states), key, folds)
+def _merge(query: Query, kernel: kernels.MergeGroups) -> None:
+    key, *earlier = query.record.parts.values() if kernel.folds else [query.record]
+    states = [_exact(fold.sql_merge(Column(each))) for fold, each in zip(kernel.folds, earlier, strict=True)]
+    _grouped(query, tuple_of(key, *states), key, kernel.folds)
     key, *states = query.record.parts.values()
-    results = [fold.sql_finish(Column(state)).value for fold, state in zip(folds, states, strict=True)]
-    if not shape.names:
+    results = [fold.sql_finish(Column(state)).value for fold, state in zip(kernel.folds, states, strict=True)]
+    if not kernel.shape.names:
         query.select(
-            results[0] if results and not shape.keyed else tuple_of(key, *results) if results else key
+            results[0] if results and not kernel.shape.keyed else tuple_of(key, *results) if results else key
         )
         return
     fields = (
-        {shape.key_fields: key}
-        if isinstance(shape.key_fields, str)
-        else dict(zip(shape.key_fields, key.parts.values(), strict=True))
+        {kernel.shape.key_fields: key}
+        if isinstance(kernel.shape.key_fields, str)
+        else dict(zip(kernel.shape.key_fields, key.parts.values(), strict=True))
     )
-    query.select(row("dict", fields | dict(zip(shape.names, results, strict=True))))
+    query.select(row("dict", fields | dict(zip(kernel.shape.names, results, strict=True))))
 
 
-def _sorted(query: Query, *, order: Order, count: int | None = None) -> None:
-    key = value_of(order.selector.term, query.record)
-    parts = zip(key.parts.values(), order.turned, strict=True) if order.turned else [(key, False)]
+def _sorted(query: Query, kernel: kernels.SortPartition | kernels.KeepBest) -> None:
+    key = value_of(kernel.order.selector.term, query.record)
+    parts = (
+        zip(key.parts.values(), kernel.order.turned, strict=True) if kernel.order.turned else [(key, False)]
+    )
     by = [
-        f"coalesce({leaf.sql}, {FAIL}){' DESC' * (turned != order.reverse)}"
+        f"coalesce({leaf.sql}, {FAIL}){' DESC' * (turned != kernel.order.reverse)}"
         for part, turned in parts
         for leaf in _key_parts(part)
     ]
-    limit = "" if count is None else f" LIMIT {count}"
+    limit = f" LIMIT {kernel.count}" if isinstance(kernel, kernels.KeepBest) else ""
     query.select(query.record, f"{_numbered(query.table)} ORDER BY {', '.join(by)}, place{limit}")
 
 
@@ -177,44 +174,48 @@ def _or_none(value: Value, side: str, may_lack: bool) -> Value:
     return replace(value, dtype=replace(value.dtype, optional=True), sql=f"({side}.there AND {value.sql})")
 
 
-def _join(query: Query, *, picks: tuple[tuple[Selector, Selector], ...], rules: Rules, **_: Any) -> None:
-    if rules.output == "group":
+def _join(query: Query, kernel: kernels.Join) -> None:
+    if kernel.rules.output == "group":
         raise Inexact
     dtypes, sides = (query.record.dtype, query.inputs[-1]), ("probe", "build")
     records = [in_columns(dtype, column_names(f"{side}.")) for dtype, side in zip(dtypes, sides, strict=True)]
     keys, values = (
-        [value_of(pick[n].term, each) for pick, each in zip(picks, records, strict=True)] for n in (0, 1)
+        [value_of(pick[n].term, each) for pick, each in zip(kernel.picks, records, strict=True)]
+        for n in (0, 1)
     )
     if keys[0].dtype != keys[1].dtype or any(part.parts for part in keys[0].parts.values()):
         raise Inexact
-    equals = "IS NOT DISTINCT FROM" if rules.match_none else "="
+    equals = "IS NOT DISTINCT FROM" if kernel.rules.match_none else "="
     on = " AND ".join(f"{a.sql} {equals} {b.sql}" for a, b in zip(*map(_key_parts, keys), strict=True))
     ordered = query.order_matters
     probe, build = (
         f"(SELECT *, true AS there FROM {_numbered(table) if ordered else table}) AS {side}"
         for table, side in zip((query.table, f"input{len(query.inputs) - 1}"), sides, strict=True)
     )
-    if rules.output != "pairs":
+    if kernel.rules.output != "pairs":
         query.select(
             values[0],
-            f"{probe} {rules.output.upper()} JOIN {build} ON {on}{' ORDER BY probe.place' * ordered}",
+            f"{probe} {kernel.rules.output.upper()} JOIN {build} ON {on}{' ORDER BY probe.place' * ordered}",
         )
         return
-    how = ["INNER", "LEFT", "RIGHT", "FULL"][rules.lone_probes + 2 * rules.lone_builds]
-    pair = [_or_none(values[0], "probe", rules.lone_builds), _or_none(values[1], "build", rules.lone_probes)]
+    how = ["INNER", "LEFT", "RIGHT", "FULL"][kernel.rules.lone_probes + 2 * kernel.rules.lone_builds]
+    pair = [
+        _or_none(values[0], "probe", kernel.rules.lone_builds),
+        _or_none(values[1], "build", kernel.rules.lone_probes),
+    ]
     source = f"{probe} {how} JOIN {build} ON {on}{' ORDER BY probe.place, build.place' * ordered}"
-    query.select(tuple_of(*pair[:: -1 if rules.build_is_left else 1]), source)
+    query.select(tuple_of(*pair[:: -1 if kernel.rules.build_is_left else 1]), source)
 
 
-STATEMENTS: dict[Callable[..., Any], Callable[..., None]] = {
-    run_steps: _steps,
-    partitioning.pick: _pick,
-    by_key.combine: _combine,
-    by_key.fold_partition: _fold_partition,
-    by_key.merge: _merge,
-    sorting.sort_partition: _sorted,
-    sorting.keep_best: _sorted,
-    joining.broadcast_join: _join,
-    joining.hash_join: _join,
+STATEMENTS: dict[type, Callable[[Query, Any], None]] = {
+    kernels.RunSteps: _steps,
+    kernels.Pick: _pick,
+    kernels.Combine: _combine,
+    kernels.FoldPartition: _fold_partition,
+    kernels.MergeGroups: _merge,
+    kernels.SortPartition: _sorted,
+    kernels.KeepBest: _sorted,
+    kernels.BroadcastJoin: _join,
+    kernels.HashJoin: _join,
 }
-NEEDING_ALL = (by_key.merge, sorting.sort_partition, joining.hash_join)
+NEEDING_ALL = (kernels.MergeGroups, kernels.SortPartition, kernels.HashJoin)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from adryad.errors import UsageError
 from adryad.operators.columnar import is_installed
-from adryad.operators.io.file_reading import read_pieces
 from adryad.query.dag import walk
-from adryad.query.physical.plan import Held, Operator, Physical
+from adryad.query.physical.kernels import ReadPieces
+from adryad.query.physical.plan import Held, Physical, kernel_of
 from adryad.settings import Settings
 
 LEAST_RECORDS = 1_000_000
@@ -18,9 +18,7 @@ def applies(plans: Sequence[Physical], settings: Settings) -> bool:
         return True
     if settings.columnar is False or not settings.optimize:
         return False
-    read = sum(
-        x.properties.records for x in walk(plans) if isinstance(x, Operator) and x.function is read_pieces
-    )
+    read = sum(x.properties.records for x in walk(plans) if isinstance(kernel_of(x), ReadPieces))
     pays = read >= LEAST_RECORDS and settings.memory_per_worker >= LEAST_MEMORY and not settings.debug
     if not (pays or settings.columnar):
         return False

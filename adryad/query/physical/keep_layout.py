@@ -1,4 +1,4 @@
-"""No shuffle or sort where the data already lies that way."""
+"""Whether a plan's properties already satisfy a grouping or an order, so that it needs no shuffle or sort."""
 
 from typing import Any
 

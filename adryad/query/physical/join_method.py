@@ -1,4 +1,4 @@
-"""Joins use the layout that is there; else they broadcast a small side; else they hash both."""
+"""Choosing a join's method: use the layout that is there; else broadcast a small side; else hash both."""
 
 from typing import Literal, NamedTuple
 
@@ -49,3 +49,22 @@ def _sorted_alike(join: Question) -> bool:
         return False
     keys = join.key, join.other_key
     return (left.selector, right.selector) == keys and not any(key.may_vary for key in keys)
+
+
+def side_to_measure(join: Question, method: Method, build_is_left: bool) -> int | None:
+    """The side whose estimate may be far out while the method hangs on it: 0 for left, 1 for right."""
+    sides = join.left, join.right
+    if join.broadcast is not None or join.how == "outer" or method == "merge":
+        return None
+    if method == "broadcast":
+        return int(not build_is_left) if sides[not build_is_left].may_be_larger else None
+    keys = join.key, join.other_key
+    spreadable = (0, 1) if join.how == "inner" else (0,) if join.how == "right" else (1,)
+    worth_it = [
+        side
+        for side in spreadable
+        if sides[side].may_be_smaller
+        and sides[1 - side].weight > TRIFLING_WEIGHT
+        and sides[1 - side].hashed != keys[1 - side]
+    ]
+    return min(worth_it, key=lambda side: sides[side].weight, default=None)
