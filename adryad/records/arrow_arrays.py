@@ -15,7 +15,7 @@ from adryad import nanoseconds
 from adryad.records.arrow_casts import cast
 from adryad.records.arrow_types import NULL, is_list, parts_of, underlying
 from adryad.records.batches import Records
-from adryad.records.tabular import columns_of, dict_columns
+from adryad.records.fields import columns_of, dict_columns
 
 UNFIT = (pa.ArrowException, TypeError, OverflowError)
 _PLAIN = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}

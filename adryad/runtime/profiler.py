@@ -16,7 +16,7 @@ INTERVAL_SECONDS = 0.01
 MOST_LINES = 20
 # By the start of a file's path within adryad. The first phase that matches counts.
 PHASES = {
-    "spilling": ("transports/spool", "operators/interpreted/spilling"),
+    "spilling": ("transports/spool", "operators/spilling"),
     "user code": (
         "<adryad steps",
         "operators/calls/",

@@ -6,7 +6,7 @@ from operator import iadd, ior, itemgetter
 from typing import TYPE_CHECKING, Any
 
 from adryad.operators.aggregators.base import BuiltIn, States
-from adryad.operators.interpreted.spilling import SET_SLOT_BYTES, Spill, count_distinct
+from adryad.operators.spilling import SET_SLOT_BYTES, Spill, count_distinct
 from adryad.records.batches import BATCH_BYTES, Records, cut, weigh_batch
 from adryad.records.keys import canonical
 from adryad.runtime.attempt import current

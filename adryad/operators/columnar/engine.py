@@ -23,8 +23,8 @@ from adryad.operators.columnar.batches import (
 )
 from adryad.operators.columnar.connection import connected
 from adryad.operators.columnar.fragment import Fragment
-from adryad.operators.interpreted.spilling import Spill
 from adryad.operators.io import file_reading
+from adryad.operators.spilling import Spill
 from adryad.records.batches import Records, TypedBatch
 from adryad.runtime.attempt import current, local
 from adryad.runtime.channels import cut_iterators

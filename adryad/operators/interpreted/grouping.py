@@ -9,7 +9,7 @@ from typing import Any
 from adryad.operators.aggregators.base import Folds, fresh_copies
 from adryad.operators.interpreted.aggregation.by_key import Accumulator, Shape
 from adryad.operators.interpreted.sorting import sorted_batches
-from adryad.operators.interpreted.spilling import HashedSpill, Spill
+from adryad.operators.spilling import HashedSpill, Spill
 from adryad.records.batches import Pacer, Records, cut, weigh_batch
 from adryad.records.keys import canonical, originals
 from adryad.runtime.attempt import current

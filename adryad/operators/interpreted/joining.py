@@ -7,7 +7,7 @@ from operator import not_
 from typing import Any
 
 from adryad.operators.interpreted.join_table import JoinTable, Rules
-from adryad.operators.interpreted.spilling import HashedSpill, Spill, preceded_by
+from adryad.operators.spilling import HashedSpill, Spill, preceded_by
 from adryad.records.batches import Pacer, Records, weigh_batch
 from adryad.records.keys import canonical, is_immutable
 from adryad.runtime.attempt import current

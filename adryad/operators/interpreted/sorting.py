@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from adryad.operators.aggregators.selecting import Top
-from adryad.operators.interpreted.spilling import Spill, preceded_by
+from adryad.operators.spilling import Spill, preceded_by
 from adryad.records.batches import Records, cut, weigh_batch
 from adryad.runtime.attempt import current, local
 from adryad.runtime.context import context

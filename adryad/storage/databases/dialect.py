@@ -221,15 +221,3 @@ class Dialect:
 def insertion_target(connection: Any, table: Sql, names: Sequence[str]) -> str:
     preparer = connection.dialect.identifier_preparer
     return f"{preparer.format_table(table)} ({', '.join(map(preparer.quote_identifier, names))})"
-
-
-def dialect_of(connection: Any) -> Dialect:
-    from adryad.storage.databases.postgresql import PostgreSql
-    from adryad.storage.databases.sqlite import Sqlite
-
-    if connection.dialect.name in ("mysql", "mariadb"):
-        from adryad.storage.databases.mysql import MySql
-
-        return MySql()
-    tested = {("sqlite", "pysqlite"): Sqlite, ("postgresql", "psycopg"): PostgreSql}
-    return tested.get((connection.dialect.name, connection.dialect.driver), Dialect)()

@@ -11,7 +11,8 @@ from adryad.errors import InputNotFound, UsageError
 from adryad.expressions.datatypes import nearest
 from adryad.storage.databases import snapshots
 from adryad.storage.databases.address import Database, TableName
-from adryad.storage.databases.dialect import Sql, dialect_of, located, quoted
+from adryad.storage.databases.dialect import Sql, located, quoted
+from adryad.storage.databases.dialects import dialect_of
 
 _QUERY = re.compile(r"\s*(\(|--|/\*|(select|with|values|table)[\s(*])", re.IGNORECASE)
 # Quoted text, comments, parameters, other colons and semicolons.

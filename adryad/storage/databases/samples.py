@@ -8,7 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 import xxhash
 
-from adryad.storage.databases.dialect import Sql, bound, dialect_of, quoted
+from adryad.storage.databases.dialect import Sql, bound, quoted
+from adryad.storage.databases.dialects import dialect_of
 
 Mark = int | str | None  # None matches any value.
 Sample = dict[str, Mark]

@@ -64,7 +64,7 @@ class Snapshots:
     @contextmanager
     def connected(self, database: Database) -> Iterator[Any]:
         """The transaction that holds a snapshot also plans, so that it locks the tables that it looks at."""
-        from adryad.storage.databases.dialect import dialect_of
+        from adryad.storage.databases.dialects import dialect_of
 
         key = identity(database)
         held = self._held.pop(key, None)
@@ -77,7 +77,7 @@ class Snapshots:
                 self._held[key] = _Held(database, connection, stack.pop_all())
 
     def of(self, database: Database) -> Snapshot | None:
-        from adryad.storage.databases.dialect import dialect_of
+        from adryad.storage.databases.dialects import dialect_of
 
         if self.shares and (key := identity(database)) not in self._names:
             with self.connected(database) as connection:
@@ -93,7 +93,7 @@ class Snapshots:
     def check(self) -> None:
         """Raises DataError unless every snapshot has lasted until now."""
         for key, name in self._names.items():
-            from adryad.storage.databases.dialect import dialect_of
+            from adryad.storage.databases.dialects import dialect_of
 
             database, connection, _ = self._held[key]
             if not dialect_of(connection).has_lasted(connection, database, name):
@@ -108,7 +108,7 @@ class Snapshots:
 
 
 def _open(stack: ExitStack, database: Database) -> Any:
-    from adryad.storage.databases.dialect import dialect_of
+    from adryad.storage.databases.dialects import dialect_of
 
     connection = stack.enter_context(database.connected("read"))
     dialect_of(connection).begin_planning(connection)

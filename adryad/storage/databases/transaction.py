@@ -16,7 +16,8 @@ from adryad.errors import UsageError
 from adryad.storage.commit.log import Note
 from adryad.storage.databases import snapshots
 from adryad.storage.databases.address import LOCK_SECONDS, Database
-from adryad.storage.databases.dialect import Sql, dialect_of, quoted
+from adryad.storage.databases.dialect import Sql, quoted
+from adryad.storage.databases.dialects import dialect_of
 from adryad.storage.databases.values import Found
 from adryad.storage.databases.writing import Spool, Target
 

@@ -19,11 +19,12 @@ import xxhash
 
 from adryad.errors import DataError, OutputExists, UsageError
 from adryad.records.batches import Records
-from adryad.records.tabular import dict_columns
+from adryad.records.fields import dict_columns
 from adryad.runtime.inputs import Inputs
 from adryad.storage.databases import contents, values
 from adryad.storage.databases.address import Database, TableName
-from adryad.storage.databases.dialect import Dialect, Sql, dialect_of, located
+from adryad.storage.databases.dialect import Dialect, Sql, located
+from adryad.storage.databases.dialects import dialect_of
 from adryad.storage.databases.sqlite import Sqlite
 from adryad.storage.databases.values import Column, Found, Instant
 from adryad.storage.databases.volatile import is_volatile

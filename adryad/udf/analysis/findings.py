@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from adryad.udf.analysis import Answer
+from adryad.udf.analysis.answers import Answer
 from adryad.udf.analysis.values import Heap, Inside, Known, Origin, State
 
 

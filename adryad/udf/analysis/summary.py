@@ -8,7 +8,8 @@ from types import FunctionType
 from typing import Any
 
 from adryad.introspection import is_async
-from adryad.udf.analysis import Analysis, Answer, classes
+from adryad.udf.analysis import classes
+from adryad.udf.analysis.answers import Analysis, Answer
 from adryad.udf.analysis.findings import Findings
 from adryad.udf.analysis.frames import all_variables, scope_of
 from adryad.udf.analysis.statements import Interpreter

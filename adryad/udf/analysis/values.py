@@ -6,10 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from adryad.udf.analysis.frames import Frame
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class Closure:
     """A function that the analysed code defines."""
 
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-    frame: Frame = field(compare=False)
+    frame: Any = field(compare=False)  # The `Frame` that defined it, whose variables hold values in turn.
 
 
 @dataclass(frozen=True)

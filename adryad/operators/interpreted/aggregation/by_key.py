@@ -12,7 +12,7 @@ from typing import Any
 from adryad.operators.aggregators.base import ABSENT, Folds, fresh_copies
 from adryad.operators.aggregators.gathering import Collect, Gathering, is_spilled
 from adryad.operators.interpreted.aggregation.fold_table import FoldTable, as_rows, only, table_for
-from adryad.operators.interpreted.spilling import DEEPEST_SPILL, HashedSpill
+from adryad.operators.spilling import DEEPEST_SPILL, HashedSpill
 from adryad.records.batches import BATCH_BYTES, Records
 from adryad.records.builders import builder
 from adryad.records.keys import originals

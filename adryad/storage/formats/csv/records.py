@@ -5,7 +5,7 @@ import io
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from adryad.expressions.datatypes import STR, DataType, Row
 from adryad.records.batches import Records
@@ -15,10 +15,8 @@ from adryad.storage.formats.csv.layout import Layout, folded
 from adryad.storage.formats.schemas import Field, Schema
 from adryad.storage.formats.values import times
 from adryad.storage.formats.values.conventions import Conventions
+from adryad.storage.formats.values.parsing import Spelling
 from adryad.storage.paths import File
-
-if TYPE_CHECKING:
-    from adryad.storage.formats.csv.reading import CsvFormat
 
 Rows = list[list[str]]
 _USE_DEFAULT = object()
@@ -31,12 +29,28 @@ def written_by_us(file: File) -> dict[str, Any] | None:
     return written if written and "delimiter" in written else None
 
 
+class Options(Protocol):
+    """The reader's options that shape records."""
+
+    @property
+    def schema(self) -> Schema | None: ...
+
+    @property
+    def spelling(self) -> Spelling: ...
+
+    @property
+    def columns(self) -> tuple[str, ...] | None: ...
+
+    @property
+    def only(self) -> tuple[str, ...] | None: ...
+
+
 class Converter:
     """Makes records of one file's rows."""
 
     def __init__(
         self,
-        format: CsvFormat,
+        format: Options,
         layout: Layout,
         file: File,
         conventions: Callable[[dict[str, int]], Conventions] | None = None,

@@ -10,7 +10,7 @@ from operator import is_not
 from typing import Any, BinaryIO, Self
 
 from adryad.records.batches import Pacer, Records
-from adryad.records.tabular import dict_columns
+from adryad.records.fields import dict_columns
 from adryad.storage.formats.csv import formulas
 from adryad.storage.formats.interface import OutputFormat, PartWriter
 from adryad.storage.formats.schemas import named_by

@@ -20,7 +20,7 @@ from adryad.records.arrow_tables import as_found, in_schema, unfit
 from adryad.records.arrow_types import common_fields, parts_of, stored_fields
 from adryad.records.arrow_values import has_part
 from adryad.records.batches import BATCH_BYTES, Records
-from adryad.records.tabular import dict_columns
+from adryad.records.fields import dict_columns
 from adryad.runtime.attempt import current
 from adryad.storage.formats.interface import OutputFormat, PartWriter
 from adryad.storage.formats.parquet.files import ParquetFile
