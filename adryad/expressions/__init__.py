@@ -1,1 +1,1 @@
-"""Column expressions: what users write, the terms that it becomes, their types, and their Python and SQL."""
+"""Data types, and column expressions: their trees, their functions, and what each means in Python and SQL."""

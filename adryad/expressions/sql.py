@@ -1,4 +1,4 @@
-"""Terms as DuckDB's SQL, with Python's answers.
+"""Translation of terms and data types to DuckDB's SQL, with Python's answers.
 
 What no values allow raises `Inexact` here. What only some allow, such as a sum past 64 bits, makes the query
 fail as it runs, and Python then takes over.
@@ -6,15 +6,15 @@ fail as it runs, and Python then takes over.
 
 import datetime
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from decimal import Decimal, getcontext
 from typing import Any
 
 from adryad.errors import UsageError
 from adryad.expressions import datatypes
 from adryad.expressions.datatypes import BOOL, FLOAT, INT, NONE, STR, DataType, Many, Row, Scalar
-from adryad.expressions.terms import MIRRORED, Term
+from adryad.expressions.terms import Term
 
 FOR_PYTHON = "a value that SQL treats differently"
 FAIL = f"error('{FOR_PYTHON}')"
@@ -29,9 +29,6 @@ _TYPES: dict[type, str] = {
     datetime.date: "DATE",
     datetime.datetime: "TIMESTAMP",
 }
-_SPACES = [*range(9, 14), *range(28, 33), 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B)]
-_SPACES += [0x2028, 0x2029, 0x202F, 0x205F, 0x3000]
-_OTHER_SPACES = "'[" + "".join(f"\\x{{{code:x}}}" for code in _SPACES if code != 32) + "]'"
 
 
 class Inexact(Exception):
@@ -40,7 +37,7 @@ class Inexact(Exception):
 
 @dataclass(frozen=True)
 class Value:
-    """A row's `sql` says whether it is there at all."""
+    """A typed SQL expression. A row has one for each of its `parts`; its own says whether it is there."""
 
     dtype: DataType
     sql: str = "true"
@@ -50,11 +47,11 @@ class Value:
 
     @property
     def equal(self) -> Value:
-        """Will do where it is only compared or added up."""
+        """A quicker form of the value, for where it is only compared or added up."""
         return Value(self.dtype, self.unsigned) if self.unsigned else self
 
     def leaves(self) -> Iterator[Value]:
-        """One for each column that holds it."""
+        """The values of the columns that hold it."""
         if not isinstance(self.dtype, Row):
             yield self
         elif self.dtype.optional:
@@ -87,7 +84,8 @@ def in_columns(dtype: DataType, names: Iterator[str]) -> Value:
 
 
 def type_name(dtype: DataType) -> str:
-    if isinstance(dtype, Many):
+    """DuckDB's name for the type of a column."""
+    if isinstance(dtype, Many) and dtype.type in (list, set) and isinstance(dtype.of, Scalar):
         return f"{type_name(dtype.of)}[]"
     if isinstance(dtype, Scalar) and dtype.type in _TYPES:
         return _TYPES[dtype.type]
@@ -106,7 +104,7 @@ def literal(value: Any) -> str:
     name = type_name(dtype)
     if dtype in (INT, STR) or has_more_than_a_column_holds(value):
         raise Inexact
-    return f"'{value:f}'::{_narrow(dtype)}" if type(value) is Decimal else f"'{value}'::{name}"
+    return f"'{value:f}'::{narrow_decimal(dtype)}" if type(value) is Decimal else f"'{value}'::{name}"
 
 
 def has_more_than_a_column_holds(value: Any) -> bool:
@@ -115,205 +113,79 @@ def has_more_than_a_column_holds(value: Any) -> bool:
     return type(value) is datetime.datetime and bool(value.tzinfo or value.fold)
 
 
-def _narrow(dtype: Any) -> str:
-    """DuckDB computes with 18 digits in one machine word."""
+def narrow_decimal(dtype: Any) -> str:
+    """The type in which to compute a Decimal: DuckDB keeps 18 digits in one machine word."""
     return f"DECIMAL(18, {dtype.scale or 0})"
 
 
 def only_if(condition: str, result: str) -> str:
+    """SQL that gives `result`, but makes the query fail, for Python to take over, if `condition` is false."""
     return f"(CASE WHEN NOT ({condition}) THEN {FAIL} ELSE {result} END)"
 
 
-def _shaped(pattern: str, to: str) -> str:
-    return only_if(f"regexp_full_match({{0}}, '{pattern}')", f"{{0}}::{to}")
-
-
-_SIGNS_DIFFER = "{0} % {1} <> 0 AND ({0} < 0) <> ({1} < 0)"
-_ALL_SPACES = " || ".join(f"chr({code})" for code in _SPACES)
-_TRIMS = {"strip": "trim", "lstrip": "ltrim", "rstrip": "rtrim"}
-_CONDITIONS = ("&", "|", "is_in", "unless_it_fails", *MIRRORED)
-_TIMES = ("date", "datetime")
-_ITEM = only_if("len({0}) >= {needed}", "({0})[{index}]")
-
-# By the operator, then the type of each argument.
-_TEMPLATES = {
-    **{f"{op} int int": f"(({{0}})::BIGINT {op} {{1}})" for op in "+-*"},  # A literal has only 32 bits.
-    **{f"{op} float float": f"({{0}} {op} {{1}})" for op in "+-*"},
-    "/ float float": only_if("{1} <> 0", "{0} / {1}"),
-    "// int int": only_if("{1} <> 0", f"{{0}} // {{1}} - ({_SIGNS_DIFFER})::BIGINT"),
-    "% int int": only_if("{1} <> 0", f"{{0}} % {{1}} + ({_SIGNS_DIFFER})::BIGINT * {{1}}"),
-    **{f"abs {each}": "abs({0})" for each in ("int", "float", "Decimal")},
-    **{f"negative {each}": "(-{0})" for each in ("int", "float", "Decimal")},
-    "+ str str": "({0} || {1})",
-    "len str": "length({0})",
-    "len list": "len({0})",
-    "contains str str": "contains({0}, {1})",
-    "startswith str str": "starts_with({0}, {1})",
-    "endswith str str": "ends_with({0}, {1})",
-    "find str str": "(strpos({0}, {1}) - 1)",
-    "replace str str str": only_if("{1} <> ''", "replace({0}, {1}, {2})"),
-    "split str str": only_if("{1} <> ''", "CASE WHEN {1} IS NOT NULL THEN string_split({0}, {1}) END"),
-    # Outside ASCII, DuckDB changes the case of some letters in its own way.
-    **{f"{op} str": only_if("strlen({0}) = length({0})", f"{op}({{0}})") for op in ("lower", "upper")},
-    **{f"{op} str": f"{name}({{0}}, {_ALL_SPACES})" for op, name in _TRIMS.items()},
-    **{f"{op} str str": f"{name}({{0}}, {{1}})" for op, name in _TRIMS.items()},
-    **{f"{op} {each}": f"{op}({{0}})" for op in ("year", "month", "day") for each in _TIMES},
-    **{f"{op} datetime": f"{op}({{0}})" for op in ("hour", "minute", "second")},
-    **{f"weekday {each}": "(isodow({0}) - 1)" for each in _TIMES},
-    **{f"as_{each} {each}": "{0}" for each in ("int", "float", "str", "bool", *_TIMES)},
-    **{f"as_int {each}": "trunc({0})::BIGINT" for each in ("float", "Decimal")},
-    **{f"as_float {each}": "{0}::DOUBLE" for each in ("int", "bool")},
-    **{f"as_str {each}": "{0}::VARCHAR" for each in ("int", "date")},
-    "as_int bool": "{0}::BIGINT",
-    "as_int str": _shaped("-?[0-9]+", "BIGINT"),
-    "as_float str": _shaped("-?[0-9]+([.][0-9]+)?", "DOUBLE"),
-    "as_float Decimal": "{0}::VARCHAR::DOUBLE",  # Straight to a float, it is rounded twice.
-    "as_date str": _shaped("[1-9][0-9]{{3}}-[0-9][0-9]-[0-9][0-9]", "DATE"),
-    "as_date datetime": "{0}::DATE",
-    "as_datetime date": "{0}::TIMESTAMP",
-}
-
-
-def value_of(term: Term | None, record: Value) -> Value:
-    if term is None:
-        raise Inexact
-    if term.op == "record":
-        return record
-    if term.op in _CONDITIONS:
-        return _unless_too_long(Value(BOOL, f"coalesce({condition_of(term, record)}, false)"))
-    tests = term.op in ("~", "when")
-    args = [Value(BOOL, condition_of(each, record)) for each in term.args[:tests]]
-    args += [value_of(each, record) for each in term.args[tests:]]
-    try:
-        dtype = datatypes.result_of(term, [each.dtype for each in args])
-    except UsageError:
-        raise Inexact from None
-    if term.op in ("dict", "tuple"):
-        return row(term.op, dict(zip(term.parts, args, strict=True)))
-    if term.op == "item" and args[0].parts:
-        name = term.value
-        found = args[0].parts[name % len(args[0].parts) if name not in args[0].parts else name]
-        if isinstance(found.dtype, Row) and args[0].sql != "true":
-            present = f"({args[0].sql} AND {found.sql})"
-            return replace(found, dtype=replace(found.dtype, optional=True), sql=present)
-        return found
-    if term.op == "split" and [each.dtype for each in args] == [STR, NONE]:
-        pieces = f"string_split(regexp_replace({args[0].sql}, {_OTHER_SPACES}, ' ', 'g'), ' ')"
-        return Value(dtype, f"list_filter({pieces}, lambda piece: piece <> '')", superset=pieces)
-    if dtype != NONE:
-        type_name(dtype)
-    if term.op in ("+", "-", "*") and isinstance(dtype, Scalar) and dtype.type is Decimal:
-        return _unless_too_long(_decimal(term.op, args, dtype))
-    return _unless_too_long(Value(dtype, _scalar(term, args, dtype)))
-
-
-def _unless_too_long(value: Value) -> Value:
-    """Guards repeat their operands, so nested ones grow fast."""
-    if len(value.sql) > LONGEST:
-        raise Inexact
-    return value
-
-
-def _decimal(op: str, args: list[Value], dtype: DataType) -> Value:
-    def computed(sides: list[Value]) -> str:
-        left, right = (f"({each.sql})::{_narrow(each.dtype)}" for each in sides)
-        return f"({left} {op} {right})::{_narrow(dtype)}"
-
-    if any(each.dtype == BOOL for each in args):
-        raise Inexact
-    left, right = (each.equal for each in args)
-    sql, unsigned = computed(args), computed([left, right])
-    if op == "*":
-        sql = only_if(f"{unsigned} <> 0 OR ({left.sql} >= 0 AND {right.sql} >= 0)", sql)
-    return Value(dtype, sql, unsigned=unsigned)
-
-
-def _scalar(term: Term, args: list[Value], dtype: DataType) -> str:
-    op, texts = term.op, [each.sql for each in args]
-    match op:
-        case "constant":
-            return literal(term.value)
-        case "is_none":
-            return f"(NOT coalesce({texts[0]}, false))" if args[0].parts else f"({texts[0]} IS NULL)"
-        case "~":
-            return f"(NOT coalesce({texts[0]}, false))"
-        case "when":
-            return f"CASE WHEN {texts[0]} THEN {texts[1]} ELSE {texts[2]} END"
-        case "fill_none":
-            return f"coalesce({texts[0]}, {texts[1]})"
-        case "item" if isinstance(term.value, int) and abs(term.value) < 1 << 31:
-            index = term.value + (term.value >= 0)
-            return _ITEM.format(texts[0], needed=abs(index), index=index)
-        case "slice":
-            return _slice(texts[0], *term.args[1:])
-    names = [getattr(getattr(each.dtype, "type", None), "__name__", "") for each in args]
-    if op in ("+", "-", "*", "/") and dtype == FLOAT and set(names) <= {"float", "int"}:
-        texts, names = list(map(_as_float, args)), ["float", "float"]
-    if not (template := _TEMPLATES.get(" ".join([op, *names]))):
-        raise Inexact
-    return template.format(*texts)
-
-
-def _as_float(number: Value) -> str:
-    """Python compares and divides integers exactly, however large."""
+def as_float(number: Value) -> str:
+    """A number as a DOUBLE, unless that would round it: Python compares and divides integers exactly."""
     if number.dtype == FLOAT:
         return number.sql
     return only_if(f"abs({number.sql}) <= {1 << 53}", f"({number.sql})::DOUBLE")
 
 
-def _slice(whole: str, start: Term, stop: Term) -> str:
-    bounds = [each.value for each in (start, stop) if each.op == "constant"]
-    if len(bounds) < 2 or not all(
-        each is None or (type(each) is int and abs(each) < 1 << 31) for each in bounds
-    ):
+# A function's SQL, from its term, its arguments and the type of its result.
+Rule = Callable[[Term, list[Value], DataType], Value | str]
+
+
+def by_types(templates: Mapping[str, str]) -> Rule:
+    """A rule from templates by the types of the arguments, which are written as in "str int"."""
+
+    def rule(term: Term, args: list[Value], dtype: DataType) -> str:
+        if not (template := templates.get(" ".join(datatypes.name_of(each.dtype) for each in args))):
+            raise Inexact
+        return template.format(*[each.sql for each in args])
+
+    return rule
+
+
+def value_of(term: Term | None, record: Value) -> Value:
+    """The SQL for a term's value. None stands for a Python function, which has none."""
+    if term is None:
         raise Inexact
-    first, last = (
-        usual if bound is None else bound if bound >= 0 else f"greatest(len({whole}) - {-bound}, 0)"
-        for bound, usual in zip(bounds, (0, f"len({whole})"), strict=True)
-    )
-    return f"({whole})[{first} + 1 : {last}]"
+    if term.op == "record":
+        return record
+    function = term.definition
+    if function.duckdb_test:
+        return _unless_too_long(Value(BOOL, f"coalesce({function.duckdb_test(term, record)}, false)"))
+    if not function.duckdb:
+        raise Inexact
+    args = [Value(BOOL, condition_of(each, record)) for each in term.args[: function.conditions]]
+    args += [value_of(each, record) for each in term.args[function.conditions :]]
+    try:
+        dtype = function.returns(term, [each.dtype for each in args])
+    except UsageError:
+        raise Inexact from None
+    made: Value | str = function.duckdb(term, args, dtype)
+    if isinstance(made, str):
+        made = Value(dtype, made)
+    elif isinstance(made.dtype, Row):
+        return made
+    if made.dtype != NONE:
+        type_name(made.dtype)
+    return _unless_too_long(made)
+
+
+def _unless_too_long(value: Value) -> Value:
+    """Refuse very long SQL. Guards repeat their operands, so nested ones grow fast."""
+    if len(value.sql) > LONGEST:
+        raise Inexact
+    return value
 
 
 def condition_of(term: Term, record: Value) -> str:
-    """True where Python finds the term true; else false or NULL, which lets DuckDB skip row groups."""
-    if term.op in ("&", "|"):
-        return f"({(' AND ' if term.op == '&' else ' OR ').join(condition_of(x, record) for x in term.args)})"
-    if term.op == "unless_it_fails":
-        return condition_of(term.args[0], record)
-    if term.op in MIRRORED:
-        left, right = (value_of(each, record).equal for each in term.args)
-        nullable = not any(each.op == "constant" and each.value is not None for each in term.args)
-        return _compared(term.op, left, right, nullable)
-    if term.op == "is_in":
-        value = value_of(term.args[0], record)
-        members = [each for each in term.value if each is not None]
-        if not (term.value and isinstance(value.dtype, Scalar)):
-            raise Inexact
-        if any(type(each) is not value.dtype.type for each in members):
-            raise Inexact
-        listed = f"{value.sql} IN ({', '.join(map(literal, members))})" if members else "false"
-        return f"({listed} OR {value.sql} IS NULL)" if None in term.value else f"({listed})"
+    """SQL that is true where Python finds the term true; else false or NULL, which skips row groups."""
+    if test := term.definition.duckdb_test:
+        return test(term, record)
     value = value_of(term, record)
     if value.dtype == STR or isinstance(value.dtype, Many):
         return f"(len({value.sql}) > 0)"
     if datatypes.family(value.dtype) is not float:
         raise Inexact
     return value.sql if value.dtype == BOOL else f"({value.sql} <> 0)"
-
-
-def _compared(op: str, left: Value, right: Value, nullable: bool) -> str:
-    if not (isinstance(left.dtype, Scalar) and isinstance(right.dtype, Scalar)):
-        raise Inexact
-    types = {left.dtype.type, right.dtype.type} - {type(None)}
-    if len(types) > 1 and types not in ({int, float}, {int, Decimal}):
-        raise Inexact
-    if op in (">", ">="):
-        op, left, right = MIRRORED[op], right, left
-    first, second = (
-        _as_float(each) if len(types) > 1 and float in types else each.sql for each in (left, right)
-    )
-    same = "IS NOT DISTINCT FROM" if nullable or op == "!=" else "="
-    test = f"{first} {same if op in ('==', '!=') else op} {second}"
-    if right.dtype == FLOAT:  # To DuckDB, a NaN equals itself and is above every number.
-        test += f" AND NOT coalesce(isnan({second}), false)"
-    return f"(NOT ({test}))" if op == "!=" else f"({test})"

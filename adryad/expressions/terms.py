@@ -1,29 +1,58 @@
-"""An expression as a tree that the optimizer can see through."""
+"""Terms: the trees behind expressions, which the optimizer rewrites and which compile to Python."""
 
-import reprlib
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
-from typing import Any
+from functools import cache, cached_property, lru_cache, reduce
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adryad.errors import UsageError
 
+if TYPE_CHECKING:
+    from adryad.expressions.datatypes import DataType
+
 DEEPEST = 48  # Python's parser takes only so many brackets.
 LARGEST = 20_000
-INFIX = frozenset({"+", "-", "*", "/", "//", "%", "**", "==", "!=", "<", "<=", ">", ">=", "&", "|"})
-ATTRIBUTES = ("year", "month", "day", "hour", "minute", "second")
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 Path = tuple[str | int, ...]
 
 
 class TooLarge(UsageError):
-    pass
+    """An expression is deeper or larger than Python can compile."""
+
+
+class Function(NamedTuple):
+    """All that is known of one function or operator. `functions/definition.py` describes each rule."""
+
+    python: Callable[[Compiler, Term, list[str]], str]
+    returns: Callable[[Term, list[DataType]], DataType]
+    cannot_fail: Callable[[list[DataType]], bool] | None
+    shown: Callable[[Term], str]
+    is_infix: bool
+    duckdb: Callable[..., Any] | None
+    duckdb_test: Callable[..., str] | None
+    conditions: int
+    database: Callable[[Any, Term], Any] | None
+
+
+FUNCTIONS: dict[str, Function] = {}
+
+
+@cache
+def _functions() -> dict[str, Function]:
+    """Every definition. They load on first use, so that a worker that meets no expression starts sooner."""
+    import_module("adryad.expressions.language")
+    return FUNCTIONS
 
 
 @dataclass(frozen=True, repr=False)
 class Term:
-    """`value` is a constant's value, an item's name, a dict's names, or the members for `is_in`."""
+    """A node of an expression: the name of a function, and its arguments.
+
+    `value` is a constant's value, an item's name, a dict's names, or the members for `is_in`.
+    """
 
     op: str
     args: tuple[Term, ...] = ()
@@ -48,24 +77,27 @@ class Term:
     def as_fingerprinted(self) -> object:
         return self.op, self.args, self.spelling
 
+    @property
+    def definition(self) -> Function:
+        return _functions()[self.op]
+
     @cached_property
     def function(self) -> Callable[[Any], Any]:
-        from adryad.expressions.python import function_of
-
-        return function_of(self)
+        """The term as a Python function of a record."""
+        return _compiled(self)
 
     def __call__(self, record: Any) -> Any:
         return self.function(record)
 
     @property
     def path(self) -> Path | None:
-        """If it only picks from the record."""
+        """The names and positions that lead to its value, if it only picks from the record."""
         if self.op != "item":
             return () if self.op == "record" else None
         return None if (above := self.args[0].path) is None else (*above, self.value)
 
     def paths(self) -> Iterator[Path]:
-        """All that it reads of the record."""
+        """The paths into the record that it reads."""
         if (path := self.path) is not None:
             yield path
         else:
@@ -78,7 +110,7 @@ class Term:
             yield from each.walk()
 
     def after(self, first: Term) -> Term:
-        """This, of what `first` gives."""
+        """The term that applies this one to the result of `first`."""
         return self.replacing(RECORD, first)
 
     def replacing(self, old: Term, new: Term) -> Term:
@@ -95,38 +127,42 @@ class Term:
 
     @property
     def conditions(self) -> tuple[Term, ...]:
-        """Those that must all hold for it to."""
+        """Its conjuncts: the terms that must all be true for it to be."""
         return self.args if self.op == "&" else (self,)
 
     def __repr__(self) -> str:
-        bare = list(map(repr, self.args))
-        shown = [
-            f"({text})" if each.op in INFIX else text for each, text in zip(self.args, bare, strict=True)
-        ]
-        if (path := self.path) is not None:
-            return f"col({', '.join(map(repr, path))})"
-        if self.op in INFIX:
-            return f" {self.op} ".join(shown)
-        match self.op:
-            case "constant":
-                return self.spelling if len(self.spelling) < 40 else reprlib.repr(self.value)
-            case "item":
-                return f"{shown[0]}[{self.value!r}]"
-            case "~" | "negative":
-                return f"{'~' if self.op == '~' else '-'}{shown[0]}"
-            case "dict":
-                return "{" + ", ".join(map("{!r}: {}".format, self.value, bare)) + "}"
-            case "is_in":
-                return f"{shown[0]}.is_in({reprlib.repr(self.value)})"
-            case "tuple" | "when" | "abs" | "round" | "unless_it_fails":
-                return f"{self.op.removeprefix('tuple')}({', '.join(bare)})"
-            case "slice":
-                return f"{shown[0]}[{':'.join('' if each == 'None' else each for each in bare[1:])}]"
-            case "split" if bare[1:] == ["None"]:
-                return f"{shown[0]}.split()"
-        if self.op.startswith("as_"):
-            return f"{shown[0]}.cast({self.op.removeprefix('as_')})"
-        return f"{shown[0]}.{self.op}" + f"({', '.join(bare[1:])})" * (self.op not in ATTRIBUTES)
+        return self.definition.shown(self)
+
+
+class Compiler:
+    """Writes terms as Python expressions, to run with `scope` as their globals. Constants stay data."""
+
+    def __init__(self) -> None:
+        self.scope: dict[str, Any] = {}
+        self.record = ""  # The code for the record that the present term works on.
+        self._numbers = itertools.count()
+
+    def code(self, term: Term, record: str) -> str:
+        self.record = record
+        return term.definition.python(self, term, [self.code(each, record) for each in term.args])
+
+    def named(self, value: Any) -> str:
+        """A new global that holds the value."""
+        self.scope[name := f"constant{next(self._numbers)}"] = value
+        return name
+
+    def once(self, code: str) -> tuple[str, str]:
+        """The code for a value's first use, which computes it, and for its later uses."""
+        name = code if code.isidentifier() else f"value{next(self._numbers)}"
+        return (code if name == code else f"({name} := {code})"), name
+
+
+@lru_cache(maxsize=256)
+def _compiled(term: Term) -> Callable[[Any], Any]:
+    compiler = Compiler()
+    source = f"lambda record: {compiler.code(term, 'record')}"
+    function: Callable[[Any], Any] = eval(compile(source, "<adryad expression>", "eval"), compiler.scope)
+    return function
 
 
 RECORD = Term("record")
@@ -140,17 +176,23 @@ def item(of: Term, name: str | int) -> Term:
     return of.parts.get(name) or Term("item", (of,), name)
 
 
+@cache
+def has_items(cls: type) -> bool:
+    """Whether a field's name is a key of such records, and not an attribute."""
+    return issubclass(cls, Mapping) or (hasattr(cls, "keys") and hasattr(cls, "__getitem__"))
+
+
 def at(path: Path) -> Term:
     return reduce(item, path, RECORD)
 
 
 def joined(op: str, terms: Iterable[Term]) -> Term:
-    """`&` or `|` of any number, kept flat."""
+    """One flat `&` or `|` of all the terms."""
     return Term(op, tuple(each for term in terms for each in (term.args if term.op == op else (term,))))
 
 
 def unless_it_fails(condition: Term) -> Term:
-    """True also where the condition raises, so that it may be tried on records that would never meet it."""
+    """A condition that is also true where it raises, for records that the original would never meet."""
     return condition if condition.op == "unless_it_fails" else Term("unless_it_fails", (condition,))
 
 

@@ -13,12 +13,13 @@ import pyarrow as pa
 
 from adryad import nanoseconds
 from adryad.records.arrow_casts import cast
+from adryad.records.arrow_datatypes import ARROW_TYPES
 from adryad.records.arrow_types import NULL, is_list, parts_of, underlying
 from adryad.records.batches import Records
 from adryad.records.fields import columns_of, dict_columns
 
 UNFIT = (pa.ArrowException, TypeError, OverflowError)
-_PLAIN = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_PLAIN: dict[type, Any] = {each: ARROW_TYPES[each] for each in (str, int, float, bool)}
 _TIMES = (datetime.datetime, datetime.time, datetime.timedelta)
 _is = pa.types
 _FAMILIES = (_is.is_integer, _is.is_floating, _is.is_timestamp, _is.is_time, _is.is_duration)

@@ -12,9 +12,8 @@ from typing import Any
 
 from adryad.errors import UsageError
 from adryad.expressions import terms
-from adryad.expressions.language import Expression, term_of
-from adryad.expressions.python import has_items
-from adryad.expressions.terms import Term, TooLarge
+from adryad.expressions.operand import Operand, term_of
+from adryad.expressions.terms import Term, TooLarge, has_items
 from adryad.introspection import describe, refuse_async
 from adryad.records.batches import Pacer, Records
 from adryad.udf.analysis import Analysis, Answer
@@ -39,7 +38,7 @@ class Selector:
             return cls(key, scope=scope_for([key] if key else []) if capture else None)
         if isinstance(key, Integral) and not isinstance(key, bool):
             return cls(int(key), scope=scope_for([]) if capture else None)
-        if isinstance(key, Expression):
+        if isinstance(key, Operand):
             scope = scope_for(words_in(key)) if capture else None
             return replace(cls.of_term(term_of(key)), scope=scope)
         if callable(key):
@@ -236,7 +235,7 @@ def picking(part: Callable[[Any], Any], unread: Iterator[Any]) -> Iterator[Any]:
             raise
 
 
-def words_in(expression: Expression) -> list[str]:
+def words_in(expression: Operand) -> list[str]:
     """The strings in an expression, which include the names of its fields."""
     return re.findall(r"\w+", repr(expression))
 

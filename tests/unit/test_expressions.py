@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from types import MappingProxyType
+from uuid import UUID
 
 import numpy as np
 import pytest
@@ -206,6 +207,79 @@ def test_what_works_is_not_refused(typed, rows):
     ]
     found = typed.select(**{f"v{n}": each for n, each in enumerate(expressions)}).collect()
     assert [list(row.values()) for row in found] == [[each(row) for each in expressions] for row in rows]
+
+
+@dataclass
+class Place:
+    city: str
+    within: list[Place]
+
+    @property
+    def initial(self):
+        return self.city[0]
+
+
+@dataclass
+class Changed:
+    size: int
+
+    def __post_init__(self):
+        self.size = str(self.size)
+
+
+NESTED = {"tags": list[str], "pair": tuple[int, str], "amount": int | float | None, "place": Place | None}
+NESTED |= {"changed": Changed, "extra": dict, "key": UUID}
+
+
+@pytest.fixture
+def nested(tmp_path):
+    row = {"tags": ["a", "b"], "pair": [1, "x"], "changed": {"size": 1}, "extra": {"k": 1}, "key": "0" * 32}
+    place = {"city": "Oslo", "within": [{"city": "Viken", "within": []}]}
+    rows = [row | {"amount": 2, "place": place}, row | {"amount": 0.5, "place": None}]
+    (tmp_path / "nested.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
+    return ad.read_jsonl(tmp_path / "nested.jsonl", schema=NESTED)
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        (col("tags", 0) + 1, "does not work on str and int"),
+        (col("tags").lower(), "does not work on list"),
+        (col("pair", 1) == 1, "never equal"),
+        (col("amount").lower(), "does not work on float | int"),
+        (ad.when(col("amount") > 1, 1, 0.5) + "a", "does not work on float | int and str"),
+        (col("place", "cty"), "the nearest is 'city'"),
+        (col("key") == "0" * 32, "compares UUID with str"),
+    ],
+    ids=repr,
+)
+def test_nested_types_and_unions_are_checked(nested, expression, message):
+    with pytest.raises(ad.UsageError, match=re.escape(message)):
+        nested.map(expression).explain()
+
+
+def test_what_works_on_nested_types_and_unions_is_not_refused(nested):
+    found = nested.map(
+        (
+            (col("tags")[1:] + col("tags"))[0].upper(),
+            col("pair", -1) * col("pair", 0),
+            col("amount") * 2,
+            ad.when(col("amount") > 0, col("amount"), "none") + 1,
+            col("place", "initial"),
+            col("place", "within", 0, "city"),
+            col("changed", "size") + "!",
+            col("extra", "k"),
+        )
+    )
+    assert found.collect() == [
+        ("B", "x", 4, 3, "O", "Viken", "1!", 1),
+        ("B", "x", 1.0, 1.5, None, None, "1!", 1),
+    ]
+
+
+def test_a_filter_that_could_raise_on_a_list_meets_only_the_rows_that_join(nested):
+    nothing = nested.join(ad.from_iterable([{"amount": 7}]), "amount")
+    assert nothing.filter(col(0, "tags").is_in(["a"])).collect() == []
 
 
 @pytest.mark.parametrize(

@@ -16,18 +16,11 @@ import pyarrow as pa
 
 from adryad.expressions.datatypes import BOOL, STR, DataType, Many, Row, Scalar
 from adryad.expressions.sql import DIGITS, has_more_than_a_column_holds
+from adryad.records.arrow_datatypes import to_arrow
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records, TypedBatch, cut
 from adryad.records.builders import builder
 
 COLUMN_BATCH_ROWS, COLUMN_BATCH_BYTES = 1 << 17, 8 << 20
-TYPES = {
-    bool: pa.bool_(),
-    int: pa.int64(),
-    float: pa.float64(),
-    str: pa.string(),
-    datetime.date: pa.date32(),
-    datetime.datetime: pa.timestamp("us"),
-}
 
 
 @dataclass
@@ -139,9 +132,10 @@ def _arrays(values: Records, dtype: DataType) -> Iterator[Any]:
     if not isinstance(dtype, Row):
         if isinstance(dtype, Many):
             _require(set(map(type, there)) <= {dtype.type})
-            yield pa.array(values, pa.list_(_type_of([item for each in there for item in each], dtype.of)))
+            _require_fit([item for each in there for item in each], dtype.of)
         else:
-            yield pa.array(values, _type_of(there, dtype))
+            _require_fit(there, dtype)
+        yield pa.array(values, column_type(dtype))
         return
     names = [name for name, _ in dtype.fields]
     _require({type(each).__name__ for each in there} <= {dtype.form})
@@ -158,15 +152,19 @@ def _arrays(values: Records, dtype: DataType) -> Iterator[Any]:
         yield from _arrays(picked, part)
 
 
-def _type_of(values: Iterable[Any], dtype: Scalar) -> Any:
+def column_type(dtype: DataType) -> Any:
+    """The Arrow type of a leaf's column."""
+    return to_arrow(dtype, digits=DIGITS)
+
+
+def _require_fit(values: Iterable[Any], dtype: DataType) -> None:
+    assert isinstance(dtype, Scalar)
     there = [each for each in values if each is not None]
     _require(set(map(type, there)) <= {dtype.type})
     if dtype.type in (Decimal, datetime.datetime):
         _require(not any(map(has_more_than_a_column_holds, there)))
-    if dtype.type is not Decimal:
-        return TYPES[dtype.type]
-    _require({each.as_tuple().exponent for each in there} <= {-(dtype.scale or 0)})
-    return pa.decimal128(DIGITS, dtype.scale)
+    if dtype.type is Decimal:
+        _require({each.as_tuple().exponent for each in there} <= {-(dtype.scale or 0)})
 
 
 def _require(condition: bool) -> None:

@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from adryad.expressions import sql
-from adryad.expressions.datatypes import DataType, Row, Scalar
-from adryad.operators.columnar.batches import TYPES, ColumnBatch, batch_of, column_batch
+from adryad.expressions.datatypes import DataType, Row
+from adryad.operators.columnar.batches import ColumnBatch, batch_of, column_batch, column_type
 from adryad.operators.columnar.row_groups import RowGroup
+from adryad.records.arrow_datatypes import ARROW_TYPES
 from adryad.records.batches import TypedBatch
 from adryad.records.builders import builder
 from adryad.storage.filesystems.access import Storage
@@ -105,8 +106,8 @@ def _converted(parquet: ParquetFile, batch: Batch, scalars: dict[str, Any], dtyp
         if name in scalars:
             return pa.repeat(scalars[name], len(batch.rows))
         if name not in batch.arrays:
-            return pa.array(parquet.values(batch, name), _type_for(each))
-        return _checked(batch.arrays[name].cast(_type_for(each)))
+            return pa.array(parquet.values(batch, name), column_type(each))
+        return _checked(batch.arrays[name].cast(column_type(each)))
 
     try:
         return column_batch([column(name, each) for name, each in dtype.fields], dtype)
@@ -123,16 +124,11 @@ def _checked(array: Any) -> Any:
     """Raises for what Arrow holds and Python does not: bytes that are no text, and years past 9999."""
     import pyarrow.compute as pc
 
-    if array.type == TYPES[str]:
+    if array.type == ARROW_TYPES[str]:
         array.validate(full=True)
-    elif array.type in (TYPES[datetime.date], TYPES[datetime.datetime]):
+    elif array.type in (ARROW_TYPES[datetime.date], ARROW_TYPES[datetime.datetime]):
         pc.min_max(array).as_py()
     return array
-
-
-def _type_for(dtype: DataType) -> Any:
-    assert isinstance(dtype, Scalar)
-    return TYPES.get(dtype.type) or pa.decimal128(sql.DIGITS, dtype.scale)
 
 
 def _cast_to(dtype: DataType) -> str:

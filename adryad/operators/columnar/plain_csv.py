@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from adryad.expressions.datatypes import Row
-from adryad.operators.columnar.batches import TYPES
+from adryad.records.arrow_datatypes import ARROW_TYPES
 from adryad.storage.formats.csv.layout import Layout
 from adryad.storage.formats.csv.records import Converter
 
@@ -49,7 +49,7 @@ def parsed(passage: str, layout: Layout, converter: Converter, dtype: Row) -> li
             check_utf8=False,
             null_values=[""],
             include_columns=[str(place) for place, _ in columns.values()],
-            column_types={str(place): TYPES[each.annotation] for place, each in columns.values()},
+            column_types={str(place): ARROW_TYPES[each.annotation] for place, each in columns.values()},
         ),
     )
     if not len(table) or (converter.keeps_blank_rows and len(layout.names) == 1):

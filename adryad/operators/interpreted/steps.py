@@ -6,8 +6,7 @@ from itertools import chain
 from operator import length_hint
 from typing import Any
 
-from adryad.expressions.python import Compiler
-from adryad.expressions.terms import Term
+from adryad.expressions.terms import Compiler, Term
 from adryad.introspection import nested_code
 from adryad.operators.calls.tracking import CallTracking
 from adryad.records.batches import Pacer

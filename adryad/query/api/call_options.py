@@ -11,7 +11,8 @@ from numbers import Real
 from typing import Any, TypedDict
 
 from adryad.errors import UsageError
-from adryad.expressions.language import Expression, constant, term_of
+from adryad.expressions.language import Expression, constant
+from adryad.expressions.operand import term_of
 from adryad.introspection import is_async
 from adryad.operators.calls.policy import Bin, Policy
 from adryad.query.api.arguments import result_type

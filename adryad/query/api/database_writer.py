@@ -46,7 +46,7 @@ class DatabaseWriter:
         if append and overwrite:
             raise UsageError("`write_sql` takes append=True or overwrite=True, not both")
         fields = {} if schema is None else schema_of(schema).fields
-        declared = {name: values.declared(name, field.annotation) for name, field in fields.items()}
+        declared = {name: values.declared(name, field) for name, field in fields.items()}
         return Action(
             _Table(self._plan, database, checked_name(table, "write_sql"), declared, append, overwrite)
         )

@@ -7,20 +7,19 @@ writer checks every value, so a wrong guess here changes none.
 import dataclasses
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from adryad.errors import AdryadError
-from adryad.expressions.datatypes import DataType, Many, Row, Scalar, of_value
+from adryad.expressions.datatypes import DataType, Row, of_value
 from adryad.expressions.terms import Term
 from adryad.query.dag import walk
 from adryad.query.logical.plan import Node
 from adryad.query.logical.record_types import RecordTypes
-from adryad.records.arrow_types import DIGITS, NULL, parts_of
+from adryad.records.arrow_datatypes import to_arrow
+from adryad.records.arrow_types import NULL, parts_of
 from adryad.storage.formats.parquet import footers
-from adryad.storage.formats.parquet.writing import usual_type
 from adryad.storage.formats.schemas import schema_of
 from adryad.storage.paths import Location
 
@@ -54,7 +53,7 @@ class Outline(NamedTuple):
             return self.partial()
         typed = {name: each for name, each in self.fields.items() if each.type != NULL}
         return Outline(
-            {str(x): typed.get(x) or pa.field(str(x), _type_of(each)) for x, each in dtype.fields}, True
+            {str(x): typed.get(x) or pa.field(str(x), to_arrow(each)) for x, each in dtype.fields}, True
         )
 
     def filled_in(self, infer: Callable[[], DataType]) -> Outline:
@@ -87,7 +86,7 @@ class Outline(NamedTuple):
             }
             stored = _merged([each.schema for each in footers.of(storage, listed)])
             stored |= {
-                name: pa.field(name, _type_of(dtype)) for name, dtype in folders.items() if name not in stored
+                name: pa.field(name, to_arrow(dtype)) for name, dtype in folders.items() if name not in stored
             }
             if not format.schema:
                 names = format.columns or stored
@@ -115,7 +114,7 @@ def outline_of(plan: Node) -> Outline:
 
 
 def _usual_fields(declared: Mapping[str, Any]) -> Fields:
-    return {name: pa.field(name, usual_type(each.annotation)) for name, each in declared.items()}
+    return {name: pa.field(name, to_arrow(each.dtype)) for name, each in declared.items()}
 
 
 def _picked(terms: Mapping[Any, Term | None], fields: Fields) -> Fields:
@@ -129,18 +128,6 @@ def _picked(terms: Mapping[Any, Term | None], fields: Fields) -> Fields:
         return pa.field(name, NULL) if found is None else found.with_name(name)
 
     return {str(name): field(str(name), term) for name, term in terms.items()}
-
-
-def _type_of(dtype: DataType) -> Any:
-    if isinstance(dtype, Many):
-        return pa.list_(_type_of(dtype.of))
-    if not isinstance(dtype, Scalar):
-        return NULL
-    return (
-        pa.decimal128(DIGITS, dtype.scale)
-        if dtype.type is Decimal and dtype.scale in range(DIGITS)
-        else usual_type(dtype.type)
-    )
 
 
 def _is_like(stored: Any, usual: Any) -> bool:

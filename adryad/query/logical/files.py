@@ -9,7 +9,7 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from adryad.errors import DataError, InputNotFound
-from adryad.expressions.datatypes import NONE, STR, DataType, Row, tuple_of
+from adryad.expressions.datatypes import STR, DataType, common, tuple_of
 from adryad.expressions.terms import Path, Term, unless_it_fails
 from adryad.graph.model import Placing
 from adryad.operators.calls.policy import Bin
@@ -88,15 +88,6 @@ def _in_wanted_folders(
     with ThreadPoolExecutor(HEADERS_AT_ONCE) as pool:
         wanted = (pool.map if is_url(files[0].path) else map)(is_wanted, files)
         return list(compress(files, wanted)) or files[:1]
-
-
-def _common(one: DataType, other: DataType) -> DataType:
-    """The data type of records that are of either."""
-    if isinstance(one, Row) and isinstance(other, Row) and one != other:
-        ours, theirs = dict(one.fields), dict(other.fields)
-        if ours.keys() == theirs.keys():
-            return replace(one, fields=tuple((name, _common(ours[name], theirs[name])) for name in ours))
-    return one if other in (one, NONE) else other if one == NONE else None
 
 
 class ReadFiles(Node, frozen=True):
@@ -206,7 +197,7 @@ class ReadFiles(Node, frozen=True):
         for file in listed if len(listed) <= (most_files or 1) else ():
             with suppress(DataError, OSError):  # For the job to report, if it comes to read this file.
                 found = format.dtype(storage, file)
-                if dtype and found and (found := _common(dtype, found)) is None:
+                if dtype and found and (found := common(dtype, found)) is None:
                     dtype = None
                     break
                 dtype = found or dtype

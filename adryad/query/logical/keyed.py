@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict
 
 from adryad.errors import UsageError
-from adryad.expressions.datatypes import DataType, Row, declared, tuple_of, type_of
+from adryad.expressions.annotations import of_annotation
+from adryad.expressions.datatypes import DataType, Row, tuple_of
+from adryad.expressions.inference import type_of
 from adryad.expressions.terms import Path, Term
 from adryad.graph.language import single
 from adryad.graph.model import Program
@@ -117,7 +119,7 @@ class Aggregate(Folding, frozen=True):
     def dtype(self, source: DataType) -> DataType:
         shape, key = self.shape, _picked(self.key, source)
         results = [
-            _picked(each.selector, source) if each.returns_a_value else declared(each.result_type)
+            _picked(each.selector, source) if each.returns_a_value else of_annotation(each.result_type)
             for each in self.folds
         ]
         if not shape.names:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterable
 
 from adryad.errors import UsageError
-from adryad.expressions.datatypes import DataType, check_use
+from adryad.expressions.datatypes import DataType
+from adryad.expressions.inference import check_use
 from adryad.query.dag import walk
 from adryad.query.logical.files import ReadFiles
 from adryad.query.logical.plan import Node

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adryad.errors import UsageError
 from adryad.expressions import terms
-from adryad.expressions.datatypes import DataType, Many, type_of
+from adryad.expressions.datatypes import DataType, Many
+from adryad.expressions.inference import type_of
 from adryad.expressions.terms import Path, Term
 from adryad.graph.model import Placing
 from adryad.operators.calls.policy import Bin, Policy

@@ -4,11 +4,9 @@ Where it might raise for a record that it would never have met, it stays, and a 
 records pass.
 """
 
-from decimal import Decimal
-
 from adryad.errors import UsageError
-from adryad.expressions import datatypes, terms
-from adryad.expressions.python import ORDERINGS
+from adryad.expressions import terms
+from adryad.expressions.inference import cannot_fail
 from adryad.expressions.terms import Term, TooLarge
 from adryad.query.logical import files, joins
 from adryad.query.logical.plan import Node
@@ -19,8 +17,6 @@ from adryad.query.optimizer.scope import Scope
 FURTHEST = 32  # How many nodes back it looks.
 MOST_FILES = 64  # To open, to be sure of a source's types.
 _SIDES = {"inner": (0, 1), "left": (0,), "group": (0,), "right": (1,)}
-# Types whose values may refuse to be ordered: a NaN, and times with and without a zone.
-_TOUCHY = (datatypes.Scalar(Decimal), datatypes.DATETIME)
 
 Moved = tuple[Node, bool]  # A plan that drops some of what fails a condition, and whether it drops all.
 
@@ -90,10 +86,6 @@ class _Mover:
 
     def _cannot_fail(self, condition: Term, source: Node) -> bool:
         try:
-            dtype = self._dtypes.of(source)
-            ordered = [arg for each in condition.walk() if each.op in ORDERINGS for arg in each.args]
-            return datatypes.cannot_fail(condition, dtype) and not any(
-                datatypes.type_of(each, dtype) in _TOUCHY for each in ordered
-            )
+            return cannot_fail(condition, self._dtypes.of(source))
         except UsageError:
             return False

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from adryad.errors import InputNotFound, UsageError
-from adryad.expressions.datatypes import nearest
+from adryad.expressions.inference import nearest
 from adryad.storage.databases import snapshots
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Sql, located, quoted

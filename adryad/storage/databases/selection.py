@@ -1,6 +1,5 @@
 """What to read of a table or query, and the statements that read it in ranges of a key."""
 
-import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,22 +8,16 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from adryad.expressions import datatypes
+from adryad.expressions.datatypes import Row
 from adryad.expressions.terms import Term
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Sql, bound
 from adryad.storage.databases.partials import Partials, Summary
 from adryad.storage.databases.reading import Dicts
 from adryad.storage.databases.relation import Relation, Statement
-from adryad.storage.databases.values import Column, Instant
+from adryad.storage.databases.values import Column
 
 FEW_ROWS = 50_000
-
-
-def _dtype(column: Column) -> datatypes.DataType:
-    if not column.is_sure and column.type is not str:  # A column of text turns numbers into text.
-        return None
-    return datatypes.declared(datetime.datetime if column.type is Instant else column.type)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +52,10 @@ class Selection:
     def narrowed(self, names: Sequence[str]) -> Selection:
         return replace(self, names=tuple(names))
 
-    def dtype(self) -> datatypes.Row | None:
+    def dtype(self) -> Row | None:
         if self.summary:
             return None
-        return datatypes.Row(
-            "dict", tuple((name, _dtype(each)) for name, each in self.described.columns.items())
-        )
+        return Row("dict", tuple((name, each.dtype) for name, each in self.described.columns.items()))
 
     @property
     def can_wrap(self) -> bool:

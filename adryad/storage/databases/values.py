@@ -4,7 +4,6 @@ import builtins
 import datetime
 import json
 import math
-import typing
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -12,7 +11,9 @@ from typing import Any
 from uuid import UUID
 
 from adryad.errors import DataError, UsageError
+from adryad.expressions.datatypes import DATETIME, SAMPLES, DataType, Many, Opaque, Scalar
 from adryad.records.batches import Records
+from adryad.storage.formats.schemas import Field
 
 FLOAT_DIGITS = 15
 MICROSECOND = datetime.timedelta(microseconds=1)
@@ -27,12 +28,7 @@ class Json:
     """Stands for the type of lists and dicts."""
 
 
-_TYPES: dict[Any, type] = {
-    **{each: each for each in (bool, int, float, str, bytes, Decimal, UUID)},
-    **{each: each for each in (datetime.date, datetime.datetime, datetime.time, datetime.timedelta)},
-    dict: Json,
-    list: Json,
-}
+_TYPES: dict[type, type] = {**{each: each for each in SAMPLES}, dict: Json, list: Json}
 _SUPPORTED = "bool, int, float, Decimal, str, bytes, UUID, date, time, datetime, timedelta, list and dict"
 
 
@@ -44,6 +40,16 @@ class Column:
     digits: int | None = None
     places: int | None = None
     is_sure: bool = True  # Whether the database itself keeps other types out.
+
+    @property
+    def declared(self) -> DataType:
+        """The type that its values should have."""
+        return DATETIME if self.type is Instant else Scalar(self.type) if self.type in SAMPLES else None
+
+    @property
+    def dtype(self) -> DataType:
+        """The type that its values surely have. A column of text turns numbers into text."""
+        return self.declared if self.is_sure or self.type is str else None
 
 
 @dataclass(frozen=True)
@@ -80,10 +86,13 @@ def name_of(kind: type) -> str:
     return names.get(kind, kind.__name__)
 
 
-def declared(name: str, annotation: Any) -> type:
-    if (kind := _TYPES.get(typing.get_origin(annotation) or annotation)) is None:
-        raise UsageError(f"no column can hold {name!r} as {annotation!r}; the types are {_SUPPORTED}")
-    return kind
+def declared(name: str, field: Field) -> type:
+    """The type of a new column for a schema's field."""
+    if isinstance(dtype := field.dtype, Scalar):
+        return dtype.type
+    if dtype in (Opaque(list), Opaque(dict)) or (isinstance(dtype, Many) and dtype.type is list):
+        return Json
+    raise UsageError(f"no column can hold {name!r} as {field.annotation!r}; the types are {_SUPPORTED}")
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -2,13 +2,12 @@
 
 import dataclasses
 import inspect
-import types
-import typing
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adryad.errors import DataError, UsageError
-from adryad.expressions.datatypes import DataType, Row, declared
+from adryad.expressions.annotations import annotated_fields, of_annotation, without_none
+from adryad.expressions.datatypes import DataType, Many, Opaque, Row
 from adryad.records.batches import Records
 from adryad.udf.capture import Captured
 
@@ -16,12 +15,21 @@ SchemaLike = type | Mapping[str, Any]
 
 
 class Field(NamedTuple):
+    """One field of a schema."""
+
     annotation: Any  # Without its `| None`.
     optional: bool
     has_default: bool
 
+    @property
+    def dtype(self) -> DataType:
+        dtype = of_annotation(self.annotation)
+        return dataclasses.replace(dtype, optional=self.optional) if isinstance(dtype, Row) else dtype
+
 
 class Schema(NamedTuple):
+    """A checked `schema=`. Its records are dicts, unless it has a dataclass."""
+
     fields: dict[str, Field]
     record_class: type | None
 
@@ -29,38 +37,23 @@ class Schema(NamedTuple):
         return [self.record_class(**row) for row in rows] if self.record_class else rows
 
     def dtype(self) -> DataType:
-        fields = tuple((name, declared(field.annotation)) for name, field in self.fields.items())
-        if not self.record_class:
-            return Row("dict", fields)
-        others = [*dir(self.record_class), *(each.name for each in dataclasses.fields(self.record_class))]
-        others = [name for name in others if name not in self.fields and not name.startswith("__")]
-        return Row("object", (*fields, *((name, None) for name in others))) if self._is_plain else None
+        """The type of the records that a reader makes with it."""
+        fields = tuple((name, field.dtype) for name, field in self.fields.items())
+        return _as_read(Row("object" if self.record_class else "dict", fields, cls=self.record_class))
 
     @property
     def _is_plain(self) -> bool:
-        """Whether a record's fields are just what was read."""
-        made: Any = self.record_class
-        if not made:
-            return True
-        # A frozen dataclass has a `__setattr__` of its own, which its `__init__` goes round.
-        access = ("__getattribute__",) + ("__setattr__",) * (not made.__dataclass_params__.frozen)
-        hooked = any(hasattr(made, name) for name in ("__post_init__", "__getattr__", "keys"))
-        hooked |= any(inspect.isfunction(getattr(made, name)) for name in access)
-        held = (inspect.getattr_static(made, name, None) for name in self.fields)
-        hooked |= any(inspect.isdatadescriptor(x) and not inspect.ismemberdescriptor(x) for x in held)
-        return (
-            not hooked and getattr(getattr(made.__init__, "__code__", None), "co_filename", "") == "<string>"
-        )
+        return not self.record_class or _has_plain_fields(self.record_class)
 
     def narrowed(self, names: Sequence[str]) -> Schema:
-        """One whose records have at least these fields, and may be dicts."""
+        """A schema whose records have at least these fields, and may be dicts."""
         if not set(names) <= self.fields.keys() or not self._is_plain:
             return self
         kept = {name: self.fields[name] for name in self.fields if name in (names or list(self.fields)[:1])}
         return self if any(each.has_default for each in kept.values()) else Schema(kept, None)
 
     def of_fields(self, names: Collection[str]) -> Schema | None:
-        """One for dicts of those of these fields that it has. None unless they reach its records as read."""
+        """A schema for dicts of those of these fields that it has. None unless they reach records as read."""
         kept = {name: field for name, field in self.fields.items() if name in names}
         return Schema(kept, None) if kept and self._is_plain else None
 
@@ -71,21 +64,30 @@ class Schema(NamedTuple):
             )
 
 
-def _bare(annotation: Any) -> Any:
-    if typing.get_origin(annotation) is typing.Annotated:
-        return _bare(typing.get_args(annotation)[0])
-    if isinstance(annotation, typing.TypeAliasType):
-        return _bare(annotation.__value__)
-    return _bare(annotation.__supertype__) if isinstance(annotation, typing.NewType) else annotation
-
-
 def field_of(annotation: Any, has_default: bool = False) -> Field:
-    annotation = _bare(annotation)
-    options = typing.get_args(annotation) if isinstance(annotation, types.UnionType) else ()
-    others = [each for each in options if each is not type(None)]
-    return Field(
-        _bare(others[0]) if len(others) == 1 else annotation, len(others) < len(options), has_default
-    )
+    return Field(*without_none(annotation), has_default)
+
+
+def _has_plain_fields(made: Any) -> bool:
+    """Whether a dataclass's fields give back just what it was made from."""
+    # A frozen dataclass has a `__setattr__` of its own, which its `__init__` goes round.
+    access = ("__getattribute__",) + ("__setattr__",) * (not made.__dataclass_params__.frozen)
+    hooked = any(hasattr(made, name) for name in ("__post_init__", "__getattr__", "keys"))
+    hooked |= any(inspect.isfunction(getattr(made, name)) for name in access)
+    held = (inspect.getattr_static(made, x.name, None) for x in dataclasses.fields(made) if x.init)
+    hooked |= any(inspect.isdatadescriptor(x) and not inspect.ismemberdescriptor(x) for x in held)
+    return not hooked and getattr(getattr(made.__init__, "__code__", None), "co_filename", "") == "<string>"
+
+
+def _as_read(declared: DataType) -> DataType:
+    """The part of a declared type that a reader vouches for: none that the user's own code could change."""
+    if isinstance(declared, Many):
+        return Many(declared.type, _as_read(declared.of))
+    if not isinstance(declared, Row):
+        return None if isinstance(declared, Opaque) else declared
+    if declared.cls and not _has_plain_fields(declared.cls):
+        return None
+    return dataclasses.replace(declared, fields=tuple((name, _as_read(x)) for name, x in declared.fields))
 
 
 def schema_of(given: Any) -> Schema:
@@ -97,17 +99,17 @@ def schema_of(given: Any) -> Schema:
     if not (isinstance(given, type) and dataclasses.is_dataclass(given)):
         raise UsageError(f"`schema` must be a dataclass, or a dict from field names to types, not {given!r}")
     try:
-        hints = typing.get_type_hints(given)
+        declared = annotated_fields(given)
     except NameError as error:
         raise UsageError(
             f"the types of {given.__name__} cannot be found ({error}); import them at the top"
         ) from None
     missing = dataclasses.MISSING
-    declared = [each for each in dataclasses.fields(given) if each.init]
-    has_default = {
-        each.name: each.default is not missing or each.default_factory is not missing for each in declared
+    fields = {
+        each.name: field_of(hint, each.default is not missing or each.default_factory is not missing)
+        for each, hint in declared
     }
-    return Schema({name: field_of(hints[name], default) for name, default in has_default.items()}, given)
+    return Schema(fields, given)
 
 
 def captured_schema(given: SchemaLike | None) -> Captured | None:

@@ -367,3 +367,13 @@ def test_a_checkpoint_is_reused_only_for_the_same_expression(tmp_path):
             assert not watch.reasons(jobs)
             raise InterruptedError  # Success would delete what is kept.
     assert list(map(bool, reused)) == [False, True, False]
+
+
+def test_a_declared_column_of_lists_or_tuples_is_left_to_python(tmp_path):
+    table(tmp_path / "rows", {"n": [1, 2], "tags": [[3], [4, 5]], "pair": [[1, 2], [3, 4]]})
+    rows = ad.read_parquet(tmp_path / "rows", schema={"n": int, "tags": list[int], "pair": tuple[int, int]})
+    with watched(tmp_path) as watch:
+        for query, expected in ((rows.flat_map(col("tags")), [3, 4, 5]), (rows.map(col("pair", 1)), [2, 4])):
+            assert "SELECT" not in query.explain()
+            assert query.collect() == expected
+        assert watch.collect(rows.map(col("n") + 1)) == [2, 3]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from adryad.expressions.datatypes import DataType
+from adryad.expressions.datatypes import DataType, Scalar
 from adryad.expressions.sql import Inexact, column_names, in_columns
 from adryad.query.dag import walk
 from adryad.query.physical import kernels
@@ -88,4 +88,7 @@ def _scanned(plan: Operator, scan: kernels.ReadPieces) -> DataType:
     if scan.with_path or scan.bin or scan.trail is not None:
         raise Inexact
     largest = max((piece.file for pieces in plan.items or () for piece in pieces), key=lambda file: file.size)
-    return in_columns(scan.format.dtype(scan.storage, largest), column_names()).dtype
+    record = in_columns(scan.format.dtype(scan.storage, largest), column_names())
+    if not all(isinstance(each.dtype, Scalar) for each in record.parts.values()):
+        raise Inexact  # Scans make only flat columns.
+    return record.dtype

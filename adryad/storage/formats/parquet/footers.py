@@ -1,18 +1,14 @@
 """The columns that a read's Parquet files have, as the script finds them before a job."""
 
-import datetime
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from decimal import Decimal
-from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from adryad.errors import DataError
-from adryad.expressions.datatypes import DataType, Scalar
+from adryad.expressions.datatypes import DataType
+from adryad.records.arrow_datatypes import from_arrow
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import is_url, parent_and_name
 from adryad.storage.formats.parquet.files import ParquetFile, opened
@@ -20,14 +16,6 @@ from adryad.storage.paths import File
 
 AT_ONCE = 16
 MOST_REMEMBERED = 100_000
-_is = pa.types
-_READ_AS = {
-    bool: (_is.is_boolean,),
-    int: (_is.is_integer,),
-    float: (_is.is_float32, _is.is_float64),
-    str: (_is.is_string, _is.is_large_string, _is.is_string_view),
-    datetime.date: (_is.is_date,),
-}
 
 
 class Footer(NamedTuple):
@@ -78,17 +66,4 @@ def _first(storage: Storage, alike: list[File]) -> Footer | None:
 
 
 def dtypes_in(parquet: ParquetFile) -> dict[str, DataType]:
-    return {x.name: None if parquet.is_int96(x.name) else _dtype_of(x.type) for x in parquet.schema}
-
-
-@lru_cache
-def _dtype_of(stored: Any) -> DataType:
-    if _is.is_dictionary(stored):
-        return _dtype_of(stored.value_type)
-    if _is.is_decimal(stored):
-        return Scalar(Decimal, stored.scale)
-    if _is.is_timestamp(stored):
-        return None if stored.tz or stored.unit == "ns" else Scalar(datetime.datetime)
-    return next(
-        (Scalar(kind) for kind, tests in _READ_AS.items() if any(test(stored) for test in tests)), None
-    )
+    return {x.name: None if parquet.is_int96(x.name) else from_arrow(x.type) for x in parquet.schema}

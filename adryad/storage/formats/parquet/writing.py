@@ -1,21 +1,17 @@
 """Writing Parquet, through pyarrow."""
 
-import dataclasses
-import datetime
-import typing
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import reduce
 from typing import Any, BinaryIO, Self
-from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from adryad.errors import DataError, UsageError
 from adryad.records.arrow_arrays import UNFIT
+from adryad.records.arrow_datatypes import to_arrow
 from adryad.records.arrow_tables import as_found, in_schema, unfit
 from adryad.records.arrow_types import common_fields, parts_of, stored_fields
 from adryad.records.arrow_values import has_part
@@ -24,45 +20,18 @@ from adryad.records.fields import dict_columns
 from adryad.runtime.attempt import current
 from adryad.storage.formats.interface import OutputFormat, PartWriter
 from adryad.storage.formats.parquet.files import ParquetFile
-from adryad.storage.formats.schemas import captured_schema, field_of, named_by, schema_of
+from adryad.storage.formats.schemas import Field, captured_schema, named_by, schema_of
 
 ROW_GROUP_BYTES = 32 << 20
-_TYPES = {
-    str: pa.string(),
-    int: pa.int64(),
-    float: pa.float64(),
-    bool: pa.bool_(),
-    bytes: pa.binary(),
-    UUID: pa.uuid(),
-    datetime.date: pa.date32(),
-    # The values say which time zone, how many digits, or whether there are nanoseconds.
-    **dict.fromkeys([datetime.datetime, Decimal, list, dict, Any, object], pa.null()),
-    datetime.time: pa.time64("us"),
-    datetime.timedelta: pa.duration("us"),
-}
-# For a field of such a type that has only None.
-_UNLESS_FOUND = {datetime.datetime: pa.timestamp("us")}
 
 
-def arrow_type(kind: Any) -> Any:
-    kind = field_of(kind).annotation
-    if isinstance(kind, pa.DataType):
-        return kind
-    if typing.get_origin(kind) is list:
-        return pa.list_(arrow_type(typing.get_args(kind)[0]))
-    if dataclasses.is_dataclass(kind):
-        return pa.struct({name: arrow_type(x.annotation) for name, x in schema_of(kind).fields.items()})
-    if (typing.get_origin(kind) or kind) not in _TYPES:
-        raise UsageError(f"Parquet has no type for {kind!r}; give a pyarrow type for that field")
-    return _TYPES[typing.get_origin(kind) or kind]
-
-
-def usual_type(kind: Any) -> Any:
-    """For a column of this Python type that has no values to go by."""
+def _declared_type(name: str, declared: Field) -> Any:
     try:
-        return _UNLESS_FOUND.get(kind) or arrow_type(kind)
-    except UsageError:
-        return pa.null()
+        return to_arrow(declared.dtype, is_declared=True)
+    except TypeError:
+        raise UsageError(
+            f"Parquet has no type for {declared.annotation!r}; give a pyarrow type for the field {name!r}"
+        ) from None
 
 
 @dataclass
@@ -92,7 +61,7 @@ class ParquetOutput(OutputFormat):
             return cls(compression, None)
         if not isinstance(schema, pa.Schema):
             declared = pa.schema(
-                {name: arrow_type(each.annotation) for name, each in schema_of(schema).fields.items()}
+                {name: _declared_type(name, each) for name, each in schema_of(schema).fields.items()}
             )
             return cls(compression, captured_schema(schema), declared)
         if not 0 < len(schema) == len(set(schema.names)):
