@@ -165,7 +165,7 @@ class ClusterError(AdryadError):
 
 
 class ProtocolError(AdryadError):
-    """Bytes from a peer that are not a message."""
+    """Bytes from a peer that are not a message, or a message that has no handler."""
 
 
 class ServerUnavailable(AdryadError):

@@ -11,6 +11,7 @@ import uvloop
 
 from adryad.cli.services import prepare
 from adryad.daemon import Daemon
+from adryad.daemon_core.protocol import Disconnected, DrainRequested, Exit
 from adryad.errors import ClusterError, reason
 from adryad.launch.logs import DRAINING, JOINED, WAITING
 from adryad.settings import Settings
@@ -18,11 +19,10 @@ from adryad.transports.serving import ChannelServer
 from adryad.wire import security
 from adryad.wire.addresses import LOOPBACK, Address, is_everywhere, is_loopback
 from adryad.wire.connection import Connection, bind, dial
-from adryad.wire.messages import Dismissed, Drain, Garbled, Message, Trust, Welcome
+from adryad.wire.messages import Trust, Welcome
 
 RETRY_SECONDS = 0.1, 2.0  # At first, and at most.
 LAST_FETCHES_SECONDS = 5.0
-DRAIN_ALONE_SECONDS = 10.0
 
 
 def daemon(options: dict[str, Any]) -> int:
@@ -45,9 +45,9 @@ class _Member:
         self._done = asyncio.Event()
         loop.add_signal_handler(signal.SIGTERM, self._drain)
         loop.add_signal_handler(signal.SIGINT, self._done.set)
-        self._daemon = Daemon(self._settings)
+        self._daemon = Daemon(self._settings, self._exit)
         self._daemon.send_gauges()
-        self._channels = ChannelServer(self._daemon.channel, self._daemon.holdings.relayed)
+        self._channels = ChannelServer(self._daemon.to_serve)
         tasks = [asyncio.create_task(work) for work in (self._stay_joined(), self._done.wait())]
         try:
             for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -57,44 +57,36 @@ class _Member:
                 task.cancel()
             if self._connection:
                 self._connection.abort()
-            if self._daemon.offer.place:
+            if self._daemon.core.offer.place:
                 await self._channels.close()
             await self._daemon.close()
 
     def _drain(self) -> None:
-        apart = not self._connection or self._connection.closed.done()
-        if self._daemon.draining or (apart and self._daemon.is_empty):
-            return self._done.set()
-        self._say(f"{DRAINING}, and handing over its files. Send the signal again to end now")
-        self._daemon.draining = True
-        self._daemon.send(Drain())
-        if apart:
-            self._wait_for_manager()
+        self._daemon.handle(DrainRequested())
+        if not self._done.is_set():
+            self._say(f"{DRAINING}, and handing over its files. Send the signal again to end now")
 
-    def _wait_for_manager(self) -> None:
-        """A drain outlasts a restart of the manager, but does not hold up the end of the whole cluster."""
-        lost = self._connection
-
-        def give_up() -> None:
-            if self._connection is lost:
-                self._done.set()
-
-        asyncio.get_running_loop().call_later(0 if self._daemon.is_empty else DRAIN_ALONE_SECONDS, give_up)
+    def _exit(self, order: Exit) -> None:
+        if (order.dismissed or order.error) and self._connection:
+            self._dismissed, self._why_refused = order.dismissed, order.error
+            self._connection.abort()
+        else:
+            self._done.set()
 
     async def _stay_joined(self) -> None:
         while not self._dismissed:
             self._connection, welcome, credentials = await self._reach()
-            if not self._daemon.offer.place:
+            if not self._daemon.core.offer.place:
                 await self._listen(self._connection, welcome, credentials)
             self._daemon.trust(Trust(credentials, self._manager.host, welcome.patience))
-            self._connection.receive, self._daemon.send = self._receive, self._connection.send
-            self._daemon.send(self._daemon.joining())
+            self._connection.receive = self._daemon.handle
+            self._daemon.connect(self._connection.send)
             self._say(f"{JOINED} at {self._manager}, with {self._settings.workers} worker(s)")
             await asyncio.wait([self._connection.closed])
             if self._why_refused:
                 raise ClusterError(f"cannot join the manager at {self._manager}: {self._why_refused}")
-            if self._daemon.draining and not self._dismissed:
-                self._wait_for_manager()
+            if not self._dismissed:
+                self._daemon.handle(Disconnected())
             await asyncio.sleep(RETRY_SECONDS[0])  # Lest a manager that hangs up at once be hammered.
         for _ in range(int(LAST_FETCHES_SECONDS / RETRY_SECONDS[0])):
             if self._channels.is_busy:
@@ -128,14 +120,4 @@ class _Member:
         if is_everywhere(host):
             host = "" if is_loopback(outward) else outward
         await self._channels.start(sock, credentials)
-        self._daemon.offer.place = str(Address(host, port))
-
-    def _receive(self, message: Message) -> None:
-        if isinstance(message, Dismissed) and self._connection:
-            self._dismissed = True
-            self._connection.abort()
-        elif isinstance(message, Garbled) and message.kind == "Joined" and self._connection:
-            self._why_refused = message.why
-            self._connection.abort()
-        else:
-            self._daemon.receive(message)
+        self._daemon.core.offer.place = str(Address(host, port))

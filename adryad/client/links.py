@@ -67,8 +67,7 @@ class OwnDaemon(Link):
         self._daemon = daemon = Daemon(self.settings)
         self.server = own_manager(owner)
         self.send = self.server.attach(owner.receive)
-        daemon.send = self.server.attach(daemon.receive)
-        daemon.send(daemon.joining())
+        daemon.connect(self.server.attach(daemon.handle))
         if self.settings.report or self.settings.dashboard is not None:
             daemon.send_gauges()
         owner.connected()

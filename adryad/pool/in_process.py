@@ -12,7 +12,17 @@ from adryad.introspection import is_user_file
 from adryad.runtime import failure, process, resources
 from adryad.settings import Settings
 from adryad.vertex.worker import Worker
-from adryad.wire.messages import Failure, Furnished, Load, Message, Release, Start, Trust, Watched
+from adryad.wire.messages import (
+    Failure,
+    Furnished,
+    Load,
+    Message,
+    Release,
+    Start,
+    Trust,
+    Watched,
+    WorkerCommand,
+)
 
 
 def post_mortem(error: BaseException, described: Failure) -> None:
@@ -40,7 +50,7 @@ class OwnThread:
     """Stands for a daemon's `Supervisor`, with one worker on a thread of the script."""
 
     def __init__(self, settings: Settings, scratch: str, send: Callable[[Message], None]) -> None:
-        self.code: dict[int, Load] = {}
+        self._code: dict[int, Load] = {}
         self.trust: Trust | None = None
         self._loaded: set[int] = set()
         home = asyncio.get_running_loop()
@@ -56,19 +66,18 @@ class OwnThread:
         self._serving = self._loop.create_task(self._worker.serve())
         threading.Thread(target=self._loop.run_forever, name="adryad-worker", daemon=True).start()
 
-    def tell_attempt(self, message: Message) -> None:
+    def receive(self, message: WorkerCommand) -> None:
+        match message:
+            case Load():
+                self._code[message.job] = message
+                return
+            case Release():
+                self._code.pop(message.job, None)
+                self._loaded.discard(message.job)
+            case Start() if message.job not in self._loaded:
+                self._loaded.add(message.job)
+                self._loop.call_soon_threadsafe(self._worker.receive, self._code[message.job])
         self._loop.call_soon_threadsafe(self._worker.receive, message)
-
-    def release(self, message: Release) -> None:
-        self.code.pop(message.job, None)
-        self._loaded.discard(message.job)
-        self.tell_attempt(message)
-
-    def start(self, start: Start) -> None:
-        if start.job not in self._loaded:
-            self._loaded.add(start.job)
-            self.tell_attempt(self.code[start.job])
-        self.tell_attempt(start)
 
     def process_ids(self) -> list[int]:
         return [os.getpid()]

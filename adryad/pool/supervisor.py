@@ -16,6 +16,8 @@ from adryad.pool import devices
 from adryad.runtime import process, stacks
 from adryad.runtime.process import attempt_path
 from adryad.settings import Settings
+from adryad.transports.disk_thread import DiskThread
+from adryad.transports.scratch import remove_files
 from adryad.wire import encoding
 from adryad.wire.messages import (
     Advanced,
@@ -25,19 +27,15 @@ from adryad.wire.messages import (
     Furnished,
     Load,
     Message,
-    Pause,
-    PipeOpened,
     Printed,
     Release,
     Retire,
     Retiring,
-    Shorten,
-    Slots,
     Start,
     Stop,
-    Tickets,
     Trust,
     Watched,
+    WorkerCommand,
 )
 
 STOP_GRACE_SECONDS = 0.5  # An attempt that does not stop by then is deep in user code, and is killed.
@@ -49,9 +47,11 @@ Stream = Literal["stdout", "stderr"]
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, scratch: str, send: Callable[[Message], None]) -> None:
-        self.settings, self.scratch, self.send = settings, scratch, send
-        self.code: dict[int, Load] = {}
+    def __init__(
+        self, settings: Settings, scratch: str, send: Callable[[Message], None], disk: DiskThread
+    ) -> None:
+        self.settings, self.scratch, self.send, self.disk = settings, scratch, send, disk
+        self._code: dict[int, Load] = {}
         self.trust: Trust | None = None
         self._janitor, self._janitor_line = _start_janitor(scratch)
         self._workers: dict[_Worker, asyncio.Task[None]] = {}
@@ -61,18 +61,23 @@ class Supervisor:
         for _ in range(settings.workers):
             self._spawn()
 
-    def tell_attempt(self, message: Stop | Shorten | Slots | Tickets | Pause | PipeOpened) -> None:
-        for worker in self._workers:
-            if message.attempt in worker.attempts:
-                worker.tell(message)
+    def receive(self, message: WorkerCommand) -> None:
+        match message:
+            case Start():
+                self._start(message)
+            case Load():
+                self._code[message.job] = message
+            case Release():
+                self._code.pop(message.job, None)
+                for worker in self._workers:
+                    if message.job in worker.jobs:
+                        worker.tell(message)
+            case _:
+                for worker in self._workers:
+                    if message.attempt in worker.attempts:
+                        worker.tell(message)
 
-    def release(self, message: Release) -> None:
-        self.code.pop(message.job, None)
-        for worker in self._workers:
-            if message.job in worker.jobs:
-                worker.tell(message)
-
-    def start(self, start: Start) -> None:
+    def _start(self, start: Start) -> None:
         usable = [worker for worker in self._workers if not worker.leaving]
         worker = devices.best_for(start, usable)
         is_seated = worker and start.seat in worker.seats
@@ -86,7 +91,7 @@ class Supervisor:
             worker.tell(self.trust)
             worker.trust = self.trust
         if start.job not in worker.jobs:
-            worker.tell(self.code[start.job])
+            worker.tell(self._code[start.job])
         worker.seats.update(filter(None, [start.seat]))
         worker.tell(start)
 
@@ -163,7 +168,7 @@ class _Worker:
         self.gpus, self.number = gpus, supervisor.free_number()
         self.seats: set[str] = set()
         self._is_furnished = self._timed_out = False
-        self._watch: asyncio.TimerHandle | None = None
+        self._watch: asyncio.Task[None] | None = None
         self.attempts: dict[int, int] = {}  # Each one's job. The first is running, and the rest are queued.
         self.jobs: set[int] = set()
         self.leaving = self.sent_away = False
@@ -228,13 +233,18 @@ class _Worker:
     def _files_of(self, attempt: int, kind: str = "") -> list[str]:
         return glob.glob(f"{glob.escape(attempt_path(self._supervisor.scratch, attempt))}{kind}*")
 
-    def _watch_deadlines(self, attempt: int, paths: list[str]) -> None:
+    def _remove_files_of(self, attempt: int) -> None:
+        remove_files(self._files_of(attempt))
+
+    async def _watch_deadlines(self, attempt: int) -> None:
         """A call that is stuck in native code can be ended only with its process."""
-        if attempt in self.attempts and flight.read(paths)[1]:
-            self._timed_out = self.leaving = True
-            self._kill_group()
-        elif attempt in self.attempts:
-            self._watch = self._loop.call_later(WATCH_SECONDS, self._watch_deadlines, attempt, paths)
+        disk = self._supervisor.disk
+        paths = await disk.run(self._files_of, attempt, "flight-")
+        while attempt in self.attempts:
+            if (await disk.run(flight.read, paths))[1] and attempt in self.attempts:
+                self._timed_out = self.leaving = True
+                return self._kill_group()
+            await asyncio.sleep(WATCH_SECONDS)
 
     def kill(self) -> None:
         self.leaving = self.sent_away = True
@@ -267,7 +277,9 @@ class _Worker:
             pass
         self._read_prints("stdout", unfinished_line=True)
         self._read_prints("stderr", unfinished_line=True)
-        self._fail_attempts(child.process.wait())
+        await self._fail_attempts(child.process.wait())
+        if self._watch:
+            self._watch.cancel()
         self._commands.abort()
         process.cut(child.lifeline)
         child.stacks.close()
@@ -300,8 +312,7 @@ class _Worker:
                 case Watched():
                     if self._watch:
                         self._watch.cancel()
-                    running = next(iter(self.attempts))
-                    self._watch_deadlines(running, self._files_of(running, "flight-"))
+                    self._watch = asyncio.create_task(self._watch_deadlines(next(iter(self.attempts))))
                 case _:
                     self._supervisor.send(message)
         return bool(data)
@@ -321,19 +332,19 @@ class _Worker:
         self._read_prints("stderr", unfinished_line=True)
         self._last_job = self.attempts.pop(outcome.attempt)
         if isinstance(outcome, Failed):
-            for path in self._files_of(outcome.attempt):
-                with suppress(OSError):
-                    os.remove(path)
+            self._supervisor.disk.submit(self._remove_files_of, outcome.attempt)
         outcome.worker = self.number
         self._supervisor.send(outcome)
 
-    def _fail_attempts(self, status: int) -> None:
+    async def _fail_attempts(self, status: int) -> None:
         failure = Failure("stopped") if self.sent_away else Failure("died", summary=_cause_of_death(status))
         if failure.kind == "died" and self.attempts:
             failure.summary = (
                 "a call outlasted its timeout in native code" if self._timed_out else failure.summary
             )
-            failure.suspects = flight.read(self._files_of(next(iter(self.attempts)), "flight-"))[0]
+            disk = self._supervisor.disk
+            paths = await disk.run(self._files_of, next(iter(self.attempts)), "flight-")
+            failure.suspects = (await disk.run(flight.read, paths))[0]
             for suspect in failure.suspects:
                 suspect.timed_out, suspect.cause = self._timed_out, failure.summary
         for attempt in list(self.attempts):

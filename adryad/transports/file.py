@@ -5,6 +5,7 @@ the indexes: frames that list the offsets and record counts of a port's frames. 
 are written last, so an unfinished file cannot be read.
 """
 
+import asyncio
 import os
 import struct
 import time
@@ -23,7 +24,7 @@ from adryad.wire.frames import HEADER_BYTES, Frame
 _SIGNATURE = b"adryad\x00\x01"  # The last byte is the version.
 _OFFSET = struct.Struct("<Q")
 _EMPTY = 0xE3C1_9A57_D6B8_4F2D  # Less its port, in place of an offset. Damage is unlikely to give this.
-_SLOW_TO_DELETE = 4 << 20
+BATCH_BYTES = 1 << 20  # What a daemon reads or writes in one call to another thread.
 
 
 class FileTransport(Transport):
@@ -31,15 +32,10 @@ class FileTransport(Transport):
         return FileWriter(path, ports)
 
     async def open(self, address: str, port: int) -> Reader:
-        return _FileReader(address, port)
+        return FileReader(address, port)
 
     async def discard(self, address: str) -> None:
-        if os.path.getsize(address) < _SLOW_TO_DELETE:
-            os.remove(address)
-        else:
-            import aiofiles.os
-
-            await aiofiles.os.remove(address)
+        await asyncio.to_thread(os.remove, address)
 
 
 class FileWriter(Writer):
@@ -91,7 +87,7 @@ class FileWriter(Writer):
             self._file.close()
 
 
-class _FileReader(Reader):
+class FileReader(Reader):
     """Holds no descriptor between reads, so a vertex can merge more channels than it may open files."""
 
     def __init__(self, path: str, port: int) -> None:
@@ -113,6 +109,9 @@ class _FileReader(Reader):
         self._frames += frames
 
     async def read(self) -> Frame | None:
+        return self.take()
+
+    def take(self) -> Frame | None:
         if not self._frames:
             return None
         descriptor = os.open(self._path, os.O_RDONLY)
@@ -122,6 +121,9 @@ class _FileReader(Reader):
             os.close(descriptor)
 
     async def skip(self, records: int) -> int:
+        return self.pass_over(records)
+
+    def pass_over(self, records: int) -> int:
         skipped = 0
         while self._frames and skipped + self._frames[0][1] <= records:
             skipped += self._frames.popleft()[1]

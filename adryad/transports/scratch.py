@@ -26,20 +26,28 @@ class LockedFolder:
             with suppress(FileNotFoundError):  # Another process may sweep it before it is locked.
                 self._lock = os.open(self.path, os.O_RDONLY)
                 fcntl.flock(self._lock, fcntl.LOCK_EX)
+                self._identity = os.fstat(self._lock)
                 if os.path.isdir(self.path):
                     return
                 os.close(self._lock)
 
+    def is_intact(self) -> bool:
+        """A folder that has taken its name is not trusted."""
+        try:
+            return os.path.samestat(os.lstat(self.path), self._identity)
+        except OSError:
+            return False
+
     def make_again(self) -> bool:
-        """Says whether it had been deleted. A folder that has taken its name is not trusted."""
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.lstat(self.path), os.fstat(self._lock)):
-                return False
+        """Says whether it had been deleted."""
+        if self.is_intact():
+            return False
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         os.mkdir(self.path, 0o700)
         lost, self._lock = self._lock, os.open(self.path, os.O_RDONLY)
-        os.close(lost)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
+        self._identity = os.fstat(self._lock)
+        os.close(lost)  # Until now, it kept another folder from getting the old identity.
         return True
 
     def remove(self) -> None:
@@ -63,6 +71,12 @@ def _sweep(parent: str, prefix: str) -> None:
                         shutil.rmtree(path)
                 finally:
                     os.close(lock)
+
+
+def remove_files(paths: list[str]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            os.remove(path)
 
 
 @contextmanager

@@ -6,10 +6,13 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 from adryad.errors import ChannelLost, ProtocolError
+from adryad.graph.layout import FILE
 from adryad.transports.compression import Compression
 from adryad.transports.interface import Reader, transport
+from adryad.transports.read_ahead import ReadAhead
 from adryad.wire import encoding
 from adryad.wire.connection import keep_alive, secured
 from adryad.wire.frames import Frame, damaged_stream, end_of_stream
@@ -19,14 +22,29 @@ COMPRESSION_WINDOW_BYTES = 8 << 20  # More than the kernel's buffers, which take
 BUFFERED_BYTES = 1 << 20
 KEEP_TALKING_SECONDS = 0.2  # While what is to be passed on has yet to arrive.
 
+_Opener = Callable[[], Awaitable[Reader]]
+
+
+def _openers(request: Fetch, parts: list[Part | None]) -> list[_Opener | None]:
+    openers: list[_Opener | None] = []
+    files = ReadAhead(request.skip)
+    for part, (_, asked) in zip(parts, request.channels, strict=True):
+        if not part or asked < 0:
+            openers.append(None)
+            continue
+        channel = part.copy or part.address, asked if part.port is None else part.port
+        is_file = part.transport == FILE
+        openers.append(
+            files.add(*channel).open if is_file else partial(transport(part.transport).open, *channel)
+        )
+    return openers
+
 
 class ChannelServer:
-    """A request names channels, never files: `find` knows only what this daemon's attempts have made."""
+    """A request names channels, never files: `find` knows only what this daemon holds."""
 
-    def __init__(
-        self, find: Callable[[str], Part | None], relayed: Callable[[int, str, int], Awaitable[Part | None]]
-    ) -> None:
-        self._find, self._relayed = find, relayed
+    def __init__(self, find: Callable[[Fetch], Awaitable[list[Part | None]]]) -> None:
+        self._find = find
         self._lines: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
         self._compression: dict[str, Compression] = {}  # For each host: what pays depends on the link.
         self._answering = 0
@@ -72,30 +90,42 @@ class ChannelServer:
     async def _answer(self, request: Fetch, writer: asyncio.StreamWriter, compression: Compression) -> None:
         self._answering += 1
         try:
-            for address, port in request.channels:
-                await self._send_channel(address, port, request, writer, compression)
+            parts, padding = await self._locate(request, writer)
+            for opener in _openers(request, parts):
+                await self._send_channel(opener, request.skip, padding, writer, compression)
+                padding = 0
+                if writer.is_closing():
+                    break
         except Exception:
             writer.transport.abort()
         finally:
             self._answering -= 1
 
+    async def _locate(self, request: Fetch, writer: asyncio.StreamWriter) -> tuple[list[Part | None], int]:
+        """Also returns how many empty frames kept the reader patient while a relay waited."""
+        if not request.relay_of:
+            return await self._find(request), 0
+        arriving, padding = asyncio.ensure_future(self._find(request)), 0
+        while not (await asyncio.wait([arriving], timeout=KEEP_TALKING_SECONDS))[0]:
+            writer.writelines(Frame(0, []).sealed())
+            padding += 1
+        return arriving.result(), padding
+
     async def _send_channel(
-        self, address: str, port: int, request: Fetch, writer: asyncio.StreamWriter, compression: Compression
+        self,
+        opener: _Opener | None,
+        skip: int,
+        padding: int,
+        writer: asyncio.StreamWriter,
+        compression: Compression,
     ) -> None:
         channel: Reader | None = None
         opening: Frame | None = None
-        part, frames = self._find(address), 1
-        if request.relay_of:
-            arriving = asyncio.ensure_future(self._relayed(request.relay_of, address, port))
-            while not (await asyncio.wait([arriving], timeout=KEEP_TALKING_SECONDS))[0]:
-                writer.writelines(Frame(0, []).sealed())
-                frames += 1
-            part = arriving.result()
+        frames = 1 + padding
         with suppress(OSError, ChannelLost):
-            if part and port >= 0:
-                slot = port if part.port is None else part.port
-                channel = await transport(part.transport).open(part.copy or part.address, slot)
-                opening = Frame(await channel.skip(request.skip), [])
+            if opener:
+                channel = await opener()
+                opening = Frame(await channel.skip(skip), [])
         ending = damaged_stream()
         try:
             if writer.is_closing():

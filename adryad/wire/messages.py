@@ -660,6 +660,9 @@ class Fetch(Message):
     relay_of: int = 0  # A job for which the daemon is itself fetching them.
 
 
+AttemptCommand = Stop | Shorten | Slots | Tickets | Pause | PipeOpened
+WorkerCommand = Load | Start | Release | AttemptCommand
+
 _encoder = msgspec.msgpack.Encoder()
 _listings = msgspec.msgpack.Decoder(list[Part])
 

@@ -49,8 +49,14 @@ def nothing_is_left(server: Server) -> None:
             f"{name} of {machine}": getattr(machine, name) for name in ("busy", "products", "incoming")
         }
     for daemon in server.world.daemons.values():
-        names = "held", "prefetched", "broadcasts", "code", "attempts", "draining"
-        tables |= {f"{name} on {daemon.name}": getattr(daemon, name) for name in names}
+        parts = {
+            daemon: ("files", "downloads", "code", "attempts"),
+            daemon.core: ("jobs", "attempts", "claims", "pipes", "draining"),
+            daemon.core.store: ("held", "downloads"),
+        }
+        for owner, names in parts.items():
+            kind = type(owner).__name__
+            tables |= {f"{kind}.{name} on {daemon.name}": getattr(owner, name) for name in names}
     for name, table in tables.items():
         assert not table, f"left over: {name}"
     joined = sorted([machine.offer.place for machine in state.pool.machines.values()])

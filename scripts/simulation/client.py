@@ -95,7 +95,7 @@ class Job:
         fetched = [world.fetch(self.client.name, part) for part in produced.parts]
         losses = [each for each in fetched if isinstance(each, m.Loss)]
         if not losses:
-            self.found[output] = sum([each[0] for each in fetched if not isinstance(each, m.Loss)], ())
+            self.found[output] = sum([each for each in fetched if not isinstance(each, m.Loss)], ())
             self._read[output] = produced.digest
             world.tally[f"divided output read by {self.plan.action}"] += len(fetched) > 1
             self.client.send(m.Consumed(self.number, output, produced.digest))

@@ -1,19 +1,22 @@
-"""A model of `adryad.daemon` and its workers."""
+"""A simulated daemon: the real core, with invented workers, disk and network in place of `adryad.daemon`."""
 
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, assert_never
 
 import msgspec
 from msgspec.structs import replace
 
+from adryad.daemon_core import protocol as p
+from adryad.daemon_core.core import DaemonCore
 from adryad.graph.layout import FILE
 from adryad.wire import messages as m
-from simulation.computing import Ports, Program, Raised, compute, stopping_places, uniform_ports
+from simulation.computing import Ports, Program, Raised, Records, compute, stopping_places, uniform_ports
 from simulation.network import Connection, Server
 
 ASK_SECONDS = 0.5
+DISK_SECONDS = 0.002
 _programs = msgspec.msgpack.Decoder(list[Program])
 
 
@@ -28,8 +31,9 @@ class Pipe:
 class Attempt:
     start: m.Start
     program: Program
-    listings: list[list[m.Part]]
+    ports: list[int]  # Of each inlet.
     seconds: float
+    scratch: int  # The folder that it started in.
     announced: dict[tuple[int, int], str] = field(default_factory=dict)  # By bundle and position.
     awaits_pipes: bool = False
     shortened: bool = False
@@ -48,17 +52,16 @@ class Daemon:
     def __init__(self, server: Server, offer: m.Offer) -> None:
         self.server, self.world, self.offer, self.name = server, server.world, offer, offer.place
         self.connection: Connection | None = None
-        self.held: dict[str, Ports | None] = {}  # None for a file that is corrupt or deleted.
+        self.core = DaemonCore(offer, self.name)
+        self.files: dict[str, Ports | None] = {}  # By path. None for one that is corrupt.
+        self.downloads: set[str] = set()
         self.code: dict[int, list[Program]] = {}
-        self.prefetched: dict[tuple[int, str, int], Ports] = {}  # By job, address and port.
-        self.broadcasts: dict[tuple[int, str], Ports] = {}  # By job and address.
-        self.attempts: dict[int, Attempt] = {}
-        self.draining = self.broken = self.lacks_packages = False
+        self.attempts: dict[int, Attempt] = {}  # Those that its workers have.
+        self.broken = self.lacks_packages = False
         self.slowness = 1.0
         self.paused_until = self.apart_until = 0.0
-        self._finished: dict[str, m.Claim] = {}
-        self._listings: dict[int, dict[int, bytes]] = {}
-        self._modules: set[str] = set()
+        self._scratch, self._has_scratch = 0, True  # How often the folder was deleted; whether it is there.
+        self._ports: dict[int, list[int]] = {}  # By attempt, before the core spells out its inlets.
         self._backlog: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
         self.world.daemons[self.name] = self
         self._later(self.world.chance.random() * 0.02, self._connect)
@@ -92,106 +95,144 @@ class Daemon:
         if not self.server.core or self.world.now < self.apart_until:
             return self._later(0.1 + self.world.chance.random(), self._connect)
         self.connection = Connection(self.server, self)
-        claims = {claim.attempt: claim for claim in self._finished.values()}
-        claims |= {number: _claim(each.start) for number, each in self.attempts.items()}
-        in_order = [claims[number] for number in sorted(claims)]
-        self.send(m.Joined(self.offer, list(self.code), in_order, list(self.held), self.draining))
+        self.handle(p.Connected())
 
     def disconnected(self) -> None:
         self.connection = None
-        self._later(
-            0.01 + self.world.chance.random() * 0.3, self._hang_up if self.draining else self._connect
-        )
-
-    def _hang_up(self) -> None:
-        self.world.causes.add("last drain")  # It may not have handed over its files.
-        self.exit()
+        self._unless_paused(self.handle, p.Disconnected())
+        self._later(0.01 + self.world.chance.random() * 0.3, self._connect)
 
     def send(self, message: m.Message) -> None:
         if self.connection:
             self.connection.send(message)
 
     def receive(self, message: m.Message) -> None:
-        self._unless_paused(self._obey, message, self.connection)
+        self._unless_paused(self._receive, message, self.connection)
 
-    def _obey(self, message: m.Message, connection: Connection) -> None:
+    def _receive(self, message: m.Message, connection: Connection) -> None:
+        if connection is self.connection:
+            if isinstance(message, m.Start):
+                self._ports[message.attempt] = [inlet.ports for inlet in message.inlets]
+                if not self._has_scratch:
+                    self.handle(p.ScratchMissing())
+            self.handle(message)
+
+    def handle(self, event: p.Event) -> None:
+        for instruction in self.core.handle(event):
+            self._carry_out(instruction)
+
+    def _report(self, message: m.Message) -> None:
+        self.handle(p.FromWorker(message))
+
+    def _carry_out(self, order: p.Instruction) -> None:
+        match order:
+            case p.ToManager():
+                self.send(order.message)
+            case p.ToWorkers():
+                self._command(order.message)
+            case p.Delete():
+                for _, path in order.channels:
+                    self.files.pop(path, None)
+            case p.PrepareScratch():
+                assert all(each == name.encode() for name, each in order.archives.items()), "no archive"
+                self._later(DISK_SECONDS, self._prepare_scratch, order.number)
+            case p.StartDownload():
+                self.downloads.add(order.path)
+                self._later(self.world.chance.random() * 0.1, self._download, order)
+            case p.CancelDownload():
+                self.downloads.remove(order.path)
+            case p.SetTimer():
+                self._later(order.seconds, self.handle, order.event)
+            case p.Exit():
+                if not order.dismissed:
+                    self.world.causes.add("last drain")  # It may not have handed over its files.
+                self.exit()
+            case m.Check():
+                found = [(each, None if self.lacks_packages else each.version) for each in order.packages]
+                self._later(0.01, self.send, m.Checked(order.job, found))
+            case m.AskStack() | m.DropTable():
+                raise AssertionError("no simulated script asks for this")
+            case _:
+                assert_never(order)
+
+    def delete_scratch(self) -> None:
+        self.files.clear()
+        self._scratch, self._has_scratch = self._scratch + 1, False
+
+    def _prepare_scratch(self, number: int) -> None:
+        was_deleted, self._has_scratch = not self._has_scratch, True
+        self.world.tally["scratch made again"] += was_deleted
+        self.handle(p.ScratchPrepared(number, was_deleted))
+
+    def serve(self, request: m.Fetch) -> list[Records | None]:
+        """Each channel, or None if it is lost."""
+        return [
+            part and self._read_file(part, port if part.port is None else part.port)
+            for part, (_, port) in zip(self.core.to_serve(request), request.channels, strict=True)
+        ]
+
+    def _read_file(self, part: m.Part, port: int) -> Records | None:
+        ports = self.files.get(part.copy or part.address)
+        return ports[port] if ports else None
+
+    def _download(self, order: p.StartDownload) -> None:
+        if order.path not in self.downloads:
+            return
+        request, peer = order.request, self.world.reach(self.name, order.place)
+        if peer and request.relay_of and peer.core.store.awaited_by(request):
+            return self._later(0.1, self._download, order)
+        channels = peer.serve(request) if peer else [None] * len(request.channels)
+        result = p.Downloaded(order.path, why="they could not be read")
+        for (address, _), records in zip(request.channels, channels, strict=True):
+            result.losses += [m.Loss(address, order.place, unreachable=not peer)] * (records is None)
+        if request.relay_of:
+            self.world.tally["relay passed over" if result.losses else "broadcast relayed"] += 1
+        if self._has_scratch:
+            self.files[order.path] = tuple([each or () for each in channels])
+        else:
+            result.error = "there is no scratch folder"
+        self.downloads.remove(order.path)
+        self.handle(result)
+
+    def _command(self, message: m.WorkerCommand) -> None:
         match message:
-            case _ if connection is not self.connection:
-                pass
             case m.Start():
                 self._start(message)
-            case m.Discard():
-                for address in message.addresses:
-                    self._finished.pop(address, None)
-                    self.held.pop(address, None)
             case m.Load():
-                self._load(message)
+                self.code[message.job] = _programs.decode(message.code)
             case m.Release():
                 self.code.pop(message.job, None)
-                self._listings.pop(message.job, None)
-                self.broadcasts = {
-                    key: each for key, each in self.broadcasts.items() if key[0] != message.job
-                }
-                self.prefetched = {
-                    key: each for key, each in self.prefetched.items() if key[0] != message.job
-                }
-            case m.Shorten() if attempt := self.attempts.get(message.attempt):
-                attempt.shortened = True
-            case m.Slots() if attempt := self.attempts.get(message.attempt):
-                self._take_slots(attempt, message)
-            case m.Tickets() if attempt := self.attempts.get(message.attempt):
+            case m.Shorten():
+                self.attempts[message.attempt].shortened = True
+            case m.Slots():
+                self._take_slots(self.attempts[message.attempt], message)
+            case m.Tickets():
                 self.world.tally["ticket"] += 1
-                self._later(message.delay, setattr, attempt, "admitted", True)
-            case m.Stop() if attempt := self.attempts.get(message.attempt):
-                attempt.stopped = True
+                self._later(message.delay, setattr, self.attempts[message.attempt], "admitted", True)
+            case m.Stop():
+                (attempt := self.attempts[message.attempt]).stopped = True
                 self._later(self.world.chance.random() * 0.1, self.fail, attempt, m.Failure("stopped"))
-            case m.PipeOpened() if attempt := self.attempts.get(message.attempt):
+            case m.PipeOpened():
+                attempt = self.attempts[message.attempt]
                 attempt.announced[message.bundle, message.position] = message.address
                 if attempt.awaits_pipes:
-                    self._run(attempt)
-            case m.Prefetch():
-                for part in m.parts_in(message.listing):
-                    for port in message.ports if part.address not in self.held else ():
-                        if not isinstance(ports := self.world.fetch(self.name, part), m.Loss):
-                            self.prefetched[message.job, part.address, port] = ports
-            case m.Copy():
-                self._later(self.world.chance.random() * 0.2, self._copy, message.part)
-            case m.Check():
-                found = [(each, None if self.lacks_packages else each.version) for each in message.packages]
-                self._later(0.01, self.send, m.Checked(message.job, found))
-            case m.Dismissed():
-                self.exit()
-
-    def _load(self, load: m.Load) -> None:
-        if load.modules:
-            assert load.archive == load.modules.encode() or load.modules in self._modules, "no archive"
-            self._modules = {load.modules} | self._modules.intersection(load.keep_modules)
-        self.code[load.job], self._listings[load.job] = _programs.decode(load.code), {}
-
-    def _copy(self, part: m.Part) -> None:
-        if part.address not in self.held:
-            if isinstance(ports := self.world.fetch(self.name, part), m.Loss):
-                return self.send(m.Copied(part.address, False))
-            self.held[part.address] = ports
-        self.send(m.Copied(part.address, True))
+                    self._later(0, self._run, attempt)
+                    attempt.awaits_pipes = False
 
     def _start(self, start: m.Start) -> None:
-        sent, listings = self._listings[start.job], []
-        for inlet in start.inlets:
-            if inlet.shared:
-                sent[inlet.bundle] = inlet.listing or sent[inlet.bundle]
-            listings.append(m.parts_in(inlet.listing or sent[inlet.bundle]))
         program = self.code[start.job][start.stage]
         seconds = program.seconds * (0.7 + 0.6 * self.world.chance.random()) * self.slowness
         if start.share and start.share.stop:
             seconds *= (start.share.stop - start.share.low) / m.WHOLE_ITEM
-        self.attempts[start.attempt] = attempt = Attempt(start, program, listings, seconds)
+        scratch = self._scratch if self._has_scratch else -1
+        attempt = Attempt(start, program, self._ports.pop(start.attempt), seconds, scratch)
+        self.attempts[start.attempt] = attempt
         self._check_room(start)
         self._ask(attempt)
         for outlet in start.outlets:
             if outlet.transport != FILE:
                 self.world.pipes[address := _address(start, outlet)] = Pipe(self.name)
-                self.send(m.PipeOpened(start.attempt, outlet.bundle, 0, address))
+                self._report(m.PipeOpened(start.attempt, outlet.bundle, 0, address))
         self._later(seconds * self.world.chance.random(), self._run, attempt)
 
     def _check_room(self, start: m.Start) -> None:
@@ -212,9 +253,11 @@ class Daemon:
             return
         if program.concurrency:
             attempt.asked_at = attempt.asked_at or self.world.now
-            self.send(m.WantSlots(number, attempt.step, program.concurrency, attempt.calls, attempt.calls, 2))
+            self._report(
+                m.WantSlots(number, attempt.step, program.concurrency, attempt.calls, attempt.calls, 2)
+            )
         elif not attempt.admitted:
-            self.send(m.WantTickets(number, attempt.step, program.rate, 1))
+            self._report(m.WantTickets(number, attempt.step, program.rate, 1))
         self._later(ASK_SECONDS, self._ask, attempt)
 
     def _take_slots(self, attempt: Attempt, slots: m.Slots) -> None:
@@ -246,45 +289,34 @@ class Daemon:
             return self.fail(attempt, m.Failure("died", summary="this daemon is broken"))
         inputs: list[Ports] = []
         losses: list[m.Loss] = []
-        for inlet, parts in zip(start.inlets, attempt.listings, strict=True):
-            channels: list[Ports] = []
-            for position, part in enumerate(parts):
+        for inlet, ports in zip(start.inlets, attempt.ports, strict=True):
+            channels: list[Records] = []  # Each part's ports in turn.
+            for place, part in enumerate(inlet.channels()):
+                assert part.port is not None
                 if part.address:
-                    if isinstance(ports := self._read(start.job, part, inlet), m.Loss):
-                        losses.append(ports)
+                    if isinstance(records := self._read(part, part.port), m.Loss):
+                        losses.append(records)
                     else:
-                        channels.append(ports)
+                        channels.append(records)
                     continue
-                pipe = self.world.pipes.get(attempt.announced.get((inlet.bundle, position), ""))
+                pipe = self.world.pipes.get(attempt.announced.get((inlet.bundle, place // ports), ""))
                 if pipe and (pipe.broken or not self.world.reach(self.name, pipe.place)):
                     return self.fail(attempt, m.Failure("lost", summary="a pipe could not be read"))
                 if pipe and pipe.ports:
-                    channels.append(pipe.ports)
+                    channels.append(pipe.ports[part.port])
                 else:
                     attempt.awaits_pipes = True
-            numbers = range(inlet.port, inlet.port + inlet.ports)
-            inputs.append(tuple([sum([each[port] for each in channels], ()) for port in numbers]))
+            inputs.append(tuple([sum(channels[port::ports], ()) for port in range(ports)]))
         if losses:
             self.fail(attempt, m.Failure("lost", summary="channels could not be read", losses=losses))
         elif not attempt.awaits_pipes:
             self._later(attempt.seconds / 2, self._finish, attempt, inputs)
 
-    def _read(self, job: int, part: m.Part, inlet: m.Inlet) -> Ports | m.Loss:
-        prefetched = self.prefetched.pop((job, part.address, inlet.port), None)
-        if part.address in self.held:
-            return self.held[part.address] or m.Loss(part.address)
-        ports = prefetched or self._relayed(job, part, inlet.relay) or self.world.fetch(self.name, part)
-        if inlet.reading == "broadcast" and job in self.code and not isinstance(ports, m.Loss):
-            self.broadcasts[job, part.address] = ports
-        return ports
-
-    def _relayed(self, job: int, part: m.Part, place: str) -> Ports | None:
-        if not place:
-            return None
-        relay = self.world.reach(self.name, place)
-        ports = (relay.broadcasts.get((job, part.address)) or relay.held.get(part.address)) if relay else None
-        self.world.tally["broadcast relayed" if ports else "relay passed over"] += 1
-        return ports
+    def _read(self, part: m.Part, port: int) -> Records | m.Loss:
+        if part.places or not part.records:
+            return self.world.fetch(self.name, part, port)
+        records = self._read_file(part, port)
+        return m.Loss(part.address) if records is None else records
 
     def _finish(self, attempt: Attempt, inputs: list[Ports]) -> None:
         start, program, reached = attempt.start, attempt.program, None
@@ -292,6 +324,8 @@ class Daemon:
             return
         if (program.concurrency or program.rate) and not attempt.admitted:
             return self._later(ASK_SECONDS / 2, self._finish, attempt, inputs)
+        if attempt.scratch != self._scratch:  # Nothing excuses this, so the core must not pass it on.
+            return self.fail(attempt, m.Failure("hopeless", summary="there is no scratch folder"))
         if attempt.shortened and start.share and (places := stopping_places(program, start.share)):
             reached = self.world.chance.choice(places)
             start = replace(start, share=replace(start.share, stop=reached))
@@ -312,18 +346,18 @@ class Daemon:
                     outlet.transport, address, records, size, digest, loads=loads.tobytes(), uniform=uniform
                 )
             )
-            if outlet.transport == FILE:
-                self.held[address], self._finished[address] = ports, _claim(start, finished)
-            else:
+            if outlet.transport != FILE:
                 self.world.pipes[address].ports = ports
                 self._wake_pipe_readers()
+            elif records:
+                self.files[address] = ports
         if (start.job + start.stage + start.vertex) % 5 == 0:
             part = m.Part(FILE, f"{start.attempt}-dead_letters", 1)
-            finished.dead_letters, self.held[part.address] = (
+            finished.dead_letters, self.files[part.address] = (
                 [m.DeadLetters("bad", "step", None, 1, "", part)],
                 ((0,),),
             )
-        self.send(finished)
+        self._report(finished)
 
     def _count_rewrites(self, start: m.Start, program: Program) -> None:
         if start.share and start.share.piece:
@@ -337,7 +371,7 @@ class Daemon:
                 if outlet.transport != FILE:
                     self.world.pipes[_address(start, outlet)].broken = True
                     self._wake_pipe_readers()
-            self.send(m.Failed(start.attempt, failure))
+            self._report(m.Failed(start.attempt, failure))
 
     def _wake_pipe_readers(self) -> None:
         for daemon in self.world.daemons.values():
@@ -349,7 +383,3 @@ class Daemon:
 
 def _address(start: m.Start, outlet: m.Outlet) -> str:
     return f"{start.attempt}-{outlet.bundle}"
-
-
-def _claim(start: m.Start, finished: m.Finished | None = None) -> m.Claim:
-    return m.Claim(start.job, start.attempt, start.vertex, start.basis, finished)

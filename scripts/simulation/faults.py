@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+from adryad.daemon_core.protocol import DrainRequested
 from adryad.manager.faults.failures import MOST_LOSSES
 from adryad.wire import messages as m
 from simulation.client import Client
@@ -32,7 +33,7 @@ class Faults:
             "partition": self._partition,
             "cut": self._cut,
             "corrupt": lambda daemon: self._damage(daemon, 1),
-            "delete": lambda daemon: self._damage(daemon, len(daemon.held)),
+            "delete": self._delete,
             "worker killed": self._kill_worker,
             "slow": lambda daemon: setattr(daemon, "slowness", 10),
             "broken": self._add_broken,
@@ -125,7 +126,7 @@ class Faults:
             each
             for each in self.world.daemons.values()
             if each is not daemon
-            and not (each.draining or each.broken or each.lacks_packages or each.offer.python != PYTHON)
+            and not (each.core.draining or each.broken or each.lacks_packages or each.offer.python != PYTHON)
         ]
 
     def _replace(self, daemon: Daemon) -> None:
@@ -137,12 +138,9 @@ class Faults:
         self._replace(daemon)
 
     def _drain(self, daemon: Daemon) -> None:
-        if daemon.draining or not daemon.connection or not self._sound_besides(daemon):
+        if daemon.core.draining or not daemon.connection or not self._sound_besides(daemon):
             self.world.causes.add("last drain")
-        if daemon.draining or not daemon.connection:
-            daemon.exit()
-        daemon.draining = True
-        daemon.send(m.Drain())
+        daemon.handle(DrainRequested())
         self._replace(daemon)
 
     def _pause(self, daemon: Daemon, seconds: float) -> None:
@@ -168,8 +166,13 @@ class Faults:
         self._damages += 1
         if self._damages >= MOST_LOSSES:
             self.world.causes.add("much damage")
-        for address in self.chance.sample(list(daemon.held), min(files, len(daemon.held))):
-            daemon.held[address] = None
+        for path in self.chance.sample(list(daemon.files), min(files, len(daemon.files))):
+            daemon.files[path] = None
+
+    def _delete(self, daemon: Daemon) -> None:
+        self._damage(daemon, len(daemon.files))
+        if self.chance.random() < 0.3:
+            daemon.delete_scratch()
 
     def _kill_worker(self, daemon: Daemon) -> None:
         if daemon.attempts:

@@ -7,8 +7,8 @@ from heapq import heappop, heappush
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from adryad.wire.messages import Loss, Part
-from simulation.computing import Ports
+from adryad.wire.messages import Fetch, Loss, Part
+from simulation.computing import Records
 
 if TYPE_CHECKING:
     from simulation.daemon import Daemon, Pipe
@@ -49,8 +49,11 @@ class World:
             return None
         return daemon
 
-    def fetch(self, origin: str, part: Part) -> Ports | Loss:
+    def fetch(self, origin: str, part: Part, port: int = 0) -> Records | Loss:
+        if not part.records:
+            return ()
         place = part.places[0]
         if not (holder := self.reach(origin, place)):
             return Loss(part.address, place, unreachable=True)
-        return holder.held.get(part.address) or Loss(part.address, place)
+        (records,) = holder.serve(Fetch([(part.address, port)]))
+        return Loss(part.address, place) if records is None else records

@@ -249,3 +249,12 @@ def test_a_vanished_scratch_folder_is_made_again(tmp_path):
     with ad.local(workers=1, scratch=tmp_path):
         next(tmp_path.iterdir()).rmdir()
         assert ad.range(3).collect() == [0, 1, 2]
+
+
+def test_a_folder_that_takes_the_place_of_scratch_is_not_used(tmp_path):
+    with ad.local(workers=1, scratch=tmp_path):
+        (folder := next(tmp_path.iterdir())).rmdir()
+        folder.mkdir()
+        with pytest.raises(ad.JobFailed, match="cannot be made again"):
+            ad.range(3).collect()
+        assert not list(folder.iterdir())

@@ -17,10 +17,10 @@ from support import PATIENCE, PYTHON, ROOT, eventually, run, write_script
 
 import adryad as ad
 from adryad.client.remote import reach
-from adryad.errors import ChannelLost
-from adryad.transports import transport
+from adryad.transports import serving, transport
+from adryad.transports.disk_thread import DiskThread
+from adryad.transports.downloading import download
 from adryad.transports.fetching import Fetcher
-from adryad.transports.holdings import Holdings
 from adryad.transports.serving import ChannelServer
 from adryad.wire import messages as m
 from adryad.wire.addresses import Address
@@ -428,16 +428,20 @@ def test_fetching_starts_before_the_last_producer_ends(start):
 
 
 class Served:
-    """A daemon's port with one channel on it, and another daemon's holdings."""
+    """A daemon's port with one channel on it, and another daemon's means of downloading."""
 
-    def __init__(self, folder, host):
+    def __init__(self, folder, host="127.0.0.1"):
         self.path, self.socket = str(folder / "channel"), bind(Address(host, 0))
-        self.place = Address(*self.socket.getsockname())
-        self.held = {self.path: m.Part("file", self.path, records=1)}
-        self.holdings = Holdings(str(folder))
-        self._server = ChannelServer(self.held.get, self.holdings.relayed)
+        self.place, self.copy = Address(*self.socket.getsockname()), str(folder / "copy")
+        self.arrived = asyncio.Event()
+        self._server, self._disk = ChannelServer(self._find), DiskThread("test")
         self._credentials = credentials_from("a token")
-        self.holdings.fetcher = Fetcher(m.Trust(self._credentials, "", PATIENCE))
+        self._fetcher = Fetcher(m.Trust(self._credentials, "", PATIENCE))
+
+    async def _find(self, request):
+        if request.relay_of:
+            await self.arrived.wait()
+        return [m.Part("file", address) if address != "unknown" else None for address, _ in request.channels]
 
     async def start(self, batches):
         with closing(await transport("file").create(self.path, 1)) as writer:
@@ -446,13 +450,20 @@ class Served:
             await writer.finish()
         await self._server.start(self.socket, self._credentials)
 
-    async def fetch(self, place, used, relay=""):
-        parts = [m.Part("file", self.path, records=1, places=(str(place),), port=0)]
-        self.holdings.gather(1, parts, relay=relay)
-        return (await self.holdings.localize(parts, self.holdings.reserve(1, parts, used)))[0]
+    async def download(self, place, addresses, relay_of=0):
+        request = m.Fetch([(address, 0) for address in addresses], relay_of=relay_of)
+        return await download(self._fetcher, str(place), request, self.copy, self._disk)
+
+    async def downloaded(self, port):
+        with closing(await transport("file").open(self.copy, port)) as reader:
+            records = []
+            while frame := await reader.read():
+                records += frame.decode()
+            return records
 
     async def aclose(self):
-        self.holdings.fetcher.close()
+        self._fetcher.close()
+        self._disk.stop()
         await self._server.close()
 
 
@@ -472,64 +483,41 @@ def test_a_slow_link_gets_compression_and_a_slow_reader_on_the_same_host_does_no
         async with aclosing(Served(tmp_path, host)) as served:
             await served.start([[f"{n:01000}" for n in range(256)]] * 96)
             async with await asyncio.start_server(link, "127.0.0.1", 0) as slow:
-                await served.fetch(Address(*slow.sockets[0].getsockname()), used := set())
-            return used.pop().bytes / os.path.getsize(served.path)
+                size, *_ = await served.download(Address(*slow.sockets[0].getsockname()), [served.path])
+            return size / os.path.getsize(served.path)
 
     assert (uvloop.run(main()) < 0.8) == compressed
 
 
-@pytest.mark.parametrize("relay_is", ["alive", "without it", "dead"])
-def test_a_relayed_broadcast_comes_from_its_origin_only_if_the_relay_fails(tmp_path, relay_is):
+@pytest.mark.parametrize("relay_of", [0, 1])
+def test_a_download_loses_only_the_channels_that_cannot_be_read(tmp_path, monkeypatch, relay_of):
+    monkeypatch.setattr(serving, "KEEP_TALKING_SECONDS", 0.001)
+    batches = [[bytes([number]) * (MIB // 2)] for number in range(5)]
+
     async def main():
-        for name in ("origin", "relay"):
-            (tmp_path / name).mkdir()
-        async with (
-            aclosing(Served(tmp_path / "origin", "127.0.0.1")) as origin,
-            aclosing(Served(tmp_path / "relay", "127.0.0.1")) as relay,
-        ):
-            await origin.start([[1, 2, 3]])
-            await relay.start([])
-            if relay_is != "without it":
-                relay.path = origin.path
-                await relay.fetch(origin.place, set())
-            if relay_is == "alive":
-                origin.held.clear()
-            elif relay_is == "dead":
-                await relay.aclose()
-            part = await origin.fetch(origin.place, set(), str(relay.place))
-            with closing(await transport("file").open(part.copy, part.port)) as reader:
-                return (await reader.read()).decode(), await reader.read()
+        async with aclosing(Served(tmp_path)) as served:
+            await served.start(batches)
+            asyncio.get_running_loop().call_later(0.05, served.arrived.set)
+            addresses = [served.path, "unknown", served.path + "-deleted", served.path]
+            _, losses, _ = await served.download(served.place, addresses, relay_of)
+            assert losses == [m.Loss(address, str(served.place)) for address in addresses[1:3]]
+            return [await served.downloaded(port) for port in (0, 3)]
 
-    assert uvloop.run(main()) == ([1, 2, 3], None)
+    assert uvloop.run(main()) == [[record for (record,) in batches]] * 2
 
 
-def test_a_copy_that_is_ordered_twice_is_kept_once(tmp_path):
+def test_a_stalled_disk_holds_up_neither_a_daemons_loop_nor_its_other_answers(tmp_path):
     async def main():
-        async with aclosing(Served(tmp_path, "127.0.0.1")) as served:
+        async with aclosing(Served(tmp_path)) as served:
             await served.start([[1, 2, 3]])
-            part = m.Part("file", served.path, records=3, places=(str(served.place),))
-            assert await asyncio.gather(*(served.holdings.copy(part, 1) for _ in range(2))) == [True, True]
-            await served.holdings.discard(list(served.holdings.held.values()))
+            os.mkfifo(stalled := str(tmp_path / "stalled"))  # Opening it blocks until there is a writer.
+            slow = asyncio.create_task(served.download(served.place, [stalled]))
+            await served.download(served.place, [served.path])
+            records = await served.downloaded(0)
+            os.remove(served.copy)
+            assert not slow.done()
+            os.close(await asyncio.to_thread(os.open, stalled, os.O_WRONLY))
+            assert (await slow)[1] == [m.Loss(stalled, str(served.place))]
+            return records
 
-    uvloop.run(main())
-    assert os.listdir(tmp_path) == ["channel"]
-
-
-def test_a_failed_fetch_is_not_held_against_a_later_attempt_and_a_file_outlives_its_first_reader(tmp_path):
-    async def main():
-        async with aclosing(Served(tmp_path, "127.0.0.1")) as served:
-            await served.start([[1, 2, 3]])
-            part = served.held.pop(served.path)
-            with pytest.raises(ChannelLost):
-                await served.fetch(served.place, set())
-            served.held[served.path] = part
-            first, second = set(), set()
-            copy = (await served.fetch(served.place, first)).copy
-            assert (await served.fetch(served.place, second)).copy == copy
-            served.holdings.give_back(first.pop(), suspect=False, wanted=False)
-            assert os.path.exists(copy)
-            served.holdings.give_back(second.pop(), suspect=False, wanted=False)
-            served.holdings.release(1)
-            assert os.listdir(tmp_path) == ["channel"]
-
-    uvloop.run(main())
+    assert uvloop.run(main()) == [1, 2, 3]
