@@ -19,7 +19,7 @@ from adryad.checkpoint.folder import MADE_IN, MANIFEST, Checkpoint, without_plac
 from adryad.graph.layout import FILE
 from adryad.graph.model import Member
 from adryad.introspection import printable
-from adryad.operators.calls.policy import Bin, Policy
+from adryad.operators.calls.policy import DeadLetterQueue, Policy, dead_letter_queue_in
 from adryad.operators.interpreted import sources
 from adryad.records import codec
 from adryad.runtime.attempt import Attempt
@@ -29,7 +29,7 @@ from adryad.udf.fingerprints import Fingerprint
 from adryad.wire.messages import DeadLetters, Finished, Part, Start, files_of
 
 # Arguments that change no record.
-_FOR_SHOW = {"title", "titles", "table_name", "join_name", "trail", "is_traced_on", "demand"}
+_FOR_SHOW = {"title", "titles", "table_name", "join_name", "provenance_depth", "is_traced_on", "demand"}
 
 
 class _Kept(msgspec.Struct, omit_defaults=True):
@@ -42,11 +42,13 @@ class _Kept(msgspec.Struct, omit_defaults=True):
 
 
 def _what_matters(argument: Any) -> object:
-    if isinstance(argument, Bin):
+    if isinstance(argument, DeadLetterQueue):
         return argument.path
-    if isinstance(argument, Policy) and argument.bin:  # These decide which records are given up.
+    if (
+        isinstance(argument, Policy) and argument.dead_letter_queue
+    ):  # These decide which records are given up.
         retrying = argument.retries, argument.retry_on, argument.wait, argument.max_wait
-        return argument.bin.path, argument.timeout, retrying
+        return argument.dead_letter_queue.path, argument.timeout, retrying
     return argument
 
 
@@ -195,12 +197,12 @@ class Entry:
         """Since they were set aside, the step may have moved to another line, or been given another limit."""
         moved = letters
         for arguments in (member.program.arguments for member in self._members if member.program.stock):
-            bin = getattr(arguments.get("policy"), "bin", None) or arguments.get("bin")
+            queue = dead_letter_queue_in(arguments)
             title = printable(arguments.get("title", ""))
-            if bin and (bin.path, without_places(title)) == (letters.path, without_places(letters.step)):
+            if queue and (queue.path, without_places(title)) == (letters.path, without_places(letters.step)):
                 if title == letters.step:
-                    return replace(letters, limit=bin.limit)
-                moved = replace(letters, step=title, limit=bin.limit)
+                    return replace(letters, limit=queue.limit)
+                moved = replace(letters, step=title, limit=queue.limit)
         return moved
 
     def keep(self, report: Finished, drafts: list[str] | None) -> Finished:

@@ -18,6 +18,7 @@ from adryad.errors import ChannelLost, JobFailed, UsageError
 from adryad.graph.fusion import Plan
 from adryad.graph.language import Graph
 from adryad.introspection import printable
+from adryad.operators.calls.policy import dead_letter_queue_in
 from adryad.records.batches import Records, weigh_batch
 from adryad.runtime import failure
 from adryad.runtime.channels import read_frames
@@ -93,13 +94,10 @@ class Job:
         arguments = [
             member.program.arguments for members in plan.stages for member in members if member.program.stock
         ]
-        bins = [
-            (getattr(each.get("policy"), "bin", None) or each.get("bin"), each.get("title", ""))
-            for each in arguments
-        ]
+        queues = [(dead_letter_queue_in(each), each.get("title", "")) for each in arguments]
         self._dead_letters: Collection | None = None
         self._writes_dead_letters = False
-        if steps := {(bin.path, printable(title)): bin.step for bin, title in bins if bin}:
+        if steps := {(queue.path, printable(title)): queue.step for queue, title in queues if queue}:
             from adryad.client import collecting
 
             self._dead_letters = collecting.Collection(cluster, self.number, steps)

@@ -9,8 +9,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from adryad.monitor.display import Display, Row, rows_of
 from adryad.monitor.history import JobHistory
-from adryad.monitor.progress import Display, Row, rows_of
 
 MOST_ROWS = 12
 MOST_COLUMNS = 150

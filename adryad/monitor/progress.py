@@ -2,52 +2,16 @@
 
 import html
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from adryad.monitor import units
+from adryad.monitor.display import Display, rows_of
 from adryad.monitor.history import JobHistory
 
 QUIET_SECONDS = 1.0
 FIRST_LINE_SECONDS, MOST_LINE_SECONDS = 10.0, 300.0
 STALL_SECONDS = 15.0
-
-
-class Row(NamedTuple):
-    title: str
-    share_done: float
-    cells: tuple[str, ...]  # Vertices, records, rate, time left, and retries and spill.
-    is_running: bool
-
-    @property
-    def as_line(self) -> str:
-        return f"{self.title}: {', '.join(filter(None, self.cells))}"
-
-
-def rows_of(job: JobHistory) -> list[Row]:
-    rows = []
-    for stage in [each for each in job.stages if each.vertices]:
-        seconds, left = stage.seconds(job.now), stage.seconds_left(job.now)
-        retried = f"{stage.retries} retried" if stage.retries else ""
-        spilled = f"{units.size(stage.spilled)} spilled" if stage.spilled else ""
-        cells = (
-            f"{len(stage.won):,}/{stage.vertices:,}",
-            f"{units.amount(stage.records)} records" if seconds else "",
-            f"{units.amount(stage.records / seconds)}/s" if seconds else "",
-            "" if left is None else f"{units.duration(left)} left",
-            ", ".join(filter(None, (retried, spilled))),
-        )
-        rows.append(Row(units.inert(units.title(stage.name)), stage.share_done, cells, bool(stage.running)))
-    return rows
-
-
-class Display(ABC):
-    @abstractmethod
-    def show(self, job: JobHistory) -> None: ...
-
-    @abstractmethod
-    def end(self, job: JobHistory) -> None: ...
 
 
 class _Lines(Display):

@@ -10,7 +10,7 @@ from typing import Any
 from adryad.errors import DataError
 from adryad.graph.layout import FILE
 from adryad.introspection import printable
-from adryad.operators.calls.policy import Bin
+from adryad.operators.calls.policy import DeadLetterQueue
 from adryad.runtime.attempt import current, local
 from adryad.runtime.provenance import Origin
 from adryad.runtime.side_outputs import SideOutputs
@@ -35,8 +35,8 @@ def _plain(value: Any) -> Any:
 
 
 class DeadLetterFile:
-    def __init__(self, bin: Bin, step: str, path: str) -> None:
-        self._summary = DeadLetters(bin.path, step, bin.limit)
+    def __init__(self, queue: DeadLetterQueue, step: str, path: str) -> None:
+        self._summary = DeadLetters(queue.path, step, queue.limit)
         self._file = FileWriter(path, 1)
         self._unwritten = bytearray()
         self._size = 0
@@ -101,18 +101,18 @@ class DeadLetterFile:
         self._file.close()
 
 
-class _Files(dict[Bin, DeadLetterFile]):
+class _Files(dict[DeadLetterQueue, DeadLetterFile]):
     """The attempt's files of dead letters."""
 
 
-def file_for(bin: Bin, step: str) -> DeadLetterFile:
-    if bin not in (files := local(_Files)):
-        files[bin] = DeadLetterFile(
-            bin, printable(step), f"{current().scratch.prefix}dead-letters-{len(files)}"
+def file_for(queue: DeadLetterQueue, step: str) -> DeadLetterFile:
+    if queue not in (files := local(_Files)):
+        files[queue] = DeadLetterFile(
+            queue, printable(step), f"{current().scratch.prefix}dead-letters-{len(files)}"
         )
-        local(SideOutputs).dead_letters.append(files[bin])
-    return files[bin]
+        local(SideOutputs).dead_letters.append(files[queue])
+    return files[queue]
 
 
-def add(bin: Bin, step: str, record: Any, error: Exception, origin: Origin | None) -> None:
-    (found := file_for(bin, step)).keep(found.line_for(record, error, origin))
+def add(queue: DeadLetterQueue, step: str, record: Any, error: Exception, origin: Origin | None) -> None:
+    (found := file_for(queue, step)).keep(found.line_for(record, error, origin))

@@ -98,7 +98,7 @@ class Guard:
             suspect
             and suspect.deaths >= DEATHS_AS_PROOF
             and not suspect.timed_out
-            and self.policy.bin
+            and self.policy.dead_letter_queue
             and not self.can_split(call)
         ):
             self.give_up(call, WorkerDied(suspect.cause))
@@ -128,7 +128,7 @@ class Guard:
     def enter(self, call: Call) -> int:
         if not self.flight:
             return -1
-        dispensable = bool(self.policy.bin)
+        dispensable = bool(self.policy.dead_letter_queue)
         return self.flight.enter(call.record, call.digest, self.policy.timeout, dispensable=dispensable)
 
     def leave(self, slot: int) -> None:
@@ -183,7 +183,7 @@ class Guard:
         return longest * _jitter.uniform(0.5, 1)
 
     def can_split(self, call: Call) -> bool:
-        return self.kind == "map_batches" and len(call.record) > 1 and bool(self.policy.bin)
+        return self.kind == "map_batches" and len(call.record) > 1 and bool(self.policy.dead_letter_queue)
 
     def halves(self, call: Call) -> list[Call]:
         """A batch that fails is halved until the records at fault stand alone."""
@@ -191,17 +191,17 @@ class Guard:
         return [Call(call.record[cut], call.origins and call.origins[cut]) for cut in cuts]
 
     def give_up(self, call: Call, error: Exception) -> None:
-        if not self.policy.bin:
+        if not self.policy.dead_letter_queue:
             error.add_note(f"{RECORD_NOTE}{dead_letters.shown(call.record):.200}")
             raise error
         for place, record in enumerate(call.record if self.kind == "map_batches" else [call.record]):
             origin = call.origins[place] if call.origins else None
-            call.dead_lines += dead_letters.file_for(self.policy.bin, self.step).line_for(
+            call.dead_lines += dead_letters.file_for(self.policy.dead_letter_queue, self.step).line_for(
                 record, error, origin
             )
         call.results = []
 
     def set_aside(self, call: Call) -> None:
         """Calls end in any order, and come here in that of their records."""
-        assert self.policy.bin
-        dead_letters.file_for(self.policy.bin, self.step).keep(call.dead_lines)
+        assert self.policy.dead_letter_queue
+        dead_letters.file_for(self.policy.dead_letter_queue, self.step).keep(call.dead_lines)

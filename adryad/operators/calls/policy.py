@@ -1,6 +1,7 @@
 """A step's call options: concurrency, rate, timeout, retries and where dead letters go."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import CoroutineType
 from typing import Any, Literal, NamedTuple
@@ -11,8 +12,8 @@ from adryad.runtime import process
 DEFAULT_IN_FLIGHT = 64  # For each worker.
 
 
-class Bin(NamedTuple):
-    """Where failed records go."""
+class DeadLetterQueue(NamedTuple):
+    """The quarantine file that a step's failed records go to, and how many it may take."""
 
     path: str
     limit: int | None
@@ -33,7 +34,7 @@ class Policy:
     backoff: float = 0.0
     wait: Any = None
     max_wait: float = 0.0
-    bin: Bin | None = None
+    dead_letter_queue: DeadLetterQueue | None = None
     copies_records: bool = False  # The function may change a record, and then fail.
 
     @property
@@ -68,4 +69,10 @@ class Policy:
         return answer
 
     def as_fingerprinted(self) -> object:
-        return self.bin and self.bin.path
+        return self.dead_letter_queue and self.dead_letter_queue.path
+
+
+def dead_letter_queue_in(arguments: Mapping[str, Any]) -> DeadLetterQueue | None:
+    """Among an operator's arguments. A step has it in its policy, and a reader by itself."""
+    policy = arguments.get("policy")
+    return policy.dead_letter_queue if isinstance(policy, Policy) else arguments.get("dead_letter_queue")

@@ -20,9 +20,11 @@ from adryad.runtime.memory import holds_records
 MOST_HELD_BACK = 128  # Results that wait for company.
 
 
-async def _calls(inputs: Inputs, kind: str, size: int | None, trail: int | None) -> AsyncIterator[list[Call]]:
+async def _calls(
+    inputs: Inputs, kind: str, size: int | None, provenance_depth: int | None
+) -> AsyncIterator[list[Call]]:
     async for batch in resized(inputs.batches(), size) if size else inputs.batches():
-        origins = provenance.take(trail, len(batch))
+        origins = provenance.take(provenance_depth, len(batch))
         if kind == "map_batches":
             yield [Call(batch, origins)] if batch else []
         elif origins:
@@ -44,14 +46,14 @@ async def call_step(
     format: str = "list",
     like: Any = (),
     demand: int | None = None,
-    trail: int | None = None,
+    provenance_depth: int | None = None,
     is_traced_on: bool = False,
 ) -> AsyncIterator[Records]:
     """With a `demand`, about that many records may be all that is wanted, so calls start few and grow."""
     as_table = partial(to_table, format=format, like=like)
     guard = Guard(kind, title, function, policy, as_table, policy.concurrency or DEFAULT_IN_FLIGHT)
     await guard.pausing.catch_up()
-    calls, pacer = _calls(inputs, kind, size, trail), Pacer()
+    calls, pacer = _calls(inputs, kind, size, provenance_depth), Pacer()
     done = (
         Overlapping(guard, demand).run(calls) if policy.overlaps_calls else one_by_one(guard, calls, demand)
     )
@@ -65,7 +67,8 @@ async def call_step(
                     guard.set_aside(call)
                 if call.origins and is_traced_on:
                     provenance.leave(
-                        trail, [call.origins[0] if len(call.origins) == 1 else None] * len(call.results or ())
+                        provenance_depth,
+                        [call.origins[0] if len(call.origins) == 1 else None] * len(call.results or ()),
                     )
                 # Batches are cut by their records and never by time, so that a re-run writes the same bytes.
                 if len(held) >= min(most, pacer.count):

@@ -64,7 +64,7 @@ async def run_steps(
     titles: tuple[str, ...],
     functions: tuple[Callable[[Any], Any], ...],
     limit: int | None,
-    trail: int | None = None,
+    provenance_depth: int | None = None,
 ) -> AsyncIterator[Iterable[Any]]:
     """Run the steps. With a `limit`, no function is called again once that many records have come out."""
     # C code flattens faster, but leaves no frame that holds the record.
@@ -81,12 +81,12 @@ async def run_steps(
     pacer = Pacer(limit)
     if limit == 0:
         return
-    async for records in inputs.streams() if trail is None else inputs.batches():
+    async for records in inputs.streams() if provenance_depth is None else inputs.batches():
         unread = iter(records)
         made = watching.through(loop, unread) if watching else loop(unread, *functions)
         made = chain.from_iterable(made) if flatten else made
-        if trail and (origins := provenance.take(trail, length_hint(unread))):
-            made = provenance.following(made, unread, origins, trail)
+        if provenance_depth and (origins := provenance.take(provenance_depth, length_hint(unread))):
+            made = provenance.following(made, unread, origins, provenance_depth)
         for batch in (made,) if limit is None else pacer.batches(made):
             yield batch
         if pacer.left == 0:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import accumulate, repeat
 
 from adryad.errors import DataError
-from adryad.operators.calls.policy import Bin
+from adryad.operators.calls.policy import DeadLetterQueue
 from adryad.records.batches import BATCH_RECORDS, Records, weigh_batch
 from adryad.runtime import provenance, shares
 from adryad.runtime.attempt import current, local
@@ -33,23 +33,23 @@ async def read_pieces(
     with_path: bool,
     item: list[Piece],
     title: str = "",
-    bin: Bin | None = None,
-    trail: int | None = None,
+    dead_letter_queue: DeadLetterQueue | None = None,
+    provenance_depth: int | None = None,
 ) -> AsyncIterator[Records]:
     attempt, clues = current(), local(Clues)
     # Only a vertex that has failed keeps track of lines, so that its next failure can name one.
-    origins: list[Origin] | None = [] if clues.are_wanted and trail is None else None
+    origins: list[Origin] | None = [] if clues.are_wanted and provenance_depth is None else None
 
     def read(storage: Storage, piece: Piece) -> Iterator[Records]:
-        if bin is None and trail is None and origins is None:
+        if dead_letter_queue is None and provenance_depth is None and origins is None:
             found = format.read(storage, piece)
         else:
-            found = _traced(storage, format, piece, title, bin, leave)
+            found = _traced(storage, format, piece, title, dead_letter_queue, leave)
         return (list(zip(repeat(piece.file.path), each)) for each in found) if with_path else found
 
     def leave(found: Iterable[Origin]) -> None:
-        if trail is not None:
-            provenance.leave(trail, found)
+        if provenance_depth is not None:
+            provenance.leave(provenance_depth, found)
         elif origins is not None:
             origins.extend(found)
 
@@ -112,7 +112,7 @@ def _traced(
     format: InputFormat,
     piece: Piece,
     title: str,
-    bin: Bin | None,
+    dead_letter_queue: DeadLetterQueue | None,
     leave: Callable[[Iterable[Origin]], None],
 ) -> Iterator[Records]:
     from adryad.operators.calls import dead_letters
@@ -120,10 +120,10 @@ def _traced(
     path, before = without_secrets(piece.file.path), cache(partial(format.lines_before, storage, piece))
 
     def reject(record: object, error: Exception, line: int) -> None:
-        assert bin
-        dead_letters.add(bin, title, record, error, Origin(path, line, before))
+        assert dead_letter_queue
+        dead_letters.add(dead_letter_queue, title, record, error, Origin(path, line, before))
 
-    for records, lines in format.numbered(storage, piece, reject if bin else None):
+    for records, lines in format.numbered(storage, piece, reject if dead_letter_queue else None):
         if not storage.stays_open:
             before()
         leave(map(Origin, repeat(path), lines, repeat(before)))

@@ -82,11 +82,11 @@ def _outputs(actions: Sequence[Action[Any]]) -> list[Output]:
 
 
 def _keep_quarantines_out(plans: Sequence[Node], targets: Sequence[str]) -> None:
-    for bin in filter(None, (each.quarantine for each in walk(plans))) if targets else ():
+    for queue in filter(None, (each.quarantine for each in walk(plans))) if targets else ():
         for target in targets:
-            if f"{os.path.realpath(bin.path)}/".startswith(f"{os.path.realpath(target)}/"):
+            if f"{os.path.realpath(queue.path)}/".startswith(f"{os.path.realpath(target)}/"):
                 raise UsageError(
-                    f"{bin.path} is inside the job's output, which appears whole; choose a file beside it"
+                    f"{queue.path} is inside the job's output, which appears whole; choose a file beside it"
                 )
 
 

@@ -14,7 +14,7 @@ from adryad.errors import UsageError
 from adryad.expressions.language import Expression, constant
 from adryad.expressions.operand import term_of
 from adryad.introspection import is_async
-from adryad.operators.calls.policy import Bin, Policy
+from adryad.operators.calls.policy import DeadLetterQueue, Policy
 from adryad.query.api.arguments import result_type
 from adryad.query.logical import recordwise
 from adryad.query.logical.plan import Node
@@ -115,13 +115,13 @@ class CallOptions(TypedDict, total=False):
     on_error: Quarantine | None
 
 
-def bin_of(on_error: Any) -> Bin | None:
+def dead_letter_queue_of(on_error: Any) -> DeadLetterQueue | None:
     if on_error is not None and not isinstance(on_error, Quarantine):
         raise UsageError(f'`on_error` takes `ad.Quarantine("bad.jsonl")`, not {on_error!r}')
     if not on_error:
         return None
     limit = on_error.limit and min(on_error.limit, sys.maxsize)  # Messages hold no more.
-    return Bin(on_error.path, limit, os.urandom(8).hex())
+    return DeadLetterQueue(on_error.path, limit, os.urandom(8).hex())
 
 
 def policy_of(analysis: Analysis, taker: str, options: CallOptions) -> Policy | None:
@@ -136,7 +136,7 @@ def policy_of(analysis: Analysis, taker: str, options: CallOptions) -> Policy | 
     retry = given.get("retries", 0)
     is_retried = bool(retry)  # `Retry(0)` still waits when it is told to.
     retry = retry if isinstance(retry, Retry) else Retry(whole_number(retry, "`retries`", 0))
-    bin = bin_of(given.get("on_error"))
+    dead_letter_queue = dead_letter_queue_of(given.get("on_error"))
     checked: dict[str, Any] = {
         name: whole_number(given[name], f"`{name}`", int(name != "gpus"))
         for name in ("concurrency", "workers", "gpus")
@@ -152,8 +152,8 @@ def policy_of(analysis: Analysis, taker: str, options: CallOptions) -> Policy | 
         backoff=retry.backoff,
         wait=Captured(retry.wait or retry_after, "the `wait` of `Retry`") if is_retried else None,
         max_wait=min(float(retry.max_wait), ENDLESS),
-        bin=bin,
-        copies_records=bool(is_retried or bin) and analysis.changes_argument is not Answer.NO,
+        dead_letter_queue=dead_letter_queue,
+        copies_records=bool(is_retried or dead_letter_queue) and analysis.changes_argument is not Answer.NO,
         **checked,
     )
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, overloa
 
 from adryad.errors import UsageError
 from adryad.query.api.arguments import field_names, one_character
-from adryad.query.api.call_options import Quarantine, bin_of
+from adryad.query.api.call_options import Quarantine, dead_letter_queue_of
 from adryad.query.api.dataset import Dataset
 from adryad.query.logical import files
 from adryad.records import tabular
@@ -41,7 +41,11 @@ def _read(
     location = Location.of(path, storage_options)
     return Dataset(
         files.ReadFiles(
-            location=location, format=format, split_size=size, with_path=with_path, bin=bin_of(on_error)
+            location=location,
+            format=format,
+            split_size=size,
+            with_path=with_path,
+            dead_letter_queue=dead_letter_queue_of(on_error),
         )
     )
 

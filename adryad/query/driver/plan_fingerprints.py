@@ -15,7 +15,7 @@ from adryad.checkpoint import secrets, variables
 from adryad.checkpoint.fingerprints import READS_ARGUMENTS, digest
 from adryad.checkpoint.folder import without_places
 from adryad.errors import AdryadError, InputNotFound
-from adryad.operators.calls.policy import Bin, Policy
+from adryad.operators.calls.policy import DeadLetterQueue, Policy
 from adryad.operators.io.file_reading import input_stamps
 from adryad.query.dag import walk
 from adryad.query.driver.outputs import Output
@@ -51,7 +51,7 @@ class _Print(Fingerprint):
                 return [self._plans.of_capture(obj)]
             case Location():
                 return [[without_secrets(obj.absolute(each)) for each in obj.patterns]]
-            case deferred.Keep() | Bin() | Policy():
+            case deferred.Keep() | DeadLetterQueue() | Policy():
                 return [type(obj).__name__]
         return super().persistent_id(obj)
 

@@ -12,7 +12,7 @@ from adryad.errors import DataError, InputNotFound
 from adryad.expressions.datatypes import STR, DataType, common, tuple_of
 from adryad.expressions.terms import Path, Term, unless_it_fails
 from adryad.graph.model import Placing
-from adryad.operators.calls.policy import Bin
+from adryad.operators.calls.policy import DeadLetterQueue
 from adryad.operators.io import file_writing
 from adryad.operators.io.file_reading import unreadable
 from adryad.query.logical.field_paths import top_level_names
@@ -97,8 +97,8 @@ class ReadFiles(Node, frozen=True):
     format: InputFormat
     split_size: int | None
     with_path: bool
-    bin: Bin | None
-    trail: int | None = None
+    dead_letter_queue: DeadLetterQueue | None
+    provenance_depth: int | None = None
     conditions: tuple[Term, ...] = ()
 
     def plan(self, planner: Planner) -> Physical:
@@ -154,7 +154,13 @@ class ReadFiles(Node, frozen=True):
         made = reader(
             title if len(files) == len(listed) else f"{title}, {len(files)} of {len(listed)} files",
             kernels.ReadPieces(
-                storage, format, self.with_path, title, self.bin, self.trail, can_split=can_split
+                storage,
+                format,
+                self.with_path,
+                title,
+                self.dead_letter_queue,
+                self.provenance_depth,
+                can_split=can_split,
             ),
             items,
             Properties(
@@ -163,7 +169,7 @@ class ReadFiles(Node, frozen=True):
         )
         can_sample = (
             format.samples_cheaply
-            and not self.bin
+            and not self.dead_letter_queue
             and size >= WORTH_SAMPLING_BYTES
             and all(format.can_split(own_name(each.path)) for each in files)
         )
@@ -177,8 +183,8 @@ class ReadFiles(Node, frozen=True):
         return replace(made, sampler=sampler if can_sample else None, skewed=skewed)
 
     @property
-    def quarantine(self) -> Bin | None:
-        return self.bin
+    def quarantine(self) -> DeadLetterQueue | None:
+        return self.dead_letter_queue
 
     def dtype(self) -> DataType:
         return self.dtype_within(None)
@@ -207,7 +213,7 @@ class ReadFiles(Node, frozen=True):
         return given.of_files(self.location, self.format, not self.with_path, lambda: dtypes.of(self))
 
     def prune(self, used: set[Path]) -> Pruned:
-        names = None if self.with_path or self.bin else top_level_names(used)
+        names = None if self.with_path or self.dead_letter_queue else top_level_names(used)
         return self if names is None else self.but(format=self.format.narrowed(names)), []
 
     def __str__(self) -> str:

@@ -19,7 +19,7 @@ from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
-    from adryad.operators.calls.policy import Bin
+    from adryad.operators.calls.policy import DeadLetterQueue
     from adryad.query.logical.column_types import Outline
     from adryad.query.logical.record_types import RecordTypes
     from adryad.query.physical.plan import Physical
@@ -138,7 +138,7 @@ class Node(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
         return self
 
     @property
-    def quarantine(self) -> Bin | None:
+    def quarantine(self) -> DeadLetterQueue | None:
         """Where it puts records that fail."""
         return None
 

@@ -12,7 +12,7 @@ from adryad.expressions.datatypes import DataType, Many
 from adryad.expressions.inference import type_of
 from adryad.expressions.terms import Path, Term
 from adryad.graph.model import Placing
-from adryad.operators.calls.policy import Bin, Policy
+from adryad.operators.calls.policy import DeadLetterQueue, Policy
 from adryad.query.logical.field_paths import WHOLE, through, within
 from adryad.query.logical.plan import Node, Pruned
 from adryad.query.logical.positional import Repartition
@@ -103,12 +103,12 @@ class Step(NamedTuple):
 class Steps(Node, frozen=True):
     """A run of maps, filters and flat maps, which becomes one loop.
 
-    `limit` holds for each partition. `trail` is its depth in a chain that carries provenance.
+    `limit` holds for each partition. `provenance_depth` is its depth in a chain that carries provenance.
     """
 
     run: tuple[Step, ...]
     limit: int | None = None
-    trail: int | None = None
+    provenance_depth: int | None = None
 
     is_recordwise = True
     calls_in_order = True
@@ -118,20 +118,28 @@ class Steps(Node, frozen=True):
         if (
             0 < seen < len(self.run)
             and self.limit is None
-            and self.trail is None
+            and self.provenance_depth is None
             and planner.may_use_sql(source)
         ):
             return Steps(run=self.run[seen:]).plan(planner, Steps(run=self.run[:seen]).plan(planner, source))
         # Expressions cost less than spreading their records would, so that is left to the first function.
-        can_wait = seen == len(self.run) and self.trail is None
-        source = source if self.limit is not None or can_wait else _spread_out(planner, source, self.trail)
+        can_wait = seen == len(self.run) and self.provenance_depth is None
+        source = (
+            source
+            if self.limit is not None or can_wait
+            else _spread_out(planner, source, self.provenance_depth)
+        )
         titles, kinds = tuple(map(repr, self.run)), tuple(step.kind for step in self.run)
         name = ".".join(titles if self.limit is None else (*titles, f"stop after {self.limit}"))
         functions, properties = tuple(step.function for step in self.run), _after(self.run, source.properties)
         made = operator(
             name,
             kernels.RunSteps(
-                kinds=kinds, titles=titles, functions=functions, limit=self.limit, trail=self.trail
+                kinds=kinds,
+                titles=titles,
+                functions=functions,
+                limit=self.limit,
+                provenance_depth=self.provenance_depth,
             ),
             properties,
             source,
@@ -186,7 +194,7 @@ class Calls(Node, frozen=True):
     size: int | None = None  # These three are as for `MapBatches`.
     format: str = "list"
     like: Any = None
-    trail: int | None = None
+    provenance_depth: int | None = None
     is_traced_on: bool = False  # Whether a later step needs the provenance too.
 
     is_recordwise = True
@@ -201,7 +209,11 @@ class Calls(Node, frozen=True):
             and not analysis.waits_for_other_calls
         ):
             policy = replace(policy, concurrency=policy.concurrency or 1)
-        source = source if self.demand or policy.overlaps_calls else _spread_out(planner, source, self.trail)
+        source = (
+            source
+            if self.demand or policy.overlaps_calls
+            else _spread_out(planner, source, self.provenance_depth)
+        )
         # Partitions that might not be needed wait their turn, as do those with no share of the calls.
         caps = [policy.workers, 1 if self.demand and policy.overlaps_calls else None]
         caps.append(policy.concurrency if (policy.concurrency or 0) < planner.workers else None)
@@ -220,42 +232,47 @@ class Calls(Node, frozen=True):
                 format=self.format,
                 like=self.like or (),
                 demand=self.demand,
-                trail=self.trail,
+                provenance_depth=self.provenance_depth,
                 is_traced_on=self.is_traced_on,
             ),
             _after((self.step,), source.properties),
             source,
         )
-        properties = made.properties.unsure() if policy.bin else made.properties
+        properties = made.properties.unsure() if policy.dead_letter_queue else made.properties
         return replace(made, properties=properties, placings=[placing] * properties.partitions)
 
     @property
-    def quarantine(self) -> Bin | None:
-        return self.policy.bin
+    def quarantine(self) -> DeadLetterQueue | None:
+        return self.policy.dead_letter_queue
 
     def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
         return self.step.outline(given)
 
     def prefix_needed(self, count: int) -> int | None:
         # Its calls may cost money, so only the records that are wanted should reach it.
-        return count if self.step.is_one_for_one and not self.policy.bin else None
+        return count if self.step.is_one_for_one and not self.policy.dead_letter_queue else None
 
     def __str__(self) -> str:
         return repr(self.step)
 
 
-def _spread_out(planner: Planner, source: Physical, trail: int | None) -> Physical:
+def _spread_out(planner: Planner, source: Physical, provenance_depth: int | None) -> Physical:
     """One core reads a file that cannot be split, but all can run functions on its records."""
     if not (isinstance(source, Operator) and source.skewed):
         return source
     partitions = max(planner.spread, planner.partitions_for(source.properties.weight))
-    if not trail:
+    if not provenance_depth:
         return Repartition(partitions).plan(planner, source)
     labelled = operator(
-        "note lines", kernels.AttachProvenance(depth=trail), source.properties.opaque(tuple), source
+        "note lines",
+        kernels.AttachProvenance(depth=provenance_depth),
+        source.properties.opaque(tuple),
+        source,
     )
     spread = Repartition(partitions).plan(planner, labelled)
-    return operator("take lines", kernels.DetachProvenance(depth=trail), spread.properties.opaque(), spread)
+    return operator(
+        "take lines", kernels.DetachProvenance(depth=provenance_depth), spread.properties.opaque(), spread
+    )
 
 
 def _after(run: tuple[Step, ...], properties: Properties) -> Properties:

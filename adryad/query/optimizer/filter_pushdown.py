@@ -53,7 +53,7 @@ class _Mover:
         if current in self._shared or not reach or not current.may_be_reordered:
             return None
         if isinstance(current, files.ReadFiles):
-            if current.with_path or current.bin:
+            if current.with_path or current.dead_letter_queue:
                 return None
             return current.but(conditions=(*current.conditions, condition)), False
         if isinstance(current, joins.Join | joins.Cross):

@@ -14,9 +14,9 @@ def rewrite(current: Node, scope: Scope) -> Node:
         if not (isinstance(source, Calls) or (isinstance(source, Steps) and source.limit is None)):
             return current
         chain.append(source)
-    traced: Node = source.but(trail=0)
+    traced: Node = source.but(provenance_depth=0)
     for depth, step in enumerate(reversed(chain), 1):
-        traced = step.on(traced).but(trail=depth)
+        traced = step.on(traced).but(provenance_depth=depth)
         if isinstance(step, Calls) and step is not current:
             traced = traced.but(is_traced_on=True)
     return traced

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from adryad.expressions.terms import Term
 from adryad.graph.model import Divides
 from adryad.operators.aggregators.base import Folds
-from adryad.operators.calls.policy import Bin, Policy
+from adryad.operators.calls.policy import DeadLetterQueue, Policy
 from adryad.operators.interpreted import (
     applying,
     batchwise,
@@ -117,7 +117,7 @@ class RunSteps(Kernel, frozen=True):
     titles: tuple[str, ...]
     functions: tuple[Captured | Term, ...]
     limit: int | None
-    trail: int | None
+    provenance_depth: int | None
 
     run = staticmethod(run_steps)
 
@@ -137,7 +137,7 @@ class CallStep(Kernel, frozen=True):
     format: str
     like: Any
     demand: int | None
-    trail: int | None
+    provenance_depth: int | None
     is_traced_on: bool
 
     @property
@@ -481,8 +481,8 @@ class ReadPieces(Source, frozen=True):
     format: InputFormat
     with_path: bool
     title: str = ""
-    bin: Bin | None = None
-    trail: int | None = None
+    dead_letter_queue: DeadLetterQueue | None = None
+    provenance_depth: int | None = None
 
     run = staticmethod(read_pieces)
 

@@ -85,7 +85,7 @@ class Choice:
 def _scanned(plan: Operator, scan: kernels.ReadPieces) -> DataType:
     if scan.format.name not in ("read_text", "read_csv", "read_parquet") or not scan.title:
         raise Inexact
-    if scan.with_path or scan.bin or scan.trail is not None:
+    if scan.with_path or scan.dead_letter_queue or scan.provenance_depth is not None:
         raise Inexact
     largest = max((piece.file for pieces in plan.items or () for piece in pieces), key=lambda file: file.size)
     record = in_columns(scan.format.dtype(scan.storage, largest), column_names())

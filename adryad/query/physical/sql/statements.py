@@ -57,7 +57,7 @@ def _numbered(table: str) -> str:
 
 
 def _steps(query: Query, kernel: kernels.RunSteps) -> None:
-    if kernel.limit is not None or kernel.trail is not None:
+    if kernel.limit is not None or kernel.provenance_depth is not None:
         raise Inexact
     for kind, term in zip(kernel.kinds, kernel.functions, strict=True):
         if not isinstance(term, Term):
