@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from datetime import time, timedelta
 from numbers import Number
 from typing import Any
 
@@ -89,7 +90,9 @@ def from_table(table: Any) -> Any:
 
         return records_of(table)
     if _is_a(table, "polars", "DataFrame", "LazyFrame"):
-        return table.lazy().collect().to_dicts()
+        return from_table(table.lazy().collect().to_dict())
+    if _is_a(table, "polars", "Series"):
+        return _polars_values(table)
     if _is_a(table, "pandas", "DataFrame"):
         frame = table.reset_index() if any(table.index.names) else table
         names, columns = frame.columns.tolist(), [_pandas_values(column) for _, column in frame.items()]
@@ -104,7 +107,7 @@ def is_table(value: object) -> bool:
     """Whether it is a frame or a column, whose iterator would give names, columns or its library's boxes."""
     return (
         _is_a(value, "pandas", "DataFrame", "Series")
-        or _is_a(value, "polars", "DataFrame", "LazyFrame")
+        or _is_a(value, "polars", "DataFrame", "LazyFrame", "Series")
         or _is_a(value, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray")
     )
 
@@ -121,6 +124,25 @@ def _is_a(value: object, package: str, *classes: str) -> bool:
 def _refuse_repeated(names: Records) -> None:
     if len(set(names)) < len(names):
         raise UsageError(f"a column's name is repeated in {names!r:.200}; rename one")
+
+
+def _polars_values(column: Any) -> Records:
+    """Polars drops nanoseconds, so they are put back from the counts that it stores."""
+
+    def exact(value: Any, count: Any, dtype: Any) -> Any:
+        if isinstance(value, list):
+            return [exact(*pair, dtype.inner) for pair in zip(value, count, strict=True)]
+        if isinstance(value, dict):
+            return {x.name: exact(value[x.name], count[x.name], x.dtype) for x in dtype.fields}
+        if value is None or not (isinstance(value, time) or getattr(dtype, "time_unit", None) == "ns"):
+            return value
+        plain = timedelta(microseconds=count // 1000) if isinstance(value, timedelta) else value
+        return nanoseconds.joined(plain, count % 1000)
+
+    values: Records = column.to_list()
+    if not any(mark in str(column.dtype) for mark in ("time_unit='ns'", "Time")):
+        return values
+    return [exact(*pair, column.dtype) for pair in zip(values, column.to_physical().to_list(), strict=True)]
 
 
 def _pandas_values(column: Any) -> Records:

@@ -62,3 +62,19 @@ def test_arrays_are_written_whole(tmp_path):
 def test_what_would_be_shortened_is_refused(tmp_path, make):
     with pytest.raises(ad.JobFailed, match="leaves out some of its values"):
         ad.from_iterable([{"a": Holder(make(list(range(2000))))}]).write_csv(tmp_path / "out")
+
+
+def test_polars_keeps_its_nanoseconds():
+    counts = [-1234567, None]
+    table = pa.table(
+        {
+            "at": pa.array(counts, pa.timestamp("ns", "Europe/Oslo")),
+            "clock": pa.array([1234567, 0], pa.time64("ns")),
+            "spans": pa.array(
+                [[{"span": x} for x in counts], None], pa.list_(pa.struct({"span": pa.duration("ns")}))
+            ),
+        }
+    )
+    frame = pl.from_arrow(table)
+    assert ad.from_iterable(frame).collect() == ad.from_arrow(table).collect()
+    assert ad.from_iterable(frame["at"]).first().nanosecond == 433
