@@ -15,6 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+import xxhash
+
 from adryad.errors import DataError
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import inside, is_url, links, without_secrets
@@ -48,6 +50,8 @@ def write_manifest(storage: Storage, folder: str, manifest: Manifest, tag: str =
     packed = zlib.compress(json.dumps({"version": VERSION_IN_NAMES} | manifest).encode(), 9)
     text = base64.urlsafe_b64encode(packed).decode().rstrip("=")
     pieces = [text[start : start + _PIECE_LENGTH] for start in range(0, len(text), _PIECE_LENGTH)]
+    # An output that is copied over an older one must not blend its pieces with that one's.
+    tag = tag or f".{xxhash.xxh3_64_hexdigest(packed)[:12]}"
     storage.make_folder(folder := inside(folder, IN_NAMES))
 
     def write(number: int) -> None:
@@ -74,7 +78,7 @@ def edition(folder: str) -> int | None:
 def read_manifest(storage: Storage, folder: str) -> Manifest | None:
     try:
         in_file, names = _in_file(storage, folder), _names_in(storage, inside(folder, IN_NAMES))
-        found = [_parsed(folder, each) for each in (in_file, _in_names(names)) if each]
+        found = [_parsed(folder, each) for each in (_in_names(storage, folder, names), in_file) if each]
         # In an object store, a write may be just making its own.
         if not found and any(map(_PIECE.fullmatch, names)) and not is_underway(storage, folder):
             raise ValueError(f"a file is missing from {IN_NAMES}")
@@ -102,17 +106,27 @@ def _in_file(storage: Storage, folder: str) -> bytes | None:
     return None
 
 
-def _in_names(names: Iterable[str]) -> bytes | None:
-    """The latest that has all its pieces."""
-    writes: defaultdict[tuple[int, str, int], dict[int, str]] = defaultdict(dict)
+def _in_names(storage: Storage, folder: str, names: Iterable[str]) -> bytes | None:
+    """Of the manifests that have all their pieces, the highest generation's, and of those the newest."""
+    writes: defaultdict[tuple[int, str, int], dict[int, re.Match[str]]] = defaultdict(dict)
     for found in filter(None, map(_PIECE.fullmatch, names)):
-        write, generation, number, count, piece = found.groups()
-        writes[int(generation), write, int(count)][int(number)] = piece
-    for (*_, count), pieces in sorted(writes.items(), reverse=True):
-        if len(pieces) == count:
-            text = "".join(piece for _, piece in sorted(pieces.items()))
-            return zlib.decompress(base64.urlsafe_b64decode(text + "=="))
-    return None
+        write, generation, number, count, _ = found.groups()
+        writes[int(generation), write, int(count)][int(number)] = found
+    if not (whole := sorted(key for key, pieces in writes.items() if len(pieces) == key[2])):
+        return None
+    latest = [[x for _, x in sorted(writes[key].items())] for key in whole[::-1] if key[0] == whole[-1][0]]
+    if len(latest) > 1:
+        latest.sort(key=lambda pieces: -_modified(storage, inside(folder, f"{IN_NAMES}/{pieces[0][0]}")))
+    return zlib.decompress(base64.urlsafe_b64decode("".join(piece[5] for piece in latest[0]) + "=="))
+
+
+def _modified(storage: Storage, path: str) -> float:
+    """0 if that is not known, as when a later write has just removed the file."""
+    with suppress(FileNotFoundError, NotImplementedError):
+        if is_url(path):
+            return float(storage.filesystem(path).modified(links(path)[1]).timestamp())
+        return os.stat(path).st_mtime
+    return 0
 
 
 def _parsed(folder: str, text: bytes) -> Manifest:

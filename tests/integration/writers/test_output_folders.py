@@ -171,3 +171,14 @@ class TestFoldersOfTheRelease:
             DAMAGE[how][0](next(out.rglob("part-00001*")))
             with pytest.raises(ad.DataError, match=DAMAGE[how][1]):
                 getattr(ad, f"read_{kind}")(out).count()
+
+
+def test_an_output_that_is_copied_over_an_older_one(tmp_path):
+    shutil.copytree(
+        RELEASED / "jsonl", backup := tmp_path / "backup", ignore=shutil.ignore_patterns("*=*", "part-*")
+    )
+    for run in range(1, 6):
+        rows = [{"n": "x" * run * key, "k": key} for key in range(30)]
+        ad.from_iterable(rows, partitions=1).write_jsonl(tmp_path / "out", partition_by="k", overwrite=True)
+        shutil.copytree(tmp_path / "out", backup, dirs_exist_ok=True)
+        assert sorted(ad.read_jsonl(backup), key=lambda row: row["k"]) == rows
