@@ -19,7 +19,7 @@ from adryad.storage import hive, matching
 from adryad.storage.filesystems import disk_files
 from adryad.storage.filesystems.access import Storage, explaining
 from adryad.storage.filesystems.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
-from adryad.storage.manifest import STORED_PART, Manifest, edition, is_underway, read_manifest
+from adryad.storage.manifest import STORED_PART, Manifest, is_underway, read_manifest
 from adryad.storage.matching import Found, Matches
 from adryad.storage.verifying import Verifier
 
@@ -35,7 +35,7 @@ class Notes(NamedTuple):
 
     fields: dict[str, Any]  # From Hive-style names.
     written_as: dict[str, Any] | None  # The format's own notes, if adryad wrote the file.
-    output: tuple[str, int | None] | None = None  # Such a file's folder on a disk, and its `edition`.
+    output: str | None = None  # The folder of such a file's manifest.
     omitted: tuple[str, ...] = ()  # The `fields` that adryad left out of the file as it wrote it.
 
 
@@ -213,8 +213,7 @@ class _Listing:
         if manifest is None:
             return Notes(fields, None)
         typed = hive.fields_of(_between(output, folder), manifest.get("partition_types", {}))
-        listed = None if is_url(output) else (output, edition(output))
-        return Notes(fields | typed, manifest.get("written_as"), listed, tuple(typed))
+        return Notes(fields | typed, manifest.get("written_as"), output, tuple(typed))
 
     def _may_look_at(self, folder: str) -> bool:
         """The right to get one object may be all that there is."""

@@ -204,7 +204,7 @@ class FileWriters:
         >>> ad.read_text("events/day=mon").collect()
         ['{"n":1}']
         """
-        from adryad.storage.formats.jsonl import JsonLinesOutput
+        from adryad.storage.formats.jsonl_writing import JsonLinesOutput
 
         format = JsonLinesOutput(".jsonl" + archives.suffix_for(compression), captured_schema(schema))
         return self._write(path, format, **options)

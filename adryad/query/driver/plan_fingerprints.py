@@ -27,7 +27,7 @@ from adryad.storage.commit.staging import folder_name, is_from_commit
 from adryad.storage.databases.address import TableName
 from adryad.storage.databases.volatile import is_volatile
 from adryad.storage.filesystems.access import Storage
-from adryad.storage.filesystems.urls import is_url, parent_and_name, without_secrets
+from adryad.storage.filesystems.urls import is_url, without_secrets
 from adryad.storage.paths import File, Location
 from adryad.storage.splits import Piece
 from adryad.udf.capture import Captured
@@ -142,15 +142,6 @@ def _is_ours(module: str) -> bool:
     return module.partition(".")[0] == "adryad"
 
 
-def _output_holding(file: File) -> str | None:
-    if file.notes.output or file.notes.written_as is None:
-        return file.notes.output and file.notes.output[0]
-    folder = file.path
-    for _ in range(len(file.notes.omitted) + 1):
-        folder = parent_and_name(folder)[0]
-    return folder
-
-
 def readers_in(plans: Iterable[Node]) -> Iterator[Reader]:
     return (each for each in walk(plans) if isinstance(each, Reader))
 
@@ -182,7 +173,7 @@ def _stamps(
 
     def stamped(file: File) -> tuple[str | None, object]:
         times = [*input_stamps(storage=storage, item=[Piece(file, 0, None)]).values()] if with_times else None
-        return _output_holding(file), (without_secrets(file.path), file.size, times)
+        return file.notes.output, (without_secrets(file.path), file.size, times)
 
     with suppress(InputNotFound), ThreadPoolExecutor(files.HEADERS_AT_ONCE) as pool:
         listed = location.files(storage)

@@ -1,48 +1,44 @@
-"""JSON Lines."""
+"""Reading JSON Lines."""
 
-import datetime
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain, compress, islice
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import msgspec
 
-from adryad import nanoseconds
 from adryad.errors import DataError
 from adryad.expressions.datatypes import DataType, Row
 from adryad.records.batches import Records
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import own_name, without_secrets
-from adryad.storage.formats.interface import InputFormat, Numbered, OutputFormat, PartWriter, Reject
-from adryad.storage.formats.schemas import Declared, Field, Schema, named_by
+from adryad.storage.formats.interface import InputFormat, Numbered, Reject
+from adryad.storage.formats.schemas import Declared
 from adryad.storage.formats.text import TextFormat, Unreadable
-from adryad.storage.formats.values import numerals, times
 from adryad.storage.formats.values.conventions import (
     LOOK_AHEAD_BYTES,
+    TOP_RECORDS,
     Cells,
     Conventions,
     may_have_decimal_commas,
 )
-from adryad.storage.formats.values.parsing import Spelling, is_structured
+from adryad.storage.formats.values.json_fields import JsonFields
+from adryad.storage.formats.values.parsing import Spelling
 from adryad.storage.paths import File
 from adryad.storage.splits import Piece
 from adryad.udf.capture import Captured
 
 _decode = msgspec.json.Decoder().decode
-_decode_exactly = lru_cache(1)(json.JSONDecoder(parse_float=Decimal).decode)
 # Finds where a value ends, and is spared building it.
 scan = json.JSONDecoder(object_pairs_hook=len, parse_float=len, parse_int=len).raw_decode
 _NAMED_AS_LINES = re.compile(r"\.(jsonl|ndjson|jsonlines)(\.\w+)?$", re.IGNORECASE)
 _ARRAY = re.compile(r"\s*\[.*]\s*")
 _OBJECTS = re.compile(r"\s*\[\s*\{.*}\s*]\s*")
 LINES_TO_JUDGE = 50
-Readers = dict[str, Callable[[str], Any]]  # Of each field's text.
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,7 @@ class JsonLines(InputFormat):
         if not self.schema:
             return fields
         schema = self.schema.schema.of_fields(fields)
-        return _typed(fields, schema, self.spelling, self._readers(schema, None)) if schema else {}
+        return JsonFields(schema, self.spelling).typed(fields) if schema else {}
 
     def can_split(self, path: str) -> bool:
         return self.text.can_split(path)
@@ -91,15 +87,17 @@ class JsonLines(InputFormat):
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
         fields = piece.file.notes.fields
-        readers = self._readers(self.schema, _Fields(self, storage, piece.file)) if self.schema else {}
+        typing = self.schema and JsonFields(
+            self.schema, self.spelling, _TextFields(self, storage, piece.file)
+        )
         for lines, numbers in self._texts(storage, piece, reject):
             try:
-                records = self._records(lines, fields, readers)
+                records = self._records(lines, fields, typing)
             except ValueError, RecursionError:
                 records, good = [], []
                 for number, line in zip(numbers, lines, strict=True):
                     try:
-                        records += (found := self._records([line], fields, readers))
+                        records += (found := self._records([line], fields, typing))
                         good += [number] * len(found)
                     except (ValueError, RecursionError) as error:
                         if not reject:
@@ -145,16 +143,7 @@ class JsonLines(InputFormat):
             what = "array" if head[0].lstrip()[0] == "[" else "document"
             raise Unreadable(f"it is a JSON {what}, not a value on each line; use `ad.read_json`").of(file)
 
-    def _readers(self, schema: Schema, file: Conventions | None) -> Readers:
-        return {
-            name: self.spelling.reader(annotation, file, name)
-            for name, (annotation, *_) in schema.fields.items()
-            if isinstance(annotation, type)
-            and annotation not in (Any, object)
-            and not is_structured(annotation)
-        }
-
-    def _records(self, lines: list[str], fields: dict[str, Any], readers: Readers) -> Records:
+    def _records(self, lines: list[str], fields: dict[str, Any], typing: JsonFields | None) -> Records:
         try:
             values = list(map(_decode, lines))
         except ValueError:  # Blank lines, or what only Python's own parser takes, such as NaN.
@@ -166,16 +155,13 @@ class JsonLines(InputFormat):
         rows = [fields | each for each in values] if fields else values
         if self.columns:
             rows = [{name: row.get(name) for name in self.columns} for row in rows]
-        if self.schema:
+        if typing:
             texts = lines if len(lines) == len(rows) else filter(str.strip, lines)
-            schema, spelling = self.schema, self.spelling
-            rows = schema.records(
-                [_typed(row, schema, spelling, readers, text) for row, text in zip(rows, texts, strict=True)]
-            )
+            rows = self.schema.records(list(map(typing.typed, rows, texts)))
         return rows
 
 
-class _Fields(Conventions):
+class _TextFields(Conventions):
     """The text in a file's fields. What is wrong with the file is for its reader to report."""
 
     def __init__(self, format: JsonLines, storage: Storage, file: File) -> None:
@@ -185,9 +171,6 @@ class _Fields(Conventions):
     def identity(self) -> object:
         return self._file.path, self._format.name, self._format.text
 
-    def neighbours(self, name: str) -> list[str]:
-        return [name]  # A query may have dropped the others from the schema.
-
     def _texts(self) -> Iterator[tuple[Any, str]]:
         format = replace(self._format, text=replace(self._format.text, errors="replace"))
         with suppress(DataError):
@@ -196,7 +179,7 @@ class _Fields(Conventions):
 
     @cached_property
     def _first_texts(self) -> list[tuple[Any, str]]:
-        return list(islice(self._texts(), LINES_TO_JUDGE))
+        return list(islice(self._texts(), TOP_RECORDS))
 
     def top(self, name: str) -> Cells:
         return _text_in(self._first_texts, name)
@@ -246,125 +229,3 @@ def _explained(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not valid JSON at column {error.colno} ({error.msg}); each line must be one whole JSON value"
     return str(error)
-
-
-def _typed(
-    row: dict[str, Any], schema: Schema, spelling: Spelling, readers: Readers, text: str = "{}"
-) -> dict[str, Any]:
-    """`text` is the record as it was written."""
-    typed = {}
-    for name, field in schema.fields.items():
-        value = row.get(name)
-        if type(value) is field.annotation:
-            typed[name] = value
-        elif name in row or not field.has_default:
-            try:
-                if type(value) is str and name in readers:
-                    typed[name] = None if field.optional and not value.strip() else readers[name](value)
-                    continue
-                if type(value) is float and _needs_digits(value, field.annotation):
-                    value = _decode_exactly(text).get(name, value)
-                typed[name] = _converted(value, field, spelling)
-            except (ValueError, TypeError, ArithmeticError) as error:
-                raise ValueError(f"the field {name!r} cannot be {row.get(name)!r:.60}: {error}") from None
-    return typed
-
-
-def _needs_digits(value: float, annotation: Any) -> bool:
-    """Whether it matters how a number was written, which a float has forgotten."""
-    return annotation is Decimal or (annotation is int and (abs(value) >= 1 << 53 or not value % 10))
-
-
-def _converted(value: Any, field: Field, spelling: Spelling) -> Any:
-    if value is None and field.optional:
-        return None
-    if value is None and field.annotation not in (Any, object):
-        raise ValueError("it is null or missing; add `| None` to its type")
-    annotation = field.annotation
-    if annotation in (Any, object):
-        return value
-    if not is_structured(annotation):
-        if not isinstance(annotation, type):
-            return annotation(value)
-        if annotation is int and type(value) is Decimal:
-            return numerals.exact_int(value)
-        if annotation in (datetime.date, datetime.datetime) and type(value) in (int, float):
-            return times.of_number(value, annotation, spelling.date_order)
-    try:
-        return msgspec.convert(value, annotation, strict=False)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"{error}; correct it, or change the field's type") from None
-
-
-_TIMES = (datetime.datetime, datetime.time, datetime.timedelta)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, _TIMES) and value == value:  # pandas' too, but for its NaT.
-        own = nanoseconds.joined(*nanoseconds.split(value))
-        return own.isoformat() if type(own) in nanoseconds.TYPES else own
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise DataError(
-        f"JSON has no form for the {type(value).__name__} {value!r:.60}; convert it, or use `write_table`"
-    )
-
-
-_encoder = msgspec.json.Encoder(enc_hook=_plain)
-
-
-@dataclass(frozen=True)
-class JsonLinesOutput(OutputFormat):
-    suffix: str
-    schema: Any
-
-    name = "write_jsonl"
-
-    def load(self, vertex: int) -> Self:
-        return replace(self, schema=self.schema and self.schema.load(vertex))
-
-    def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:
-        if self.schema:
-            records = named_by(self.schema, records)
-        elif named := {kind for kind in set(map(type, records)) if hasattr(kind, "_asdict")}:
-            records = [each._asdict() if type(each) in named else each for each in records]
-        return records, schema
-
-    @contextmanager
-    def part(self, file: BinaryIO, schema: Any) -> Iterator[PartWriter]:
-        def write(records: Records) -> None:
-            try:
-                lines = _lines(records)
-            except TypeError as error:  # Such as a tuple for a key.
-                raise DataError(
-                    f"JSON cannot hold a record ({error}); convert it, or use `write_table`"
-                ) from None
-            file.write(lines)
-
-        yield write
-
-
-def _lines(records: Records) -> bytes:
-    """msgspec writes NaN and infinity as null, and no lone surrogates; Python's own encoder loses neither."""
-    try:
-        encoded = _encoder.encode_lines(records)
-    except UnicodeEncodeError:
-        return b"".join(map(_exact_line, records))
-    if b"null" not in encoded:
-        return encoded
-    lines = zip(encoded.splitlines(keepends=True), records, strict=True)
-    return b"".join(
-        [_exact_line(record) if _has_other_nulls(line, record) else line for line, record in lines]
-    )
-
-
-def _has_other_nulls(line: bytes, record: Any) -> bool:
-    nones = sum([value is None for value in record.values()]) if type(record) is dict else 0
-    return line.count(b"null") > nones
-
-
-def _exact_line(record: Any) -> bytes:
-    text = json.dumps(msgspec.to_builtins(record, enc_hook=_plain), ensure_ascii=False, separators=(",", ":"))
-    return f"{text}\n".encode(errors="backslashreplace")

@@ -172,7 +172,6 @@ def test_one_column(saved, lines):
         ("Sales,,\na,b,\n1,2,3\n", {"a": "1", "b": "2", "": "3"}),
         ("Sales\nshop;n\nOslo;3\n", {"shop": "Oslo", "n": "3"}),
         ("Sales of March 2026\nshop|city\nA|Oslo\n", {"shop": "A", "city": "Oslo"}),
-        ('tags\n""\na|b\n', {"tags": "a|b"}),
         ('"a";"b, c"\n"x";"y, z"\n', {"a": "x", "b, c": "y, z"}),
         ("a,b\n1,2,\n", {"a": "1", "b": "2"}),
         ("a;b\n1,5;;\n", {"a": "1,5", "b": ""}),
@@ -194,8 +193,12 @@ def test_titles_and_trailing_delimiters(saved, text, record):
         ('id\tv\n1\t"Open\n2\tplain\n3\tdisc 12"\n', ["line 2", "quote=None"]),
         ("id\tv\n" + "1\tx\n" * 300 + '2\t"Open\n3\tdisc 12"\n', ["line 302", "quote=None"]),
         ("id,v\n" + "1,x\n" * 300 + '2,"say \\"hi\\""\n', ["line 302", "escape="]),
+        ("Name of customer\nLee, Bo\nKim, Al\n", ["could be a title"]),
+        ("Total amount paid\n1,5\n2,5\n", ["could be a title"]),
+        ("a\tb\n" + "1\tx\n" * 300 + '"\tx\n2\tx\n"\tx\n', ["line 302", "quote=None"]),
+        ("a|b|c\n" + "1|x|y\n" * 300 + '1|x|"y\n|x|y\n|x|y"\n', ["line 302", "quote=None"]),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_doubts_name_their_cure(saved, text, words):
     whole, *_, in_pieces = both_ways(saved(text))
@@ -276,3 +279,17 @@ def test_other_tables_are_refused_unless_named(saved, tmp_path):
     paths.append(saved("p,q\nr,s\n", "c.csv"))
     fails(ad.read_csv(tmp_path), "c.csv", "a.csv", "header=")
     assert ad.read_csv(paths).collect()[-1] == {"p": "r", "q": "s"}
+
+
+def test_one_column_keeps_its_empty_cells(saved):
+    gives(saved('tags\n""\na|b\n\n""\n'), [{"tags": ""}, {"tags": "a|b"}, {"tags": ""}])
+    gives(saved('v\n1\n""\n\n2\n'), [{"v": 1}, {"v": None}, {"v": 2}], schema={"v": int | None})
+
+
+def test_a_piece_is_told_from_a_header_by_its_numbers(saved, tmp_path):
+    saved("type,n\nx,1\n", "a.csv")
+    saved("type,2\ny,3\n", "b.csv")
+    saved("type,2025\nz,4\n", "c.csv")
+    *rows, last = ad.read_csv(tmp_path)
+    assert rows == [{"type": "x", "n": "1"}, {"type": "type", "n": "2"}, {"type": "y", "n": "3"}]
+    assert last == {"type": "z", "2025": "4"}

@@ -115,3 +115,40 @@ def test_decimals_keep_every_digit(saved):
     assert list(ad.read_jsonl(path, schema={"a": Decimal, "b": float})) == [
         {"a": Decimal("12345678901234567.89"), "b": 0.1}
     ]
+
+
+@dataclass
+class Visit:
+    at: datetime | None
+    ids: tuple[int, float] = (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (list[datetime], '[20260301, "20260302"]', [datetime(2026, 3, 1), datetime(2026, 3, 2)]),
+        (
+            dict[str, list[Decimal]],
+            '{"a": [0.1000000000000000001]}',
+            {"a": [Decimal("0.1000000000000000001")]},
+        ),
+        (list[Visit], '[{"at": 20260301, "ids": ["7", 1e20]}]', [Visit(datetime(2026, 3, 1), (7, 1e20))]),
+        (list[int | datetime], "[20260301]", [20260301]),
+        (list[int], "[9007199254740993.0]", [9007199254740993]),
+    ],
+)
+def test_nested_numbers_are_read_as_top_level_ones_are(saved, kind, text, value):
+    assert ad.read_jsonl(saved(f'{{"v": {text}}}\n'), schema={"v": kind}).collect() == [{"v": value}]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "words"),
+    [
+        (list[int], "[1.23457E+15]", "rounded away"),
+        (dict[str, int | None], '{"id": "1.23457E+15"}', "rounded away"),
+        (Visit, '{"at": 45000}', "it is a number"),
+    ],
+)
+def test_nested_numbers_are_not_guessed_at(saved, kind, text, words):
+    with pytest.raises(ad.JobFailed, match=words):
+        ad.read_jsonl(saved(f'{{"v": {text}}}\n'), schema={"v": kind}).collect()

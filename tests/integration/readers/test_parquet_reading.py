@@ -237,3 +237,43 @@ def test_batches_are_sized_as_they_are_decoded(tmp_path):
     done = subprocess.run([sys.executable, "-c", PEAK, tmp_path], capture_output=True, text=True, check=True)
     count, peak = json.loads(done.stdout)
     assert count == 3000 + 2 + len(long) and peak < 90 << 20
+
+
+@pytest.mark.parametrize("bound", [b"", b"\0", b"\0\0\0"])
+def test_bounds_of_the_wrong_length_are_not_believed(tmp_path, bound):
+    statistics = {3: Long(0), 5: bound, 6: bound}
+    path = by_hand.write(tmp_path / "a", [b"\0\xc8"] * ROWS, column=DECIMALS, statistics=statistics)
+    assert ad.read_parquet(path).filter(col("v") > 1).count() == ROWS
+
+
+def test_short_bounds_that_pyarrow_cannot_read_past_are_named(tmp_path):
+    path = by_hand.write(tmp_path / "a", NUMBERS, statistics={3: Long(0), 5: b"\1", 6: b"\0"})
+    with pytest.raises(ad.JobFailed, match="column 'v' is damaged"):
+        ad.read_parquet(path).filter(col("v") > 1).count()
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "values"),
+    [
+        (float, ["1.234", None, "2,5"], [1234.0, None, 2.5]),
+        (float, ["1.234", None, "2"], [1.234, None, 2.0]),
+        (date, ["01/02/2026", None, "12/25/2026"], [date(2026, 1, 2), None, date(2026, 12, 25)]),
+    ],
+)
+def test_text_is_converted_by_its_column(tmp_path, kind, cells, values):
+    path = put(tmp_path / "a", {"v": cells[:2] * 100 + cells[2:]}, row_group_size=50)
+    found = ad.read_parquet(path, schema={"v": kind | None}, split_size=200).collect()
+    assert [row["v"] for row in found] == values[:2] * 100 + values[2:]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "message"),
+    [
+        (date, ["13/02/2026", "12/25/2026"], "row 2.*contradicts itself.*in row 1"),
+        (float, ["1.5", "2,5"], "contradicts itself"),
+        (int, [float(2**53 + 2)], "rounded away"),
+    ],
+)
+def test_a_conversion_that_would_be_a_guess(tmp_path, kind, cells, message):
+    with pytest.raises(ad.JobFailed, match=message):
+        ad.read_parquet(put(tmp_path / "a", {"v": cells}), schema={"v": kind}).collect()

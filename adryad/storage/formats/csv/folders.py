@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from adryad.storage.filesystems.urls import own_name, parent_and_name
-from adryad.storage.formats.csv.layout import Layout, Row, folded
+from adryad.storage.formats.csv.layout import Layout, Row, folded, heads_numbers
 from adryad.storage.formats.values.conventions import has_decimal_comma
 from adryad.storage.paths import File
 
@@ -39,16 +39,15 @@ class Model(NamedTuple):
         return cls(file, names, layout.dialect.delimiter, tuple(sorted(numbers)) * is_header)
 
     def shares_a_name(self, layout: Layout) -> bool:
-        if layout.names == self.names:
-            return True
         return bool({folded(str(name)) for name in layout.names} & set(map(folded, self.names)) - {""})
 
     def goes_on_in(self, layout: Layout) -> bool:
         """Whether a file, read with these names, starts with a record of this table."""
         if not (self.numbers and layout.top and layout.dialect.delimiter == self.delimiter):
             return False
-        first = layout.top[0]
-        return first.fits(len(self.names)) and first.numbers >= set(self.numbers)
+        first, *below = layout.top
+        is_like = first.fits(len(self.names)) and first.numbers >= set(self.numbers)
+        return is_like and not (below and heads_numbers(first, below))
 
     def stranger(self, layout: Layout) -> ValueError:
         return ValueError(

@@ -266,8 +266,12 @@ def _header_place(
     if may_be_text and not is_padded and is_data:
         return 0
     words = title.cells[0].split()
-    is_phrase = len(words) > 2 and (not could_be_one_column or any(map(_NUMBER.match, words)))
-    if is_apart or is_phrase or _heads_numbers(header, below):
+    # As in `Lee, Bo` and `1,5`, a lone comma may be part of a cell.
+    is_one_cell = not is_padded and len(header.cells) == 2 and (dialect.padded or len(header.numbers) == 2)
+    is_phrase = len(words) > 2 and (
+        not (could_be_one_column or is_one_cell) or any(map(_NUMBER.match, words))
+    )
+    if is_apart or is_phrase or heads_numbers(header, below):
         return place
     if could_be_one_column:
         if len(words) == 1 or header.numbers:
@@ -281,7 +285,7 @@ def _header_place(
     )
 
 
-def _heads_numbers(header: Row, below: list[Row]) -> bool:
+def heads_numbers(header: Row, below: Sequence[Row]) -> bool:
     """Whether a row differs from those below it as only headings do."""
     if not (places := sorted(header.numbers)):
         return any(

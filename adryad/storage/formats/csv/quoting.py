@@ -52,8 +52,11 @@ class Dialect(NamedTuple):
 
     def swallows_rows(self, row: Sequence[str]) -> bool:
         """Whether the lines of this row would be whole rows, were its quotes mere text."""
-        lines = re.split(r"[\r\n]+", self.delimiter.join(row).rstrip("\r\n"))
-        counts = Counter(line.count(self.delimiter) for line in lines if not line.startswith(self.delimiter))
+        cells = (f'"{cell}"' if "\n" in cell or "\r" in cell else cell for cell in row)
+        lines = re.split(r"[\r\n]+", self.delimiter.join(cells))
+        # With two columns, each line of indented text would pass for a row.
+        rows = lines if len(row) > 2 else [line for line in lines if not line.startswith(self.delimiter)]
+        counts = Counter(line.count(self.delimiter) for line in rows)
         delimiters, whole = max(counts.items(), key=lambda each: each[1], default=(0, 0))
         return delimiters >= max(1, len(row) - 1) and whole >= 2 and 2 * whole > len(lines)
 
@@ -163,6 +166,7 @@ def _misfits(dialect: Dialect, lines: Sequence[str], is_all: bool) -> float:
         if is_all or reader.line_num < len(lines):
             return math.inf
         # The last cell may just go on below these lines.
-        if dialect.swallows_rows(next(dialect.rows(lines[done:], strict=False))):
+        *cells, last = next(dialect.rows(lines[done:], strict=False))
+        if dialect.swallows_rows([*cells, last.rstrip("\r\n")]):
             return math.inf
     return widths.total() - max(widths.values(), default=0)

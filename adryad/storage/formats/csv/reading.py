@@ -289,12 +289,12 @@ class CsvFormat(InputFormat):
         layout = find_layout(head, given)
         if header is not True:
             return layout
-        if (model := self.model) and layout.names and not model.shares_a_name(layout):
+        if (model := self.model) and layout.names not in ((), model.names):
             with suppress(ValueError):
                 piece = find_layout(head, given._replace(header=model.names))
                 if model.goes_on_in(piece):
                     return piece._replace(follows=model.file)
-            if not (self.mixes_tables or self.schema or self.columns):
+            if not (self.mixes_tables or self.schema or self.columns or model.shares_a_name(layout)):
                 raise model.stranger(layout)
         refuse_repeats(layout)
         return layout
@@ -389,6 +389,9 @@ class _Columns(Conventions):
 
     def identity(self) -> object:
         return self._file.path, self._format.text, self._layout._replace(top=()), self._places
+
+    def neighbours(self, name: str) -> list[str]:
+        return [each for each, kind in self.kinds.items() if kind in FRACTIONAL]
 
     def _holds_cells(self, row: list[str]) -> bool:
         return 0 <= len(row) - len(self._layout.names) <= self._layout.spare

@@ -124,9 +124,7 @@ class Converter:
     def __call__(self, rows: Rows) -> Records:
         irregular = self._named < self._width or set(map(len, rows)) != {self._width}
         if irregular or (self._width and not all(map(str.strip, map(itemgetter(0), rows)))):
-            rows = [
-                self._checked(row) for row in rows if "".join(row).strip() or (row and self.keeps_blank_rows)
-            ]
+            rows = [self._checked(row) for row in rows if "".join(row).strip() or self._is_record(row)]
         if self._guarded:
             rows = [list(map(formulas.unguard, row)) if "'" in "".join(row) else row for row in rows]
         if self._added:
@@ -141,6 +139,10 @@ class Converter:
         if any(field.has_default for field in fields.values()):
             records = [{k: v for k, v in each.items() if v is not _USE_DEFAULT} for each in records]
         return self._schema.records(records)
+
+    def _is_record(self, blank: list[str]) -> bool:
+        """A file of one column has `""` for an empty cell, which is no blank line."""
+        return bool(blank) and (self.keeps_blank_rows or (blank == [""] and self._width == 1))
 
     def _checked(self, row: list[str]) -> list[str]:
         extra = "".join(row[self._named :]).strip()

@@ -127,6 +127,13 @@ class ParquetFile:
         return self.metadata.metadata or {}
 
     @cached_property
+    def raw_footer(self) -> bytes:
+        self.file.seek(-8, os.SEEK_END)
+        size = int.from_bytes(self.file.read(4), "little")
+        self.file.seek(-8 - size, os.SEEK_END)
+        return self.file.read(size)
+
+    @cached_property
     def leaves(self) -> dict[str, list[int]]:
         """Where each column's parts are among a row group's chunks."""
         found = defaultdict(list)

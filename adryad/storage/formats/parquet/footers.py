@@ -10,7 +10,7 @@ from adryad.errors import DataError
 from adryad.expressions.datatypes import DataType
 from adryad.records.arrow_datatypes import from_arrow
 from adryad.storage.filesystems.access import Storage
-from adryad.storage.filesystems.urls import is_url, parent_and_name
+from adryad.storage.filesystems.urls import is_url
 from adryad.storage.formats.parquet.files import ParquetFile, opened
 from adryad.storage.paths import File
 
@@ -40,10 +40,7 @@ def written_together(files: Sequence[File]) -> list[list[File]]:
     """The parts of one of adryad's outputs all have the same columns."""
     groups: dict[str, list[File]] = {}
     for file in files:
-        place = file.path
-        for _ in range(0 if file.notes.written_as is None else len(file.notes.omitted) + 1):
-            place = parent_and_name(place)[0]
-        groups.setdefault(place, []).append(file)
+        groups.setdefault(file.notes.output or file.path, []).append(file)
     return list(groups.values())
 
 

@@ -17,6 +17,7 @@ from adryad.storage.formats.interface import InputFormat, Numbered, Reject
 from adryad.storage.formats.parquet import footers
 from adryad.storage.formats.parquet.files import ParquetFile, opened
 from adryad.storage.formats.parquet.row_groups import may_match
+from adryad.storage.formats.parquet.text_columns import TextColumns
 from adryad.storage.formats.schemas import Declared, Field, Schema
 from adryad.storage.formats.values.conversions import converted
 from adryad.storage.formats.values.parsing import Spelling
@@ -226,26 +227,32 @@ class ParquetFormat(InputFormat):
             if schema:
                 lacking = given.keys() - piece.file.notes.fields.keys()
                 names = tuple(x for x in names if not (x in lacking and schema.fields[x].has_default))
+            text = schema and TextColumns(storage, piece.file, schema)
             build, wanted = builder(dict, names), [name for name in names if name not in given]
             for number in groups:
                 for batch in parquet.batches(number, wanted, 2 * BATCH_RECORDS, BATCH_BYTES):
                     columns = {name: parquet.values(batch, name) for name in wanted}
                     count = len(batch.rows)
                     if schema:
-                        columns, count = self._typed(columns, batch.rows, piece.file, reject)
+                        columns, count = self._typed(columns, batch.rows, piece.file, text, reject)
                     cells = [repeat(given[name], count) if name in given else columns[name] for name in names]
                     rows = build(zip(*cells, strict=True)) if names else [{} for _ in range(count)]
                     yield schema.records(rows) if schema else rows, [None] * count
 
     def _typed(
-        self, columns: dict[str, Records], rows: range, file: File, reject: Reject | None
+        self,
+        columns: dict[str, Records],
+        rows: range,
+        file: File,
+        text: TextColumns | None,
+        reject: Reject | None,
     ) -> tuple[dict[str, Records], int]:
         """In the schema's types, and the number of rows that fit them."""
 
         def typed(start: int, stop: int) -> dict[str, Records]:
             fields = self.schema.fields
             return {
-                name: converted(name, x[start:stop], fields[name], self.spelling)
+                name: converted(name, x[start:stop], fields[name], self.spelling, text)
                 for name, x in columns.items()
             }
 

@@ -8,9 +8,12 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+from adryad.storage.formats.parquet import thrift
 from adryad.storage.formats.parquet.files import ParquetFile
 
 _COMPARABLE = (bool, int, float, str, Decimal, datetime.date, datetime.datetime)
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 12}
+_DATA_PAGE_OFFSET, _STATISTICS = 9, 12  # Fields of Thrift's ColumnMetaData.
 # The first version of each writer to order text, decimals and unsigned numbers by value, not by signed bytes.
 _ORDERS_BY_VALUE = {
     "parquet-mr": (1, 10),
@@ -33,18 +36,31 @@ def _has_plain_order(column: Any) -> bool:
     return not column.physical_type.endswith("BYTE_ARRAY") and not column.converted_type.startswith("UINT")
 
 
+def _can_decode(parquet: ParquetFile, column: Any, chunk: Any) -> bool:
+    """pyarrow aborts the process on bounds that have too few bytes for their type."""
+    if column.physical_type == "BYTE_ARRAY" or not chunk.is_stats_set:
+        return True
+    # The chunk is found by its size and offset, since Python would be slow to parse the whole footer.
+    mark = thrift.long_field(1, chunk.total_compressed_size) + thrift.long_field(2, chunk.data_page_offset)
+    try:
+        start = parquet.raw_footer.index(mark) + len(mark)
+        known = thrift.read_struct(parquet.raw_footer, start, _DATA_PAGE_OFFSET, _STATISTICS)[0][_STATISTICS]
+    except ValueError, LookupError:
+        return False
+    width = _WIDTHS.get(column.physical_type, column.length)
+    return all(len(bound) == width for bound in known.values() if type(bound) is bytes)
+
+
 def _statistics(parquet: ParquetFile, number: int, name: str) -> Any:
-    """Of a column that is not nested. None if it has none."""
+    """A column's in one row group. None if it is nested or has none; False if they are malformed."""
     leaves = parquet.leaves.get(name, ())
     if len(leaves) != 1 or parquet.schema.field(name).type.num_fields:
         return None
     (chunk,) = parquet.chunks(number, [name])
-    # pyarrow aborts the process if these differ.
-    return (
-        chunk.statistics
-        if chunk.physical_type == parquet.metadata.schema.column(leaves[0]).physical_type
-        else None
-    )
+    column = parquet.metadata.schema.column(leaves[0])
+    if chunk.physical_type != column.physical_type:  # pyarrow would abort the process.
+        return None
+    return _can_decode(parquet, column, chunk) and chunk.statistics
 
 
 def _are_sound(parquet: ParquetFile, number: int, name: str, known: Any) -> bool:
@@ -73,7 +89,7 @@ def others_may_trust(parquet: ParquetFile, number: int, name: str) -> bool:
         known and (known.has_min_max or _only_none(known))
     ):
         return False
-    return not known or _are_sound(parquet, number, name, known)
+    return known is None or (known and _are_sound(parquet, number, name, known))
 
 
 def has_no_none(parquet: ParquetFile, number: int, name: str) -> bool:

@@ -18,6 +18,7 @@ from adryad.storage.formats.values import numerals, times
 # Cells such as 1.234 are as Python reads them, unless this much of the file's start has a decimal comma.
 # A longer look would have each worker read all of an ordinary file.
 LOOK_AHEAD_BYTES = 1 << 20
+TOP_RECORDS = 50
 FRACTIONAL = (float, Decimal)
 _TWO_POINTS = re.compile(r"\.\d{3}\.\d")
 
@@ -56,6 +57,8 @@ def may_have_decimal_commas(text: str, quote: str | None) -> bool:
 
 class Conventions(ABC):
     """Of one file. A reader says how to get at the cells of its fields."""
+
+    position = "on line"
 
     def __init__(self, kinds: Mapping[str, Any], point_is_usual: bool) -> None:
         self.kinds = kinds
@@ -98,7 +101,7 @@ class Conventions(ABC):
 
     def neighbours(self, name: str) -> list[str]:
         """The fields whose decimal commas put this one's points in doubt."""
-        return [each for each, kind in self.kinds.items() if kind in FRACTIONAL]
+        return [name]  # A query may have dropped the others from the schema.
 
     def _sees_commas(self, name: str) -> bool:
         names = self.neighbours(name)

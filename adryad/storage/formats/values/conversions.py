@@ -10,19 +10,22 @@ import msgspec
 
 from adryad.records.batches import Records
 from adryad.storage.formats.schemas import Field
+from adryad.storage.formats.values.conventions import Conventions
 from adryad.storage.formats.values.parsing import Spelling, is_structured
 
 _NUMBERS = (int, float, Decimal)
 
 
-def converted(name: str, values: Records, field: Field, spelling: Spelling) -> Records:
+def converted(
+    name: str, values: Records, field: Field, spelling: Spelling, file: Conventions | None = None
+) -> Records:
     """Raises ValueError for one that does not fit."""
     if field.annotation in (Any, object) or set(map(type, values)) <= {
         field.annotation,
         *[NoneType] * field.optional,
     }:
         return values
-    read, results = spelling.reader(field.annotation), []
+    read, results = spelling.reader(field.annotation, file, name), []
     for value in values:
         try:
             if isinstance(value, str) and field.annotation is not str:
@@ -43,6 +46,8 @@ def _converted(value: Any, field: Field) -> Any:
     if own in _NUMBERS and kind in _NUMBERS:
         if kind is int and value != int(value):
             raise ValueError("it is not a whole number; make the field a float")
+        if kind is int and own is float and abs(value) > 1 << 53:
+            raise ValueError("its last digits were rounded away; make the field a float")
         return kind(repr(value) if own is float and kind is Decimal else value)
     if kind is str and not isinstance(value, (list, dict)):
         return value.decode() if own is bytes else str(value)

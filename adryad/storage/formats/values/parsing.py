@@ -62,7 +62,7 @@ class Spelling:
             except ValueError:
                 if not numerals.readings(text, kind):
                     raise
-            raise _contradiction(witness, f"a decimal {_MARK_NAMES[witness.choice]}", "decimal")
+            raise _contradiction(file, witness, f"a decimal {_MARK_NAMES[witness.choice]}", "decimal")
         found = numerals.readings(text, kind)
         # Where points are usual, the count 1,000 is a thousand.
         if len(found) > 1 and not (kind is int and "," in text and self.has_points(file, name)):
@@ -84,13 +84,14 @@ class Spelling:
         except ValueError:
             if not (orders := times.orders_of(text)) or witness.choice in orders:
                 raise
-        raise _contradiction(witness, f"the order {witness.choice}", "date_order")
+        raise _contradiction(file, witness, f"the order {witness.choice}", "date_order")
 
 
-def _contradiction(witness: Witness, choice: str, keyword: str) -> ValueError:
+def _contradiction(file: Conventions | None, witness: Witness, choice: str, keyword: str) -> ValueError:
+    assert file
     return ValueError(
-        f"the column contradicts itself, since {witness.text!r:.40} on line {witness.line} has {choice}. "
-        f"Correct one of them, or say which is right with `{keyword}=`"
+        f"the column contradicts itself, since {witness.text!r:.40} {file.position} {witness.line} has "
+        f"{choice}. Correct one of them, or say which is right with `{keyword}=`"
     )
 
 

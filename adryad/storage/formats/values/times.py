@@ -13,7 +13,7 @@ _OTHER_DEFAULTS = datetime.datetime(2004, 1, 1), datetime.datetime(2008, 3, 2)
 _THREE_NUMBERS = re.compile(r"(?<![\d:])(\d+)([-./ ]) ?(\d+)\2 ?(\d+)(?![\d:])")
 _YEAR_LAST = re.compile(r"(?<![\d:])(?<!\d[-./])\d\d?([-./ ]) ?\d\d?\1 ?\d{4}(?![\d:])")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d*(?:[eE][-+]?\d+)?")
-_COMPACT = re.compile(r"\d{6}|\d{8}|(?:19|20|99)\d{10}(?:\d\d(?:\.\d+)?)?")
+_COMPACT = re.compile(r"\d{6}|\d{8}|(?:19\d\d|20\d\d|9999)\d{8}(?:\d\d(?:\.\d+)?)?")
 _DAY_AND_HOUR = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:[01]\d|2[0-3])")
 _DOTTED_CLOCK = re.compile(
     r"^([^:]*\d[^:]*?[\sT_]|\d{4}-\d\d-\d\d-)(\d\d?)\.(\d\d)(?:\.(\d\d))?(?(4)(?!\d)|(?![\d.,]))"
