@@ -34,9 +34,9 @@ class Row:
 
     def __str__(self) -> str:
         if self.form in ("tuple", "list"):
-            text = f"{self.form}[{', '.join(str(each) for _, each in self.fields)}]"
+            text = f"{self.form}[{', '.join(str(each or 'Any') for _, each in self.fields)}]"
         else:
-            text = "{" + ", ".join(f"{name}: {each}" for name, each in self.fields) + "}"
+            text = "{" + ", ".join(f"{name}: {each or 'Any'}" for name, each in self.fields) + "}"
         return text + " | None" * self.optional
 
 

@@ -104,7 +104,7 @@ def cut(records: Records, limit: int = BATCH_BYTES) -> Iterator[Records]:
 
 
 class Pacer:
-    """Batches records that are not made yet. It starts with one, since any of them could be huge."""
+    """Cuts an iterator of records into batches. It starts with one record, since any could be huge."""
 
     def __init__(self, limit: int | None = None) -> None:
         self.count = 1

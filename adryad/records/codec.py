@@ -1,4 +1,4 @@
-"""Batches to bytes and back, keeping exact types: pickle 5, with large buffers out of band."""
+"""Serializes batches, keeping exact types: pickle 5, with large buffers out of band."""
 
 import copyreg
 import pickle

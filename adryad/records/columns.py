@@ -1,4 +1,4 @@
-"""A batch of like records travels as columns of their parts, where pickle is slow on each record.
+"""Packs a batch of like records field by field for pickling, where pickle is slow on each record.
 
 That is done only where it is exact, and it never runs `__init__` or `__post_init__` again.
 """
@@ -36,7 +36,7 @@ class _Irregular(Exception):
 
 
 class Packed:
-    """Unpickles as a list."""
+    """A packed batch, which unpickles as the list of records."""
 
     def __init__(self, unpack: Callable[..., Records], *arguments: Any) -> None:
         self._recipe = unpack, arguments
@@ -58,7 +58,7 @@ def as_columns(records: Records) -> Packed | Records:
 
 
 def _pays(one: Any, other: Any, depth: int = 0) -> bool:
-    """Pickle is quick on built-in types, but for dicts that each have their own copies of the same keys."""
+    """Whether packing pays: pickle is quick on built-in types, but for dicts with keys of their own."""
     kind = type(one)
     if one is other or kind is not type(other) or depth > MOST_DEPTH:  # Pickle writes one object once.
         return False

@@ -5,6 +5,7 @@ There is a column for each leaf of the data type, named c0, c1 and so on.
 
 import datetime
 import pickle
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from adryad.expressions.datatypes import BOOL, STR, DataType, Many, Row, Scalar
+from adryad.expressions.datatypes import BOOL, FLOAT, INT, STR, DataType, Many, Row, Scalar
 from adryad.expressions.sql import DIGITS, has_more_than_a_column_holds
 from adryad.records.arrow_datatypes import to_arrow
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Records, TypedBatch, cut
@@ -110,23 +111,31 @@ def arrays_of(records: Records, dtype: DataType) -> list[Any] | None:
         return None
 
 
-def _text_array(values: Records) -> Any:
-    """Several times quicker than `pa.array`, which also imports pandas. None unless all are plain text."""
-    if countOf(map(type, values), str) < len(values):
+def _plain_array(values: Records, exactly: type) -> Any:
+    """Text or numbers with no None, else None. `pa.array` is slower, and imports pandas."""
+    if countOf(map(type, values), exactly) < len(values):
         return None
-    marked = "\0".join(["", *values, ""]).encode()
+    if exactly is not str:
+        code, arrow_type = ("q", pa.int64()) if exactly is int else ("d", pa.float64())
+        return pa.Array.from_buffers(arrow_type, len(values), [None, pa.py_buffer(array(code, values))])
+    marked = "\0".join(values).encode()
     marks = np.flatnonzero(np.frombuffer(marked, np.uint8) == 0)
-    if len(marks) != len(values) + 1 or len(marked) >> 31:  # Arrow's offsets have 32 bits.
+    if len(marks) != len(values) - 1 or len(marked) >> 31:  # Arrow's offsets have 32 bits.
         return None
-    offsets = (marks - np.arange(len(marks))).astype(np.int32)
+    offsets = np.zeros(len(values) + 1, np.int32)
+    offsets[1:-1], offsets[-1] = marks - np.arange(len(marks)), len(marked) - len(marks)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(marked.translate(None, b"\0"))]
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
 def _arrays(values: Records, dtype: DataType) -> Iterator[Any]:
     assert dtype
-    if dtype == STR and (text := _text_array(values)):
-        yield text
+    if (
+        isinstance(dtype, Scalar)
+        and dtype in (STR, INT, FLOAT)
+        and (plain := _plain_array(values, dtype.type))
+    ):
+        yield plain
         return
     there = [each for each in values if each is not None]
     if not isinstance(dtype, Row):

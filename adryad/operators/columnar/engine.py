@@ -92,7 +92,7 @@ async def _run(
 ) -> AsyncIterator[Records]:
     feeds = [_Input(each, dtype, []) for each, dtype in zip(streams, fragment.inputs, strict=True)]
     main, room = feeds[0], min(current().memory // 8, LARGEST_CHUNK)
-    chunk, why = room // 8 if fragment.gathers_values else room, ""
+    chunk, why = min(room // 8 if fragment.gathers_values else room, fragment.chunk_bytes), ""
     while not (why or main.ended):
         for feed in feeds[::-1]:
             if not why and not await feed.fill(chunk if feed is main else room):
@@ -123,9 +123,8 @@ def _query(fragment: Fragment, feeds: Sequence[_Input], room: int) -> list[Typed
     in_arrow: dict[str, Any] = {}
     tables = [" UNION ALL ".join(_selects(feed, in_arrow)) for feed in feeds]
     with connected(max(current().memory * 3 // 4, 1 << 20), **in_arrow) as connection:
-        for batch in _gathered(
-            connection.sql(fragment.sql(tables)).to_arrow_reader(FETCH_ROWS), fragment.output
-        ):
+        fetched = connection.sql(fragment.sql(tables)).to_arrow_reader(FETCH_ROWS)
+        for batch in _gathered(fetched, fragment.output):
             results.append(batch)
             if (room := room - batch.nbytes) < 0:
                 spill = Spill() if spill is None else spill

@@ -1,5 +1,6 @@
 """A fragment: a chain of operators, as one SQL query and as the Python operators that it replaces."""
 
+import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,8 @@ class Fragment:
     steps: tuple[str, ...]  # Step n is named `step{n}`, and input n `input{n}`. The last is the result.
     # Each with its arguments and its number of inputs: the operator before it, then the fragment's next ones.
     operators: tuple[tuple[Callable[..., Any], Mapping[str, Any], int], ...]
-    needs_all: bool  # Otherwise its first input may be taken in chunks.
+    needs_all: bool = False  # Otherwise its first input may be taken in chunks.
+    chunk_bytes: int = sys.maxsize  # The most of that input for one query, however much memory there is.
 
     @property
     def gathers_values(self) -> bool:

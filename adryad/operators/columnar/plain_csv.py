@@ -1,4 +1,4 @@
-"""Rows of CSV through Arrow's parser, where that surely reads them as `read_csv` does."""
+"""Parses CSV into columns with Arrow, where that surely reads it as `read_csv` does."""
 
 import datetime
 from typing import Any

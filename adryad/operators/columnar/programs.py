@@ -3,15 +3,19 @@
 Each imports its implementation when it runs, so that other processes do not load DuckDB and Arrow.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
+from adryad.expressions.datatypes import DataType
+from adryad.operators.aggregators.base import Folds
 from adryad.operators.columnar.fragment import Fragment
+from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.io.file_reading import input_stamps
 from adryad.records.batches import is_typed
 from adryad.runtime.channels import BatchChannel
 from adryad.runtime.inputs import Inputs
 from adryad.runtime.memory import holds_records
+from adryad.udf.selectors import Selector
 
 
 @holds_records
@@ -22,26 +26,33 @@ def run_sql(inputs: Inputs, *, fragment: Fragment) -> AsyncIterator[Any]:
 
 
 @holds_records
-async def run_sql_on_columns(inputs: Inputs, *, fragment: Fragment) -> AsyncIterator[Any]:
-    """Reads `rows_to_columns`: each run of columns goes to SQL, and each run of plain rows to Python.
+async def combine(
+    inputs: Inputs, *, key: Selector, folds: Folds, fragments: Mapping[DataType, Sequence[Fragment]]
+) -> AsyncIterator[Any]:
+    """Partial aggregation after `rows_to_columns`: SQL for each run of columns, Python for each of rows.
 
-    The fragment must be one that can take its input in chunks.
+    Columns pass through the `fragments` for their type, one after another.
     """
     streams = inputs.streams()
     ahead = await anext(streams, None)
 
-    async def run(typed: bool) -> AsyncIterator[Any]:
+    def columns_ahead() -> DataType:
+        return ahead[0].dtype if is_typed(ahead) else None
+
+    async def run_of(dtype: DataType) -> AsyncIterator[Any]:
         nonlocal ahead
-        while ahead is not None and is_typed(ahead) == typed:
+        while ahead is not None and columns_ahead() == dtype:
             yield ahead
             ahead = await anext(streams, None)
 
     while ahead is not None:
-        if is_typed(ahead):
-            results = run_sql(Inputs([BatchChannel(run(typed=True))]), fragment=fragment)
+        batches = run_of(dtype := columns_ahead())
+        if dtype:
+            for fragment in fragments[dtype]:
+                batches = run_sql(Inputs([BatchChannel(batches)]), fragment=fragment)
         else:
-            results = fragment.run_in_python([run(typed=False)])
-        async for batch in results:
+            batches = by_key.combine(Inputs([BatchChannel(batches)]), key=key, folds=folds, eager=True)
+        async for batch in batches:
             yield batch
 
 

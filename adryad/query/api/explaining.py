@@ -9,7 +9,7 @@ from adryad.query.logical import stateful
 from adryad.query.logical.plan import Node
 from adryad.query.logical.record_types import check
 from adryad.query.optimizer.pipeline import optimize
-from adryad.query.physical.kernels import ReadRows, RunSql
+from adryad.query.physical.kernels import CombineColumns, ReadRows, RunSql
 from adryad.query.physical.plan import Operator, Physical, kernel_of
 from adryad.settings import Settings
 
@@ -49,6 +49,9 @@ def _as_planned(plan: Physical, inputs: list[str]) -> str:
     line = f"{plan.name}{' <- ' if inputs else ''}{', '.join(inputs)}{why}  [{plan.properties}{form}]"
     if isinstance(kernel := kernel_of(plan), RunSql):
         return "\n       ".join([line, *kernel.fragment.sql().split("\n")])
+    if isinstance(kernel, CombineColumns):
+        first, *_ = next(iter(kernel.fragments.values()))
+        return "\n       ".join([line, *first.sql().split("\n")])
     if isinstance(plan, Operator) and plan.items and isinstance(kernel, ReadRows):
         # Partitions differ only in their values, so each text is shown once, with the first of those.
         statements: dict[str, Any] = {}

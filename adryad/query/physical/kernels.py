@@ -3,7 +3,7 @@
 The functions themselves are in `adryad.operators`, so that a worker need not import the planner.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from adryad.expressions.terms import Term
@@ -35,6 +35,7 @@ from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
+    from adryad.expressions.datatypes import DataType
     from adryad.operators.columnar.fragment import Fragment
     from adryad.storage.databases.address import Database
     from adryad.storage.databases.dialect import Dialect
@@ -585,15 +586,12 @@ class RunSql(Kernel, frozen=True):
 
     fragment: Fragment
     first: Kernel
-    is_guess: bool = False  # Whether its input may turn out to be rows, which `first` then takes.
 
     @property
     def run(self) -> Callable[..., Any]:
         from adryad.operators.columnar import programs
 
-        if isinstance(self.first, ReadPieces):
-            return programs.scan_and_run
-        return programs.run_sql_on_columns if self.is_guess else programs.run_sql
+        return programs.scan_and_run if isinstance(self.first, ReadPieces) else programs.run_sql
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -605,3 +603,19 @@ class RunSql(Kernel, frozen=True):
     @property
     def divides(self) -> Divides | None:
         return self.first.divides
+
+
+class CombineColumns(Kernel, frozen=True):
+    """`Combine` after an edge from rows to columns, with the fragments for each type that it may give."""
+
+    key: Selector
+    folds: Folds
+    fragments: Mapping[DataType, Sequence[Fragment]]
+
+    divides = ANYWHERE
+
+    @property
+    def run(self) -> Callable[..., Any]:
+        from adryad.operators.columnar import programs
+
+        return programs.combine

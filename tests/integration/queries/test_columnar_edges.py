@@ -1,7 +1,8 @@
 """Rows that functions make become columns where that pays, and the answer stays plain Python's."""
 
+import math
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -45,6 +46,30 @@ def test_one_key_that_is_not_plain_text(odd, place):
     counted(lambda n: [odd] if n == place else [*words(n), "late"] if n > KEYS else words(n))
 
 
+@pytest.mark.parametrize("odd", [1 << 70, (1 << 63) - 1, True])
+def test_numbers_by_key_with_one_that_is_odd(odd):
+    def sale(n):
+        return {"shop": str(n // 2), "count": odd if n == 2 * KEYS - 9 else n % 9, "price": n / 10}
+
+    found = (
+        ad.range(2 * KEYS, partitions=1)
+        .map(sale)
+        .group_by("shop")
+        .aggregate(n=ad.Count(), all=ad.Sum("count"), most=ad.Max("count"), paid=ad.Sum(col("price") * 2))
+    )
+    groups = defaultdict(list)
+    for each in map(sale, range(2 * KEYS)):
+        groups[each["shop"]].append(each)
+    expected = []
+    for shop, sales in groups.items():
+        counts, paid = [x["count"] for x in sales], math.fsum(x["price"] * 2 for x in sales)
+        expected.append(
+            {"shop": shop, "n": len(sales), "all": sum(counts), "most": max(counts), "paid": paid}
+        )
+    assert "rows to columns" in found.explain()
+    assert sorted(map(repr, found.collect())) == sorted(map(repr, expected))
+
+
 def test_keys_that_grow_long():
     counted(lambda n: [f"{n % 500:900}"] if KEYS < n < KEYS + 3000 else words(n))
 
@@ -85,8 +110,8 @@ def test_explain_shows_each_edge_and_the_type_of_the_columns(tmp_path):
         ("SQL", "str]"),
         ("columns", ""),
         (lines[2].split()[0], ""),
-        ("rows", "str]"),
-        ("SQL", "tuple[str, int]]"),
+        ("rows", "tuple[str]]"),
+        ("SQL", "tuple[str, Any]]"),
         ("columns", ""),
     ]
     assert sorted(counts.collect()) == [("a", 2), ("b", 1)]

@@ -1,1 +1,1 @@
-"""The SQL provider, which replaces operators of a physical plan with queries on DuckDB."""
+"""Plans columnar execution: replaces operators of a physical plan with SQL queries on DuckDB."""

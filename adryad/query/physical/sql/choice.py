@@ -1,4 +1,4 @@
-"""Which operators of a plan work on columns, and the data types of their records."""
+"""Chooses the operators of a plan that will work on columns, and finds the data types of their batches."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from adryad.query.physical.sql.statements import STATEMENTS, Query, ignores_orde
 
 
 class Choice:
+    """`dtypes` has the operators that give columns, and `orderless` those whose order no reader needs."""
+
     def __init__(self, roots: Sequence[Physical]) -> None:
         self.plans = list(walk(roots))
         self.readers: defaultdict[Physical, list[Physical | None]] = defaultdict(list)
@@ -83,6 +85,7 @@ class Choice:
 
 
 def _scanned(plan: Operator, scan: kernels.ReadPieces) -> DataType:
+    """The data type of a file reader, going by its largest file."""
     if scan.format.name not in ("read_text", "read_csv", "read_parquet") or not scan.title:
         raise Inexact
     if scan.with_path or scan.dead_letter_queue or scan.provenance_depth is not None:

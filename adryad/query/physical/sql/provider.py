@@ -7,31 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from msgspec import structs
-
-from adryad.expressions.datatypes import STR, DataType
 from adryad.graph.model import Packages
-from adryad.operators.columnar import PACKAGES, edges, programs
+from adryad.operators.columnar import PACKAGES, programs
 from adryad.operators.columnar.fragment import Fragment
-from adryad.operators.interpreted.aggregation.fold_table import CountingTable
 from adryad.query.physical import kernels
-from adryad.query.physical.plan import ANYWHERE, Branch, Held, Kernel, Operator, Physical, kernel_of, operator
+from adryad.query.physical.plan import Branch, Held, Kernel, Operator, Physical, kernel_of
 from adryad.query.physical.sql.choice import Choice
+from adryad.query.physical.sql.edges import through_columns, to_rows
 from adryad.query.physical.sql.statements import NEEDING_ALL, STATEMENTS, Query
-from adryad.udf.selectors import Selector
-
-
-class ColumnsToRows(Kernel, frozen=True):
-    run = staticmethod(edges.columns_to_rows)
-    divides = ANYWHERE
-
-
-class RowsToColumns(Kernel, frozen=True):
-    key: Selector
-    dtype: DataType
-
-    run = staticmethod(edges.rows_to_columns)
-    divides = ANYWHERE
 
 
 class PartitionColumnsByHash(kernels.PartitionByHash, frozen=True):
@@ -69,7 +52,7 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
 
     @cache
     def as_rows(plan: Physical) -> Physical:
-        return _to_rows(made[plan]) if made[plan].columns else made[plan]
+        return to_rows(made[plan]) if made[plan].columns else made[plan]
 
     for plan in choice.plans:
         kernel_class = type(kernel_of(plan))
@@ -77,7 +60,7 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
             made[plan] = plan
         elif plan not in choice.dtypes:
             inputs = [made[each] if isinstance(plan, Branch) else as_rows(each) for each in plan.inputs]
-            made[plan] = _through_columns(replace(plan, inputs=tuple(inputs)))
+            made[plan] = through_columns(replace(plan, inputs=tuple(inputs)))
         elif isinstance(plan, Operator) and kernel_class in (*STATEMENTS, kernels.ReadPieces):
             source = plan.inputs[0] if plan.inputs else plan
             chain = open_chains.pop(source, None) or _Chain([], Query(choice.dtypes[source]))
@@ -98,35 +81,6 @@ def provide(roots: Sequence[Physical], *, held: bool) -> list[Physical]:
     return [made[root] if held and not isinstance(root, Held) else as_rows(root) for root in roots]
 
 
-def _to_rows(source: Physical) -> Operator:
-    return operator("columns to rows", ColumnsToRows(), source.properties, source)
-
-
-def _through_columns(plan: Physical) -> Physical:
-    """A partial aggregation of rows as SQL between two edges, if its keys may be text; else the plan itself.
-
-    The type is a guess, which the edge checks for each batch. So it is not trusted beyond the aggregation.
-    """
-    if not (
-        isinstance(plan, Operator) and isinstance(combine := plan.kernel, kernels.Combine) and combine.eager
-    ):
-        return plan
-    (source,), key, folds = plan.inputs, combine.key, combine.folds
-    is_record = key == Selector()
-    if not CountingTable.suits(folds, key) or isinstance(key.part, tuple):
-        return plan
-    if is_record and source.properties.record_type not in (None, str):
-        return plan
-    name = "rows to columns" if is_record else f"rows to columns by {key}"
-    edge = operator(name, RowsToColumns(key, STR), source.properties.opaque(), source)
-    edge = replace(edge, columns=STR)
-    counting = replace(plan, inputs=(edge,), kernel=structs.replace(combine, key=Selector()))
-    STATEMENTS[kernels.Combine](query := Query(STR), counting.kernel)
-    fused = _as_one(_Chain([counting], query), {edge: edge}, is_guess=True)
-    # A worker that lacks the packages is sent only rows.
-    return _to_rows(replace(fused, needs=()))
-
-
 def _goes_on(plan: Operator, choice: Choice) -> bool:
     """Whether its reader joins its query."""
     reader, *others = choice.readers[plan]
@@ -139,7 +93,7 @@ def _goes_on(plan: Operator, choice: Choice) -> bool:
     )
 
 
-def _as_one(chain: _Chain, made: dict[Physical, Physical], *, is_guess: bool = False) -> Operator:
+def _as_one(chain: _Chain, made: dict[Physical, Physical]) -> Operator:
     first, query = chain.operators[0], chain.query
     reads_files = isinstance(first.kernel, kernels.ReadPieces)
     inputs = [*first.inputs[:1], *(source for each in chain.operators for source in each.inputs[1:])]
@@ -160,7 +114,7 @@ def _as_one(chain: _Chain, made: dict[Physical, Physical], *, is_guess: bool = F
         properties=chain.operators[-1].properties,
         inputs=tuple(made[each] for each in inputs),
         readings=tuple(readings),
-        kernel=kernels.RunSql(fragment, first.kernel, is_guess),
+        kernel=kernels.RunSql(fragment, first.kernel),
         needs=(Packages(PACKAGES),),
         columns=fragment.output,
         why="; ".join(each.why for each in chain.operators if each.why),

@@ -1,4 +1,4 @@
-"""The SQL that gives the same records as one operator. Each function raises `Inexact` if none does."""
+"""Translates each operator to SQL that gives the same records, or raises `Inexact` if none does."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +25,7 @@ from adryad.udf.selectors import Selector
 
 
 class Query:
-    """SELECTs in a row, each of the one before. A record's leaves are the columns c0, c1 and so on."""
+    """A chain of SELECTs, each from the one before. A record's leaves are the columns c0, c1 and so on."""
 
     def __init__(self, dtype: DataType) -> None:
         self.inputs = [dtype]
@@ -38,7 +38,7 @@ class Query:
         return f"step{len(self.steps) - 1}" if self.steps else "input0"
 
     def select(self, value: Value, source: str = "", *, exactly: bool = False) -> None:
-        """`source` is all from FROM on."""
+        """Adds a SELECT of the value. `source` is its text after FROM, by default the last SELECT."""
         leaves = [f"({x.sql})::{type_name(x.dtype)}" if exactly else x.sql for x in value.leaves()]
         self.record = in_columns(value.dtype, column_names())
         columns = ", ".join(
@@ -86,7 +86,7 @@ def _pick(query: Query, kernel: kernels.Pick) -> None:
 
 
 def _key_parts(key: Value) -> list[Value]:
-    """Only values and tuples of them can be keys."""
+    """The columns of a key, which must be a scalar or a tuple of them."""
     if _is_plain_tuple(key):
         return [leaf for part in key.parts.values() for leaf in _key_parts(part)]
     if not isinstance(key.dtype, Scalar):
@@ -135,10 +135,21 @@ def _fold_partition(query: Query, kernel: kernels.FoldPartition) -> None:
     _grouped(query, row("list", dict(enumerate(_states(query, None, kernel.folds)[1]))), None, kernel.folds)
 
 
+def _merge_states(query: Query, folds: Folds) -> None:
+    key, *earlier = query.record.parts.values() if folds else [query.record]
+    states = [_exact(fold.sql_merge(Column(each))) for fold, each in zip(folds, earlier, strict=True)]
+    _grouped(query, tuple_of(key, *states), key, folds)
+
+
+def merge_early(query: Query, folds: Folds) -> None:
+    """Partial results in, and fewer out."""
+    _merge_states(query, folds)
+    if not folds:
+        query.select(query.record.parts[0])
+
+
 def _merge(query: Query, kernel: kernels.MergeGroups) -> None:
-    key, *earlier = query.record.parts.values() if kernel.folds else [query.record]
-    states = [_exact(fold.sql_merge(Column(each))) for fold, each in zip(kernel.folds, earlier, strict=True)]
-    _grouped(query, tuple_of(key, *states), key, kernel.folds)
+    _merge_states(query, kernel.folds)
     key, *states = query.record.parts.values()
     results = [fold.sql_finish(Column(state)).value for fold, state in zip(kernel.folds, states, strict=True)]
     if not kernel.shape.names:
