@@ -131,7 +131,7 @@ class JsonLines(InputFormat):
 
     def _refuse_document(self, storage: Storage, file: File) -> None:
         """Line by line, it would be one record, or with `on_error=` a few stray pieces."""
-        batches = replace(self.text, errors="replace").read(storage, Piece(file, 0, None))
+        batches = self.text.with_any_bytes().read(storage, Piece(file, 0, None))
         lines = filter(str.strip, chain.from_iterable(batches))
         head = list(islice(lines, 2))
         if len(head) == 1:
@@ -172,7 +172,7 @@ class _TextFields(Conventions):
         return self._file.path, self._format.name, self._format.text
 
     def _texts(self) -> Iterator[tuple[Any, str]]:
-        format = replace(self._format, text=replace(self._format.text, errors="replace"))
+        format = replace(self._format, text=self._format.text.with_any_bytes())
         with suppress(DataError):
             for texts, lines in format._texts(self._storage, Piece(self._file, 0, None), None):
                 yield from zip(lines, texts, strict=True)

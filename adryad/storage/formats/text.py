@@ -95,6 +95,10 @@ class TextFormat(InputFormat):
         can_go_on = self.errors == "strict" and _SPLITTABLE.fullmatch(self._codec.name)
         return replace(self, errors="surrogateescape") if can_go_on else self
 
+    def with_any_bytes(self) -> TextFormat:
+        """For a look at a file that leaves its bad bytes for the real read to report."""
+        return replace(self, errors="replace")
+
     def has_bad_bytes(self, texts: Iterable[str]) -> bool:
         """Of what `lenient` has read."""
         joined = "".join(texts)
@@ -127,7 +131,7 @@ class TextFormat(InputFormat):
             return 0
         known, _ = current().job_cache.setdefault(("lines", piece.file.path), ({0: 0}, 0))
         start = max(offset for offset in known if offset <= piece.start)
-        between = replace(self, errors="replace").read(storage, Piece(piece.file, start, piece.start))
+        between = self.with_any_bytes().read(storage, Piece(piece.file, start, piece.start))
         count: int = known.setdefault(piece.start, known[start] + sum(map(len, between)))
         return count
 
