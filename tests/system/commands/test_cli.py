@@ -188,6 +188,20 @@ def test_a_modules_own_handler_shows_each_record_once(tmp_path):
     assert run_script(tmp_path, "import chatty; ad.range(1).map(chatty.work).count()").stderr == "saw 0\n"
 
 
+def test_a_filter_that_a_function_adds_to_a_logger_applies(tmp_path):
+    script = """
+        import logging
+        def work(n):
+            log = logging.getLogger("mine")
+            log.warning("first")
+            log.addFilter(lambda record: record.msg != "second")
+            log.warning("second")
+            log.warning("third")
+        ad.range(1).map(work).count()
+    """
+    assert run_script(tmp_path, script).stderr == "first\nthird\n"
+
+
 def test_handlers_that_only_one_side_has_run_once(tmp_path):
     (tmp_path / "private.py").write_text(
         "import logging\n"
