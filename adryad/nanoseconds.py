@@ -67,13 +67,13 @@ def _keeping_nanoseconds(name: str) -> Any:
 
 
 def _of_counts(apply: Callable[[int, Any], Any], with_span: Any, with_number: Any = None) -> Any:
-    """`with_span` and `with_number` make the result from what `apply` gives, for each kind of operand."""
+    """An operator on counts of nanoseconds. `with_span` or `with_number`, by operand, wraps its result."""
 
     def method(self: Any, other: Any) -> Any:
         if isinstance(other, timedelta) and with_span:
             return with_span(apply(_count(self), _count(other)))
         if isinstance(other, (int, float)) and with_number:
-            from fractions import Fraction
+            from fractions import Fraction  # Not at start-up.
 
             return with_number(round(apply(_count(self), Fraction(other))))
         return NotImplemented
@@ -82,6 +82,8 @@ def _of_counts(apply: Callable[[int, Any], Any], with_span: Any, with_number: An
 
 
 class _Fine:
+    """Comparing, hashing and pickling, for all three subclasses."""
+
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
@@ -98,6 +100,8 @@ class _Fine:
 
 
 class _Clock(_Fine):
+    """What times of day and datetimes share."""
+
     nanosecond = 0
     replace: Any = _keeping_nanoseconds("replace")
     __replace__: Any = replace

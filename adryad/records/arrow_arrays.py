@@ -1,4 +1,4 @@
-"""Python's values as Arrow arrays, with nothing lost. `like` is the type that they had, or should have."""
+"""Lossless conversion of Python values to Arrow arrays. `like` is the type that they had or should have."""
 
 import dataclasses
 import datetime
@@ -26,81 +26,81 @@ _FAMILIES = (_is.is_integer, _is.is_floating, _is.is_timestamp, _is.is_time, _is
 
 
 def column_of(name: str, values: Records, like: Any) -> tuple[Any, Any]:
-    """The field and the array. `like` is a field, or None. Raises one of `UNFIT`."""
+    """A column's field and array. `like` is a field, or None. Raises one of `UNFIT`."""
     array = array_of(values, NULL if like is None else like.type)
     may_lack = like is None or like.nullable or bool(array.null_count) or array.type == NULL
     return pa.field(name, array.type, may_lack), array
 
 
 def array_of(values: Records, like: Any = NULL) -> Any:
-    """Its type is the plainest that says what the values need; `stored_as` has the last word."""
-    kinds, like = set(map(type, values)) - {NoneType}, underlying(like)
-    if not kinds:
+    """An array of the plainest type that holds the values. `stored_as` then picks the type to store."""
+    classes, like = set(map(type, values)) - {NoneType}, underlying(like)
+    if not classes:
         return pa.nulls(len(values))
-    if len(kinds) == 1 and (plain := _PLAIN.get(next(iter(kinds)))):
+    if len(classes) == 1 and (plain := _PLAIN.get(next(iter(classes)))):
         try:
             return _narrowed(pa.array(values, plain), like)  # Naming the type saves a pass.
         except OverflowError:
             return pa.array(values, pa.uint64())
     if _is.is_map(like) and (maps := _maps(values, like)) is not None:
         return maps
-    if any(map(_has_fields, kinds)):
-        return _structs(values, kinds, like)
-    if all(issubclass(kind, (list, tuple)) for kind in kinds):
+    if any(map(_has_fields, classes)):
+        return _structs(values, classes, like)
+    if all(issubclass(cls, (list, tuple)) for cls in classes):
         return _lists(values, like)
-    if all(issubclass(kind, _TIMES) for kind in kinds):
-        return _narrowed(_times(values, kinds), like)
+    if all(issubclass(cls, _TIMES) for cls in classes):
+        return _narrowed(_times(values, classes), like)
     # pyarrow would bend these to fit the first value, such as a datetime to a date.
-    is_odd = [issubclass(kind, (str, bool, list, tuple, *_TIMES)) for kind in kinds]
-    if len(kinds) > 1 and any(is_odd) and len(set(map(_family, kinds))) > 1:
-        raise _mixed(kinds)
+    is_odd = [issubclass(cls, (str, bool, list, tuple, *_TIMES)) for cls in classes]
+    if len(classes) > 1 and any(is_odd) and len(set(map(_family, classes))) > 1:
+        raise _mixed(classes)
     return _narrowed(pa.array(values), like)
 
 
-def _family(kind: type) -> Any:
-    if issubclass(kind, (list, tuple, set)) or kind.__name__ == "ndarray":
+def _family(cls: type) -> Any:
+    if issubclass(cls, (list, tuple, set)) or cls.__name__ == "ndarray":
         return list
-    return str if issubclass(kind, str) else kind.__name__
+    return str if issubclass(cls, str) else cls.__name__
 
 
-def _mixed(kinds: set[type]) -> TypeError:
-    return TypeError(f"it mixes {' and '.join(sorted(kind.__name__ for kind in kinds))}")
+def _mixed(classes: set[type]) -> TypeError:
+    return TypeError(f"it mixes {' and '.join(sorted(cls.__name__ for cls in classes))}")
 
 
 def _narrowed(array: Any, like: Any) -> Any:
-    """As `like`, if that is the same kind of thing and holds every value exactly."""
-    kind = array.type
-    if like is NULL or kind == like:
+    """The array cast to `like`, if that is of the same family and holds every value exactly."""
+    own = array.type
+    if like is NULL or own == like:
         return array
-    is_bytes = _is.is_binary(kind) and _is.is_fixed_size_binary(like)
-    if not is_bytes and not any(is_one(kind) and is_one(like) for is_one in _FAMILIES):
+    is_bytes = _is.is_binary(own) and _is.is_fixed_size_binary(like)
+    if not is_bytes and not any(is_one(own) and is_one(like) for is_one in _FAMILIES):
         return array
-    if _is.is_timestamp(kind) and (kind.tz, like.tz) != ("UTC", "+00:00"):
-        like = pa.timestamp(like.unit, kind.tz)
+    if _is.is_timestamp(own) and (own.tz, like.tz) != ("UTC", "+00:00"):
+        like = pa.timestamp(like.unit, own.tz)
     with suppress(pa.ArrowInvalid):
         narrow = array.cast(like)
-        if not _is.is_floating(kind):
+        if not _is.is_floating(own):
             return narrow
-        bits = pa.binary(kind.byte_width)  # So that a NaN equals itself.
-        if narrow.cast(kind).view(bits).equals(array.view(bits)):
+        bits = pa.binary(own.byte_width)  # So that a NaN equals itself.
+        if narrow.cast(own).view(bits).equals(array.view(bits)):
             return narrow
     return array
 
 
-def _times(values: Records, kinds: set[type]) -> Any:
+def _times(values: Records, classes: set[type]) -> Any:
     rest: Records = []
-    if not kinds <= set(_TIMES):
+    if not classes <= set(_TIMES):
         # pandas' missing time is a datetime that does not equal itself.
         parts = [
             (None, 0) if x is None or type(x).__name__ == "NaTType" else nanoseconds.split(x) for x in values
         ]
         values, rest = [plain for plain, _ in parts], [count for _, count in parts]
-        kinds = set(map(type, values)) - {NoneType}
-    if len(kinds) > 1:
-        raise _mixed(kinds)
-    zones = [] if datetime.timedelta in kinds else [each.tzinfo for each in values if each is not None]
+        classes = set(map(type, values)) - {NoneType}
+    if len(classes) > 1:
+        raise _mixed(classes)
+    zones = [] if datetime.timedelta in classes else [each.tzinfo for each in values if each is not None]
     naive = countOf(zones, None)
-    if naive < len(zones) and datetime.time in kinds:
+    if naive < len(zones) and datetime.time in classes:
         raise TypeError("a column cannot keep the zone of a time of day, as it can a datetime's")
     if 0 < naive < len(zones):
         raise TypeError("it mixes times with and without a time zone")
@@ -109,7 +109,7 @@ def _times(values: Records, kinds: set[type]) -> Any:
     array = pa.array(values, pa.timestamp("us", "UTC") if is_spread else None)
     if not any(rest):
         return array
-    fine = {datetime.time: pa.time64("ns"), datetime.timedelta: pa.duration("ns")}.get(kinds.pop())
+    fine = {datetime.time: pa.time64("ns"), datetime.timedelta: pa.duration("ns")}.get(classes.pop())
     counts = zip(array.view(pa.int64()).to_pylist(), rest, strict=True)
     try:
         whole = pa.array(
@@ -120,9 +120,9 @@ def _times(values: Records, kinds: set[type]) -> Any:
     return whole.view(fine or pa.timestamp("ns", array.type.tz))
 
 
-def _has_fields(kind: type) -> bool:
-    is_named_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
-    return is_named_tuple or issubclass(kind, Mapping) or dataclasses.is_dataclass(kind)
+def _has_fields(cls: type) -> bool:
+    is_named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return is_named_tuple or issubclass(cls, Mapping) or dataclasses.is_dataclass(cls)
 
 
 def _missing(values: Records) -> Any:
@@ -134,11 +134,11 @@ def _as_dict(value: Any) -> dict[Any, Any]:
     return {name: each for name, (each,) in (columns_of([value]) or {}).items()}
 
 
-def _structs(values: Records, kinds: set[type], like: Any) -> Any:
-    if not all(map(_has_fields, kinds)):
-        raise _mixed(kinds)
+def _structs(values: Records, classes: set[type], like: Any) -> Any:
+    if not all(map(_has_fields, classes)):
+        raise _mixed(classes)
     there = [each for each in values if each is not None]
-    columns = (columns_of(there) or {}) if len(kinds) == 1 else dict_columns(list(map(_as_dict, there)))
+    columns = (columns_of(there) or {}) if len(classes) == 1 else dict_columns(list(map(_as_dict, there)))
     if odd := [name for name in columns if not isinstance(name, str)]:
         raise TypeError(f"it has the key {odd[0]!r}, which is not text; only a declared map can hold that")
     if not columns:
@@ -173,14 +173,14 @@ def _lists(values: Records, like: Any) -> Any:
 
 
 def _whole(array: Any) -> Any:
-    """pyarrow gives over 2 GiB of text in chunks."""
+    """The array, which must be in one piece: pyarrow gives over 2 GiB of text in chunks."""
     if isinstance(array, pa.ChunkedArray):
         raise TypeError("the lists of one batch hold over 2 GiB of text")
     return array
 
 
 def _maps(values: Records, like: Any) -> Any:
-    """None unless each is a mapping, or a list of pairs."""
+    """An array of maps, or None unless each value is a mapping or a list of pairs."""
     values = [list(each.items()) if isinstance(each, Mapping) else each for each in values]
     if not set(map(type, values)) <= {list, NoneType}:
         return None
@@ -191,5 +191,5 @@ def _maps(values: Records, like: Any) -> Any:
     if keys.null_count:
         return None
     field, items = column_of("value", [item for _, item in pairs], like.item_field)
-    kind = pa.map_(keys.type, field)
-    return pa.MapArray.from_arrays(ends, _whole(keys), _whole(items), kind, mask=_missing(values))
+    map_type = pa.map_(keys.type, field)
+    return pa.MapArray.from_arrays(ends, _whole(keys), _whole(items), map_type, mask=_missing(values))

@@ -1,4 +1,4 @@
-"""Columns of Python's values as Arrow tables, in the types that they had or were given."""
+"""Conversion of Python columns to Arrow tables, in the types that they had or were given."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -34,6 +34,7 @@ def table_of(columns: Mapping[Any, Records], like: Any = ()) -> Any:
 
 
 def in_schema(table: Any, schema: Any, length: int, what: str) -> Any:
+    """Cast a table to a schema, with nulls for the columns that it lacks. `what` names the format."""
     if table.schema == schema:
         return table
     names, columns = set(table.column_names), []

@@ -1,6 +1,6 @@
-"""The Arrow type of a column, from what its values need and the type that it had or was given.
+"""Unification of Arrow types: a column's, from what its values need and what it had or was given.
 
-The null type stands for one that nothing has settled. Each function raises TypeError for types that clash.
+The null type stands for one that is not yet known. Each function raises TypeError for types that clash.
 """
 
 from collections.abc import Iterable
@@ -13,45 +13,50 @@ DIGITS, MOST_DIGITS = 38, 76
 _is = pa.types
 
 
-def is_list(kind: Any) -> bool:
-    return hasattr(kind, "value_field") and not _is.is_map(kind)
+def is_list(arrow_type: Any) -> bool:
+    return hasattr(arrow_type, "value_field") and not _is.is_map(arrow_type)
 
 
-def _is_text(kind: Any) -> bool:
-    return bool(_is.is_string(kind) or _is.is_large_string(kind) or _is.is_string_view(kind))
+def _is_text(arrow_type: Any) -> bool:
+    return bool(
+        _is.is_string(arrow_type) or _is.is_large_string(arrow_type) or _is.is_string_view(arrow_type)
+    )
 
 
-def _is_bytes(kind: Any) -> bool:
-    return bool(_is.is_binary(kind) or _is.is_large_binary(kind) or _is.is_binary_view(kind))
+def _is_bytes(arrow_type: Any) -> bool:
+    return bool(
+        _is.is_binary(arrow_type) or _is.is_large_binary(arrow_type) or _is.is_binary_view(arrow_type)
+    )
 
 
-def _is_any_bytes(kind: Any) -> bool:
-    return _is_bytes(kind) or _is.is_fixed_size_binary(kind)
+def _is_any_bytes(arrow_type: Any) -> bool:
+    return _is_bytes(arrow_type) or _is.is_fixed_size_binary(arrow_type)
 
 
 _SAME = (_is_text, _is_any_bytes, _is.is_floating, _is.is_decimal, _is.is_date, _is.is_time, _is.is_duration)
 
 
-def underlying(kind: Any) -> Any:
-    if isinstance(kind, pa.BaseExtensionType):
-        return underlying(kind.storage_type)
-    return kind.value_type if _is.is_dictionary(kind) else kind
+def underlying(arrow_type: Any) -> Any:
+    """The type of the values behind an extension type or a dictionary."""
+    if isinstance(arrow_type, pa.BaseExtensionType):
+        return underlying(arrow_type.storage_type)
+    return arrow_type.value_type if _is.is_dictionary(arrow_type) else arrow_type
 
 
 def parts_of(fields: Iterable[Any]) -> dict[str, Any]:
     return {field.name: field for field in fields}
 
 
-def _check_widens(kind: Any, wider: Any, name: str) -> None:
-    """pyarrow would also cast text to numbers and times to dates, and drop a time zone."""
-    if _is.is_timestamp(kind):
-        widens = _is.is_timestamp(wider) and (wider.tz or not kind.tz)
-    elif _is.is_integer(kind):
+def _check_widens(arrow_type: Any, wider: Any, name: str) -> None:
+    """Refuse a lossy cast. pyarrow would cast text to numbers and times to dates, and drop a time zone."""
+    if _is.is_timestamp(arrow_type):
+        widens = _is.is_timestamp(wider) and (wider.tz or not arrow_type.tz)
+    elif _is.is_integer(arrow_type):
         widens = _is.is_integer(wider) or _is.is_floating(wider) or _is.is_decimal(wider)
     else:
-        widens = kind == wider or any(is_one(kind) and is_one(wider) for is_one in _SAME)
+        widens = arrow_type == wider or any(is_one(arrow_type) and is_one(wider) for is_one in _SAME)
     if not widens:
-        raise TypeError(f"{name} is both {kind} and {wider}")
+        raise TypeError(f"{name} is both {arrow_type} and {wider}")
 
 
 def common_fields(ours: Iterable[Any], theirs: Iterable[Any], like: Iterable[Any]) -> list[Any]:
@@ -66,8 +71,8 @@ def common_fields(ours: Iterable[Any], theirs: Iterable[Any], like: Iterable[Any
 
 
 def _common_field(one: Any, other: Any, like: Any) -> Any:
-    kind = _common(one.type, other.type, NULL if like is None else underlying(like.type), one.name)
-    return pa.field(one.name, kind, one.nullable or other.nullable)
+    arrow_type = _common(one.type, other.type, NULL if like is None else underlying(like.type), one.name)
+    return pa.field(one.name, arrow_type, one.nullable or other.nullable)
 
 
 def _common(one: Any, other: Any, like: Any, name: str) -> Any:
@@ -100,12 +105,12 @@ def _common(one: Any, other: Any, like: Any, name: str) -> Any:
     return wider
 
 
-def _sides(kind: Any) -> tuple[Any, Any]:
-    return kind.key_field, kind.item_field
+def _sides(arrow_type: Any) -> tuple[Any, Any]:
+    return arrow_type.key_field, arrow_type.item_field
 
 
-def _items(kind: Any) -> Any:
-    return kind.value_field if is_list(kind) else None
+def _items(arrow_type: Any) -> Any:
+    return arrow_type.value_field if is_list(arrow_type) else None
 
 
 def stored_fields(found: Iterable[Any], like: Iterable[Any], is_declared: bool, above: str = "") -> list[Any]:
@@ -121,15 +126,16 @@ def stored_fields(found: Iterable[Any], like: Iterable[Any], is_declared: bool, 
 
 
 def _stored_field(found: Any, like: Any, is_declared: bool, name: str) -> Any:
-    kind = stored_as(found.type, NULL if like is None else like.type, is_declared, name)
+    arrow_type = stored_as(found.type, NULL if like is None else like.type, is_declared, name)
     if like is None:
-        return found.with_type(kind)
+        return found.with_type(arrow_type)
     if is_declared:
-        return like.with_type(kind)
-    return pa.field(found.name, kind, found.nullable)
+        return like.with_type(arrow_type)
+    return pa.field(found.name, arrow_type, found.nullable)
 
 
 def stored_as(found: Any, like: Any, is_declared: bool, name: str) -> Any:
+    """The type to store, for values that need the type `found` and had, or were declared, `like`."""
     is_declared = is_declared and like != NULL
     if _is.is_dictionary(like):
         inner = stored_as(found, like.value_type, is_declared, name)
@@ -162,7 +168,7 @@ def stored_as(found: Any, like: Any, is_declared: bool, name: str) -> Any:
 
 
 def _decimal(found: Any, like: Any) -> Any:
-    """Never just as wide as the values, since tomorrow's output must be read with today's."""
+    """The decimal type to store. It has spare digits, so that later outputs get the same type."""
     whole, scale = found.precision - found.scale, max(0, found.scale)
     if _is.is_decimal(like):
         if scale <= like.scale and whole <= like.precision - like.scale:

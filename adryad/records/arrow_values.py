@@ -1,4 +1,4 @@
-"""Arrow arrays as Python's values, which are the same whether or not pandas is installed."""
+"""Conversion of Arrow arrays to Python values, which are the same whether or not pandas is installed."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -16,7 +16,7 @@ UNREADABLE = (ValueError, OverflowError, LookupError, pa.ArrowException)
 
 
 def records_of(table: Any) -> Records:
-    """Of a table, a batch or an array."""
+    """The records of a table, a record batch or an array."""
     if not hasattr(table, "column_names"):
         return values_of(table)
     columns = []
@@ -32,35 +32,37 @@ def records_of(table: Any) -> Records:
     return builder(dict, tuple(table.column_names))(zip(*columns, strict=True))
 
 
-def has_part(kind: Any, test: Callable[[Any], bool]) -> bool:
+def has_part(arrow_type: Any, test: Callable[[Any], bool]) -> bool:
     """Whether the type, or any inside it, passes the test."""
-    if pa.types.is_dictionary(kind):
-        return test(kind) or has_part(kind.value_type, test)
-    return test(kind) or any(has_part(kind.field(place).type, test) for place in range(kind.num_fields))
+    if pa.types.is_dictionary(arrow_type):
+        return test(arrow_type) or has_part(arrow_type.value_type, test)
+    return test(arrow_type) or any(
+        has_part(arrow_type.field(place).type, test) for place in range(arrow_type.num_fields)
+    )
 
 
-def counts_nanoseconds(kind: Any) -> bool:
-    return getattr(kind, "unit", None) == "ns"
+def counts_nanoseconds(arrow_type: Any) -> bool:
+    return getattr(arrow_type, "unit", None) == "ns"
 
 
 def values_of(array: Any, wrapped: Any = None) -> Records:
-    """`wrapped` is the same array with its timestamps in nanoseconds, which may have overflowed."""
-    kind = array.type
-    if wrapped is None and not has_part(kind, counts_nanoseconds):
+    """An array's values. `wrapped` is the same array in nanoseconds, which may have overflowed."""
+    arrow_type = array.type
+    if wrapped is None and not has_part(arrow_type, counts_nanoseconds):
         values: Records = array.to_pylist()
         return values
     if isinstance(array, pa.ChunkedArray):
         return [value for chunk in array.chunks for value in values_of(chunk)]
-    if pa.types.is_dictionary(kind):
+    if pa.types.is_dictionary(arrow_type):
         return values_of(array.dictionary_decode())
-    if pa.types.is_struct(kind):
-        rows = builder(dict, tuple(kind.names))(_rows(array, wrapped))
-    elif kind.num_fields:
+    if pa.types.is_struct(arrow_type):
+        rows = builder(dict, tuple(arrow_type.names))(_rows(array, wrapped))
+    elif arrow_type.num_fields:
         rows = _lists(array, wrapped)
-    elif counts_nanoseconds(kind):
+    elif counts_nanoseconds(arrow_type):
         return _times(array)
     else:
-        return _times_beside(array, wrapped) if pa.types.is_timestamp(kind) else values_of(array)
+        return _times_beside(array, wrapped) if pa.types.is_timestamp(arrow_type) else values_of(array)
     if not array.null_count:
         return rows
     return [row if there else None for row, there in zip(rows, array.is_valid().to_pylist(), strict=True)]
@@ -86,14 +88,14 @@ def _lists(array: Any, wrapped: Any) -> Records:
 
 
 @lru_cache
-def _in_microseconds(kind: Any) -> Any:
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz)
-    return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+def _in_microseconds(arrow_type: Any) -> Any:
+    if pa.types.is_timestamp(arrow_type):
+        return pa.timestamp("us", arrow_type.tz)
+    return pa.duration("us") if pa.types.is_duration(arrow_type) else pa.time64("us")
 
 
 def _times(array: Any) -> Records:
-    """pyarrow would give pandas' types, or without pandas cut or refuse the nanoseconds."""
+    """Times with nanoseconds. pyarrow would give pandas' types or, without pandas, lose the nanoseconds."""
     coarse = _in_microseconds(array.type)
     try:
         return values_of(array.cast(coarse))
@@ -104,7 +106,7 @@ def _times(array: Any) -> Records:
 
 
 def _times_beside(array: Any, wrapped: Any) -> Records:
-    import pyarrow.compute as pc
+    import pyarrow.compute as pc  # Slow to import, and seldom needed.
 
     # The product overflows just as `wrapped` did, so the difference is exact.
     rest = pc.subtract(wrapped.view(pa.int64()), pc.multiply(array.view(pa.int64()), 1000))

@@ -1,4 +1,4 @@
-"""Lists of records to and from NumPy arrays, pandas frames and Arrow tables."""
+"""Conversion of record lists to and from NumPy arrays, pandas frames and Arrow tables."""
 
 import importlib
 import sys
@@ -16,6 +16,7 @@ _PACKAGES = {"numpy": "numpy", "pandas": "pandas", "arrow": "pyarrow"}
 
 
 def library(format: str) -> Any:
+    """Import the package behind a batch format."""
     if format not in _PACKAGES:
         raise UsageError(f"format must be 'list', 'numpy', 'pandas' or 'arrow', not {format!r}")
     try:
@@ -27,7 +28,7 @@ def library(format: str) -> Any:
 
 
 def to_table(records: Records, format: str, like: Any = ()) -> Any:
-    """`like` has the Arrow fields whose types a table should keep, where the values fit them."""
+    """Records in a batch format. `like` has Arrow fields whose types to keep, where the values fit them."""
     if format == "list":
         return records
     module, columns = library(format), columns_of(records)
@@ -44,9 +45,9 @@ def to_table(records: Records, format: str, like: Any = ()) -> Any:
     if format == "pandas":
         columns = {name: _for_pandas(module, values) for name, values in columns.items()}
         # pandas would turn whole numbers into floats, and None into NaN, in just the batches with a None.
-        gappy = {name for name, values in columns.items() if any(value is None for value in values)}
+        with_none = {name for name, values in columns.items() if any(value is None for value in values)}
         return module.DataFrame(
-            {k: module.Series(v, dtype=object) if k in gappy else v for k, v in columns.items()}
+            {k: module.Series(v, dtype=object) if k in with_none else v for k, v in columns.items()}
         )
     from adryad.records.arrow_tables import table_of
 
@@ -54,14 +55,14 @@ def to_table(records: Records, format: str, like: Any = ()) -> Any:
 
 
 def _for_pandas(pandas: Any, values: Records) -> Records:
-    """pandas would take a time with nanoseconds for a plain one."""
+    """The values with pandas' own types for times with nanoseconds, which it would otherwise drop."""
 
     def own(value: Any) -> Any:
         if type(value) not in (nanoseconds.NanoDatetime, nanoseconds.NanoTimedelta):
             return value
         plain, rest = nanoseconds.split(value)
-        kind = pandas.Timedelta if type(value) is nanoseconds.NanoTimedelta else pandas.Timestamp
-        return kind(plain) + pandas.Timedelta(rest)
+        cls = pandas.Timedelta if type(value) is nanoseconds.NanoTimedelta else pandas.Timestamp
+        return cls(plain) + pandas.Timedelta(rest)
 
     return values if set(map(type, values)).isdisjoint(nanoseconds.TYPES) else list(map(own, values))
 
@@ -104,7 +105,7 @@ def from_table(table: Any) -> Any:
 
 
 def is_table(value: object) -> bool:
-    """Whether it is a frame or a column, whose iterator would give names, columns or its library's boxes."""
+    """Whether a value is a frame or a column, whose iterator would give names, columns or its library's boxes."""
     return (
         _is_a(value, "pandas", "DataFrame", "Series")
         or _is_a(value, "polars", "DataFrame", "LazyFrame", "Series")
@@ -146,7 +147,7 @@ def _polars_values(column: Any) -> Records:
 
 
 def _pandas_values(column: Any) -> Records:
-    """What is missing is None. Among numbers NaN is a value, and among text pandas' mark of a gap."""
+    """A pandas column's values, with None where missing. NaN is a value among numbers, but not among text."""
     numpy = library("numpy")
     values: Records = column.tolist()
     keeps_nan = column.dtype.kind in "fc"

@@ -277,6 +277,12 @@ def test_what_works_on_nested_types_and_unions_is_not_refused(nested):
     ]
 
 
+@pytest.mark.parametrize("name", ["pair", "amount", "place"])
+def test_a_declared_type_that_parquet_lacks_is_refused(nested, tmp_path, name):
+    with pytest.raises(ad.UsageError, match=f"give a pyarrow type for the field '{name}'"):
+        nested.select(name).write_parquet(tmp_path / "out", schema={name: NESTED[name]})
+
+
 def test_a_filter_that_could_raise_on_a_list_meets_only_the_rows_that_join(nested):
     nothing = nested.join(ad.from_iterable([{"amount": 7}]), "amount")
     assert nothing.filter(col(0, "tags").is_in(["a"])).collect() == []

@@ -1,4 +1,4 @@
-"""Where a database is, and connecting to it without ever showing its password."""
+"""Database URLs and connections, with passwords kept out of every message."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def _parsed(given: Any) -> Any:
 
 @lru_cache(maxsize=32)
 def _engine(url: Any) -> Any:
-    """It keeps no connections, only what it has learned of the server."""
+    """SQLAlchemy's engine for a URL. It pools no connections, and keeps only what it learns of the server."""
     import sqlalchemy
 
     is_sqlite = url.get_backend_name() == "sqlite"
@@ -49,11 +49,13 @@ def _engine(url: Any) -> Any:
 
 
 def _variable_for(option: str) -> str:
-    """From which a replay takes it."""
+    """The environment variable from which a replay takes a secret option."""
     return f"ADRYAD_DATABASE_{option.upper() or 'PASSWORD'}"
 
 
 class Database:
+    """A database's URL, from which any process can connect to it."""
+
     def __init__(self, url: Any) -> None:
         self._url = _parsed(url)
         self.file: str | None = None
@@ -135,20 +137,20 @@ class Database:
             raise
         except Exception as error:
             # COPY goes round SQLAlchemy, so the driver's errors come bare too.
-            kinds = {each.__name__ for each in type(error).__mro__}
-            if is_open and not (isinstance(error, exc.SQLAlchemyError) or "DatabaseError" in kinds):
+            classes = {each.__name__ for each in type(error).__mro__}
+            if is_open and not (isinstance(error, exc.SQLAlchemyError) or "DatabaseError" in classes):
                 raise
             cause = getattr(error, "orig", None) or error
             said = " ".join(self._without_secrets(f"{type(cause).__name__}: {cause}").split())
             message = f"cannot {doing} {self} ({said:.600})"
             if isinstance(error, (ModuleNotFoundError, exc.NoSuchModuleError)):
                 failure: Exception = UsageError(f"{message}; install its driver, or name another, {_EXAMPLE}")
-            elif retried and kinds & {"OperationalError", "InterfaceError"}:
+            elif retried and classes & {"OperationalError", "InterfaceError"}:
                 failure = ConnectionError(message)
             elif not is_open:
                 failure = UsageError(f"{message}; check the URL, and that the database can be reached")
             else:
-                failure = (DataError if kinds & {"IntegrityError", "DataError"} else UsageError)(message)
+                failure = (DataError if classes & {"IntegrityError", "DataError"} else UsageError)(message)
         try:
             raise failure from None
         finally:

@@ -1,4 +1,4 @@
-"""What a checkpoint notes of tables: which ones a reader reads, and enough to know one again."""
+"""Fingerprints of database tables, by which a checkpoint tells whether one has changed."""
 
 import os
 import re
@@ -24,12 +24,12 @@ def full_name(database: Database, table: TableName) -> str:
 
 
 def digest(rows: Iterable[Any]) -> int:
-    """Their order does not count."""
+    """A hash of rows that does not depend on their order."""
     return sum(map(xxhash.xxh3_64_intdigest, map(str.encode, map(ascii, rows)))) % 2**64
 
 
 def tables_behind(database: Database, given: TableName) -> list[TableName]:
-    """All that a table's name or a query mentions, and the views among those in turn."""
+    """The tables and views that a name or a query mentions, and those that these views mention in turn."""
     texts = [given.lower() if isinstance(given, str) else ".".join(given).lower()]
     found: dict[TableName, None] = {}
     with database.connected("read") as connection:
@@ -74,7 +74,7 @@ def stamp(connection: Any, name: TableName, added: int, *, exact: bool) -> Stamp
 
 
 def version(database: Database, name: TableName, *, at_any_size: bool) -> str | None:
-    """None if it is too large to look through."""
+    """A hash of a table's rows, or None if it is too large to scan."""
     with database.connected("read") as connection:
         table = _table(connection, name)
         if at_any_size or _count(connection, table, MOST_COUNTED) < MOST_COUNTED:
@@ -93,7 +93,7 @@ def _opened(database: Database, name: TableName) -> Iterator[tuple[Any, Sql]]:
 
 
 def still_has(database: Database, name: TableName, then: Stamp) -> bool:
-    """Whether it is as it was or, if only its rows were counted, still has those that were written."""
+    """Whether a table is as it was or, if only its rows were counted, still has those that were written."""
     with _opened(database, name) as (connection, table):
         if table is None:
             return False

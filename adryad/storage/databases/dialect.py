@@ -1,4 +1,4 @@
-"""What differs between databases. This base does only what is safe on all of them."""
+"""The base SQL dialect, which does only what is safe on every database."""
 
 import datetime
 import pickle
@@ -12,14 +12,14 @@ import sqlalchemy as sa
 from adryad.records.batches import Records
 from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.limits import Limit, measured
-from adryad.storage.databases.values import Column, Found, Instant, Json
+from adryad.storage.databases.values import Column, FieldStats, Instant, Json
 
 Sql = Any  # One of SQLAlchemy's expressions.
 _PROOF = "adryad_commit_"
 
 
 class _AsGiven(sa.types.UserDefinedType[Any]):
-    """The driver gets the value itself, with no cast, so that the database takes it for the column's type."""
+    """The type of a parameter that is sent with no cast, so that the database gives it the column's type."""
 
     cache_ok = True
 
@@ -33,7 +33,7 @@ def quoted(name: str) -> str:
 
 
 def located(connection: Any, name: TableName) -> tuple[str | None, str]:
-    """The schema and the table. A dot divides them only after a schema's name."""
+    """A name's schema and table. A dot divides them only after a schema's name."""
     if isinstance(name, tuple):
         return quoted(name[0]), quoted(name[1])
     (schema, _, rest), inspector = name.partition("."), sa.inspect(connection)
@@ -49,6 +49,8 @@ def description(connection: Any, source: Sql) -> Sequence[Any]:
 
 
 def leaving_strays(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wrap a value's reader, so that a value which it cannot convert is given as it is."""
+
     def tried(value: Any) -> Any:
         try:
             return None if value is None else read(value)
@@ -64,7 +66,7 @@ def _proof_table(name: str) -> sa.Table:
 
 
 class Dialect:
-    """Its objects travel to workers, and hold nothing."""
+    """All that differs between databases. A dialect has no state, and is pickled to workers."""
 
     undoes_definitions = False  # Whether a rollback takes back CREATE and DROP.
     keeps_inner_order = False  # Whether a subquery's ORDER BY holds for a plain SELECT from it.
@@ -132,7 +134,7 @@ class Dialect:
         return False
 
     def is_stray(self, value: Sql, column: Column) -> Sql:
-        """For a column that is not sure of its type: whether a value is of another."""
+        """A test of whether a value lacks its column's type, for a column that does not enforce it."""
         return sa.true()
 
     def computed(self, value: Sql) -> Sql:
@@ -147,37 +149,37 @@ class Dialect:
         return text
 
     def position(self, text: Sql, part: Sql) -> Sql:
-        """From 1, or 0 if it is not there."""
+        """Where `part` starts in the text, from 1; or 0 if it is not there."""
         return sa.func.instr(text, part)
 
-    def sum_in_parts(self, value: Sql, kind: type | None) -> list[tuple[Sql, Any]]:
+    def sum_in_parts(self, value: Sql, cls: type | None) -> list[tuple[Sql, Any]]:
         """Sums that cannot overflow, each with the factor by which it counts."""
         return [(sa.func.sum(value), 1)]
 
-    def column_type(self, kind: type, found: Found) -> Any:
-        if kind is Decimal or (kind is int and found.bits > 63):
+    def column_type(self, cls: type, found: FieldStats) -> Any:
+        if cls is Decimal or (cls is int and found.bits > 63):
             return sa.Numeric(38, found.places)
-        return self.column_types[kind]
+        return self.column_types[cls]
 
-    def column(self, name: str, kind: type, found: Found) -> Sql:
-        return sa.Column(quoted(name), self.column_type(kind, found))
+    def column(self, name: str, cls: type, found: FieldStats) -> Sql:
+        return sa.Column(quoted(name), self.column_type(cls, found))
 
-    def limits(self, connection: Any, table: Sql, fields: Mapping[str, Found]) -> dict[str, Limit]:
-        """What its columns would change, beyond what their types tell."""
+    def limits(self, connection: Any, table: Sql, fields: Mapping[str, FieldStats]) -> dict[str, Limit]:
+        """The limits of a table's columns, beyond what their types tell."""
         return {}
 
-    def measured(self, values: Records, found: Found) -> Found:
-        """With all that its `limits` ask."""
+    def measured(self, values: Records, found: FieldStats) -> FieldStats:
+        """A field's statistics, with those added that `limits` need."""
         return measured(values, found)
 
     def check_name(self, name: str) -> None:
-        """Raises UsageError for one that the database would change."""
+        """Raises UsageError for a name that the database would change."""
 
     def begin(self, connection: Any, *, must_commit: bool) -> None:
         """Start the transaction that writes. With `must_commit`, others may commit before it."""
 
     def begin_proof(self, connection: Any, commit: str) -> str | None:
-        """What will tell whether this transaction has committed: here, a table that it puts a row in."""
+        """Name a proof of whether this transaction commits: here, a table that it puts a row in."""
         try:
             _proof_table(name := _PROOF + commit).create(connection, checkfirst=True)
         except sa.exc.DBAPIError:  # The right to insert is enough to append.
@@ -187,7 +189,7 @@ class Dialect:
         return name
 
     def prepare(self, connection: Any, proof: str | None) -> None:
-        """After the last row, so that nothing is left for COMMIT to refuse."""
+        """Finish the work after the last row, so that nothing is left for COMMIT to refuse."""
         if proof:
             connection.execute(_proof_table(proof).insert().values(done=1))
 
@@ -201,11 +203,11 @@ class Dialect:
         _proof_table(_PROOF + commit).drop(connection, checkfirst=True)
 
     def try_to_drop(self, connection: Any, table: Sql) -> bool:
-        """False if a reader has it locked."""
+        """Drop a table. False if a reader has it locked."""
         sa.Table(table.name, sa.MetaData(), schema=table.schema).drop(connection)
         return True
 
-    def written(self, values: Records, found: Found) -> Records:
+    def written(self, values: Records, found: FieldStats) -> Records:
         """A field's values, ready to pack. Raises ValueError for one that the database cannot hold."""
         return values
 

@@ -1,4 +1,4 @@
-"""Columns that would round, cut or convert a value in silence."""
+"""Checks that a database column would not silently round, truncate or convert the values written to it."""
 
 import datetime
 import math
@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from adryad.errors import DataError
 from adryad.records.batches import Records
-from adryad.storage.databases.values import MICROSECOND, Found, listed
+from adryad.storage.databases.values import MICROSECOND, FieldStats, listed
 
 SECOND = 10**6
 SINGLE_DIGITS = 6  # Any number of so few comes back from a 32-bit float.
@@ -20,6 +20,8 @@ NUMBERS = frozenset({int, float, Decimal})
 
 @dataclass(frozen=True)
 class Limit:
+    """What one existing column can hold without change."""
+
     declared: str
     types: frozenset[type] | None = None
     grain: int = 1  # The microseconds that it counts in.
@@ -31,14 +33,14 @@ class Limit:
     digits: int | None = None  # That it keeps of a Decimal.
     reads_numerals: bool = False
 
-    def check(self, name: str, found: Found) -> None:
+    def check(self, name: str, found: FieldStats) -> None:
         if problem := self._problem(found):
             raise DataError(
                 f"the field {name!r} holds {problem}, which its column of {self.declared} would change; "
                 "convert the values first, or change the column"
             )
 
-    def _problem(self, found: Found) -> str | None:
+    def _problem(self, found: FieldStats) -> str | None:
         if self.types is not None and (strays := found.types - self.types):
             return listed(strays)
         if found.grain % self.grain:
@@ -60,12 +62,12 @@ class Limit:
         return None
 
 
-def measured(values: Records, found: Found) -> Found:
-    """With all that a `Limit` asks."""
+def measured(values: Records, found: FieldStats) -> FieldStats:
+    """A field's statistics, with those added that a `Limit` needs."""
     present = set(map(type, values))
 
-    def those(*kinds: type) -> Records:
-        return [each for each in values if type(each) in kinds] if present.intersection(kinds) else []
+    def those(*classes: type) -> Records:
+        return [each for each in values if type(each) in classes] if present.intersection(classes) else []
 
     grains = [each // MICROSECOND for each in those(datetime.timedelta)]
     if times := those(datetime.datetime, datetime.time):

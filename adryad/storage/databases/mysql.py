@@ -1,4 +1,4 @@
-"""MySQL and MariaDB. A column's comment names a type that they lack."""
+"""The dialect for MySQL and MariaDB. A column's comment names a type that they lack."""
 
 import datetime
 import json
@@ -17,7 +17,7 @@ from adryad.errors import DataError
 from adryad.records.batches import Records
 from adryad.storage.databases.dialect import Dialect, Sql, leaving_strays, quoted
 from adryad.storage.databases.limits import NUMBERS, SECOND, SINGLE_DIGITS, Limit
-from adryad.storage.databases.values import Column, Found, Instant, Json, as_json
+from adryad.storage.databases.values import Column, FieldStats, Instant, Json, as_json
 
 MOST_DIGITS, MOST_PLACES, MOST_HOURS = 65, 30, 839
 PATIENCE_SECONDS = 7 * 24 * 3600
@@ -28,7 +28,7 @@ _COMMENTS: dict[type, str] = {
     datetime.time: "adryad: time of day",
     Instant: "adryad: UTC",
 }
-_COMMENTED = {comment: kind for kind, comment in _COMMENTS.items()}
+_COMMENTED = {comment: cls for cls, comment in _COMMENTS.items()}
 _READERS: dict[type | None, Callable[[Any], Any]] = {
     bool: {0: False, 1: True}.__getitem__,
     UUID: UUID,
@@ -50,7 +50,7 @@ _TAKEN: dict[str, set[type]] = {
 
 
 def _span(span: datetime.timedelta) -> str:
-    """Drivers misspell negative ones."""
+    """A duration as text, since drivers misspell negative ones."""
     if abs(span) >= datetime.timedelta(hours=MOST_HOURS):
         raise ValueError(f"MySQL's TIME holds less than {MOST_HOURS} hours; make it a number")
     minutes, seconds = divmod(abs(span) // datetime.timedelta(seconds=1), 60)
@@ -79,8 +79,8 @@ _WRITERS: dict[type, Callable[[Any], Any]] = {
 def _limit(declared: str, comment: str) -> Limit:
     name, sizes = re.split(r"\W", declared)[0], list(map(int, re.findall(r"[(,](\d+)", declared)))
     types = next((frozenset(each) for names, each in _TAKEN.items() if re.fullmatch(names, name)), None)
-    if kind := _COMMENTED.get(comment):
-        types = frozenset({kind, str} if kind in (UUID, Json) else {kind})
+    if cls := _COMMENTED.get(comment):
+        types = frozenset({cls, str} if cls in (UUID, Json) else {cls})
     is_time = name in ("datetime", "timestamp", "time")
     return Limit(
         declared,
@@ -114,13 +114,13 @@ class MySql(Dialect):
         return [(each["Field"], each["Type"], each["Comment"]) for each in rows]
 
     def table_columns(self, connection: Any, table: Sql) -> list[tuple[str, Column]]:
-        kinds = {name: _COMMENTED.get(comment) for name, _, comment in self._declared(connection, table)}
-        return [(name, Column(kinds.get(name))) for name, _ in super().table_columns(connection, table)]
+        classes = {name: _COMMENTED.get(comment) for name, _, comment in self._declared(connection, table)}
+        return [(name, Column(classes.get(name))) for name, _ in super().table_columns(connection, table)]
 
-    def limits(self, connection: Any, table: Sql, fields: Mapping[str, Found]) -> dict[str, Limit]:
+    def limits(self, connection: Any, table: Sql, fields: Mapping[str, FieldStats]) -> dict[str, Limit]:
         limits = {}
         for name, declared, comment in self._declared(connection, table):
-            if declared.startswith("double") and fields.get(name, Found()).bits > 53:
+            if declared.startswith("double") and fields.get(name, FieldStats()).bits > 53:
                 limits[name] = Limit(declared, frozenset({float}))
             else:
                 limits[name] = _limit(declared, comment)
@@ -135,23 +135,23 @@ class MySql(Dialect):
         connection.exec_driver_sql(f"SET SESSION net_write_timeout = {PATIENCE_SECONDS}")
         return super().begin_reading(connection, snapshot)
 
-    def column(self, name: str, kind: type, found: Found) -> Sql:
+    def column(self, name: str, cls: type, found: FieldStats) -> Sql:
         if found.places > MOST_PLACES:
             raise DataError(f"the field {name!r} holds a number with over {MOST_PLACES} places; round it")
-        is_wide = kind is Decimal or (kind is int and found.bits > 63)
-        declared = sa.Numeric(MOST_DIGITS, found.places) if is_wide else self.column_types[kind]
-        return sa.Column(quoted(name), declared, comment=_COMMENTS.get(kind))
+        is_wide = cls is Decimal or (cls is int and found.bits > 63)
+        declared = sa.Numeric(MOST_DIGITS, found.places) if is_wide else self.column_types[cls]
+        return sa.Column(quoted(name), declared, comment=_COMMENTS.get(cls))
 
     def begin(self, connection: Any, *, must_commit: bool) -> None:
-        """Out of strict mode, a value that does not fit is cut with only a warning."""
+        """Turn on strict mode. Without it, a value that does not fit is cut with only a warning."""
         modes = "CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES', 'NO_AUTO_VALUE_ON_ZERO')"
         connection.exec_driver_sql(f"SET SESSION sql_mode = {modes}")
 
-    def written(self, values: Records, found: Found) -> Records:
+    def written(self, values: Records, found: FieldStats) -> Records:
         return [write(each) if (write := _WRITERS.get(type(each))) else each for each in values]
 
     def insert(self, connection: Any, table: Sql, names: Sequence[str], packs: Iterable[bytes]) -> None:
-        """Its columns have no types here, so that SQLAlchemy converts nothing."""
+        """Insert through columns with no types, so that SQLAlchemy converts nothing."""
         columns: list[Sql] = [sa.column(quoted(name)) for name in names]
         keys = [f"value{number}" for number in range(len(names))]
         parameters: dict[Sql, Sql] = {

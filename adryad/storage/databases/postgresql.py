@@ -1,4 +1,4 @@
-"""PostgreSQL, through psycopg."""
+"""The dialect for PostgreSQL, through psycopg."""
 
 import datetime
 import time
@@ -14,7 +14,7 @@ from adryad.records.batches import Records
 from adryad.storage.databases.address import Database
 from adryad.storage.databases.dialect import Dialect, Sql, description, insertion_target
 from adryad.storage.databases.limits import NUMBERS, SECOND, SHORTEST_SINGLE, Limit
-from adryad.storage.databases.values import Column, Found, Instant, Json, as_json
+from adryad.storage.databases.values import Column, FieldStats, Instant, Json, as_json
 
 LONGEST_NAME = 63
 # A worker waits for a lock only behind a change that itself waits for the script, so the wait has no end.
@@ -57,8 +57,8 @@ _SPELLINGS: dict[type, Callable[[Any], str]] = {
 }
 
 
-def _limit(declared: str, kind: int, modifier: int, money_places: int) -> Limit:
-    match kind:
+def _limit(declared: str, type_id: int, modifier: int, money_places: int) -> Limit:
+    match type_id:
         case 1083 | 1114 | 1184 if modifier >= 0:
             return Limit(declared, grain=SECOND // 10**modifier)
         case 1186 if modifier >= 0:
@@ -73,7 +73,7 @@ def _limit(declared: str, kind: int, modifier: int, money_places: int) -> Limit:
         case 1042 | 1043 if modifier >= 0:
             return Limit(declared, frozenset({str}), length=modifier - 4)
         case 18 | 19:
-            return Limit(declared, frozenset({str}), size=1 if kind == 18 else LONGEST_NAME)
+            return Limit(declared, frozenset({str}), size=1 if type_id == 18 else LONGEST_NAME)
         case 1266:  # It would give a time the session's zone.
             return Limit(declared, frozenset({str}))
     return Limit(declared)
@@ -91,17 +91,17 @@ class PostgreSql(Dialect):
         is_unicode = status("server_encoding") == "UTF8"  # Only then do bytes sort as characters do.
 
         def column(each: Any) -> Column:
-            kind = _TYPES.get(each.type_code)
-            if kind is Decimal:
-                return Column(kind, each.precision, each.scale)
-            return Column(kind if is_unicode or kind is not str else None)
+            cls = _TYPES.get(each.type_code)
+            if cls is Decimal:
+                return Column(cls, each.precision, each.scale)
+            return Column(cls if is_unicode or cls is not str else None)
 
         return [(each.name, column(each)) for each in description(connection, table)]
 
     def query_columns(self, connection: Any, query: Sql) -> list[tuple[str, Column]]:
         return self.table_columns(connection, query.columns().subquery("given"))
 
-    def limits(self, connection: Any, table: Sql, fields: Mapping[str, Found]) -> dict[str, Limit]:
+    def limits(self, connection: Any, table: Sql, fields: Mapping[str, FieldStats]) -> dict[str, Limit]:
         money_places = connection.exec_driver_sql("SELECT scale(0::money::numeric)").scalar()
         name = connection.dialect.identifier_preparer.format_table(table).replace("%%", "%")
         # A result has the types behind domains.
@@ -113,7 +113,7 @@ class PostgreSql(Dialect):
             }
 
     def begin_planning(self, connection: Any) -> None:
-        """Its snapshot is then of the moment of the export, by which time it has locked its tables."""
+        """Set the isolation level so that the snapshot dates from its export, when its tables are locked."""
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
@@ -149,7 +149,7 @@ class PostgreSql(Dialect):
         return column.type in (bool, int, float, Decimal, str, datetime.date, datetime.datetime, Instant)
 
     def as_bound(self, key: Sql) -> Sql:
-        """Text is taken for the column's own type. Python's values are not, for arrays or 'infinity'."""
+        """A key as text, which is taken for the column's type. Python's arrays and infinities are not."""
         return sa.cast(key, sa.Text)
 
     def by_code_point(self, text: Sql) -> Sql:
@@ -158,9 +158,9 @@ class PostgreSql(Dialect):
     def position(self, text: Sql, part: Sql) -> Sql:
         return sa.func.strpos(text, part)
 
-    def column_type(self, kind: type, found: Found) -> Any:
-        is_wide = kind is Decimal or (kind is int and found.bits > 63)
-        return sa.Numeric() if is_wide else self.column_types[kind]
+    def column_type(self, cls: type, found: FieldStats) -> Any:
+        is_wide = cls is Decimal or (cls is int and found.bits > 63)
+        return sa.Numeric() if is_wide else self.column_types[cls]
 
     def check_name(self, name: str) -> None:
         if len(name.encode()) > LONGEST_NAME:
@@ -188,7 +188,7 @@ class PostgreSql(Dialect):
         pass
 
     def try_to_drop(self, connection: Any, table: Sql) -> bool:
-        """While it waits, new readers wait behind it, even those of the job that it is waiting for."""
+        """Drop a table without a long wait for its lock, behind which the job's own readers would queue."""
         try:
             with connection.begin_nested():
                 connection.exec_driver_sql("SET LOCAL lock_timeout = '200ms'")
@@ -200,7 +200,7 @@ class PostgreSql(Dialect):
             return False
         return True
 
-    def written(self, values: Records, found: Found) -> Records:
+    def written(self, values: Records, found: FieldStats) -> Records:
         types = set(map(type, values))
         if not types & _SPELLINGS.keys():
             return list(map(str, values))

@@ -22,7 +22,7 @@ Reader = Callable[[Sequence[Any]], Records]
 
 @dataclass(frozen=True)
 class Dicts:
-    """Makes records of rows."""
+    """Converts a driver's rows to dicts."""
 
     dialect: Dialect
     columns: tuple[tuple[str, Column], ...]
@@ -33,7 +33,7 @@ class Dicts:
 
 @lru_cache(maxsize=16)
 def _compiled(dicts: Dicts) -> Reader:
-    """A dict display is twice as fast as `dict(zip(...))`. Names stay data."""
+    """Generate the conversion: a dict display is twice as fast as `dict(zip(...))`. Names stay data."""
     scope: dict[str, Any] = {}
     fields = []
     for n, (name, column) in enumerate(dicts.columns):
@@ -69,7 +69,7 @@ async def read_rows(
 
 
 def input_stamps(**arguments: object) -> dict[str, object]:
-    """For a checkpoint: nothing tells that a database is as it was, so it is always read again."""
+    """A stamp that never repeats, for checkpoints: nothing tells that a database is as it was."""
     return {"a database": os.urandom(8)}
 
 

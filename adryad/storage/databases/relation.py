@@ -24,14 +24,14 @@ _PIECES = re.compile(
 
 
 class Statement(NamedTuple):
-    """As the driver takes it."""
+    """SQL text and its parameters, as the driver takes them."""
 
     text: str
     values: Any
 
 
 def _only_statement(query: str) -> str:
-    """Without its last semicolon, since it is to go inside another."""
+    """The query without its last semicolon, so that it can be a subquery."""
     end = next((found.start() for found in _PIECES.finditer(query) if found[0] == ";"), len(query))
     if _PIECES.sub(lambda found: "" if found[0].startswith(("--", "/*", ";")) else "x", query[end:]).strip():
         raise UsageError("`read_sql` takes one query, and this text goes on after a semicolon")
@@ -39,6 +39,8 @@ def _only_statement(query: str) -> str:
 
 
 class Relation:
+    """The columns and keys of a table or query, with the means to select from it."""
+
     def __init__(self, database: Database, given: TableName, params: Mapping[str, Any]) -> None:
         self.database = database
         self.query: Sql = None

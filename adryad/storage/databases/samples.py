@@ -1,4 +1,4 @@
-"""A few rows of an append, by which a later run tells whether the table still has them."""
+"""Sample rows of an append, by which a later run tells whether the table still has them."""
 
 import datetime
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def of(row: dict[str, Any]) -> Sample:
 
 
 def _mark(value: Any) -> Mark:
-    """The same for a value as it is written and as it comes back. Whole numbers stand for themselves."""
+    """A hash that is the same for a value as written and as read back. An integer is its own."""
     if isinstance(value, (dict, list)):
         return None
     if isinstance(value, (int, float, Decimal)) and value == value:

@@ -1,4 +1,4 @@
-"""What to read of a table or query, and the statements that read it in ranges of a key."""
+"""Database scans: what is pushed down to a table or query, and the SELECT for each range of its key."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +22,8 @@ FEW_ROWS = 50_000
 
 @dataclass(frozen=True, eq=False)
 class Selection:
+    """The source of a `read_sql`, with the columns, conditions, aggregates and limit pushed down to it."""
+
     database: Database
     given: TableName
     params: Mapping[str, Any]
@@ -76,7 +78,7 @@ class Selection:
 
     @cached_property
     def rows(self) -> int | None:
-        """At most. A query is not run just to count them, unless it is to be partitioned."""
+        """An upper bound on its rows. A query is run to count them only if it is to be partitioned."""
         relation = self.described
         if self.limit is not None and self.limit <= FEW_ROWS:
             return self.limit
@@ -117,7 +119,7 @@ class Selection:
         return [row[0] for row in relation.fetch(picked.order_by(known.c.place))]
 
     def statements(self, partitions: int) -> list[list[Statement]]:
-        """For each partition. The first range has no start and the last no end, and NULL comes first."""
+        """Each partition's SELECTs. The first range has no start, the last no end, and NULL is first."""
         relation = self.described
         ranges: list[list[list[Sql]]] = [[[]]]
         # Two statements see one state only in a transaction that is known to keep it.

@@ -1,4 +1,4 @@
-"""One state of each database for all the vertices of an action, held by a transaction in the script.
+"""Database snapshots: all the vertices of an action read one state, which the script's transaction holds.
 
 A database that cannot share its state is read in one piece.
 """
@@ -36,7 +36,7 @@ class _Held(NamedTuple):
 
 
 def identity(database: Database) -> str:
-    """The same for two URLs if one connection serves both. It holds no password."""
+    """A name that two URLs share if one connection serves both. It holds no password."""
     if database.file:
         return os.path.realpath(database.file)
     url = database._url
@@ -52,7 +52,7 @@ def lapsed(database: Database) -> DataError:
 
 
 class Snapshots:
-    """With `shares` false nothing is held. `may_lock` allows a snapshot that makes writers wait."""
+    """The snapshots that one action holds, if it `shares` any. With `may_lock`, one may make writers wait."""
 
     def __init__(self, *, shares: bool = True, may_lock: bool = False, streams: bool = False) -> None:
         self.shares, self.may_lock, self.streams = shares, may_lock, streams
@@ -63,26 +63,22 @@ class Snapshots:
 
     @contextmanager
     def connected(self, database: Database) -> Iterator[Any]:
-        """The transaction that holds a snapshot also plans, so that it locks the tables that it looks at."""
-        from adryad.storage.databases.dialects import dialect_of
-
+        """A connection for planning. It is the snapshot's own, so that it locks the tables that it sees."""
         key = identity(database)
         held = self._held.pop(key, None)
         with held.closing if held else ExitStack() as stack:
             connection = held.connection if held else _open(stack, database)
             yield connection
-            if self.shares and (key in self._names or dialect_of(connection).exports_snapshots):
+            if self.shares and (key in self._names or _dialect_of(connection).exports_snapshots):
                 with _lock:
                     _holders.add(self)
                 self._held[key] = _Held(database, connection, stack.pop_all())
 
     def of(self, database: Database) -> Snapshot | None:
-        from adryad.storage.databases.dialects import dialect_of
-
         if self.shares and (key := identity(database)) not in self._names:
             with self.connected(database) as connection:
                 may_lock = self.may_lock and not _writers[key]
-                if name := dialect_of(connection).export_snapshot(connection, database, may_lock):
+                if name := _dialect_of(connection).export_snapshot(connection, database, may_lock):
                     self._names[key] = name
         return self.taken(database)
 
@@ -93,10 +89,8 @@ class Snapshots:
     def check(self) -> None:
         """Raises DataError unless every snapshot has lasted until now."""
         for key, name in self._names.items():
-            from adryad.storage.databases.dialects import dialect_of
-
             database, connection, _ = self._held[key]
-            if not dialect_of(connection).has_lasted(connection, database, name):
+            if not _dialect_of(connection).has_lasted(connection, database, name):
                 raise lapsed(database)
 
     def close(self) -> None:
@@ -107,11 +101,15 @@ class Snapshots:
                 self._held.popitem()[1].closing.close()
 
 
-def _open(stack: ExitStack, database: Database) -> Any:
-    from adryad.storage.databases.dialects import dialect_of
+def _dialect_of(connection: Any) -> Any:
+    from adryad.storage.databases.dialects import dialect_of  # It needs the extra `sql`.
 
+    return dialect_of(connection)
+
+
+def _open(stack: ExitStack, database: Database) -> Any:
     connection = stack.enter_context(database.connected("read"))
-    dialect_of(connection).begin_planning(connection)
+    _dialect_of(connection).begin_planning(connection)
     return connection
 
 
@@ -119,7 +117,7 @@ current: ContextVar[Snapshots | None] = ContextVar("snapshots", default=None)
 
 
 def connected(database: Database) -> Any:
-    """For planning."""
+    """A connection for planning, within the current action's snapshot if there is one."""
     return (current.get() or Snapshots(shares=False)).connected(database)
 
 
@@ -141,7 +139,7 @@ def writing(database: Database) -> Iterator[None]:
 
 
 def holders(database: Database) -> list[Snapshots]:
-    """Those of this process that still need it. The others give way."""
+    """This process's snapshots of a database that are still needed. The others are closed."""
     with _lock:
         found = [each for each in _holders if identity(database) in each._held]
     for each in found:

@@ -1,4 +1,4 @@
-"""SQLite, where any column can hold any value, and most types are only a way of writing text."""
+"""The dialect for SQLite, where any column can hold any value, and most types are stored as text."""
 
 import datetime
 import json
@@ -19,7 +19,15 @@ from adryad.records.batches import Records
 from adryad.storage.databases.address import Database
 from adryad.storage.databases.dialect import Dialect, Sql, bound, insertion_target, leaving_strays
 from adryad.storage.databases.limits import Limit
-from adryad.storage.databases.values import FLOAT_DIGITS, MICROSECOND, Column, Found, Instant, Json, as_json
+from adryad.storage.databases.values import (
+    FLOAT_DIGITS,
+    MICROSECOND,
+    Column,
+    FieldStats,
+    Instant,
+    Json,
+    as_json,
+)
 
 # A name with TEXT in it stops SQLite from turning text into a float where it looks like one.
 _NAMES: dict[type, str] = {
@@ -36,7 +44,7 @@ _NAMES: dict[type, str] = {
     datetime.datetime: "DATETIME",
     datetime.timedelta: "MICROSECONDS",
 }
-_TYPES = {name: kind for kind, name in _NAMES.items() if kind is not bytes}
+_TYPES = {name: cls for cls, name in _NAMES.items() if cls is not bytes}
 _TYPES |= {"BOOL": bool, "TIMESTAMP": datetime.datetime}
 _AFFINITIES = {"INT": int, "CHAR|CLOB|TEXT": str, "REAL|FLOA|DOUB": float}
 _NUMERAL = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
@@ -77,12 +85,12 @@ def _column(declared: str) -> Column:
     if name in ("DECIMAL", "NUMERIC"):
         places = re.search(r",\s*(\d+)", declared)
         return Column(Decimal, FLOAT_DIGITS, int(places[1]) if places else None, is_sure=False)
-    by_affinity = (kind for words, kind in _AFFINITIES.items() if re.search(words, declared))
+    by_affinity = (cls for words, cls in _AFFINITIES.items() if re.search(words, declared))
     return Column(_TYPES.get(name) or next(by_affinity, None), is_sure=False)
 
 
 def _decimal(places: int | None, value: Any) -> Decimal:
-    """With the column's places, unless it has more: nothing is rounded."""
+    """A Decimal with its column's places, unless it has more: nothing is rounded."""
     number = Decimal(str(value))
     return padded if places and (padded := Decimal(f"{number:.{places}f}")) == number else number
 
@@ -97,7 +105,7 @@ def _stamp(database: Database) -> tuple[int, ...] | None:
 class Sqlite(Dialect):
     undoes_definitions = keeps_inner_order = sorts_null_first = True
     column_types: ClassVar[Mapping[type, Any]] = {
-        kind: _Named(name) for kind, name in (_NAMES | {Instant: "DATETIME"}).items()
+        cls: _Named(name) for cls, name in (_NAMES | {Instant: "DATETIME"}).items()
     }
 
     def _declared(self, connection: Any, name: str, schema: str | None) -> list[tuple[str, Column]]:
@@ -111,7 +119,7 @@ class Sqlite(Dialect):
         return self._declared(connection, str(table.name), table.schema and str(table.schema))
 
     def query_columns(self, connection: Any, query: Sql) -> list[tuple[str, Column]]:
-        """Only a view tells the declared types, and it can have no parameters."""
+        """A query's columns. Only a view tells the declared types, and it can have no parameters."""
         blank = query.bindparams(*[sa.bindparam(name, None, sa.String()) for name in query.compile().params])
         text = blank.compile(connection, compile_kwargs={"literal_binds": True})
         connection.exec_driver_sql(f"CREATE TEMP VIEW adryad_query AS {text}")
@@ -120,17 +128,17 @@ class Sqlite(Dialect):
         names = {name for name, _ in found}
         # SQLite numbers the later ones of columns with the same name.
         firsts = [re.sub(r":\d+$", "", name) for name, _ in found]
-        return [(x if x in names else name, kind) for x, (name, kind) in zip(firsts, found, strict=True)]
+        return [(x if x in names else name, cls) for x, (name, cls) in zip(firsts, found, strict=True)]
 
-    def limits(self, connection: Any, table: Sql, fields: Mapping[str, Found]) -> dict[str, Limit]:
-        """A type that SQLite does not know, such as STRING or MONEY, turns text into numbers."""
+    def limits(self, connection: Any, table: Sql, fields: Mapping[str, FieldStats]) -> dict[str, Limit]:
+        """Limits for columns of unknown types, such as STRING or MONEY, which turn text into numbers."""
         return {
             name: Limit(declared, digits=FLOAT_DIGITS, reads_numerals=True)
             for name, declared in connection.exec_driver_sql(_LISTING, (table.name, table.schema))
             if _column(declared).type is None and not re.search("(?i)^$|^ANY$|BLOB", declared)
         }
 
-    def measured(self, values: Records, found: Found) -> Found:
+    def measured(self, values: Records, found: FieldStats) -> FieldStats:
         texts = [each for each in values if type(each) is str] if str in found.types else ()
         return replace(found, has_numeral=any(map(_NUMERAL.fullmatch, texts)))
 
@@ -145,11 +153,11 @@ class Sqlite(Dialect):
         return (free[0], True) if free and table.name.lower() not in map(str.lower, views) else None
 
     def can_share_snapshot(self, connection: Any) -> bool:
-        """With a write-ahead log, writers go on beside a reader, whose snapshot no other process can join."""
+        """False with a write-ahead log: writers then go on, and no other process can join a snapshot."""
         return bool(connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal")
 
     def export_snapshot(self, connection: Any, database: Database, may_lock: bool) -> Any:
-        """A reader's lock keeps the file as it is."""
+        """Take a read lock, which keeps the file as it is, and give the file's size and time."""
         if not may_lock:
             return None
         connection.exec_driver_sql("BEGIN")
@@ -157,11 +165,11 @@ class Sqlite(Dialect):
         return _stamp(database) if self.can_share_snapshot(connection) else None
 
     def has_lasted(self, connection: Any, database: Database, snapshot: Any) -> bool:
-        """A process loses its lock if any of its code closes the file."""
+        """Whether the file is unchanged. A process loses its lock if any of its code closes the file."""
         return bool(_stamp(database) == snapshot)
 
     def at_snapshot(self, database: Database, snapshot: Any) -> Database:
-        """Workers take no lock, or a writer that waits for the script would keep them out."""
+        """The file, opened with no lock: a writer that waits for the script would keep workers out."""
         if _stamp(database) != snapshot:
             return database
         return Database(sa.URL.create("sqlite", database=database.file, query={"immutable": "1"}))
@@ -194,26 +202,26 @@ class Sqlite(Dialect):
         return sa.and_(value.is_not(None), sa.not_(sa.and_(*fits)))
 
     def computed(self, value: Sql) -> Sql:
-        """Each arm of a UNION would convert constants to its own column's type. A plus sign stops that."""
+        """The value under a unary plus, which stops each arm of a UNION from converting constants."""
         return self.by_code_point(sa.UnaryExpression(value, operator=sa.sql.operators.custom_op("+")))
 
     def by_code_point(self, text: Sql) -> Sql:
         return sa.collate(text, "BINARY")
 
-    def sum_in_parts(self, value: Sql, kind: type | None) -> list[tuple[Sql, Any]]:
-        if kind is not int:
-            return super().sum_in_parts(value, kind)
+    def sum_in_parts(self, value: Sql, cls: type | None) -> list[tuple[Sql, Any]]:
+        if cls is not int:
+            return super().sum_in_parts(value, cls)
         low, high = value.op("&")(bound(2**32 - 1)), value.op(">>")(bound(32))
         return [(sa.func.sum(low), 1), (sa.func.sum(high), 2**32)]
 
-    def column_type(self, kind: type, found: Found) -> Any:
-        return self.column_types[kind]
+    def column_type(self, cls: type, found: FieldStats) -> Any:
+        return self.column_types[cls]
 
     def begin(self, connection: Any, *, must_commit: bool) -> None:
-        """The driver would begin only at the first INSERT. A reader can make a later COMMIT fail."""
+        """Lock now. The driver would wait for the first INSERT, and a reader could make COMMIT fail."""
         connection.exec_driver_sql("BEGIN EXCLUSIVE" if must_commit else "BEGIN IMMEDIATE")
 
-    def written(self, values: Records, found: Found) -> Records:
+    def written(self, values: Records, found: FieldStats) -> Records:
         if found.bits > 63:
             raise ValueError("SQLite's integers have 64 bits; make larger ones Decimals")
         if float in found.types and any(each != each for each in values):

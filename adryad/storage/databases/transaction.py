@@ -1,4 +1,4 @@
-"""All that one action writes in a database, as one transaction."""
+"""The transaction that holds all of one action's writes to a database."""
 
 import os
 import pickle
@@ -18,14 +18,14 @@ from adryad.storage.databases import snapshots
 from adryad.storage.databases.address import LOCK_SECONDS, Database
 from adryad.storage.databases.dialect import Sql, quoted
 from adryad.storage.databases.dialects import dialect_of
-from adryad.storage.databases.values import Found
+from adryad.storage.databases.values import FieldStats
 from adryad.storage.databases.writing import Spool, Target
 
 POLL_SECONDS = 0.05
 
 
 class Transaction:
-    """With a `commit`'s name, it leaves proof of whether it has committed, until that is tidied away."""
+    """A participant in the commit protocol. Given a `commit`'s name, it leaves proof of its outcome."""
 
     def __init__(self, database: Database, loads: Sequence[tuple[Target, Spool]], commit: str | None) -> None:
         self._database, self._loads, self._commit = database, list(loads), commit
@@ -59,7 +59,7 @@ class Transaction:
 
     @contextmanager
     def _going_on(self) -> Iterator[None]:
-        """An error ends the transaction, and is put in words by its connection."""
+        """A block in which an error ends the transaction, and is translated by its connection."""
         with self._stack:
             yield
             kept = self._stack.pop_all()
@@ -127,7 +127,7 @@ class Transaction:
         loads = []
         for place, (name, if_exists, declared, maker, fields, count) in enumerate(plain):
             spool = Spool(self._stack.enter_context(open(f"{self._path(folder)}-{place}", "rb")))  # noqa: SIM115
-            spool.fields, spool.count = {name: Found(**each) for name, each in fields.items()}, count
+            spool.fields, spool.count = {name: FieldStats(**each) for name, each in fields.items()}, count
             # Where CREATE cannot be rolled back, the new table is there already.
             how: Any = "overwrite" if if_exists == "fail" and self._made else if_exists
             loads.append((Target(self._database, name, how, declared, maker), spool))

@@ -1,4 +1,4 @@
-"""The types of columns, and which values each can hold exactly."""
+"""The types of database columns, and checks that the values to write fit them exactly."""
 
 import builtins
 import datetime
@@ -53,8 +53,8 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Found:
-    """What some records hold in a field."""
+class FieldStats:
+    """Statistics of the values that some records hold in one field."""
 
     types: frozenset[type] = frozenset()
     bits: int = 0  # Of the widest integer, without its sign.
@@ -68,11 +68,11 @@ class Found:
     sizes: frozenset[int] = frozenset()  # Of its shortest and longest text or bytes.
     has_numeral: bool = False  # Text that spells a number.
 
-    def __or__(self, other: Found) -> Found:
+    def __or__(self, other: FieldStats) -> FieldStats:
         names = "bits", "digits", "places", "finest", "float_digits", "spaced"
         largest: dict[str, Any] = {name: max(getattr(self, name), getattr(other, name)) for name in names}
         sizes = sorted(self.sizes | other.sizes)
-        return Found(
+        return FieldStats(
             self.types | other.types,
             grain=math.gcd(self.grain, other.grain),
             sizes=frozenset(sizes[:1] + sizes[-1:]),
@@ -81,9 +81,9 @@ class Found:
         )
 
 
-def name_of(kind: type) -> str:
+def name_of(cls: type) -> str:
     names: dict[type, str] = {Instant: "datetime with a time zone", Json: "list or dict"}
-    return names.get(kind, kind.__name__)
+    return names.get(cls, cls.__name__)
 
 
 def declared(name: str, field: Field) -> type:
@@ -109,36 +109,36 @@ def _plain(name: str, value: Any) -> Any:
     return value
 
 
-def surveyed(name: str, values: Records) -> tuple[Records, Found]:
-    """The values as Python's own types, and what they are."""
+def surveyed(name: str, values: Records) -> tuple[Records, FieldStats]:
+    """A field's values as Python's own types, and their statistics."""
     if not (present := set(map(type, values)) - {_NONE}) <= _TYPES.keys():
         return surveyed(name, [_plain(name, each) for each in values])
 
-    def those(kind: type) -> Records:
-        return [each for each in values if type(each) is kind] if kind in present else []
+    def those(cls: type) -> Records:
+        return [each for each in values if type(each) is cls] if cls in present else []
 
     types = {_TYPES[each] for each in present - {datetime.datetime}}
     types |= {Instant if each.utcoffset() is not None else type(each) for each in those(datetime.datetime)}
     if any(each.tzinfo for each in those(datetime.time)):
         raise DataError(f"the field {name!r} holds a time of day with a zone; make it a datetime, or text")
-    found = Found(frozenset(types))
+    found = FieldStats(frozenset(types))
     if whole := those(int):
         bits = max(max(whole), ~min(whole)).bit_length()
         found = replace(found, bits=bits, digits=bits * 3 // 10 + 1)
     if exact := [each.as_tuple() for each in those(Decimal) if each.is_finite()]:
         places = max(map(_places, exact))
-        found |= Found(digits=max(len(each.digits) for each in exact), places=places)
+        found |= FieldStats(digits=max(len(each.digits) for each in exact), places=places)
     return values, found
 
 
 def _places(number: Any) -> int:
-    """Those after the point, without the zeros at the end."""
+    """A number's digits after the point, without the zeros at the end."""
     significant = len(bytes(number.digits).rstrip(b"\0"))
     return int(significant and significant - len(number.digits) - number.exponent)
 
 
-def type_for(name: str, found: Found) -> type:
-    """Of a new column."""
+def type_for(name: str, found: FieldStats) -> type:
+    """The type of a new column for such values."""
     others = found.types - {int}
     if len(others) > 1 or (int in found.types and not others <= {float, Decimal}):
         raise DataError(f"the field {name!r} holds {listed(found.types)}; convert them to one type")
@@ -149,23 +149,23 @@ def listed(types: Iterable[type]) -> str:
     return " and ".join(sorted(map(name_of, types)))
 
 
-def check_fits(name: str, found: Found, column: Column) -> None:
-    """Databases would convert or round in silence."""
-    if (kind := column.type) is None:
+def check_fits(name: str, found: FieldStats, column: Column) -> None:
+    """Raise DataError for values that the column would silently convert or round."""
+    if (cls := column.type) is None:
         return
     # Text is how one gives a value of these types as it is.
-    also: set[type] = {int} if kind in (float, Decimal) else {str} if kind in (UUID, Json) else set()
-    if not column.is_sure and kind is datetime.datetime:
+    also: set[type] = {int} if cls in (float, Decimal) else {str} if cls in (UUID, Json) else set()
+    if not column.is_sure and cls is datetime.datetime:
         also = {Instant}
-    if strays := found.types - {kind} - also:
-        problem = f"holds {listed(strays)}, but its column is of {name_of(kind)}"
-    elif kind is float and found.bits > 53:
+    if strays := found.types - {cls} - also:
+        problem = f"holds {listed(strays)}, but its column is of {name_of(cls)}"
+    elif cls is float and found.bits > 53:
         problem = "holds an integer that its column of floats would round"
-    elif kind is Decimal and column.places is not None and found.places > max(column.places, 0):
+    elif cls is Decimal and column.places is not None and found.places > max(column.places, 0):
         problem = (
             f"holds a number with {found.places} places, which its column would round to {column.places}"
         )
-    elif kind is Decimal and not column.is_sure and column.digits and found.digits > column.digits:
+    elif cls is Decimal and not column.is_sure and column.digits and found.digits > column.digits:
         problem = f"holds a number of {found.digits} digits, of which its column would keep {column.digits}"
     else:
         return

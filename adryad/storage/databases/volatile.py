@@ -1,4 +1,4 @@
-"""Values that a script makes anew in each run, and that so tell nothing of which write is meant."""
+"""Detection of values that differ on every run, and so cannot identify a write that is repeated."""
 
 import re
 import time
@@ -11,7 +11,7 @@ _UUID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[147][0-9a-f]{3}-?[89ab][0-9a-f]{
 
 
 def is_volatile(value: object) -> bool:
-    """Whether it is a random or time-based UUID, or about the present time."""
+    """Whether a value is a random or time-based UUID, or about the present time."""
     if type(value) is str and 16 <= len(value) <= 36:
         if _UUID.fullmatch(value):
             return True

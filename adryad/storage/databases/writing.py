@@ -1,4 +1,4 @@
-"""Writing a table. Workers check and pack the rows, and the script loads them in one transaction.
+"""Writing a database table. Workers check and pack the rows, and the script loads them in one transaction.
 
 No attempt touches the database, so retries and backups can add nothing, and failures leave nothing.
 """
@@ -26,16 +26,18 @@ from adryad.storage.databases.address import Database, TableName
 from adryad.storage.databases.dialect import Dialect, Sql, located
 from adryad.storage.databases.dialects import dialect_of
 from adryad.storage.databases.sqlite import Sqlite
-from adryad.storage.databases.values import Column, Found, Instant
+from adryad.storage.databases.values import Column, FieldStats, Instant
 from adryad.storage.databases.volatile import is_volatile
 from adryad.storage.formats.schemas import Schema, field_of, named_by
 
 MOST_SAMPLES = 8
 
-Fields = dict[str, Found]
+Fields = dict[str, FieldStats]
 
 
 class Pack(NamedTuple):
+    """A batch of rows, encoded for one dialect, with its fields' statistics."""
+
     fields: Fields
     rows: bytes
     count_of_rows: int
@@ -47,7 +49,7 @@ class Pack(NamedTuple):
 async def pack_rows(
     inputs: Inputs, *, dialect: Dialect, names: tuple[str, ...] | None, measures: bool, digests: bool
 ) -> AsyncIterator[Records]:
-    """`measures` is for columns that may exist already."""
+    """The operator that checks and encodes rows. `measures` is for columns that may exist already."""
     schema = Schema(dict.fromkeys(names, field_of(object)), None) if names else None
     async for batch in inputs.batches():
         # A record that lacks a field gets the column's default, whichever records are beside it.
@@ -89,8 +91,11 @@ def _mark(*names: str) -> str:
 
 
 class Spool:
-    """Packs in a file. All are fetched before the transaction starts, since making a lost one again could
-    mean reading the very table that it locks."""
+    """A temporary file of packs.
+
+    All are fetched before the transaction starts, since making a lost one again could mean reading the very
+    table that it locks.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.count = file, 0
@@ -102,7 +107,7 @@ class Spool:
 
     def add(self, packs: Sequence[Pack]) -> None:
         for pack in packs:
-            self.fields |= {name: self.fields.get(name, Found()) | x for name, x in pack.fields.items()}
+            self.fields |= {name: self.fields.get(name, FieldStats()) | x for name, x in pack.fields.items()}
             pickle.dump((tuple(pack.fields), pack.rows), self.file)
             self.rows, self.digest = self.rows + pack.count_of_rows, (self.digest + pack.digest) % 2**64
             self._field_digests.update(pack.field_digests)
@@ -110,7 +115,7 @@ class Spool:
         self.count += len(packs)
 
     def steady_digest(self) -> int | None:
-        """Without the fields that each run makes anew. None unless the rest tell rows apart."""
+        """A hash of the rows without their volatile fields. None unless the others tell rows apart."""
         steady = [name for name in self.fields if not all(is_volatile(x.get(name)) for x in self.samples)]
         if len({ascii([row.get(name) for name in steady]) for row in self.samples}) < 2:
             return None
@@ -126,6 +131,8 @@ class Spool:
 
 @dataclass(frozen=True)
 class Target:
+    """A table to write, and what to do if it exists."""
+
     database: Database
     name: TableName
     if_exists: Literal["fail", "append", "overwrite"]
@@ -156,7 +163,7 @@ class Target:
         return any(each.startswith(_mark(self.maker[0])) and each != _mark(*self.maker) for each in marks)
 
     def check(self) -> Dialect:
-        """Before any work is done. It changes nothing."""
+        """Check, before any work is done, that the table may be written. This changes nothing."""
         if (file := self.database.file) and not os.path.exists(file):
             if not os.path.isdir(os.path.dirname(file)):
                 raise UsageError(f"there is no folder for the SQLite file {file}; make it first")
@@ -177,9 +184,9 @@ class Target:
 
     def _defined(self, table: Sql, dialect: Dialect, fields: Fields) -> Sql:
         columns: list[Sql] = []
-        for name, kind in self._new_types(fields).items():
+        for name, cls in self._new_types(fields).items():
             dialect.check_name(name)
-            columns.append(dialect.column(name, kind, fields.get(name, Found())))
+            columns.append(dialect.column(name, cls, fields.get(name, FieldStats())))
         if self.maker and dialect.undoes_definitions:
             columns.append(sa.CheckConstraint("1 = 1", _mark(*self.maker)))
         return sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema)

@@ -91,6 +91,7 @@ def _as_read(declared: DataType) -> DataType:
 
 
 def schema_of(given: Any) -> Schema:
+    """Check what the user gave as `schema=`."""
     if isinstance(given, Mapping) and given and all(isinstance(name, str) for name in given):
         for name, annotation in given.items():
             if annotation is None or isinstance(annotation, str):
@@ -142,7 +143,7 @@ class Declared:
 
 
 def as_dicts(records: Records) -> list[dict[Any, Any]]:
-    """Each record's named fields, for formats that have columns."""
+    """Each record's named fields as a dict, for formats that have columns."""
     return records if set(map(type, records)) == {dict} else list(map(_as_dict, records))
 
 
