@@ -35,7 +35,7 @@ _NAMES_BY_MODULE = {
     "query.api.database_reader": "read_sql",
     "query.api.dataset": "Dataset",
     "query.api.grouped": "Grouped",
-    "query.driver.loops": "iterate",
+    "query.api.loops": "iterate",
     "query.api.readers": "from_arrow from_graph from_iterable from_pandas range",
     "query.api.file_readers": "read_csv read_files read_json read_jsonl read_parquet read_table read_text",
     "udf.ordering": "desc",

@@ -56,12 +56,12 @@ from adryad.query.api.file_readers import read_parquet as read_parquet
 from adryad.query.api.file_readers import read_table as read_table
 from adryad.query.api.file_readers import read_text as read_text
 from adryad.query.api.grouped import Grouped as Grouped
+from adryad.query.api.loops import iterate as iterate
 from adryad.query.api.readers import from_arrow as from_arrow
 from adryad.query.api.readers import from_graph as from_graph
 from adryad.query.api.readers import from_iterable as from_iterable
 from adryad.query.api.readers import from_pandas as from_pandas
 from adryad.query.api.readers import range as range
-from adryad.query.driver.loops import iterate as iterate
 from adryad.runtime.context import Context as Context
 from adryad.runtime.context import context as context
 from adryad.runtime.inputs import Inputs as Inputs

@@ -1,4 +1,4 @@
-"""Whether a task, which is several fused programs, can be divided among vertices while the job runs."""
+"""Divisibility: whether the manager may split a task of fused programs among vertices while the job runs."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Collection
-from functools import cached_property
 from types import FunctionType
 
 from adryad.introspection import is_user_file, is_user_module, travels_by_name
@@ -29,11 +28,6 @@ def is_named(cls: type, names: Collection[str], pickled: bytes) -> bool:
     """Whether one of its members is mentioned in code, or among the values that the code uses."""
     members = [name for name in _members(cls) if not name.startswith("__")]
     return any(name in names or name.encode() in pickled for name in members)
-
-
-def computes(cls: type, fields: Collection[str]) -> bool:
-    members = _members(cls)
-    return any(isinstance(members.get(name), (property, cached_property)) for name in fields)
 
 
 def is_implied(cls: type, names: Collection[str]) -> bool:

@@ -1,4 +1,4 @@
-"""The keywords for slow, remote and failing functions."""
+"""The keywords of `map` and its like for slow, remote and failing functions, such as `Retry`."""
 
 import inspect
 import math

@@ -9,7 +9,7 @@ from adryad.errors import UsageError
 from adryad.query.api.action_method import action_method
 from adryad.query.api.actions import Action
 from adryad.query.driver import execution
-from adryad.query.driver.outputs import Output, Turn, Writing
+from adryad.query.driver.outputs import ActionRun, Output, Writing
 from adryad.query.logical import databases, deferred, positional
 from adryad.query.logical.plan import Node
 from adryad.records.batches import Records
@@ -71,8 +71,8 @@ class _Table(Output):
         self.appends, self.overwrites = append, overwrite
         self.name, self.title = full_name(database, table), f"write_sql({database}, {table!r})"
 
-    def start(self, turn: Turn) -> Writing:
-        return _Loading(self, turn)
+    def start(self, run: ActionRun) -> Writing:
+        return _Loading(self, run)
 
     def still_has(self, stamp: Any) -> bool:
         from adryad.storage.databases.contents import still_has
@@ -86,11 +86,11 @@ class _Table(Output):
 
 
 class _Loading(Writing):
-    def __init__(self, output: _Table, turn: Turn) -> None:
+    def __init__(self, output: _Table, run: ActionRun) -> None:
         from adryad.storage.databases.writing import Spool, Target
 
-        self._output, self._turn, checkpoint = output, turn, turn.cluster.checkpoint
-        replaces = output.overwrites or turn.may_replace
+        self._output, self._run, checkpoint = output, run, run.cluster.checkpoint
+        replaces = output.overwrites or run.may_replace
         how: Any = "append" if output.appends else "overwrite" if replaces else "fail"
         maker = (checkpoint.name, checkpoint.run) if checkpoint else None
         self._target = Target(output.database, output.table, how, output.declared, maker, self._stamp)
@@ -100,20 +100,20 @@ class _Loading(Writing):
             dialect=dialect,
             names=tuple(output.declared),
             measures=output.appends or not dialect.undoes_definitions,
-            digests=bool(turn.commit and (checkpoint or output.appends)),
+            digests=bool(run.commit and (checkpoint or output.appends)),
         ).on(output.source)
         self._packs = deferred.persisted(packing)
-        turn.stack.callback(self._packs.keep.held.clear)
+        run.stack.callback(self._packs.keep.held.clear)
         # The rows may not fit in the script's memory, so the job only has them computed and kept.
         self.plan = positional.Limit(count=0, last=True).on(self._packs)
-        os.makedirs(scratch := turn.cluster.settings.scratch, exist_ok=True)
-        self._spool = Spool(turn.stack.enter_context(tempfile.TemporaryFile(dir=scratch)))  # noqa: SIM115
+        os.makedirs(scratch := run.cluster.settings.scratch, exist_ok=True)
+        self._spool = Spool(run.stack.enter_context(tempfile.TemporaryFile(dir=scratch)))  # noqa: SIM115
 
     async def gather(self, records: Records) -> None:
-        async with aclosing(execution.stream(self._packs, self._turn.cluster)) as batches:
+        async with aclosing(execution.stream(self._packs, self._run.cluster)) as batches:
             async for batch in batches:
                 self._spool.add(batch)
-        self._turn.facts |= {"rows": self._spool.digest, "steady_rows": self._spool.steady_digest()}
+        self._run.entry_fields |= {"rows": self._spool.digest, "steady_rows": self._spool.steady_digest()}
 
     def _stamp(self, connection: Any) -> None:
         from adryad.storage.databases import contents, samples
@@ -121,16 +121,16 @@ class _Loading(Writing):
         stamp: contents.Stamp = {}
         if self._output.appends:
             stamp["samples"] = list(map(samples.of, self._spool.samples))
-        if self._turn.cluster.checkpoint:
-            exact = self._turn.is_read and not self._output.appends
+        if self._run.cluster.checkpoint:
+            exact = self._run.is_read and not self._output.appends
             stamp |= contents.stamp(connection, self._output.table, self._spool.rows, exact=exact)
-        self._turn.facts["stamp"] = stamp
+        self._run.entry_fields["stamp"] = stamp
 
     def participant(self, others: list[_Loading]) -> Participant:
         from adryad.storage.databases.transaction import Transaction
 
         loads = [(each._target, each._spool) for each in (self, *others)]
-        return Transaction(self._output.database, loads, self._turn.commit)
+        return Transaction(self._output.database, loads, self._run.commit)
 
     def abandon(self) -> None:
         self._spool.is_abandoned = True

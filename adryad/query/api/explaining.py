@@ -1,4 +1,4 @@
-"""A query's plan as text: as it was written, as it will run, and the stages that this makes."""
+"""`explain()`: a query's logical plan, its physical plan and its stages, as text."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -13,7 +13,7 @@ from adryad.query.physical.kernels import CombineColumns, ReadRows, RunSql
 from adryad.query.physical.plan import Operator, Physical, kernel_of
 from adryad.settings import Settings
 
-_READINGS = {"own": "", "all": "all of ", "span": "a span of ", "dealt": "its share of "}
+_READINGS = {"own": "", "all": "all of ", "span": "a span of ", "shuffled": "its share of "}
 
 
 def explain(written: Node, known: Node, settings: Settings) -> str:

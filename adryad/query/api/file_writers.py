@@ -12,7 +12,7 @@ from adryad.query.api.action_method import action_method
 from adryad.query.api.actions import Action
 from adryad.query.api.arguments import field_names, one_character
 from adryad.query.driver import replicated
-from adryad.query.driver.outputs import Output, Turn, Writing
+from adryad.query.driver.outputs import ActionRun, Output, Writing
 from adryad.query.logical import files
 from adryad.query.logical.plan import Node
 from adryad.records import tabular
@@ -84,22 +84,22 @@ class _Folder(Output):
         self.target = location.absolute(location.patterns[0])
         self.name, self.title = folder_name(self.target), f"{format.name}({location})"
 
-    def start(self, turn: Turn) -> Writing:
-        return _Drafting(self, turn)
+    def start(self, run: ActionRun) -> Writing:
+        return _Drafting(self, run)
 
     def still_has(self, stamp: Any) -> bool:
         return is_from_commit(self.location.storage.fresh(), self.target, stamp)
 
 
 class _Drafting(Writing):
-    def __init__(self, output: _Folder, turn: Turn) -> None:
-        self._output, self._cluster = output, turn.cluster
-        storage, checkpoint, format = output.location.storage.fresh(), turn.cluster.checkpoint, output.format
+    def __init__(self, output: _Folder, run: ActionRun) -> None:
+        self._output, self._cluster = output, run.cluster
+        storage, checkpoint, format = output.location.storage.fresh(), run.cluster.checkpoint, output.format
         resumes = checkpoint and _is_from_earlier_run(storage, output.target, checkpoint.name, checkpoint.run)
-        replaces = bool(output.overwrite or resumes or turn.may_replace)
+        replaces = bool(output.overwrite or resumes or run.may_replace)
         self._staging = staging = folders.stage(storage, output.target, replaces)
-        turn.stack.callback(staging.close)
-        staging.commit = turn.facts["stamp"] = turn.commit
+        run.stack.callback(staging.close)
+        staging.commit = run.entry_fields["stamp"] = run.commit
         staging.has_options = output.has_options
         notes: dict[str, Any] = {"checkpoint": [checkpoint.name, checkpoint.run]} if checkpoint else {}
         self._replaced: str | None = None
@@ -112,7 +112,7 @@ class _Drafting(Writing):
 
         if output.replicas:
             self.plan, self._finish = replicated.prepare(
-                turn,
+                run,
                 output.source,
                 output.title,
                 storage,

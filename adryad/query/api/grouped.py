@@ -1,4 +1,4 @@
-"""A dataset that has been grouped, and waits to be told what to make of each group."""
+"""`Grouped`: what `group_by` returns, with the methods that aggregate or map each group."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol, overload

@@ -1,4 +1,4 @@
-"""The functions that start a dataset from what the script holds."""
+"""`ad.from_iterable`, `ad.range` and the other functions that start a dataset from what the script holds."""
 
 import builtins
 from collections.abc import Iterable

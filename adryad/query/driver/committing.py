@@ -1,4 +1,4 @@
-"""The writes of one action: which of them to do, and committing those together."""
+"""Committing an action's writes together, and deciding which of them a resumed run skips."""
 
 import asyncio
 from collections import defaultdict
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from adryad.client.cluster import Cluster
-from adryad.query.driver.outputs import Output, Turn, Writing
+from adryad.query.driver.outputs import ActionRun, Output, Writing
 from adryad.query.driver.recovering import finished, log_folders
 from adryad.query.logical.plan import Node
 from adryad.records.batches import Records
@@ -32,7 +32,7 @@ def note_seen(plans: Sequence[Node], cluster: Cluster) -> None:
 
 class _Started(NamedTuple):
     output: Output
-    turn: Turn
+    run: ActionRun
     writing: Writing
 
 
@@ -48,12 +48,12 @@ class Writes:
         self._started: list[_Started] = []
         for output in outputs:
             if not self._resumption:
-                turn = Turn(cluster, stack)
+                run = ActionRun(cluster, stack)
             elif self._resumption.skips_update(output):
                 continue
             else:
-                turn = self._resumption.turn(output, stack)
-            self._started.append(_Started(output, turn, output.start(turn)))
+                run = self._resumption.run_for(output, stack)
+            self._started.append(_Started(output, run, output.start(run)))
         self.plans = [writing.plan for _, _, writing in self._started]
 
     async def commit(self, results: Sequence[Records]) -> None:
@@ -61,7 +61,7 @@ class Writes:
             await writing.gather(records)
         if resumption := self._resumption:
             resumption.count_steps()
-            self._started = [x for x in self._started if not resumption.skips_append(x.output, x.turn)]
+            self._started = [x for x in self._started if not resumption.skips_append(x.output, x.run)]
         if any(output.database for output, _, _ in self._started):
             # The driver blocks, and this loop must go on serving the cluster.
             committing = asyncio.ensure_future(asyncio.to_thread(self._commit))
@@ -107,9 +107,7 @@ class Writes:
 
     def _entries(self) -> Any:
         assert self._resumption
-        return msgspec.to_builtins(
-            [self._resumption.entry(output, turn) for output, turn, _ in self._started]
-        )
+        return msgspec.to_builtins([self._resumption.entry(output, run) for output, run, _ in self._started])
 
     def _note_done(self, note: dict[str, Any]) -> None:
         assert self._resumption

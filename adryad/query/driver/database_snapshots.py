@@ -1,4 +1,4 @@
-"""Each `read_sql` dataset is one state of its table for a whole action, however many jobs that takes."""
+"""Snapshot isolation for `read_sql`: an action sees one state of each table, however many jobs it takes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""From plans to their records. All of this runs on the cluster's loop."""
+"""Executing logical plans, to collect or stream their records. All of this runs on the cluster's loop."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""The parts of a plan that take jobs of their own, persisted datasets and loops, come first."""
+"""Materializing the parts of a plan that take jobs of their own: persists, loops, and join sides."""
 
 import asyncio
 from collections import defaultdict
@@ -17,7 +17,7 @@ from adryad.query.driver.running import run_plans
 from adryad.query.logical import deferred, joins, sources, stateful
 from adryad.query.logical.plan import Node, substitute
 from adryad.query.logical.record_types import check
-from adryad.query.optimizer.pipeline import first_to_measure, seen_through
+from adryad.query.optimizer.pipeline import first_to_measure, push_down
 from adryad.query.physical.plan import Held, Physical
 
 
@@ -76,14 +76,14 @@ async def materialize(roots: Sequence[Node], cluster: Cluster) -> list[Node]:
     roots = [materialized[root] for root in roots]
     await cluster.staffed()
     if any(isinstance(each, joins.Join) for each in walk(roots)):
-        roots = seen_through(roots, cluster.settings)
+        roots = push_down(roots, cluster.settings)
     if doubtful := first_to_measure(roots, cluster.settings):
         # Planning the join afterwards lets it fuse with its neighbours, whichever method wins.
         return await materialize(substitute(roots, {doubtful: deferred.persisted(doubtful)}), cluster)
     return list(roots)
 
 
-async def _persisted(source: Node, keep: deferred.Keep, cluster: Cluster) -> Node:
+async def _persisted(source: Node, keep: deferred.PersistState, cluster: Cluster) -> Node:
     async with keep.locks.setdefault(cluster, asyncio.Lock()):
         if not keep.wanted:
             return source

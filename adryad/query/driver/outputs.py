@@ -1,4 +1,4 @@
-"""What an action writes: a folder, or a table of a database."""
+"""The interface of an action's outputs, each of which is a folder or a table of a database."""
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
@@ -14,7 +14,7 @@ from adryad.storage.paths import Location
 
 
 @dataclass
-class Turn:
+class ActionRun:
     """One run of an action, as one of its outputs sees it."""
 
     cluster: Cluster
@@ -22,7 +22,7 @@ class Turn:
     commit: str | None = None  # Its name, if it is logged.
     may_replace: bool = False  # An earlier run of the same command wrote it.
     is_read: bool = False  # By this or an earlier action, which a later run can then not repeat.
-    facts: dict[str, Any] = field(default_factory=dict)  # For its `Entry` in the ledger.
+    entry_fields: dict[str, Any] = field(default_factory=dict)  # For its `Entry` in the ledger.
 
 
 class Writing(ABC):
@@ -55,7 +55,7 @@ class Output(ABC):
     database: Database | None = None
 
     @abstractmethod
-    def start(self, turn: Turn) -> Writing:
+    def start(self, run: ActionRun) -> Writing:
         """Whatever is in the way is refused here, before any work."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""A digest of a plan as it was written, and the versions of what it reads, made in the script."""
+"""Fingerprints of a logical plan and of its inputs, by which a resumed run knows a write that is done."""
 
 import pickle
 import sys
@@ -36,8 +36,8 @@ from adryad.udf.fingerprints import Fingerprint
 Reader = databases.ReadSql | files.ReadFiles | files.ReadTable
 
 
-class _Print(Fingerprint):
-    def __init__(self, plans: PlanPrints, *values: Any) -> None:
+class _NodeFingerprint(Fingerprint):
+    def __init__(self, plans: PlanFingerprints, *values: Any) -> None:
         self._plans = plans
         super().__init__(*values)
 
@@ -51,12 +51,12 @@ class _Print(Fingerprint):
                 return [self._plans.of_capture(obj)]
             case Location():
                 return [[without_secrets(obj.absolute(each)) for each in obj.patterns]]
-            case deferred.Keep() | DeadLetterQueue() | Policy():
+            case deferred.PersistState() | DeadLetterQueue() | Policy():
                 return [type(obj).__name__]
         return super().persistent_id(obj)
 
 
-class PlanPrints:
+class PlanFingerprints:
     """Versions of packages are left out: an upgrade is no reason to apply a write again."""
 
     def __init__(self, output: Output, with_times: bool) -> None:
@@ -122,7 +122,7 @@ class PlanPrints:
         return self.of_value(copy, captured.module_values())
 
     def of_value(self, *values: Any) -> str:
-        found = _Print(self, *values)
+        found = _NodeFingerprint(self, *values)
         names = {name for code in found.code for name in code.co_names}
         imported = {name for code in found.code for name in modules.imported_by(code)}
         sources = []

@@ -1,4 +1,4 @@
-"""Before an action: finishing any interrupted commit to a place that it reads or writes."""
+"""Commit recovery: before an action, finishing any interrupted commit to a place that it reads or writes."""
 
 import asyncio
 import re
@@ -41,12 +41,10 @@ class _Recovery:
 
     def __init__(self, plans: Sequence[Node], outputs: Sequence[Output], cluster: Cluster) -> None:
         nodes = list(walk([*plans, *(output.source for output in outputs)]))
-        databases = [each.database for each in outputs] + [
-            x.database for x in nodes if isinstance(x, ReadSql)
-        ]
-        locations = [each.location for each in outputs] + [
-            x.location for x in nodes if isinstance(x, ReadFiles | ReadTable)
-        ]
+        databases = [each.database for each in outputs]
+        databases += [each.database for each in nodes if isinstance(each, ReadSql)]
+        locations = [each.location for each in outputs]
+        locations += [each.location for each in nodes if isinstance(each, ReadFiles | ReadTable)]
         self._databases = {identity(each): each for each in databases if isinstance(each, Database)}
         self._paths = [
             (each.absolute(pattern), each.storage)

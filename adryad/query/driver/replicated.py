@@ -1,4 +1,4 @@
-"""The script's part in writing a table to the daemons' own disks, and in removing one from them."""
+"""Replicated tables, on the daemons' own disks: the driver's part in writing and removing one."""
 
 import glob
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 from adryad.client.cluster import Cluster
 from adryad.errors import DataError
-from adryad.query.driver.outputs import Turn
+from adryad.query.driver.outputs import ActionRun
 from adryad.query.logical import files
 from adryad.query.logical.plan import Node
 from adryad.records.batches import Records
@@ -32,7 +32,7 @@ def drop(cluster: Cluster, table: str, keep: Sequence[str] = ()) -> None:
 
 
 def prepare(
-    turn: Turn,
+    run: ActionRun,
     plan: Node,
     name: str,
     storage: Storage,
@@ -43,9 +43,9 @@ def prepare(
 ) -> tuple[Node, Callable[[Records], None]]:
     from adryad.storage.formats.table import VERSION_ON_DAEMONS
 
-    table, cluster = os.urandom(8).hex(), turn.cluster
+    table, cluster = os.urandom(8).hex(), run.cluster
     winners: list[str] = []
-    turn.stack.callback(lambda: drop(cluster, table, winners if is_kept() else ()))
+    run.stack.callback(lambda: drop(cluster, table, winners if is_kept() else ()))
 
     def finish(stored: Records) -> None:
         parts: dict[int, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""One action's writes, beside the ledger of those that earlier runs finished."""
+"""Resuming from a checkpoint: which of an action's writes an earlier run has done, by the write ledger."""
 
 import time
 from collections import Counter
@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from adryad.checkpoint.fingerprints import digest
 from adryad.client.cluster import Cluster
 from adryad.errors import UsageError
-from adryad.query.driver.outputs import Output, Turn
-from adryad.query.driver.plan_fingerprints import PlanPrints, outputs_read_by
+from adryad.query.driver.outputs import ActionRun, Output
+from adryad.query.driver.plan_fingerprints import PlanFingerprints, outputs_read_by
 from adryad.query.driver.write_ledger import Entry, ledger_of
 from adryad.storage.commit.log import Note
 
@@ -21,31 +21,33 @@ class Resumption:
         self._uses = cluster.checkpoint.uses if cluster.checkpoint else Counter()
         self._uses_before = self._uses.copy()
         self._steps: Counter[str] = Counter()
-        self._prints = {each.name: PlanPrints(each, bool(cluster.checkpoint)) for each in outputs}
-        self._inputs = {name: dict(each.inputs) for name, each in self._prints.items()}
+        self._fingerprints = {each.name: PlanFingerprints(each, bool(cluster.checkpoint)) for each in outputs}
+        self._inputs = {name: dict(each.inputs) for name, each in self._fingerprints.items()}
         read = {name for inputs in self._inputs.values() for name in inputs}
         if cluster.checkpoint:
             self._ledger.read |= read
         while self._ledger.readers:
             self._ledger.seen |= outputs_read_by(self._ledger.readers.pop())
-        self._seen = self._ledger.seen & self._prints.keys()
-        updates = bool(read & self._prints.keys())
+        self._seen = self._ledger.seen & self._fingerprints.keys()
+        updates = bool(read & self._fingerprints.keys())
         # Without a checkpoint only this action can be resumed, so only its own outputs can overtake it.
         has_use = cluster.checkpoint or updates
-        self._code = {name: each.code() if has_use else "" for name, each in self._prints.items()}
-        self._steady_code = {name: x.code(hides_volatile=True) for name, x in self._prints.items() if updates}
+        self._code = {name: each.code() if has_use else "" for name, each in self._fingerprints.items()}
+        self._steady_code = {
+            name: x.code(hides_volatile=True) for name, x in self._fingerprints.items() if updates
+        }
         for output in outputs:
             self._forget_if_undone(output)
         self._knows_tables = set()
         for output in outputs:
-            prints = self._prints[output.name]
+            fingerprints = self._fingerprints[output.name]
             # Only a write that cannot be repeated repays a look at the rows of other tables.
             if updates or (output.appends and cluster.checkpoint):
-                versions = prints.table_versions(but=self._prints.keys(), at_any_size=updates)
+                versions = fingerprints.table_versions(but=self._fingerprints.keys(), at_any_size=updates)
                 self._inputs[output.name] |= versions
                 if versions and all(versions.values()):
                     self._knows_tables.add(output.name)
-            self._inputs[output.name] |= self._logged_versions(prints)
+            self._inputs[output.name] |= self._logged_versions(fingerprints)
 
     def _forget_if_undone(self, output: Output) -> None:
         """Each append is looked for by itself, when it is about to be skipped."""
@@ -55,11 +57,11 @@ class Resumption:
             self._ledger.forget(replacing)
             self._cluster.say(f"{output.title} is not as an earlier run left it, so it is written again")
 
-    def _logged_versions(self, prints: PlanPrints) -> dict[str, str]:
+    def _logged_versions(self, fingerprints: PlanFingerprints) -> dict[str, str]:
         """An output that is written again gets new times, but is the same if it is made in the same way."""
         versions = {}
-        for name in prints.inputs:
-            if (entries := self._ledger.of(name)) and prints.is_from(name, entries[-1].stamp):
+        for name in fingerprints.inputs:
+            if (entries := self._ledger.of(name)) and fingerprints.is_from(name, entries[-1].stamp):
                 made = [(each.code, sorted(each.inputs.items()), each.rows) for each in entries]
                 versions[name] = digest(made)
         return versions
@@ -92,7 +94,8 @@ class Resumption:
             overtaken = self._ledger.overtaken(entry, names)
             # One that has been written by other means since is simply a new input.
             if not overtaken or not all(
-                self._prints[output.name].is_from(name, self._ledger.of(name)[-1].stamp) for name in overtaken
+                self._fingerprints[output.name].is_from(name, self._ledger.of(name)[-1].stamp)
+                for name in overtaken
             ):
                 continue
             same_inputs = all(now.get(name, 0) == entry.inputs.get(name, 0) for name in names - overtaken)
@@ -122,20 +125,20 @@ class Resumption:
                     f"{self._ledger.folder}/{entry.commit}.json"
                 )
 
-    def turn(self, output: Output, stack: ExitStack) -> Turn:
+    def run_for(self, output: Output, stack: ExitStack) -> ActionRun:
         may_replace = any(not each.appends for each in self._ledger.unclaimed(output.name))
         is_read = output.name in self._ledger.read or output.name in self._seen
-        return Turn(self._cluster, stack, self.commit, may_replace, is_read)
+        return ActionRun(self._cluster, stack, self.commit, may_replace, is_read)
 
     def count_steps(self) -> None:
         """Later jobs find their work by how often each name has been used, skipped writes included."""
         self._steps |= self._uses - self._uses_before
         self._uses |= self._uses_before + self._steps
 
-    def skips_append(self, output: Output, turn: Turn) -> bool:
+    def skips_append(self, output: Output, run: ActionRun) -> bool:
         earlier = [each for each in self._ledger.unclaimed(output.name) if each.appends and output.appends]
-        same = next((each for each in earlier if each.rows == turn.facts["rows"]), None)
-        if same is None and (steady := turn.facts.get("steady_rows")) is not None:
+        same = next((each for each in earlier if each.rows == run.entry_fields["rows"]), None)
+        if same is None and (steady := run.entry_fields.get("steady_rows")) is not None:
             same = next((x for x in earlier if x.steady_rows == steady and self._is_unfinished(x)), None)
         if same is None and output.name in self._knows_tables:
             # No work on a table's rows is kept, so its ids and times of day come out new.
@@ -147,7 +150,7 @@ class Resumption:
             self._cluster.say(f"{output.title} appends its rows, which differ from those of an earlier run")
         return False
 
-    def entry(self, output: Output, turn: Turn) -> Entry:
+    def entry(self, output: Output, run: ActionRun) -> Entry:
         name, checkpoint = output.name, self._cluster.checkpoint
         return Entry(
             name,
@@ -159,7 +162,7 @@ class Resumption:
             run_number=checkpoint.number if checkpoint else 0,
             was_seen=name in self._seen,
             steady_code=self._steady_code.get(name),
-            **turn.facts,
+            **run.entry_fields,
         )
 
     def note_done(self, note: Note) -> None:

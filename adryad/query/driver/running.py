@@ -1,4 +1,4 @@
-"""Submitting materialized plans as one job."""
+"""Submitting materialized plans as one job, and again if the job shows that they were planned wrongly."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The writes that earlier runs finished, so that a run that resumes applies none of them twice.
+"""The write ledger: the writes that earlier runs finished, so that a resumed run applies none twice.
 
 Most writes are simply done again. Two kinds are skipped: an append whose rows are there already, and a write
 whose input has since been changed by itself or by a later write of the same run. `resuming.py` decides which.

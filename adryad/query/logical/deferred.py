@@ -1,7 +1,7 @@
 """Logical operators that take jobs of their own. The driver runs those first; only `explain` plans them."""
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 from adryad.client.cluster import Cluster
 from adryad.expressions.datatypes import DataType
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from adryad.query.logical.record_types import RecordTypes
 
 
-class Keep:
+class PersistState:
     """The state of one `persist()`: its records on each cluster where they have been computed."""
 
     def __init__(self) -> None:
@@ -27,13 +27,13 @@ class Keep:
 
 
 def persisted(plan: Node) -> Persist:
-    return Persist(keep=Keep()).on(plan)
+    return Persist(keep=PersistState()).on(plan)
 
 
 class Persist(Node, frozen=True):
     """`persist()`: its input is computed by a job of its own, and later actions read that back."""
 
-    keep: Keep
+    keep: PersistState
 
     def plan(self, planner: Planner, source: Physical) -> Physical:
         return Concatenation("persist, in a job of its own", source.properties, (source,))
@@ -45,10 +45,15 @@ class Persist(Node, frozen=True):
         return given
 
 
+class Loop(Protocol):
+    async def run(self, start: Node, cluster: Cluster) -> Node:
+        """Run every round, and return a node that reads the last one's records."""
+
+
 class Iterate(Node, frozen=True):
     """`ad.iterate`: the driver plans and runs it a round at a time."""
 
-    loop: Any
+    loop: Loop
 
     def plan(self, planner: Planner, start: Physical) -> Physical:
         return Concatenation("iterate, planned round by round", start.properties.opaque(), (start,))

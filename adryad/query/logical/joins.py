@@ -45,7 +45,7 @@ class Join(Node, frozen=True):
 
     def plan(self, planner: Planner, left: Physical, right: Physical) -> Physical:
         how = self.how
-        question = join_method.Question(
+        question = join_method.JoinInputs(
             left.properties, self.key, right.properties, self.other_key, how, self.broadcast
         )
         method, build_is_left = join_method.choose(

@@ -95,7 +95,7 @@ class Aggregate(Folding, frozen=True):
         )
         if not in_place:
             cut, merge = planner.cut_for(properties), None
-            if eager and cut.partitions != planner.accustomed:
+            if eager and cut.partitions != planner.held_partitions:
                 needed = planner.whole_rounds(planner.partitions_to_fit(properties.weight))
                 cut = planner.cut_for(properties, most=max(MOST_FOR_COMBINED * planner.workers, needed))
             if eager and not planner.repeats:

@@ -144,7 +144,7 @@ class ReadHeld(Node, frozen=True):
 
     def plan(self, planner: Planner) -> Physical:
         if self.records.properties.hashed:
-            planner.accustomed = max(planner.accustomed, self.records.properties.partitions)
+            planner.held_partitions = max(planner.held_partitions, self.records.properties.partitions)
         return self.records
 
     def dtype(self) -> DataType:

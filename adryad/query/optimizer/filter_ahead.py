@@ -1,4 +1,4 @@
-"""Filters, functions included, go ahead of sorts and repartitions, so that those move fewer records."""
+"""Filter reordering: any filter goes ahead of sorts and repartitions, so that those move fewer records."""
 
 from adryad.query.logical.plan import Node
 from adryad.query.logical.recordwise import ApplyPartitions, Steps

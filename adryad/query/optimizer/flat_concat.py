@@ -1,4 +1,4 @@
-"""A chain of `concat` becomes one, or each link would list again all the partitions before it."""
+"""Flattening `concat`: a chain of them becomes one, or each link would list all the partitions before it."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -12,14 +12,14 @@ from adryad.query.optimizer import (
     batch_types,
     database_pushdown,
     eager_aggregation,
-    early_limit,
     filter_ahead,
     filter_pushdown,
     flat_concat,
+    limit_pushdown,
     pipelining,
+    projection_pushdown,
+    provenance,
     top_n,
-    tracing,
-    unused_columns,
 )
 from adryad.query.optimizer.scope import Rule, apply_rule
 from adryad.query.physical.lowering import Lowered, lower
@@ -29,7 +29,7 @@ from adryad.query.physical.sql import threshold
 from adryad.settings import Settings
 
 REWRITES: tuple[Rule, ...] = tuple(
-    rule.rewrite for rule in (filter_ahead, top_n, early_limit, eager_aggregation, pipelining)
+    rule.rewrite for rule in (filter_ahead, top_n, limit_pushdown, eager_aggregation, pipelining)
 )
 
 
@@ -37,8 +37,8 @@ def _is_expensive(roots: Sequence[Node]) -> bool:
     return any(isinstance(each, Hint) and each.expensive for each in walk(roots))
 
 
-def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
-    """After the rules that must reach a join's sides even if those then run in jobs of their own."""
+def push_down(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
+    """The plans after pushdown, which must reach a join's sides even if those run in jobs of their own."""
     roots = flat_concat.rewrite_all(stateful.rewrite_all(roots))
     if any(map(batch_types.applies_to, walk(roots))):
         roots = apply_rule(batch_types.rewrite, roots)
@@ -48,7 +48,7 @@ def seen_through(roots: Sequence[Node], settings: Settings) -> Sequence[Node]:
     classes = set(map(type, walk(roots)))
     if databases.ReadSql in classes:
         roots = apply_rule(database_pushdown.rewrite, roots)
-    return unused_columns.rewrite_all(roots) if classes & {ReadFiles, databases.ReadSql} else roots
+    return projection_pushdown.rewrite_all(roots) if classes & {ReadFiles, databases.ReadSql} else roots
 
 
 def optimize(roots: Sequence[Node], settings: Settings, *, kept: bool = False, held: bool = False) -> Lowered:
@@ -56,12 +56,12 @@ def optimize(roots: Sequence[Node], settings: Settings, *, kept: bool = False, h
 
     With `held`, only later jobs will read it.
     """
-    roots, expensive = seen_through(roots, settings), _is_expensive(roots)
+    roots, expensive = push_down(roots, settings), _is_expensive(roots)
     policies = [each.policy for each in walk(roots) if isinstance(each, Calls)]
     waits = any(each.overlaps_calls for each in policies)
     for rule in REWRITES if settings.optimize else ():
         roots = apply_rule(rule, roots, expensive)
-    roots = apply_rule(tracing.rewrite, roots, expensive) if policies else roots
+    roots = apply_rule(provenance.rewrite, roots, expensive) if policies else roots
     rigid: set[Node] = set()
     while True:
         plans = _plan(roots, Planner(settings, expensive, rigid, waits=waits))

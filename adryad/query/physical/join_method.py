@@ -11,7 +11,7 @@ TRIFLING_WEIGHT = 4 << 20
 SHUFFLE_COST = 2  # Of a record, to that of entering it in a table.
 
 
-class Question(NamedTuple):
+class JoinInputs(NamedTuple):
     left: Properties
     key: Selector
     right: Properties
@@ -20,7 +20,7 @@ class Question(NamedTuple):
     broadcast: bool | None
 
 
-def choose(join: Question, workers: int, memory: int, optimize: bool) -> tuple[Method, bool]:
+def choose(join: JoinInputs, workers: int, memory: int, optimize: bool) -> tuple[Method, bool]:
     """The method, and whether the table is built of the left side."""
     left, right = join.left, join.right
     left_is_smaller = left.weight < right.weight and join.how in ("inner", "left", "right", "outer")
@@ -43,7 +43,7 @@ def choose(join: Question, workers: int, memory: int, optimize: bool) -> tuple[M
     return "hash", left_is_smaller
 
 
-def _sorted_alike(join: Question) -> bool:
+def _sorted_alike(join: JoinInputs) -> bool:
     left, right = join.left.order, join.right.order
     if not left or not right or left.turned or right.turned or left.reverse != right.reverse:
         return False
@@ -51,7 +51,7 @@ def _sorted_alike(join: Question) -> bool:
     return (left.selector, right.selector) == keys and not any(key.may_vary for key in keys)
 
 
-def side_to_measure(join: Question, method: Method, build_is_left: bool) -> int | None:
+def side_to_measure(join: JoinInputs, method: Method, build_is_left: bool) -> int | None:
     """The side whose estimate may be far out while the method hangs on it: 0 for left, 1 for right."""
     sides = join.left, join.right
     if join.broadcast is not None or join.how == "outer" or method == "merge":

@@ -110,7 +110,7 @@ class _Lowering:
     def _connect(
         self, source: Physical, targets: tuple[Vertex, ...], how: Reading, enough: int | None
     ) -> None:
-        kind: Kind = "direct" if how == "own" else "shuffle" if how == "dealt" else "broadcast"
+        kind: Kind = "direct" if how == "own" else "shuffle" if how == "shuffled" else "broadcast"
         if isinstance(source, Held):
             kept = [Kept(source.job.number, output) for output in range(source.properties.partitions)]
             ends: list[tuple[tuple[Vertex, ...], tuple[Kept, ...]]] = [(targets, tuple(kept))]

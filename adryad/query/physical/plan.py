@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from adryad.graph.language import Graph
 
 # How a vertex reads an input: its own partition; all of them; a span of all; or its own port of all.
-Reading = Literal["own", "all", "span", "dealt"]
+Reading = Literal["own", "all", "span", "shuffled"]
 OWN: Reading = "own"
 ALL: Reading = "all"
 SPAN: Reading = "span"

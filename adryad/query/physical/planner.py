@@ -41,6 +41,8 @@ class Cut(NamedTuple):
 
 
 class Planner:
+    """What the nodes of one query share while each makes its physical plan."""
+
     def __init__(
         self, settings: Settings, expensive: bool, rigid: Container[Any] = (), *, waits: bool = False
     ) -> None:
@@ -62,7 +64,7 @@ class Planner:
         self.least_splits = self.workers * CHECKPOINT_SPLITS * self.repeats
         # A vertex ends with its slowest call, so there are few. They are divided if workers run out of work.
         self.splits = max(self.least_splits, self.spread) if self.repeats or not waits else self.workers
-        self.accustomed = 0  # How many partitions the held inputs are hashed into.
+        self.held_partitions = 0  # How many partitions the held inputs are hashed into.
         self.source_partitions, self.source_records = 0, 0.0  # Of all the sources planned so far.
         self._names: dict[Any, int] = {}
 
@@ -94,8 +96,8 @@ class Planner:
     def partitions_for(self, weight: float, least: int = 0) -> int:
         """How many partitions a shuffle should make of records that its readers must hold."""
         needed = self.partitions_to_fit(weight)
-        if self.accustomed >= max(needed, self.workers):
-            return self.accustomed  # Then a later join with the held input needs no shuffle.
+        if self.held_partitions >= max(needed, self.workers):
+            return self.held_partitions  # Then a later join with the held input needs no shuffle.
         if self.expensive or weight > CACHE_FRIENDLY_WEIGHT * self.workers:
             least = self.spread if self.expensive else 0
         return self.whole_rounds(max(least, needed, min(weight / CACHE_FRIENDLY_WEIGHT, MOST_FOR_SPEED)))
@@ -106,7 +108,9 @@ class Planner:
         if not self.optimize:
             return Cut(estimate)
         few = self.whole_rounds(max(self.spread if self.expensive else 0, min(least, estimate)))
-        partitions = estimate if self.at in self._rigid or estimate == self.accustomed else min(few, estimate)
+        partitions = (
+            estimate if self.at in self._rigid or estimate == self.held_partitions else min(few, estimate)
+        )
         buckets = max(
             min(2 * estimate, most), self.workers * LEAST_BUCKETS * (4 if properties.may_be_larger else 1)
         )
@@ -122,7 +126,7 @@ class Planner:
         sized, origin = Sized(cut.buckets, fit) if cut.buckets else None, self.at if cut.is_few else None
         return reading(
             operator("shuffle", kernels.Relay(), properties, partitioner),
-            "dealt",
+            "shuffled",
             why=why,
             sized=sized,
             origin=origin,
