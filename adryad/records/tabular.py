@@ -105,7 +105,7 @@ def from_table(table: Any) -> Any:
 
 
 def is_table(value: object) -> bool:
-    """Whether a value is a frame or a column, whose iterator would give names, columns or its library's boxes."""
+    """Whether a value is a frame or a column, whose iterator would not give plain records."""
     return (
         _is_a(value, "pandas", "DataFrame", "Series")
         or _is_a(value, "polars", "DataFrame", "LazyFrame", "Series")
