@@ -194,11 +194,11 @@ def test_a_folder_of_release_0_1_opens_and_its_calls_are_reused_on_the_same_pyth
 def test_calls_outlast_a_release_that_moves_and_changes_adryads_code(tmp_path):
     later = tmp_path / "site-packages/adryad"
     shutil.copytree(Path(ad.__file__).parent, later)
-    (later / "runtime/resources.py").rename(later / "vertex/models.py")
+    (later / "runtime/resources.py").rename(later / "runtime/models.py")
     for path in later.rglob("*.py"):
         text = path.read_text()
-        changed = re.sub(r"(vertex\.)resources", r"\1models", text).replace(f'"{ad.__version__}"', '"9.0"')
-        changed = re.sub(r"(from adryad.vertex import .*)\bresources", r"\1models as resources", changed)
+        changed = re.sub(r"(runtime\.)resources", r"\1models", text).replace(f'"{ad.__version__}"', '"9.0"')
+        changed = re.sub(r"(from adryad.runtime import .*)\bresources", r"\1models as resources", changed)
         if changed != text:
             path.write_text(changed)
     assert run_fixture(tmp_path, *LOCAL) == 4
