@@ -38,6 +38,7 @@ class Settings:
     state: str | None = None
     patience: float = 10.0
     give_up: float | None = None
+    status_file: str | None = None
     checkpoint: str | None = None
     report: str | None = None
     profile: bool = False
@@ -153,6 +154,7 @@ _PARSERS: dict[str, Callable[[Any, str], Any]] = {
     "data": _path,
     "daemons": _count,
     "state": _path,
+    "status_file": _path,
     "report": _path,
     "profile": _flag,
     "debug": _flag,

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import uvloop
+from msgspec.structs import replace
 
 from adryad.cli.services import prepare
 from adryad.daemon import Daemon
 from adryad.daemon_core.protocol import Disconnected, DrainRequested, Exit
-from adryad.errors import ClusterError, reason
-from adryad.launch.logs import DRAINING, JOINED, WAITING
+from adryad.errors import ClusterError, UsageError, reason
+from adryad.launch import status_file
 from adryad.settings import Settings
+from adryad.transports.disk_thread import DiskThread
 from adryad.transports.serving import ChannelServer
 from adryad.wire import security
 from adryad.wire.addresses import LOOPBACK, Address, is_everywhere, is_loopback
@@ -30,11 +32,29 @@ def daemon(options: dict[str, Any]) -> int:
     return 0
 
 
+class _StatusWriter:
+    def __init__(self, path: str | None) -> None:
+        self._path, self._status = path, status_file.Status()
+        if path:
+            try:
+                status_file.write(path, self._status)
+            except OSError as error:
+                raise UsageError(
+                    f"cannot write {path}: {reason(error)}; choose another --status-file"
+                ) from None
+            self._disk = DiskThread("adryad-status")  # The file may be on a shared filesystem.
+
+    def update(self, **changes: Any) -> None:
+        self._status = replace(self._status, **changes)
+        if self._path:
+            self._disk.submit(status_file.write, self._path, self._status)
+
+
 class _Member:
     """A daemon that stays joined to its manager, whichever of them starts first or starts again."""
 
     def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
-        self._settings, self._say = settings, say
+        self._settings, self._say, self._status = settings, say, _StatusWriter(settings.status_file)
         self._manager = Address.parse(settings.join or LOOPBACK, "--join")
         self._socket = bind(Address.parse(settings.listen, "--listen", 0)) if settings.listen else None
         self._connection: Connection | None = None
@@ -64,7 +84,11 @@ class _Member:
     def _drain(self) -> None:
         self._daemon.handle(DrainRequested())
         if not self._done.is_set():
-            self._say(f"{DRAINING}, and handing over its files. Send the signal again to end now")
+            self._status.update(draining=True)
+            self._say(
+                "draining: finishing what runs here, and handing over its files. "
+                "Send the signal again to end now"
+            )
 
     def _exit(self, order: Exit) -> None:
         if (order.dismissed or order.error) and self._connection:
@@ -81,8 +105,10 @@ class _Member:
             self._daemon.trust(Trust(credentials, self._manager.host, welcome.patience))
             self._connection.receive = self._daemon.handle
             self._daemon.connect(self._connection.send)
-            self._say(f"{JOINED} at {self._manager}, with {self._settings.workers} worker(s)")
+            self._status.update(joined=True, waiting="")
+            self._say(f"joined the manager at {self._manager}, with {self._settings.workers} worker(s)")
             await asyncio.wait([self._connection.closed])
+            self._status.update(joined=False)
             if self._why_refused:
                 raise ClusterError(f"cannot join the manager at {self._manager}: {self._why_refused}")
             if not self._dismissed:
@@ -106,7 +132,9 @@ class _Member:
             if time.monotonic() > deadline:
                 raise ClusterError(f"gave up on the manager at {self._manager}: {why}")
             if why != said:
-                self._say(f"{WAITING} at {self._manager}: {(said := why)}")
+                waiting, said = f"waiting for the manager at {self._manager}: {why}", why
+                self._status.update(waiting=waiting)
+                self._say(waiting)
             await asyncio.sleep(pause)
             pause = min(pause * 1.2, RETRY_SECONDS[1])
 

@@ -106,7 +106,7 @@ COMMANDS = {
         f"hand over its files; Ctrl-C ends it at once. {_VARIABLES}",
         ("--join 10.0.0.5", "--join 10.0.0.5 --workers 8 --scratch /mnt/fast"),
         "daemon:daemon",
-        "join listen rack workers memory scratch data gpus give-up quiet",
+        "join listen rack workers memory scratch data gpus give-up status-file quiet",
         {
             "join": Option(_ADDRESS, "the manager to work for (default: 127.0.0.1:7470)"),
             "listen": Option(
@@ -118,6 +118,9 @@ COMMANDS = {
                 "NAME", "daemons in one rack are taken to be near each other (default: this host's name)"
             ),
             "give-up": Option("SECONDS", "end after so long without a manager (default: wait for ever)"),
+            "status-file": Option(
+                "FILE", "keep its state here as JSON, for whatever has started it (default: none)"
+            ),
         },
     ),
     "status": Command(

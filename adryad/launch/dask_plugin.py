@@ -1,6 +1,7 @@
-"""What runs inside Dask. A daemon dies with its worker, and drains if that is retired."""
+"""Dask plugins that run the daemons. A daemon dies with its worker, and drains if that is retired."""
 
 import asyncio
+import os
 import signal
 import subprocess
 import tempfile
@@ -9,9 +10,11 @@ from typing import Any
 
 from distributed import SchedulerPlugin, WorkerPlugin
 
-from adryad.launch import logs
+from adryad.launch import status_file
+from adryad.launch.link import log_tail
 from adryad.runtime import process
 from adryad.settings import MEMORY_SHARE
+from adryad.transports.scratch import remove_files
 from adryad.wire.security import TOKEN_VARIABLE
 
 DRAIN_SECONDS = 20
@@ -23,6 +26,8 @@ class Daemon(WorkerPlugin):  # type: ignore[misc]
 
     def setup(self, worker: Any) -> None:
         words = [*self._words, f"--workers={worker.state.nthreads}", f"--scratch={worker.local_directory}"]
+        self.status_path = os.path.join(worker.local_directory, f"adryad-status-{os.urandom(4).hex()}.json")
+        words.append(f"--status-file={self.status_path}")
         if limit := worker.memory_manager.memory_limit:
             words.append(f"--memory={int(limit * MEMORY_SHARE)}")
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -37,6 +42,7 @@ class Daemon(WorkerPlugin):  # type: ignore[misc]
         process.cut(self._lifeline)
         self.process.wait()
         self.log.close()
+        remove_files([self.status_path, f"{self.status_path}.new"])
 
 
 class Janitor(SchedulerPlugin):  # type: ignore[misc]
@@ -53,7 +59,9 @@ class Janitor(SchedulerPlugin):  # type: ignore[misc]
 
 
 def condition(name: str, dask_worker: Any) -> tuple[int | None, str]:
-    """The daemon's exit status, if it has ended, and its last words."""
+    """The daemon's exit status and the end of its log; or None, and why it waits for the manager."""
     if not (daemon := dask_worker.plugins.get(name)):
         return 0, ""  # The worker is closing.
-    return daemon.process.poll(), logs.tail(daemon.log)
+    if (status := daemon.process.poll()) is None:
+        return None, status_file.read(daemon.status_path).waiting
+    return status, log_tail(daemon.log)

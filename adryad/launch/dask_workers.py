@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 
 from adryad.client.choice import Block
 from adryad.errors import ClusterError, UsageError
-from adryad.launch import logs
 from adryad.launch.link import Launcher, block
 
 CONNECT_SECONDS = 10
@@ -108,9 +107,9 @@ class _Dask(Launcher):
         for worker in failures.keys() - self._lost:
             self.say(failures[worker])
         self._lost = set(failures)
-        for worker, (_, said) in sorted(found.items()):
-            if apart := logs.why_apart(said):
-                return f"the daemon beside the worker {worker} is {apart}"
+        for worker, (status, waiting) in sorted(found.items()):
+            if status is None and waiting:
+                return f"the daemon beside the worker {worker} is {waiting}"
         return "" if found else "waiting for the Dask cluster to get a worker"
 
     def stop(self) -> None:

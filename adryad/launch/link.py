@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, BinaryIO
 
 from adryad.client.choice import Block
 from adryad.client.links import Owner
@@ -26,6 +26,7 @@ from adryad.wire.connection import bind
 GIVE_UP_SECONDS = 60  # A daemon whose manager has gone ends by itself, since its script's machine may have.
 START_SECONDS = 60  # Python starts slowly from a shared filesystem.
 LOOK_SECONDS = 0.2, 10.0  # At first, and at most: a scheduler serves many people.
+TAIL_BYTES = 2000
 _OPTIONS = (
     "manager",
     "listen",
@@ -127,7 +128,7 @@ class Launched(RemoteManager):
             try:
                 if is_headless:  # Nothing will start another, so there is no use in waiting for one.
                     raise ClusterError("the manager that was started for these daemons has died")
-                news = await self._call(self._launcher.look)
+                hold_up = await self._call(self._launcher.look)
             except ClusterError as error:
                 if not (self._launcher.has_worked or owner.has_workers.is_set()):
                     raise
@@ -136,8 +137,8 @@ class Launched(RemoteManager):
                 elif said != str(error):  # The manager has other daemons, or the scheduler is away.
                     owner.say(said := str(error))
                 continue
-            if news and news != said and not owner.has_workers.is_set():
-                owner.say(said := news)
+            if hold_up and hold_up != said and not owner.has_workers.is_set():
+                owner.say(said := hold_up)
 
     async def close(self) -> None:
         self._launcher.is_stopping = True
@@ -148,6 +149,12 @@ class Launched(RemoteManager):
         with self._own_manager:
             self._thread.shutdown(cancel_futures=True)
             self._launcher.stop()  # Not on the thread: none can be given work while Python exits.
+
+
+def log_tail(log: BinaryIO) -> str:
+    """The end of a failed daemon's log, to show. The position stays, since the daemon may share it."""
+    start = max(0, os.fstat(log.fileno()).st_size - TAIL_BYTES)
+    return os.pread(log.fileno(), TAIL_BYTES, start).decode(errors="replace").strip()
 
 
 def _end(manager: subprocess.Popen[bytes], lifeline: int) -> None:

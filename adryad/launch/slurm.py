@@ -16,8 +16,8 @@ from typing import Any
 
 from adryad.client.choice import Block
 from adryad.errors import ClusterError, UsageError
-from adryad.launch import logs
-from adryad.launch.link import Launcher, block
+from adryad.launch import status_file
+from adryad.launch.link import Launcher, block, log_tail
 from adryad.runtime import process
 from adryad.settings import parse_size, state_folder, whole_number
 from adryad.wire.security import TOKEN_VARIABLE
@@ -135,13 +135,13 @@ class _Job:
         return int(self.end) - time.time() < min(seconds, share * (int(self.end) - int(self.start)))
 
 
-def _wants_successor(job: _Job, said: str) -> bool:
+def _wants_successor(job: _Job, status: status_file.Status) -> bool:
     if job.state != "RUNNING":
         return job.state in _WORTH_REPLACING
-    return logs.DRAINING in said or job.ends_within(SUCCESSOR_SECONDS, 1 / 2)
+    return status.draining or job.ends_within(SUCCESSOR_SECONDS, 1 / 2)
 
 
-def _epitaph(job: _Job, said: str) -> str:
+def _why_ended(job: _Job, said: str) -> str:
     if job.state == "PENDING":
         return f"never going to start ({job.why}); compare what it asks for with `sinfo --long`"
     if not said and job.state == "FAILED":
@@ -162,7 +162,6 @@ class _Slurm(Launcher):
         return "0.0.0.0"  # A login node's name may stand for another address on the compute nodes.
 
     def start(self, words: list[str], token: str) -> None:
-        self._script = f"#!/bin/sh\nexec {shlex.join(process.command(words))}\n"
         self._variables = {k: v for k, v in os.environ.items() if not _NOT_PASSED_ON.match(k)}
         self._token = token
         try:
@@ -173,6 +172,10 @@ class _Slurm(Launcher):
                 f"cannot keep the daemons' logs in {state_folder()}: {error.strerror}. Set XDG_STATE_HOME to "
                 "a folder that the compute nodes share"
             ) from None
+        self._script = (
+            f'#!/bin/sh\nexport ADRYAD_STATUS_FILE={shlex.quote(str(self._logs))}/"$SLURM_JOB_ID".json\n'
+            f"exec {shlex.join(process.command(words))}\n"
+        )
         theirs, self._lifeline = process.lifeline()
         self._janitor = subprocess.Popen(
             ["/bin/sh", "-c", _JANITOR, self._name, self._logs],
@@ -213,18 +216,18 @@ class _Slurm(Launcher):
         self._drain_those_due(jobs)
         waiting, failures = "", []
         for job in [jobs.get(number) or _Job(number) for number in self._serving]:
-            said = self._said(job.number) if job.state != "PENDING" else ""
+            status = self._status(job.number) if job.state != "PENDING" else status_file.Status()
             title = f"Slurm's job {job.number} is"
-            if self.has_worked and _wants_successor(job, said):
+            if self.has_worked and _wants_successor(job, status):
                 self._successors[job.number] = self._submit()
                 self._serving.remove(job.number)
             elif job.state in _ENDED or (job.state == "PENDING" and _HOPELESS.fullmatch(job.why)):
-                failures.append(f"{title} {_epitaph(job, said)}")
+                failures.append(f"{title} {_why_ended(job, self._log_tail(job.number))}")
                 self._serving.remove(job.number)
             elif job.state == "PENDING" and job.why != "None":
                 waiting = f"{title} waiting ({job.why})"
-            elif apart := logs.why_apart(said):
-                waiting = f"{title} {apart}"
+            elif status.waiting:
+                waiting = f"{title} {status.waiting}"
         if failures:
             self._last_failure = failures[-1]
         if not self._serving:
@@ -243,16 +246,19 @@ class _Slurm(Launcher):
     def _drain_those_due(self, jobs: dict[str, _Job]) -> None:
         for number, successor in list(self._successors.items()):
             job = jobs.get(number) or _Job(number)
-            if job.state in _ENDED or logs.DRAINING in self._said(number):  # A second signal would end it.
+            if job.state in _ENDED or self._status(number).draining:  # A second signal would end it.
                 del self._successors[number]
-            elif logs.JOINED in self._said(successor) or job.ends_within(DRAIN_SECONDS, 1 / 4):
+            elif self._status(successor).joined or job.ends_within(DRAIN_SECONDS, 1 / 4):
                 with suppress(ClusterError):  # The next look tries again.
                     _run("scancel", "--batch", "--signal=TERM", number, env=self._variables)
                     del self._successors[number]
 
-    def _said(self, job: str) -> str:
+    def _status(self, job: str) -> status_file.Status:
+        return status_file.read(self._logs / f"{job}.json")
+
+    def _log_tail(self, job: str) -> str:
         with suppress(OSError), open(self._logs / job, "rb") as log:
-            return logs.tail(log)
+            return log_tail(log)
         return ""
 
     def stop(self) -> None:

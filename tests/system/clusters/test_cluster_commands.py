@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from cluster_support import Site
-from support import ADRYAD, PATIENCE, meet, run, run_script, wait_for_workers
+from support import ADRYAD, PATIENCE, eventually, meet, run, run_script, wait_for_workers
 
 import adryad as ad
 from adryad.wire.addresses import Address
@@ -104,10 +104,12 @@ def test_a_daemon_may_start_before_the_manager_and_its_token(tmp_path):
     with Site(tmp_path) as site:
         with socket.create_server(("127.0.0.1", 0)) as free:
             site.address = f"127.0.0.1:{free.getsockname()[1]}"
-        daemon = site.start_daemon("a", joins=False)
+        daemon = site.start_daemon("a", "--status-file", status := tmp_path / "status.json", joins=False)
         daemon.wait_for("waiting for the manager .* there is no token")
+        eventually(lambda: "there is no token" in json.loads(status.read_text())["waiting"])
         site.start_manager()
         assert site.submit(tmp_path, SUM).stdout == "9900\n"
+        assert json.loads(status.read_text()) == {"joined": True, "draining": False, "waiting": ""}
         daemon.process.send_signal(signal.SIGTERM)
         assert daemon.process.wait(PATIENCE) == 0
         assert not list((daemon.folder / "scratch").iterdir())

@@ -1,4 +1,4 @@
-"""The real manager core under `scripts/simulate`'s seeded faults."""
+"""The real cores of the manager and the daemon under `scripts/simulate`'s seeded faults."""
 
 import re
 import subprocess
@@ -18,7 +18,7 @@ SEEDS = range(300)
 # Read from the core's source, so that a new key needs no entry here.
 BRANCHES = {
     key
-    for path in (ROOT / "adryad/manager").glob("*.py")
+    for path in (ROOT / "adryad/manager").rglob("*.py")
     for index in re.findall(r'tally\[(".*?")\]', path.read_text())
     for key in re.findall(r'"(.*?)"', index)
 } | {f"retried after {kind}" for kind in ("raised", "died", "lost", "misplaced", "stopped")}
@@ -30,7 +30,7 @@ BRANCHES |= {
     *(f"piece of a {step}" for step in ("join", "sort", "sort whose ranges changed")),
     *(f"divided output read by {action}" for action in ("collect", "stream")),
     *("merged in order", "merged in any order", "backup stopped short"),
-    *("broadcast relayed", "relay passed over"),
+    *("broadcast relayed", "relay passed over", "scratch made again"),
     *("slot taken", "ticket", "seat taken", "GPU taken"),
 }
 

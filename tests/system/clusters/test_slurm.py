@@ -59,7 +59,7 @@ def test_daemons_are_sized_from_their_allocation_keep_the_token_unseen_and_are_c
         shown += [slurm.ask("scontrol", "--details", "show", "job")]
         shown += [slurm.ask("scontrol", "write", "batch_script", job, "-") for job in jobs]
         shown += [log.read_text() for log in tmp_path.glob("state*/adryad/*/*")]
-        assert len(shown) == 7
+        assert len(shown) == 9
         assert token not in "".join([*shown, *script.communicate()])
     assert (script.returncode, slurm.jobs()) == (0, [])
 
@@ -83,7 +83,7 @@ def test_a_block_takes_memory_for_each_core_and_cancels_its_jobs_on_an_error(slu
 @pytest.mark.parametrize("cause", ["time limit", "signal"])
 def test_a_draining_daemon_finishes_its_vertex_and_hands_its_files_to_a_successor(slurm, tmp_path, cause):
     def count_in_logs(text):
-        return sum(text in log.read_text() for log in tmp_path.glob("state*/adryad/*/*"))
+        return sum(text in log.read_text() for log in tmp_path.glob("state*/adryad/*/*[0-9]"))
 
     with steered(slurm, tmp_path, "--cores=1", "--time=1") as script:
         tell(script, "(kept := ad.range(1).map(gated).persist()).count()")
