@@ -21,11 +21,11 @@ os.register_at_fork(after_in_child=_held.clear)  # A database cannot be shared w
 
 def check(path: str) -> None:
     """Before any work: the file can be written, and is nobody else's."""
-    from adryad.storage.manifest import edition
+    from adryad.storage.manifest import write_stamp
 
     if os.path.exists(path) and not os.path.isfile(path):
         raise UsageError(f"cannot write failed records to {path}: it is not a regular file; choose another")
-    if edition(os.path.dirname(path)) is not None:
+    if write_stamp(os.path.dirname(path)) is not None:
         raise UsageError(f"{path} is inside a job's output, which is replaced whole; choose a file beside it")
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)

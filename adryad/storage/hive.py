@@ -1,4 +1,4 @@
-"""Hive-style folders, such as `country=DE/year=2026`, which stand for fields of the records in them."""
+"""Hive-style partitioning: folder names such as `country=DE/year=2026`, to and from field values."""
 
 import datetime
 import re
@@ -89,7 +89,7 @@ def folders_for(name: str, values: Sequence[Any], types: set[tuple[str, str]]) -
 
 
 def as_others_read(folder: str) -> str:
-    """Spark refuses a level with an empty value, and itself writes that as no value."""
+    """The folder with each empty value written as no value, since Spark refuses an empty one."""
     return "/".join(level + NO_VALUE * level.endswith("=") for level in folder.split("/"))
 
 
@@ -100,7 +100,7 @@ def _escaped(text: str) -> str:
 
 
 def fields_of(folders: Iterable[str], types: Mapping[str, str]) -> dict[str, Any]:
-    """Values stay text, unless adryad wrote them and noted their types."""
+    """The fields that folder names give. Values stay text, unless adryad wrote them and noted their types."""
     fields = {}
     for name, equals, text in (folder.partition("=") for folder in folders):
         if name and equals:

@@ -34,7 +34,7 @@ Manifest = dict[str, Any]
 
 
 def is_of_manifest(name: str) -> bool:
-    """Of a path within an output's folder."""
+    """Whether a path within an output's folder is a file of its manifest."""
     folder, _, piece = name.partition("/")
     return name == IN_FILE or (folder == IN_NAMES and bool(_PIECE.fullmatch(piece)))
 
@@ -44,7 +44,7 @@ def is_table(manifest: Manifest) -> bool:
 
 
 def write_manifest(storage: Storage, folder: str, manifest: Manifest, tag: str = "") -> None:
-    """It counts once its last file is there, over any of a lower `generation`. `tag` names the write."""
+    """Writes a manifest, which counts once its last file is there. `tag` names the write."""
     if is_table(manifest):
         return write_file(storage, folder, manifest)
     packed = zlib.compress(json.dumps({"version": VERSION_IN_NAMES} | manifest).encode(), 9)
@@ -67,8 +67,8 @@ def write_file(storage: Storage, folder: str, manifest: Manifest) -> None:
         file.write(json.dumps({"version": VERSION_IN_FILE} | manifest, indent=1).encode())
 
 
-def edition(folder: str) -> int | None:
-    """On a disk, where an overwrite gives new parts the old ones' names: which write a folder holds."""
+def write_stamp(folder: str) -> int | None:
+    """A stamp that tells one write of a folder on a disk from the next. None if it has no manifest."""
     for name in (IN_NAMES, IN_FILE):
         with suppress(OSError):
             return os.stat(f"{folder}/{name}").st_mtime_ns

@@ -1,4 +1,4 @@
-"""The files that one path or pattern matches, by the same rules on a disk and at a URL."""
+"""Glob matching: the files that one path or pattern names, by the same rules on a disk and at a URL."""
 
 import glob
 import os
@@ -33,7 +33,7 @@ def is_hidden(name: str) -> bool:
 
 
 def _shows(path: str, pattern: str) -> bool:
-    """`*.py` finds `__init__.py`. A bare `*` passes over what a folder hides, unless the pattern names it."""
+    """Whether a pattern gives this path: `*.py` finds `__init__.py`, but a bare `*` skips hidden names."""
     named = list(filter(is_hidden, pattern.split("/")))
     hidden = list(filter(is_hidden, path.split("/")))
     if glob.has_magic(last := pattern.rpartition("/")[2]) and last.strip("*"):
@@ -56,7 +56,7 @@ def _fixed_and_rest(path: str, is_folder: Callable[[str], bool]) -> tuple[str, s
 
 
 def _readings(pattern: str) -> list[str]:
-    """Brackets mean themselves if anything has such a name: in all levels, or else in the folders."""
+    """The patterns to try: with brackets literal in all levels, then in the folders, then in none."""
     folders, slash, name = pattern.rpartition("/")
     in_folders = folders.replace("[", "[[]") + slash
     return list(dict.fromkeys([in_folders + name.replace("[", "[[]"), in_folders + name, pattern]))
@@ -106,16 +106,16 @@ def _files_at(start: str, outputs: list[str]) -> Iterator[tuple[str, tuple[int, 
 
 
 def at_url(storage: Storage, url: str, only_folders: bool) -> Matches:
-    from adryad.storage.filesystems.server_faults import patiently
+    from adryad.storage.filesystems.server_faults import with_retries
 
     if is_web(url):
         return _on_the_web(storage, url)
-    return patiently(url, partial(_in_store, storage, url, only_folders), has_answered=False)
+    return with_retries(url, partial(_in_store, storage, url, only_folders), has_answered=False)
 
 
 def _on_the_web(storage: Storage, url: str) -> Matches:
-    """A pattern is matched against the links of index pages. A `?` starts a query."""
-    from adryad.storage.filesystems.server_faults import patiently
+    """Matches a pattern against the links of index pages. A `?` starts a query."""
+    from adryad.storage.filesystems.server_faults import with_retries
 
     def unless_missing(error: OSError) -> None:
         """fsspec would pass over a page that broke off."""
@@ -127,9 +127,9 @@ def _on_the_web(storage: Storage, url: str) -> Matches:
     try:
         if "*" in own.partition("?")[0]:
             linked = partial(filesystem.glob, own, on_error=unless_missing)
-            names = [name for name in patiently(url, linked, has_answered=False) if _shows(name, own)]
+            names = [name for name in with_retries(url, linked, has_answered=False) if _shows(name, own)]
         for path in (before + name + after for name in names):
-            found[path] = patiently(path, partial(storage.describe, path), has_answered=bool(found))
+            found[path] = with_retries(path, partial(storage.describe, path), has_answered=bool(found))
     except AdryadError:
         raise
     except Exception as error:
@@ -186,7 +186,7 @@ def _in_store(storage: Storage, url: str, only_folders: bool) -> Matches:
 
 
 def _info(filesystem: Any, path: str) -> dict[str, Any]:
-    """Empty if it is not there. S3 says "forbidden" of a key that the rights to a folder do not cover."""
+    """A key's metadata; empty if it is missing, which S3 may call "forbidden"."""
     try:
         info: dict[str, Any] = filesystem.info(path)
     except FileNotFoundError, PermissionError:
@@ -209,7 +209,7 @@ def _starts(name: str) -> list[str]:
 
 
 def _matcher(pattern: str, only_folders: bool) -> Callable[[str], bool]:
-    """What a pattern matches may be a folder above the file. An empty one stands for the root."""
+    """A test of whether a pattern matches a file or a folder above it. An empty one matches the root."""
     matches = re.compile(glob.translate(pattern, recursive=True, include_hidden=True)).fullmatch
 
     def is_wanted(name: str) -> bool:

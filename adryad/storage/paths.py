@@ -1,4 +1,4 @@
-"""From the path that a reader is given to the files that it means."""
+"""File listing: expands a reader's paths into files, with their partition fields and manifests."""
 
 import heapq
 import os
@@ -17,7 +17,7 @@ import msgspec
 from adryad.errors import DataError, InputNotFound, UsageError
 from adryad.storage import hive, matching
 from adryad.storage.filesystems import disk_files
-from adryad.storage.filesystems.access import Storage, explaining
+from adryad.storage.filesystems.access import Storage, explaining_errors
 from adryad.storage.filesystems.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
 from adryad.storage.manifest import STORED_PART, Manifest, is_underway, read_manifest
 from adryad.storage.matching import Found, Matches
@@ -31,7 +31,7 @@ MOST_GROWING = 1000  # Files on a disk that may grow under a job: the newest, as
 
 
 class Notes(NamedTuple):
-    """What a file's folder says of it."""
+    """What a file's folders and manifest say of it."""
 
     fields: dict[str, Any]  # From Hive-style names.
     written_as: dict[str, Any] | None  # The format's own notes, if adryad wrote the file.
@@ -54,7 +54,7 @@ class File(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Location:
-    """Paths as they were given, and the working folder at that time."""
+    """A reader's paths as they were given, and the working folder at that time."""
 
     patterns: tuple[str, ...]
     folder: str
@@ -87,7 +87,7 @@ class Location:
         for pattern in self.patterns:
             literal, only_folders = self.absolute(pattern), links(pattern)[1].endswith("/")
             if is_url(pattern):
-                with explaining("read", literal):
+                with explaining_errors("read", literal):
                     matches, found = listing.remote_files(literal, only_folders)
             else:
                 found = listing.files(matches := matching.on_disk(literal, only_folders))
@@ -133,7 +133,7 @@ def _as_path(given: PathLike) -> str:
 
 
 class _Output(NamedTuple):
-    """The folder that a part's manifest would be in."""
+    """The folder that a part's manifest would be in, and that manifest."""
 
     folder: str
     manifest: Manifest | None
@@ -141,7 +141,7 @@ class _Output(NamedTuple):
 
 
 class _Listing:
-    """One look at the files, which reads each manifest once."""
+    """One listing of a read's files, which reads each manifest once."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
@@ -159,13 +159,13 @@ class _Listing:
         return [file for path in sorted(found) if (file := self._file(root, path, *found[path]))]
 
     def remote_files(self, url: str, only_folders: bool) -> tuple[Matches, list[File]]:
-        """A write may commit between a listing and the reading of its manifest; then the listing changes."""
-        from adryad.storage.filesystems.server_faults import patiently
+        """Lists a URL, and again if a write commits between the listing and the reading of its manifest."""
+        from adryad.storage.filesystems.server_faults import with_retries
 
         try:
             matches = matching.at_url(self._storage, url, only_folders)
             for _ in range(MOST_LISTINGS):
-                files, parts = patiently(url, partial(self.files, matches)), _stored_parts(matches.files)
+                files, parts = with_retries(url, partial(self.files, matches)), _stored_parts(matches.files)
                 if not parts or url in matches.files:
                     return matches, files
                 again = matching.at_url(self._storage, url, only_folders)
@@ -182,7 +182,7 @@ class _Listing:
         raise DataError(f"{without_secrets(url)} keeps changing; read it when its writer has finished")
 
     def verify(self, matches: Matches, files: list[File]) -> None:
-        """Holds each of adryad's outputs that the last search reached to its manifest."""
+        """Checks each of adryad's outputs that the last search reached against its manifest."""
         for folder in sorted(each for each in self._touched if each in self._verifiers):
             start = inside(folder, "\0").partition("\0")[0]
             first, end = (bisect_left(files, each, key=_PATH) for each in (start, f"{start[:-1]}0"))
@@ -216,7 +216,7 @@ class _Listing:
         return Notes(fields | typed, manifest.get("written_as"), output, tuple(typed))
 
     def _may_look_at(self, folder: str) -> bool:
-        """The right to get one object may be all that there is."""
+        """Whether the folder's manifest may be read. The right to get one object may be all that there is."""
         try:
             self._output_at(folder)
         except PermissionError:
@@ -224,7 +224,7 @@ class _Listing:
         return True
 
     def _file(self, root: str, path: str, size: int, version: Any) -> File | None:
-        """None for a part that a write to an object store has not committed, or has replaced."""
+        """A listed file. None for a part in an object store that is uncommitted or replaced."""
         folder, name = parent_and_name(path) if "://" in path else path.rpartition("/")[::2]
         ours = False
         if name.startswith("part-") and not is_web(path) and (path != root or self._may_look_at(folder)):
@@ -234,9 +234,19 @@ class _Listing:
             ours = manifest is not None and part in manifest["parts"]
             if manifest and part in manifest.get("folders", ()):  # Its own cannot spell an empty value.
                 folder = inside(output, manifest["folders"][part])
-            if not ours and (manifest or underway) and STORED_PART.fullmatch(name):
+            if (
+                not ours
+                and (manifest or underway)
+                and STORED_PART.fullmatch(name)
+                and not _is_of_write(name, manifest)
+            ):
                 return None
         return File(path, size, self._notes_at(root, folder, ours), version)
+
+
+def _is_of_write(part: str, manifest: Manifest | None) -> bool:
+    """Whether a part in a store bears the tag of the committed write, as a copy of one of its parts does."""
+    return manifest is not None and f".{part.split('.')[1]}." in next(iter(manifest["parts"]), "")
 
 
 def _stored_parts(found: Found) -> set[str]:

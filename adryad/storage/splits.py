@@ -1,4 +1,4 @@
-"""Dividing files among vertices: big files are split, and small ones packed together."""
+"""Input splits: big files are divided among vertices, and small ones packed together."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Delta, Iceberg and Hudi tables, whose folders keep Parquet files that are no longer part of them."""
+"""Refuses to read a Delta, Iceberg or Hudi table as Parquet, since its files keep deleted rows."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from adryad.errors import UsageError
 from adryad.storage.filesystems.access import Storage
-from adryad.storage.filesystems.server_faults import fetching
+from adryad.storage.filesystems.server_faults import fetch_with_retries
 from adryad.storage.filesystems.urls import inside, is_url, is_web, links, parent_and_name, without_secrets
 
 _UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -53,7 +53,7 @@ def is_log_entry(path: str) -> bool:
 
 
 def refuse_tables(storage: Storage, root: str, paths: Iterable[str], log_entries: Iterable[str]) -> None:
-    """A URL's listing from `root` has seen the `log_entries` below that, so only those above are sought."""
+    """Raises if a path is in a table. `log_entries` are those that a URL's listing saw below `root`."""
     if is_web(root):  # Each question is a request, and all three put a UUID in their files' names.
         paths = [path for path in paths if re.search(_UUID, path.rpartition("/")[2]) and "?" not in path]
     folders = {parent_and_name(path)[0] for path in paths}
@@ -103,7 +103,9 @@ def _has_log(storage: Storage, asked: tuple[str, _Kind]) -> bool:
         with suppress(OSError):
             path = inside(log, name)
             return (
-                bool(fetching(path, lambda: storage.describe(path))) if is_url(log) else os.path.exists(path)
+                bool(fetch_with_retries(path, lambda: storage.describe(path)))
+                if is_url(log)
+                else os.path.exists(path)
             )
         return False
 

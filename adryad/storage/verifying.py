@@ -21,7 +21,7 @@ class Verifier:
         self._sizes: dict[str, int] = dict(zip(self._records, manifest.get("sizes", ()), strict=False))
 
     def verify(self, found: Mapping[str, int], would_match: Callable[[str], bool] | None) -> None:
-        """`found` has the size of each file that a search found in the folder, by its path in there."""
+        """Raises DataError for a missing, cut or extra part. `found` has sizes by relative path."""
         if parts := sorted(found.keys() & self._records.keys()):
             suffix = "." + parts[0].rpartition(".")[2]
             for name in sorted(found.keys() - self._records.keys()):
@@ -47,7 +47,7 @@ class Verifier:
 
 
 def _seems_cut(path: str, size: int, lines: int) -> bool:
-    """A manifest of version 1 has no sizes. Other formats than these notice a cut by themselves."""
+    """Whether a text part has too few lines, for a manifest of version 1, which has no sizes."""
     if not size or is_url(path) or not path.endswith(_LINES):
         return size == 0 < lines
     with open(path, "rb") as file:

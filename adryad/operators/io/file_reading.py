@@ -81,13 +81,13 @@ def unreadable(file: File, error: OSError) -> DataError:
 
 
 def input_stamps(*, storage: Storage, item: list[Piece], **others: object) -> dict[str, object]:
-    """For a checkpoint: something that changes whenever a file does."""
+    """A checkpoint's stamp for each file: something that changes whenever the file does."""
 
     def stamp(file: File) -> object:
         if is_url(file.path):
-            from adryad.storage.filesystems.server_faults import fetching
+            from adryad.storage.filesystems.server_faults import fetch_with_retries
 
-            return fetching(file.path, partial(_remote_stamp, storage, file.path))
+            return fetch_with_retries(file.path, partial(_remote_stamp, storage, file.path))
         # A checkpoint links to adryad's own output, and that counts as a change of its status.
         return (status := os.stat(file.path)).st_mtime_ns, None if file.notes.output else status.st_ctime_ns
 

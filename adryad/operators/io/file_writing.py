@@ -49,7 +49,7 @@ class Destination:
 async def _by_folder(
     inputs: Inputs, names: tuple[str, ...], format: OutputFormat, types: set[tuple[str, str]]
 ) -> AsyncIterator[tuple[str, Records]]:
-    """Sorting lets one file be open at a time, however many folders there are."""
+    """Batches with their partition folder, sorted so that one file is open at a time."""
 
     async def labelled() -> AsyncIterator[Records]:
         async for batch in inputs.batches():
@@ -83,7 +83,7 @@ def _without(record: dict[Any, Any], names: tuple[str, ...]) -> dict[Any, Any]:
 async def write_parts(
     inputs: Inputs, *, to: Destination, partition_by: tuple[str, ...]
 ) -> AsyncIterator[Records]:
-    """Yields its drafts."""
+    """Writes a partition's records as drafts, and yields those."""
     where, format = context(), to.format
     drafts: list[Draft] = []
     types: set[tuple[str, str]] = set()

@@ -24,7 +24,7 @@ from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties, Ranges
 from adryad.storage import splits
 from adryad.storage.filesystems import compression, disks
-from adryad.storage.filesystems.access import Storage, explaining
+from adryad.storage.filesystems.access import Storage, explaining_errors
 from adryad.storage.filesystems.urls import is_url, own_name, parent_and_name
 from adryad.storage.formats.interface import InputFormat, has_members
 from adryad.storage.manifest import is_table, read_manifest
@@ -105,7 +105,7 @@ class ReadFiles(Node, frozen=True):
         format = self.format
         storage = self.location.storage.fresh()
         listed = self.location.files(storage, refuse_tables=format.name == "read_parquet")
-        format, listed = format.among(storage, self.location, listed)
+        format, listed = format.planned_for(storage, self.location, listed)
         files = listed
         if self.conditions:
             files, format = (
@@ -113,7 +113,7 @@ class ReadFiles(Node, frozen=True):
                 format.filtered(self.conditions),
             )
             if len(files) < len(listed):  # Those that are skipped need not be like the rest.
-                format, files = format.among(storage, self.location, files)
+                format, files = format.planned_for(storage, self.location, files)
         cost, largest = splits.total_cost(files), max(files, key=lambda file: file.size)
         # Large inputs get few splits, since each has a cost of its own in whatever aggregates it.
         few = cost > SPREAD_BYTES * planner.workers and not planner.expensive
@@ -196,7 +196,7 @@ class ReadFiles(Node, frozen=True):
         if format.dtype_varies and any(has_members(format, file) for file in listed):
             return None
         if format.dtype_varies:
-            format, listed = format.among(storage, self.location, listed)
+            format, listed = format.planned_for(storage, self.location, listed)
         if most_files is None or not format.dtype_varies:
             listed = [max(listed, key=lambda file: file.size)]
         dtype: DataType = None
@@ -231,7 +231,7 @@ class ReadTable(Node, frozen=True):
         from adryad.storage.formats.table_values import ClassNote
 
         storage = self.location.storage.fresh()
-        with explaining("read", folder := self.location.absolute(self.location.patterns[0])):
+        with explaining_errors("read", folder := self.location.absolute(self.location.patterns[0])):
             manifest = read_manifest(storage, folder)
         if manifest is None or not is_table(manifest):
             raise InputNotFound(

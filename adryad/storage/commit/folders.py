@@ -1,4 +1,4 @@
-"""Output that appears whole or not at all. Attempts write drafts in a hidden folder, to be staged."""
+"""Picks the staging for an output folder: on a disk, or in an object store."""
 
 import os
 
@@ -22,7 +22,7 @@ def stage(storage: Storage, target: str, overwrite: bool) -> Staging:
 
 
 def resumed(storage: Storage, target: str, note: Note) -> Staging:
-    """One that an earlier run has prepared."""
+    """The staging that an earlier run has prepared."""
     staging = _staging(storage, target, True)
     staging.drafts = f"{target if is_url(target) else os.path.dirname(target)}/{note['drafts']}"
     staging._tag = note["drafts"].removeprefix(DRAFTS) if is_url(target) else ""

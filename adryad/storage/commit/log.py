@@ -1,4 +1,4 @@
-"""The script's note of a commit that is under way, from which a later run can finish it.
+"""The commit log: the script's record of a commit under way, from which a later run can finish it.
 
 It names outputs, and holds no password.
 """
@@ -31,7 +31,7 @@ def save(path: str, note: Note) -> None:
 
 
 def load(path: str) -> Note:
-    """A damaged note is not passed over, since a write might then be applied twice."""
+    """Reads a note. A damaged one is an error, since a write might otherwise be applied twice."""
     try:
         with open(path, "rb") as file:
             note: Note = json.load(file)
@@ -81,7 +81,7 @@ class CommitLog:
 
 
 def interrupted(parent: str) -> Iterator[CommitLog]:
-    """Those that no living process is working on. Each is locked until the next is asked for."""
+    """The logs that no living process is working on. Each is locked until the next is asked for."""
     for name in filter(re.compile(NAME).fullmatch, names_in(parent)):
         try:
             log = CommitLog(f"{parent}/{name}")

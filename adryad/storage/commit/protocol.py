@@ -1,4 +1,4 @@
-"""Committing several outputs together.
+"""Two-phase commit of several outputs.
 
 All are prepared before any is committed. Databases go first, since only folders can be put back. Once the
 first output stands, the rest must follow: now, or from the log in a later run.
@@ -34,7 +34,7 @@ class Participant(Protocol):
         """Whether the old output is back."""
 
     def tidy(self) -> None:
-        """After all have been published, and that has been noted."""
+        """Remove what was replaced, once all have been published and that has been logged."""
 
     def discard(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Staging: what an output does on its way to its folder, wherever that is."""
+"""The output committer's base class: names the winning drafts as parts, and checks the target."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from adryad.errors import DataError, OutputExists
 from adryad.storage import hive
 from adryad.storage.commit.drafts import Draft
 from adryad.storage.commit.log import Note
-from adryad.storage.filesystems.access import Storage, explaining
+from adryad.storage.filesystems.access import Storage, explaining_errors
 from adryad.storage.filesystems.urls import is_url, without_secrets
 from adryad.storage.manifest import (
     IN_NAMES,
@@ -26,12 +26,12 @@ _MARKERS = (".DS_Store", "_$folder$")  # Finder and Hadoop leave these in folder
 
 
 def folder_name(path: str) -> str:
-    """The same however the path is spelled, and with no password."""
+    """A folder's name in logs: the same however the path is spelled, and with no password."""
     return without_secrets(path) if is_url(path) else os.path.realpath(path)
 
 
 def is_from_commit(storage: Storage, folder: str, commit: str | None) -> bool:
-    with explaining("read", folder), suppress(DataError):
+    with explaining_errors("read", folder), suppress(DataError):
         return bool(commit) and (read_manifest(storage, folder) or {}).get("commit") == commit
     return False
 
@@ -55,7 +55,7 @@ class Staging(ABC):
 
     @abstractmethod
     def start(self) -> None:
-        """Whatever is in the way is refused here, up front."""
+        """Makes the folder of drafts, after refusing whatever is in the way."""
 
     @abstractmethod
     def _contents(self) -> list[str]:
@@ -81,7 +81,7 @@ class Staging(ABC):
             self._prepare()
 
     def keep_for_later(self, folder: str) -> None:  # noqa: B027
-        """Its parts are beside the target already."""
+        """Stores what a later run needs to publish it. On a disk, that is beside the target already."""
 
     def note(self) -> Note:
         name = folder_name(self._target)
@@ -149,7 +149,7 @@ class Staging(ABC):
         return set((read_manifest(self._storage, self._target) or {}).get("parts", ()))
 
     def _with_sizes(self, size_of: Callable[[str], int]) -> Manifest:
-        """A table's parts have checksums of their own."""
+        """The manifest with its parts' sizes. A table needs none, since its parts have checksums."""
         sizes = {} if is_table(self._manifest) else {"sizes": list(map(size_of, self._named.values()))}
         return self._manifest | sizes
 

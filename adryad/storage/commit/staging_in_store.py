@@ -12,7 +12,7 @@ import xxhash
 
 from adryad.errors import DataError, UsageError
 from adryad.storage.commit.staging import PART, Staging
-from adryad.storage.filesystems.access import explaining
+from adryad.storage.filesystems.access import explaining_errors
 from adryad.storage.filesystems.urls import is_web, links, without_secrets
 from adryad.storage.manifest import (
     IN_FILE,
@@ -44,7 +44,7 @@ class InObjectStore(Staging):
             )
         self._tag = f".{os.urandom(6).hex()}"
         self.drafts = f"{target}/{DRAFTS}{self._tag}"
-        with explaining("write in", target):
+        with explaining_errors("write in", target):
             self._check_target()
             self._storage.make_folder(self.drafts)
             # A missing bucket, or no right to write, shows now and not after the work.
@@ -59,7 +59,7 @@ class InObjectStore(Staging):
         }
 
     def _contents(self) -> list[str]:
-        """What a killed write left behind is in nobody's way."""
+        """The keys within the target, but for those that a killed write left behind."""
         names = self._sizes().keys()
         if not (UNDERWAY in names or any(map(is_of_manifest, names))):
             return [name for name in names if not name.startswith(DRAFTS)]
@@ -74,7 +74,7 @@ class InObjectStore(Staging):
         return {}
 
     def _prepare(self) -> None:
-        with explaining("write in", self._target):
+        with explaining_errors("write in", self._target):
             self._check_target()
             self._earlier = sizes = self._sizes()
             self._manifest = self._with_sizes(lambda path: sizes[path.removeprefix(f"{self._target}/")])
@@ -87,11 +87,11 @@ class InObjectStore(Staging):
             self._before = _digest(self._standing()) if self.commit else None
 
     def keep_for_later(self, folder: str) -> None:
-        with explaining("write in", self._target):
+        with explaining_errors("write in", self._target):
             write_manifest(self._storage, self.drafts, self._manifest)
 
     def publish(self) -> None:
-        with explaining("write in", self._target):
+        with explaining_errors("write in", self._target):
             self._replaced = self._standing()
             if self._is_resumed:
                 self._manifest = read_manifest(self._storage, self.drafts) or {}
@@ -114,7 +114,7 @@ class InObjectStore(Staging):
         return True
 
     def tidy(self) -> None:
-        """The next write tidies up what this one cannot."""
+        """Removes the replaced output. The next write removes what this one cannot."""
         self.is_kept = True
         if self._is_resumed and self.is_published():
             self._earlier = {name: size for name, size in self._sizes().items() if self._tag not in name}
@@ -127,7 +127,7 @@ class InObjectStore(Staging):
         super().tidy()
 
     def _abort_uploads(self, start: str) -> None:
-        """S3 keeps, and bills for, the pieces of a killed attempt's upload, which no listing shows."""
+        """Aborts killed attempts' multipart uploads, which S3 bills for and no listing shows."""
         if "s3" in self._filesystem.protocol:
             bucket, key, _ = self._filesystem.split_path(start)
             found = self._filesystem.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)

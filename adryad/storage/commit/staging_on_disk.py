@@ -10,8 +10,8 @@ from adryad import platform
 from adryad.errors import DataError, OutputExists, UsageError
 from adryad.storage.commit.staging import Staging, is_from_commit
 from adryad.storage.manifest import (
-    edition,
     write_manifest,
+    write_stamp,
 )
 from adryad.transports.scratch import LockedFolder
 
@@ -38,7 +38,7 @@ class OnDisk(Staging):
             for each in entries:
                 is_folder = each.is_dir(follow_symlinks=False)
                 (folders if is_folder else names).append(folder + each.name + "/" * is_folder)
-            if not folder and edition(self._target) is None:  # It may be anything, and huge.
+            if not folder and write_stamp(self._target) is None:  # It may be anything, and huge.
                 return [each.name for each in entries]
         return names
 
@@ -51,7 +51,7 @@ class OnDisk(Staging):
             os.rename(path, f"{whole}/{name}")
         _sync_tree(whole)
         self._check_target()
-        self._before = edition(self._target)
+        self._before = write_stamp(self._target)
         with suppress(FileNotFoundError):
             shutil.copymode(self._target, whole)
 
@@ -59,7 +59,7 @@ class OnDisk(Staging):
         whole = f"{self.drafts}/whole"
         if self._is_resumed and not (
             is_from_commit(self._storage, whole, self.commit)
-            and edition(self._target) in (self._before, None)
+            and write_stamp(self._target) in (self._before, None)
         ):
             return  # A later write has taken its place.
         (_exchange if self._check_target() else os.rename)(whole, self._target)
@@ -81,7 +81,7 @@ class OnDisk(Staging):
 
 
 def _sync_tree(top: str) -> None:
-    """Side by side, since the filesystem can then commit many at once."""
+    """Syncs a tree's files and folders side by side, so that the filesystem commits many at once."""
     paths = [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in (*names, "")]
     try:
         with ThreadPoolExecutor(32) as syncing:
@@ -93,7 +93,7 @@ def _sync_tree(top: str) -> None:
 
 
 def _make_folders(parent: str, names: set[str]) -> None:
-    """A disk that ignores case, as a Mac's does, would let one partition's files replace another's."""
+    """Makes partition folders, and refuses two that a disk which ignores case would take for one."""
     made: dict[str, str] = {}
     for name in sorted(names):
         is_taken = os.path.isdir(f"{parent}/{name}")

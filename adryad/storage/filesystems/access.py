@@ -1,4 +1,4 @@
-"""Where files are: on a local disk, or at any URL that fsspec knows."""
+"""`Storage`, which opens files on a local disk or at any URL that fsspec knows."""
 
 import json
 import os
@@ -36,8 +36,8 @@ _recent: dict[str, tuple[Any, Any]] = {}
 
 
 @contextmanager
-def explaining(verb: str, url: str) -> Iterator[None]:
-    """In the script: each filesystem has errors of its own, which seldom name the path or the cure."""
+def explaining_errors(verb: str, url: str) -> Iterator[None]:
+    """Turns a filesystem's own errors into a UsageError that names the path and the cure."""
     try:
         yield
     except AdryadError:
@@ -52,7 +52,7 @@ def explaining(verb: str, url: str) -> Iterator[None]:
 
 @contextmanager
 def keeping_secrets(path: str) -> Iterator[None]:
-    """A failure to reach `path` stays one that is worth a retry, but no longer quotes what signs it."""
+    """Removes a URL's password and signature from errors, which stay worth a retry."""
     try:
         yield
     except Exception as error:
@@ -63,7 +63,7 @@ def keeping_secrets(path: str) -> Iterator[None]:
 
 
 def _is_streamed(path: str) -> bool:
-    """A web address that is not wrapped in a cache or an archive."""
+    """Whether it is a web address that is not wrapped in a cache or an archive."""
     return path.startswith(("http://", "https://"))
 
 
@@ -131,7 +131,7 @@ class Storage:
         return "Storage()"  # The options may hold keys.
 
     def as_fingerprinted(self) -> object:
-        """Its options are credentials, which change no record."""
+        """Nothing for a checkpoint: the options are credentials, which change no record."""
         return None
 
     def fresh(self) -> Storage:
@@ -183,12 +183,13 @@ class Storage:
     def names_in(self, folder: str) -> list[str]:
         if not is_url(folder):
             return os.listdir(folder)
-        from adryad.storage.filesystems.server_faults import fetching
+        from adryad.storage.filesystems.server_faults import fetch_with_retries
 
         filesystem = self.filesystem(folder)
         path = filesystem._strip_protocol(links(folder)[1])
         return [
-            each.rpartition("/")[2] for each in fetching(folder, lambda: filesystem.ls(path, detail=False))
+            each.rpartition("/")[2]
+            for each in fetch_with_retries(folder, lambda: filesystem.ls(path, detail=False))
         ]
 
     def describe(self, url: str) -> tuple[int, Any]:
@@ -212,13 +213,13 @@ class Storage:
         return False
 
     def _seeking_at(self, url: str, version: Any) -> BinaryIO:
-        from adryad.storage.filesystems.server_faults import fetching
+        from adryad.storage.filesystems.server_faults import fetch_with_retries
         from adryad.storage.filesystems.store_files import StoreFile
 
         if _is_streamed(url):
             return self._web_file(url, version).seeking(READ_AHEAD_BYTES)
         options = {} if "default_block_size" in self._options else {"block_size": READ_AHEAD_BYTES}
-        filesystem = fetching(url, lambda: self.filesystem(url))  # That of an archive opens it.
+        filesystem = fetch_with_retries(url, lambda: self.filesystem(url))  # That of an archive opens it.
         return cast(BinaryIO, StoreFile(filesystem, url, version, options))
 
     def _web_file(self, url: str, version: Any) -> WebFile:
@@ -232,7 +233,7 @@ class Storage:
 
     @contextmanager
     def reading(self, source: Listed | str) -> Iterator[BinaryIO]:
-        """Decompressed, if the name says so. Web servers need not serve ranges, so files are streamed."""
+        """Opens a file to stream it, decompressed if its name says so."""
         path, version = (source, None) if isinstance(source, str) else (source.path, pinned(source))
         stored: AbstractContextManager[BinaryIO]
         if _is_streamed(path):

@@ -1,4 +1,4 @@
-"""Compressed files, known by their suffix. Every member is read, and one that is cut off is an error."""
+"""Compression codecs, chosen by suffix. Every member is read, and one that is cut off is an error."""
 
 import importlib
 import io
@@ -28,7 +28,7 @@ def is_compressed(path: str) -> bool:
 
 
 def is_archive(path: str) -> bool:
-    """Whether it holds files of its own."""
+    """Whether the name is that of a tar or zip archive."""
     return path[-8:].lower().endswith(_ARCHIVES)
 
 
@@ -70,7 +70,7 @@ def compressing(raw: BinaryIO, path: str) -> AbstractContextManager[BinaryIO]:
 
 
 class _Members(io.RawIOBase):
-    """The libraries' own readers each lose data in silence.
+    """Decompresses every member of a file, since the libraries' own readers each lose data in silence.
 
     gzip accepts a file of no bytes, zstandard one that ends in mid-frame, and bz2 and lzma stop at padding
     or at a later member that is damaged.

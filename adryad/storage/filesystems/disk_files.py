@@ -26,7 +26,7 @@ def version_of(status: os.stat_result, edges: int | None = None) -> Version:
 
 
 def with_edges(path: str) -> tuple[int, Version]:
-    """Its size now, and a version that lets it grow."""
+    """A file's size now, and a version that lets it grow."""
     with open(path, "rb", buffering=0) as file:
         status = os.fstat(file.fileno())
         return status.st_size, version_of(status, _edges(file.fileno(), status.st_size))
@@ -59,14 +59,14 @@ def _is_as_listed(file: Listed, descriptor: int, status: os.stat_result) -> bool
 
 
 def opened(file: Listed) -> BinaryIO:
-    """The kernel's own files have no size, and are read to their end."""
+    """Opens a file as it was listed. The kernel's own files have no size, and are read to their end."""
     if pinned(file) is None or not (file.size or os.stat(file.path).st_size):
         return open(file.path, "rb", buffering=0)
     return _AsListed(file)
 
 
 def check(file: Listed) -> None:
-    """For a file that a library has read by its path."""
+    """Raises if a file that a library has read by its path is no longer as it was listed."""
     try:
         with opened(file) as stream:
             stream.read(0)
@@ -75,7 +75,7 @@ def check(file: Listed) -> None:
 
 
 class _AsListed(io.FileIO):
-    """It ends at the listed size. Each read is checked before its bytes are given."""
+    """A file that ends at its listed size, and checks its version before it gives each read's bytes."""
 
     def __init__(self, file: Listed) -> None:
         super().__init__(file.path)

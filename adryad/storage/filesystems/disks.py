@@ -13,7 +13,7 @@ _NAME_FILE = "name"
 
 
 def name_of(data: str) -> str:
-    """Once it holds a table, the name is in the folder, and moves with it."""
+    """A disk's name. Once it holds a table, the name is in the folder, and moves with it."""
     with suppress(OSError), open(f"{data}/{_NAME_FILE}", "rb") as file:
         if written := re.fullmatch(rb"([0-9a-f]{16})\s*", file.read(64)):
             return written[1].decode()

@@ -1,4 +1,4 @@
-"""A file as it was when it was listed. A job reads that version of it, or fails."""
+"""Version pinning: a job reads each file as it was when it was listed, or fails."""
 
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ class Listed(Protocol):
 
 
 def pinned(file: Listed) -> Any:
-    """A replay reads what is there now, which may be a copy, or mended."""
+    """The version that must be read. None in a replay, whose file may be a copy, or mended."""
     return None if process.replays_in else file.version
 
 

@@ -1,4 +1,4 @@
-"""Telling a server's passing faults from its final answers, and waiting for the former to pass."""
+"""Retries for remote reads: tells a server's transient faults from its final answers."""
 
 import errno
 import random
@@ -50,8 +50,8 @@ def _is_passing(error: Exception, has_answered: bool) -> bool:
     return False
 
 
-def patiently[T](url: str, ask: Callable[[], T], *, has_answered: bool = True) -> T:
-    """Until it `has_answered` once, a server that cannot be reached is likelier misspelt than restarting."""
+def with_retries[T](url: str, ask: Callable[[], T], *, has_answered: bool = True) -> T:
+    """Calls `ask`, with backoff. A refused connection is final unless the server `has_answered`."""
     since, backoff, told_seconds = None, FIRST_WAIT_SECONDS, 0.0
     while True:
         try:
@@ -78,10 +78,10 @@ def patiently[T](url: str, ask: Callable[[], T], *, has_answered: bool = True) -
         backoff, told_seconds = min(2 * backoff, LONGEST_WAIT_SECONDS), told_seconds + told
 
 
-def fetching[T](url: str, ask: Callable[[], T]) -> T:
-    """As `patiently`. A final answer gets an `errno`, so that no format takes it for damage."""
+def fetch_with_retries[T](url: str, ask: Callable[[], T]) -> T:
+    """Calls `ask` with retries. A final error gets an `errno`, so that no format takes it for damage."""
     try:
-        return patiently(url, ask)
+        return with_retries(url, ask)
     except AdryadError:
         raise
     except Exception as error:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from adryad.storage.filesystems.listed import changed
-from adryad.storage.filesystems.server_faults import fetching, status_of
+from adryad.storage.filesystems.server_faults import fetch_with_retries, status_of
 from adryad.storage.filesystems.urls import links, without_secrets
 
 Version = tuple[str, str]
@@ -14,19 +14,19 @@ _MARKS = ("ETag", "etag", "generation", "CRC", "mtime", "Last-Modified")
 
 
 def version_of(info: Mapping[str, Any]) -> Version:
-    """The best mark that the filesystem gives. Azure quotes it in some answers only."""
+    """The best mark of an object's version that its filesystem gives. Azure sometimes quotes it."""
     name = next((name for name in _MARKS if info.get(name) is not None), "size")
     return name, str(info[name]).strip('"')
 
 
 class StoreFile(io.RawIOBase):
-    """It outlasts passing faults. With no `version`, it is whichever is there when it is opened."""
+    """An object that is read with retries. With no `version`, it is whichever is there when it is opened."""
 
     def __init__(self, filesystem: Any, url: str, version: Version | None, options: dict[str, Any]) -> None:
         self._filesystem, self._url, self._version, self._position = filesystem, url, version, 0
         self._options, self._has_failed = options, False
         self._file: Any = None
-        fetching(url, self._open)
+        fetch_with_retries(url, self._open)
 
     def _open(self) -> None:
         if self._file is not None:
@@ -46,7 +46,7 @@ class StoreFile(io.RawIOBase):
         try:
             # What looks like damage may be a change, too.
             if self._version and not self._stays and (kind is None or issubclass(kind, ValueError)):
-                self._check(fetching(self._url, lambda: self._filesystem.info(links(self._url)[1])))
+                self._check(fetch_with_retries(self._url, lambda: self._filesystem.info(links(self._url)[1])))
         finally:
             self.close()
 
@@ -67,7 +67,7 @@ class StoreFile(io.RawIOBase):
         return self._position
 
     def read(self, size: int | None = -1, /) -> bytes:
-        data = fetching(self._url, lambda: self._read(-1 if size is None else size))
+        data = fetch_with_retries(self._url, lambda: self._read(-1 if size is None else size))
         self._position += len(data)
         return data
 

@@ -43,7 +43,7 @@ def parent_and_name(path: str) -> tuple[str, str]:
 
 
 def without_secrets(path: str) -> str:
-    """For messages: a URL without its password, or the query string that may sign it."""
+    """A URL for messages: without its password, or the query string that may sign it."""
     return SECRET.sub("", path) if is_url(path) else path
 
 

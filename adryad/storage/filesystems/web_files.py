@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any, BinaryIO
@@ -12,9 +13,9 @@ from typing import Any, BinaryIO
 from adryad.errors import ServerUnavailable
 from adryad.storage.filesystems import compression
 from adryad.storage.filesystems.listed import changed
-from adryad.storage.filesystems.server_faults import fetching, status_of
+from adryad.storage.filesystems.server_faults import fetch_with_retries, status_of
 from adryad.storage.filesystems.urls import own_name, without_secrets
-from adryad.storage.filesystems.web_requests import Answer, Version, described
+from adryad.storage.filesystems.web_requests import Response, Version, described
 
 STEP_BYTES = 1 << 20
 _GZIP_MARK = b"\x1f\x8b\x08"
@@ -23,7 +24,7 @@ _LEFT_TO_AIOHTTP = ("deflate", "br")
 
 
 class WebFile:
-    """With no `version`, it is whichever is there."""
+    """A file on a web server. With no `version`, it is whichever is there."""
 
     def __init__(self, filesystem: Any, url: str, version: Version | None) -> None:
         self.filesystem, self.url, self.version = filesystem, url, version
@@ -31,10 +32,10 @@ class WebFile:
         self._copy: Any = None
         self._copying = threading.Lock()
 
-    def get(self, span: str | None = None, *, decoded: bool = False) -> Answer:
+    def get(self, span: str | None = None, *, decoded: bool = False) -> Response:
         with ExitStack() as on_failure:
             answer = on_failure.enter_context(
-                closing(Answer(self.filesystem, "GET", self.url, span, decoded))
+                closing(Response(self.filesystem, "GET", self.url, span, decoded))
             )
             if self.version and self.version.differs(answer.version):
                 # A server's HEAD need not agree with its GET. And a page that is made for each request is
@@ -51,14 +52,14 @@ class WebFile:
             self._probe().close()
         return bool(self._length)
 
-    def _probe(self) -> Answer:
+    def _probe(self) -> Response:
         is_empty = self.version and self.version.length == 0
-        answer = fetching(self.url, lambda: self.get(None if is_empty else "0-0"))
+        answer = fetch_with_retries(self.url, lambda: self.get(None if is_empty else "0-0"))
         self._length = (answer.is_partial and not answer.encoding and answer.version.length) or 0
         return answer
 
     def seeking(self, read_ahead: int) -> BinaryIO:
-        """Without ranges, the whole file is fetched once, and kept."""
+        """Opens it for random access. Without ranges, the whole file is fetched once, and kept."""
         with self._copying:
             probe = self._probe() if self._length is None else None
             if probe and probe.is_partial:
@@ -76,12 +77,12 @@ class WebFile:
             return open(self._copy.name, "rb")
 
     @contextmanager
-    def streamed(self, answer: Answer | None = None) -> Iterator[BinaryIO]:
+    def streamed(self, answer: Response | None = None) -> Iterator[BinaryIO]:
         """The bytes that its name promises, whatever `Content-Encoding` they came in."""
-        answer = answer or fetching(self.url, self.get)
+        answer = answer or fetch_with_retries(self.url, self.get)
         if decoded := answer.encoding in _LEFT_TO_AIOHTTP:
             answer.close()
-            answer = fetching(self.url, lambda: self.get(decoded=True))
+            answer = fetch_with_retries(self.url, lambda: self.get(decoded=True))
         name, suffixes = own_name(self.url), _SUFFIXES.get(answer.encoding)
         with io.BufferedReader(_Body(self, answer, 0, None, decoded), STEP_BYTES) as body:
             if not suffixes or (name.lower().endswith(suffixes) and not _is_packed_twice(body)):
@@ -92,9 +93,7 @@ class WebFile:
 
 
 def _is_packed_twice(body: io.BufferedReader[Any]) -> bool:
-    """The header may describe a `.gz` as it is stored, or the server may have packed that again."""
-    import zlib
-
+    """Whether the server has gzipped a `.gz` again, rather than described it as it is stored."""
     try:
         return zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body.peek(), 3) == _GZIP_MARK
     except zlib.error:
@@ -105,7 +104,7 @@ class _Body(io.RawIOBase):
     """The bytes from `start` to `stop`. If their connection breaks, another goes on from there."""
 
     def __init__(
-        self, file: WebFile, answer: Answer | None, start: int, stop: int | None, decoded: bool = False
+        self, file: WebFile, answer: Response | None, start: int, stop: int | None, decoded: bool = False
     ) -> None:
         self._file, self._answer, self._position, self._stop = file, answer, start, stop
         self._version = answer.version if answer else None
@@ -122,7 +121,11 @@ class _Body(io.RawIOBase):
         view, start = memoryview(buffer), self._position
         wanted = len(view) if self._stop is None else min(len(view), self._stop - start)
         while (count := self._position - start) < wanted:
-            if not (data := fetching(self._file.url, lambda: self._next(wanted - self._position + start))):
+            if not (
+                data := fetch_with_retries(
+                    self._file.url, lambda: self._next(wanted - self._position + start)
+                )
+            ):
                 break
             view[count : count + len(data)] = data
             self._position += len(data)
@@ -144,7 +147,7 @@ class _Body(io.RawIOBase):
             raise
         return data
 
-    def _resumed(self) -> Answer:
+    def _resumed(self) -> Response:
         url = without_secrets(self._file.url)
         if not self._can_resume:
             raise ServerUnavailable(f"the server of {url} broke off its answer; run the job again")

@@ -8,7 +8,7 @@ from adryad.storage.filesystems.urls import links
 
 
 class Version(NamedTuple):
-    """Each is None if the server does not say."""
+    """A web file's validators. Each is None if the server does not give it."""
 
     etag: str | None
     modified: str | None
@@ -19,7 +19,7 @@ class Version(NamedTuple):
         return any(ours != theirs for ours, theirs in pairs if ours is not None and theirs is not None)
 
 
-class Answer:
+class Response:
     """A response whose body is still to be read, and is not decoded unless that is asked for."""
 
     def __init__(
@@ -62,14 +62,14 @@ class Answer:
         self._loop.call_soon_threadsafe(self._response.close)
 
 
-def described(filesystem: Any, url: str) -> Answer:
-    """Its headers. Some servers refuse HEAD, as does a URL that is signed for GET."""
+def described(filesystem: Any, url: str) -> Response:
+    """A response with a URL's headers. It tries GET where HEAD is refused, as it is for a signed URL."""
     try:
-        (answer := Answer(filesystem, "HEAD", url)).close()
+        (answer := Response(filesystem, "HEAD", url)).close()
         if answer.version.length or answer.encoding:
             return answer
     except Exception as error:
         if status_of(error) in (429, 503):
             raise
-    (answer := Answer(filesystem, "GET", url)).close()
+    (answer := Response(filesystem, "GET", url)).close()
     return answer

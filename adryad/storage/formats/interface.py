@@ -1,4 +1,4 @@
-"""What a file format must say of itself to be read, or written."""
+"""`InputFormat` and `OutputFormat`, the interfaces that each file format implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -34,7 +34,7 @@ class InputFormat(ABC):
         """In a worker: this format, with what it captured ready to use."""
         return self
 
-    def among(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
+    def planned_for(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
         """In the script: this format, with what it needs to know of the whole read, and the files to read."""
         return self, files
 
@@ -43,11 +43,11 @@ class InputFormat(ABC):
         return None
 
     def narrowed(self, names: Sequence[str]) -> Self:
-        """It may leave all other fields out of its records."""
+        """Projection pushdown: a format that may leave all other fields out of its records."""
         return self
 
     def filtered(self, conditions: tuple[Term, ...]) -> Self:
-        """It may leave out records for which any of these is false."""
+        """Predicate pushdown: a format that may leave out records for which any of these is false."""
         return self
 
     def from_folders(self, file: File) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class InputFormat(ABC):
         return False
 
     def share_read(self, storage: Storage, file: File) -> float:
-        """Of the file's bytes."""
+        """The fraction of the file's bytes that will be read."""
         return 1
 
     def survey(self, storage: Storage, file: File) -> tuple[float, int]:
@@ -74,7 +74,7 @@ class InputFormat(ABC):
         """The records that begin in the piece. How a file is cut into pieces must not change them."""
 
     def numbered(self, storage: Storage, piece: Piece, reject: Reject | None) -> Numbered:
-        """The same with each one's line, after `lines_before`. With `reject`, bad records go there."""
+        """Records with their lines, counted from `lines_before`. With `reject`, bad records go there."""
         return ((records, [None] * len(records)) for records in self.read(storage, piece))
 
     def lines_before(self, storage: Storage, piece: Piece) -> int:
@@ -102,7 +102,7 @@ class PartWriter(Protocol):
 
 
 class OutputFormat(ABC):
-    """Without a schema from the user, each part finds its own. Those that fall short of all are rewritten."""
+    """A format to write. Without a given schema each part finds its own, and narrower ones are rewritten."""
 
     name: ClassVar[str]
     suffix: str
@@ -113,7 +113,7 @@ class OutputFormat(ABC):
         return self
 
     def first_schema(self, omitted: Sequence[str]) -> Any:
-        """`omitted` are the fields that folders stand for."""
+        """The schema before any record is seen. `omitted` are the fields that folders stand for."""
         return None
 
     def prepare(self, records: Records, schema: Any) -> tuple[Any, Any]:

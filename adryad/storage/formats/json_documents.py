@@ -1,4 +1,4 @@
-"""JSON files: the items of an array, one at a time, or else the whole document.
+"""Reading JSON files: the items of an array, one at a time, or else the whole document.
 
 Python's own `json` parses them. ijson changes lone surrogates without a word, and takes neither NaN nor,
 beside floats, integers past 64 bits.
@@ -45,7 +45,7 @@ class JsonDocuments(JsonLines):
 
 
 class _Document:
-    """Holds the text from the start of the value that is being read."""
+    """A JSON document that is parsed as it streams. It holds the text of only the current value."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = chunks
@@ -53,7 +53,7 @@ class _Document:
         self._line, self._counted = 1, 0  # A line's number, and a place in it.
 
     def records(self) -> Iterator[tuple[str, int]]:
-        """The text of each, and the line where it starts."""
+        """The text of each record, and the line where it starts."""
         if self._next() != "[":
             yield self._value()
         else:
@@ -101,7 +101,7 @@ class _Document:
         return self._text[start : self._place], self._line_at(start)
 
     def _read_more(self) -> bool:
-        """Several times what is held, so that a long value is scanned only a few times."""
+        """Reads several times what is held, so that a long value is scanned only a few times."""
         held = size = len(self._text) - self._place
         if held > LONGEST_RECORD + _TOKEN:
             raise Unreadable(

@@ -130,7 +130,7 @@ class JsonLines(InputFormat):
             yield lines, numbers
 
     def _refuse_document(self, storage: Storage, file: File) -> None:
-        """Line by line, it would be one record, or with `on_error=` a few stray pieces."""
+        """Raises if the file is one JSON document, which would read as one record or as stray pieces."""
         batches = self.text.with_any_bytes().read(storage, Piece(file, 0, None))
         lines = filter(str.strip, chain.from_iterable(batches))
         head = list(islice(lines, 2))
@@ -162,7 +162,7 @@ class JsonLines(InputFormat):
 
 
 class _TextFields(Conventions):
-    """The text in a file's fields. What is wrong with the file is for its reader to report."""
+    """A file's text fields, as evidence for their decimal mark and date order. Faults are passed over."""
 
     def __init__(self, format: JsonLines, storage: Storage, file: File) -> None:
         super().__init__({name: field.annotation for name, field in format.schema.fields.items()}, True)

@@ -66,7 +66,7 @@ class JsonLinesOutput(OutputFormat):
 
 
 def _lines(records: Records) -> bytes:
-    """msgspec writes NaN and infinity as null, and no lone surrogates; Python's own encoder loses neither."""
+    """Encodes records. Python's `json` does those with NaN or lone surrogates, which msgspec would lose."""
     try:
         encoded = _encoder.encode_lines(records)
     except UnicodeEncodeError:

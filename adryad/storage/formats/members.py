@@ -1,4 +1,4 @@
-"""The files inside tar and zip archives, which are read as those of a folder are."""
+"""Reading the members of tar and zip archives, as the files of a folder are read."""
 
 import io
 import lzma
@@ -53,7 +53,7 @@ class Member(Storage):
 def read_each[T](
     storage: Storage, archive: File, read: Callable[[Storage, Piece], Iterator[T]]
 ) -> Iterator[T]:
-    """In the order that they are stored. A member's path is the archive's, followed by its name."""
+    """Reads the members in their stored order. A member's path is the archive's, followed by its name."""
     path, hidden, shown = without_secrets(archive.path), None, False
     entries = _in_zip if own_name(path).lower().endswith(".zip") else _in_tar
     try:
@@ -125,7 +125,7 @@ class _Tar(tarfile.TarFile):
 
 
 class _Header(tarfile.TarInfo):
-    """tarfile takes a damaged header, or a missing one, for the end of the archive."""
+    """A tar header that raises if it is damaged or missing, which tarfile takes for the archive's end."""
 
     __slots__ = ()
 

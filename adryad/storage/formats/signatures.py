@@ -1,4 +1,4 @@
-"""Well-known binary files, known by their first bytes, so that a reader of text can say what it was given."""
+"""Magic numbers of binary files, so that a reader of text can say what it was given."""
 
 import re
 from functools import cache

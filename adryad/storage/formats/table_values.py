@@ -1,4 +1,4 @@
-"""Records as msgpack that keeps their exact types, and that names no code to run.
+"""The encoding of a table's records: msgpack that keeps exact types, and names no code to run.
 
 A value that msgpack lacks is a list that starts with an empty extension, whose number says what it is.
 """

@@ -1,4 +1,4 @@
-"""Text files: a record for each line, which ends with LF, CRLF or CR."""
+"""Reading and writing text files: a record for each line, which ends with LF, CRLF or CR."""
 
 import codecs
 import io
@@ -91,16 +91,16 @@ class TextFormat(InputFormat):
         return self._read_piece(storage, piece)
 
     def lenient(self) -> TextFormat:
-        """Lets bad bytes through, for `has_bad_bytes` to find, if they cannot hide a line's end."""
+        """A format that lets bad bytes through for `has_bad_bytes`, if they cannot hide a line's end."""
         can_go_on = self.errors == "strict" and _SPLITTABLE.fullmatch(self._codec.name)
         return replace(self, errors="surrogateescape") if can_go_on else self
 
     def with_any_bytes(self) -> TextFormat:
-        """For a look at a file that leaves its bad bytes for the real read to report."""
+        """A format for a look ahead, which leaves bad bytes for the real read to report."""
         return replace(self, errors="replace")
 
     def has_bad_bytes(self, texts: Iterable[str]) -> bool:
-        """Of what `lenient` has read."""
+        """Whether text that `lenient` has read had undecodable bytes."""
         joined = "".join(texts)
         return self.errors == "strict" and not joined.isascii() and bool(_UNDECODED.search(joined))
 
@@ -126,7 +126,7 @@ class TextFormat(InputFormat):
         yield lines[start:] if start else lines, numbers[start:]
 
     def lines_before(self, storage: Storage, piece: Piece) -> int:
-        """A worker remembers how far it has counted in each file, so that it reads none twice for this."""
+        """The lines above a piece. A worker remembers how far it has counted in each file."""
         if not piece.start:
             return 0
         known, _ = current().job_cache.setdefault(("lines", piece.file.path), ({0: 0}, 0))
@@ -136,7 +136,7 @@ class TextFormat(InputFormat):
         return count
 
     def _small_and_plain(self, storage: Storage, file: File) -> Records | None:
-        """For a small file, setting up to stream it takes longer than reading it."""
+        """All the lines of a small, plain file, which is read sooner than a stream is set up."""
         if file.size > CHUNK_BYTES or is_url(file.path) or compression.is_compressed(file.path):
             return None
         try:
@@ -181,7 +181,7 @@ class TextFormat(InputFormat):
             yield last_line
 
     def encoder(self) -> Callable[[str], bytes]:
-        """For one file's text, in order."""
+        """A function that encodes one file's text, in order."""
         encoder = codecs.getincrementalencoder(self.encoding)(self.errors)
 
         def encode(text: str) -> bytes:
@@ -203,7 +203,7 @@ class TextFormat(InputFormat):
     def lines_with_ends(
         self, file: BinaryIO, start: int, stop: int | None, check: Callable[[Records], Records] | None = None
     ) -> Iterator[str]:
-        """From a file that stands at `start`. Each run of them goes through `check`."""
+        """The lines of a file that stands at `start`. Each run of them goes through `check`."""
         chunks = _chunks(file, None if stop is None else stop - start)
         runs = self._lines(chunks, start == 0, keep_ends=True)
         return chain.from_iterable(map(check, runs) if check else runs)
@@ -298,7 +298,7 @@ def line_start(file: BinaryIO, offset: int, give_up_at: int | None) -> int:
 
 
 def _chunks(file: BinaryIO, size: int | None, most: int = CHUNK_BYTES) -> Iterator[bytes]:
-    """Ends with an empty chunk."""
+    """The next `size` bytes in chunks, and then an empty chunk."""
     while chunk := file.read(most if size is None else min(size, most)):
         size = size and size - len(chunk)
         yield chunk
@@ -306,7 +306,7 @@ def _chunks(file: BinaryIO, size: int | None, most: int = CHUNK_BYTES) -> Iterat
 
 
 def _split_keeping_ends(text: str) -> list[str]:
-    """As with `split`, the last is what follows the last line end."""
+    """Lines with their ends. As with `split`, the last is what follows the last line end."""
     lines = io.StringIO(text, newline="").readlines()
     return [*lines, ""] if text.endswith(("\n", "\r")) else lines
 

@@ -1,4 +1,4 @@
-"""Each file as one record: its path and its bytes."""
+"""The input format of `read_files`: each file is one record, of its path and its bytes."""
 
 from collections.abc import Iterator
 

@@ -182,3 +182,11 @@ def test_an_output_that_is_copied_over_an_older_one(tmp_path):
         ad.from_iterable(rows, partitions=1).write_jsonl(tmp_path / "out", partition_by="k", overwrite=True)
         shutil.copytree(tmp_path / "out", backup, dirs_exist_ok=True)
         assert sorted(ad.read_jsonl(backup), key=lambda row: row["k"]) == rows
+
+
+def test_a_part_that_is_copied_in_a_store(bucket):
+    write("jsonl", bucket.url)
+    key = bucket.keys("part-")[0]
+    bucket.put(key.replace("00000", "00002"), bucket.get(key))
+    with pytest.raises(ad.DataError, match="holds part-00002"):
+        ad.read_jsonl(bucket.url).count()

@@ -1,4 +1,4 @@
-"""The files of one CSV read: which hold the table, and which are notes or pieces without a header."""
+"""Compares the files of one CSV read, to find READMEs, other tables and pieces without a header."""
 
 import re
 from collections.abc import Collection
@@ -23,8 +23,8 @@ def shows_decimal_commas(layout: Layout, fields: Collection[str]) -> bool:
     return any(has_decimal_comma(row.cells[at]) for row in layout.top for at in places if at < len(row.cells))
 
 
-class Model(NamedTuple):
-    """The first table of a read, which the others are held against."""
+class FirstTable(NamedTuple):
+    """The first table of a read, which the other files are compared with."""
 
     file: str  # As messages show it.
     names: tuple[str, ...]
@@ -32,7 +32,7 @@ class Model(NamedTuple):
     numbers: tuple[int, ...]  # The columns that hold numbers, under headings that are not numbers.
 
     @classmethod
-    def of(cls, file: str, layout: Layout) -> Model:
+    def of(cls, file: str, layout: Layout) -> FirstTable:
         names = tuple(map(str, layout.names))
         numbers = set.intersection(*[row.numbers for row in layout.top[:5]] or [set()])
         is_header = not Row(list(names), 0, 0).numbers

@@ -1,4 +1,4 @@
-"""Finding the table in a CSV file as people save it: its delimiter, its header, and any title above that."""
+"""Sniffs a CSV file's layout: its delimiter, its header, and any title above that."""
 
 import csv
 import re
@@ -32,7 +32,7 @@ class Row(NamedTuple):
         return {place for place, cell in enumerate(self.cells) if _NUMBER.fullmatch(cell)}
 
     def fits(self, width: int) -> bool:
-        """A row may end with a delimiter."""
+        """Whether the row has this many cells, and perhaps a delimiter at its end."""
         return len(self.cells) == width or (len(self.cells) == width + 1 and not self.cells[-1].strip())
 
 
@@ -59,7 +59,7 @@ class Given(NamedTuple):
 
 
 def folded(name: str) -> str:
-    """Headers match fields whatever their case, and their spaces, hyphens or underscores."""
+    """A name without case, spaces, hyphens or underscores, for matching headers to fields."""
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
@@ -75,7 +75,7 @@ def head_of(lines: Iterable[str], skip: int, delimiter: str | None) -> list[str]
 
 
 def _rows(lines: Iterable[str], dialect: Dialect, above: int = 0, most: int = ROWS_TO_JUDGE) -> list[Row]:
-    """The first that are not blank."""
+    """The first rows that are not blank."""
     reader = dialect.rows(islice(lines, above, None), strict=False)
     rows, start = [], above
     for cells in reader:
@@ -159,7 +159,7 @@ def _choose_delimiter(lines: Sequence[str], given: Given) -> str:
 
 
 def find_layout(lines: Sequence[str], given: Given) -> Layout:
-    """`lines` are the file's first. Raises ValueError."""
+    """The layout that a file's first `lines` show. Raises ValueError."""
     above, delimiter, header = given.skip or 0, given.delimiter, given.header
     if above < len(lines) and (declared := re.fullmatch(r"sep=(.)\s*", lines[above])):
         delimiter, above = delimiter or declared[1], above + 1
@@ -200,7 +200,7 @@ def refuse_repeats(layout: Layout) -> None:
 
 
 def _without_spares(layout: Layout) -> Layout:
-    """Spreadsheets add empty columns, and some programs end each row with a delimiter."""
+    """The layout without the empty last columns that spreadsheets and trailing delimiters add."""
     names, top = list(layout.names), layout.top
     while names and isinstance(names[-1], str) and not names[-1].strip():
         names.pop()
@@ -219,7 +219,7 @@ def _mostly(rows: Sequence[Row], holds: Callable[[Row], bool]) -> bool:
 
 
 def own_layout(lines: Iterable[str], delimiter: str, header: bool | Sequence[str]) -> Layout:
-    """Of a file that adryad wrote, where nothing is guessed: blank rows and names are data."""
+    """The layout of a file that adryad wrote, where nothing is guessed: blank rows and names are data."""
     dialect = Dialect(delimiter)
     reader = dialect.rows(lines, strict=False)
     rows, start = [], 0
@@ -233,7 +233,7 @@ def own_layout(lines: Iterable[str], delimiter: str, header: bool | Sequence[str
 
 
 def _is_padded(lines: Sequence[str], delimiter: str) -> bool:
-    """As in `a, b, c`: judged by the header and the first record."""
+    """Whether spaces follow the delimiters, as in `a, b, c`, in the header and the first record."""
     top = list(islice((line for line in lines if delimiter in line.rstrip(f"{delimiter}\r\n")), 2))
     if delimiter == " " or not top:
         return False
@@ -243,7 +243,7 @@ def _is_padded(lines: Sequence[str], delimiter: str) -> bool:
 def _header_place(
     lines: Sequence[str], rows: list[Row], wanted: Collection[str], dialect: Dialect, may_be_text: bool
 ) -> int:
-    """With `may_be_text`, the file could also be one column whose cells hold the delimiter."""
+    """The header's index. With `may_be_text`, the file could be one column that holds the delimiter."""
     for place, row in enumerate(rows):
         # Below rows as full as itself, it is a record that happens to hold those words.
         if _has(row, wanted) and sum(each.filled >= max(2, row.filled) for each in rows[:place]) < 2:

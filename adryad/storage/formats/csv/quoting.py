@@ -1,4 +1,4 @@
-"""How a CSV file quotes its cells, and its rows under that rule."""
+"""CSV dialects: how a file quotes and escapes its cells, and how that is sniffed."""
 
 import csv
 import math
@@ -43,7 +43,7 @@ class Dialect(NamedTuple):
         return f"{quote}(?:[^{quote}{escape}]++|{quote}{quote}{escaped})*+"
 
     def may_swallow_rows(self, text: str) -> bool:
-        """A quick look for quotes round both a delimiter and a line end."""
+        """A quick test for quotes round both a delimiter and a line end."""
         if not self.may_be_unquoted or '"' not in text:
             return False
         mark = re.escape(self.delimiter)
@@ -94,7 +94,7 @@ def _quoted_cell(dialect: Dialect) -> str:
 
 
 def _with_escapes_doubled(lines: Iterable[str], dialect: Dialect) -> Iterator[str]:
-    """The csv module drops an escape before any character, so each that escapes nothing is doubled."""
+    """The lines with each escape that escapes nothing doubled, since the csv module would drop it."""
     escape, quote, inside = dialect.escape or "", dialect.quote or "", False
     special = quote + escape + f"{dialect.delimiter}\r\n" * dialect.escapes_anywhere
     mark = re.escape(escape)
@@ -139,7 +139,7 @@ def fitted(plain: Dialect, lines: Sequence[str], is_all: bool, may_escape: bool)
 
 
 def _with_reach(dialect: Dialect, text: str) -> Dialect:
-    """Spark quotes each cell that holds a quote. The csv module and databases escape it where it stands."""
+    """Finds whether escapes apply only inside quotes, as Spark's do, or anywhere, as the csv module's do."""
     if not dialect.escape:
         return dialect
     bare = re.sub(_quoted_cell(dialect), "", text)

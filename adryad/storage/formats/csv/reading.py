@@ -15,7 +15,7 @@ from adryad.expressions.datatypes import DataType
 from adryad.records.batches import Pacer, Records
 from adryad.storage.filesystems.access import Storage
 from adryad.storage.filesystems.urls import is_url, own_name, without_secrets
-from adryad.storage.formats.csv.folders import Model, is_note, shows_decimal_commas
+from adryad.storage.formats.csv.folders import FirstTable, is_note, shows_decimal_commas
 from adryad.storage.formats.csv.layout import (
     Given,
     Layout,
@@ -55,7 +55,7 @@ class CsvFormat(InputFormat):
     escape: str | None = AUTO
     quiet: bool = False
     only: tuple[str, ...] | None = None  # The fields that the query uses.
-    model: Model | None = None
+    model: FirstTable | None = None
     mixes_tables: bool = False  # Whether each file was named, and so is meant whatever its columns.
     commas_nearby: bool = False  # Whether some file of the read has decimal commas.
 
@@ -69,7 +69,7 @@ class CsvFormat(InputFormat):
     def _as_planned(self) -> Self:
         return replace(self, schema=self.schema and self.schema.schema)
 
-    def among(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
+    def planned_for(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
         if len(files) == 1 and not (self.model or has_members(self, files[0])):
             return self, files
         named = set(map(location.absolute, location.patterns))
@@ -78,13 +78,15 @@ class CsvFormat(InputFormat):
         planned = replace(self._as_planned(), text=self.text.with_any_bytes(), mixes_tables=True)
         if self.header is True and not all(map(written_by_us, files)):
             first = next(filter(None, map(partial(planned._first_table, storage), files)), None)
-            planned = replace(planned, model=first and Model.of(without_secrets(first[0].path), first[1]))
+            planned = replace(
+                planned, model=first and FirstTable.of(without_secrets(first[0].path), first[1])
+            )
         some = files[:: math.ceil(len(files) / FILES_TO_JUDGE)]
         commas = self.commas_nearby or planned._has_decimal_commas(storage, some)
         return replace(self, model=planned.model, mixes_tables=mixes, commas_nearby=commas), files
 
     def _first_table(self, storage: Storage, file: File) -> tuple[File, Layout] | None:
-        """The file's own, or that of an archive's first member."""
+        """The file and its layout, or those of an archive's first member."""
 
         def tables(storage: Storage, piece: Piece) -> Iterator[tuple[File, Layout]]:
             if (layout := self._layout(storage, piece.file)).names:

@@ -1,4 +1,4 @@
-"""From the rows of a CSV file to its records."""
+"""Converts the rows of a CSV file to records, with a schema's types."""
 
 import datetime
 import io
@@ -215,7 +215,7 @@ def _no_column(name: str, names: list[Any], line: int) -> ValueError:
 def _match(
     names: list[Any], columns: Sequence[str] | None, schema: Schema | None, line: int
 ) -> dict[Any, int]:
-    """The place of each field that is wanted."""
+    """The column of each field that is wanted."""
     wanted = schema.fields if schema else columns
     if wanted is None:
         if len(set(names)) < len(names):

@@ -17,7 +17,7 @@ _WINDOW_BYTES = 1 << 16
 
 @cache
 def _patterns(dialect: Dialect) -> tuple[re.Pattern[bytes], re.Pattern[bytes], re.Pattern[bytes]]:
-    """Of closed cells, of an open one, and of the spaces before a quoted one."""
+    """Patterns for closed cells, for an open one, and for the spaces before a quoted one."""
     quote, other = re.escape(dialect.quote or ""), rf"[^\r\n{re.escape(dialect.delimiter)}]"
     # Text without quotes; a quote inside a bare cell, which is literal; or a whole quoted cell.
     closed = f"(?:[^{quote}]++|(?<={other}){quote}|{dialect.open_cell}{quote}(?!{other}))*+"

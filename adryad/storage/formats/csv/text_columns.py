@@ -19,7 +19,7 @@ from adryad.storage.formats.values.conventions import (
 
 
 class TextColumns(Conventions):
-    """Bad rows and bytes are passed over here, for the file's reader to report."""
+    """The conventions of a CSV file. Bad rows and bytes are passed over, for its reader to report."""
 
     def __init__(self, rows: PieceRows, schema: Schema, commas_nearby: bool, places: dict[str, int]) -> None:
         # Semicolons are there to free the comma.

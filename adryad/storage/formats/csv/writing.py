@@ -23,7 +23,7 @@ Columns = list[Records]
 
 @dataclass(frozen=True)
 class CsvOutput(OutputFormat):
-    """Its schema is the columns' names."""
+    """The output format of `write_csv`. A part's schema is its columns' names."""
 
     suffix: str
     text: TextFormat

@@ -1,4 +1,4 @@
-"""One Parquet file's columns, as they were written, in batches of a bounded size."""
+"""`ParquetFile`, which decodes one file's columns as they were written, in batches of a bounded size."""
 
 import base64
 import io
@@ -153,7 +153,7 @@ class ParquetFile:
 
     @cached_property
     def schema(self) -> Any:
-        """With pandas' index first, if it is in no column."""
+        """The Arrow schema, with pandas' index first if that is in no column."""
         schema, written = self._reader.schema_arrow, None
         if not (self._int96 or self.index):
             return schema.remove_metadata()
@@ -167,7 +167,7 @@ class ParquetFile:
 
     @cached_property
     def index(self) -> dict[str, range]:
-        """pandas keeps a named index of evenly spaced numbers only as a note."""
+        """pandas' named index of evenly spaced numbers, which it keeps only as metadata."""
         with suppress(ValueError, LookupError, TypeError):
             (noted,) = json.loads(self.notes[b"pandas"])["index_columns"]
             name, numbers = noted["name"], range(noted["start"], noted["stop"], noted["step"])
@@ -188,7 +188,7 @@ class ParquetFile:
             ) from None
 
     def batches(self, number: int, names: Sequence[str], most_rows: int, most_bytes: int) -> Iterator[Batch]:
-        """A row group's. The index is left to `values`."""
+        """The batches of a row group. The index is left to `values`."""
         names, start = [name for name in names if name not in self.index], self.starts[number]
         stop = start + self.sizes[number]
         if not names:
@@ -211,7 +211,7 @@ class ParquetFile:
 
     @cached_property
     def _given_as(self) -> dict[str, Any]:
-        """Arrow's dictionaries are spelled out, since they hide their size and are slow to make values of."""
+        """The columns to cast. Dictionaries are decoded, since they hide their size and are slow."""
         return {
             x.name: _spelled_out(x).type
             for x in self.schema
@@ -273,7 +273,7 @@ class ParquetFile:
         return [leaf for name in names for leaf in self.leaves.get(name, ())]
 
     def chunks(self, number: int, names: Sequence[str]) -> list[Any]:
-        """Their metadata. pyarrow aborts the process if asked for any that is damaged or encrypted."""
+        """The metadata of column chunks, once vetted: pyarrow aborts the process on any that is damaged."""
         group = self.metadata.row_group(number)
         if unsure := [name for name in names if name in self.leaves and (number, name) not in self._vetted]:
             if self._fault_in(number, unsure):
@@ -282,7 +282,7 @@ class ParquetFile:
         return list(map(group.column, self.leaves_of(names)))
 
     def _fault_in(self, number: int, names: Sequence[str]) -> Exception | None:
-        """A reader raises for such metadata, before it asks for any page."""
+        """The error of damaged or encrypted metadata, which a reader raises before it asks for any page."""
         reader = pq.ParquetReader()
         reader.open(_NoPages(), metadata=self.metadata, buffer_size=16, pre_buffer=False)
         try:
@@ -338,7 +338,7 @@ def _sliced(arrays: dict[str, Any], start: int, count: int) -> dict[str, Any]:
 
 
 def _longest_in(array: Any) -> int | None:
-    """Of the one leaf of an array. None while it has had no value."""
+    """The longest value in the one leaf of an array. None while it has had no value."""
     import pyarrow.compute as pc
 
     while array.type.num_fields or isinstance(array, pa.ExtensionArray):

@@ -1,4 +1,4 @@
-"""The columns that a read's Parquet files have, as the script finds them before a job."""
+"""Schema merging: the columns of a read's Parquet files, from their footers, before a job starts."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +29,7 @@ _by_columns: dict[bytes, Footer] = {}
 
 
 def of(storage: Storage, files: Sequence[File]) -> list[Footer]:
-    """Each that differs, in order. A bad file is for the job to report, if it comes to read it."""
+    """The distinct footers of the files, in order. A bad file is for the job to report."""
     groups = written_together(files)
     with ThreadPoolExecutor(AT_ONCE) as pool:
         found = (pool.map if is_url(files[0].path) else map)(_first, repeat(storage), groups)
@@ -37,7 +37,7 @@ def of(storage: Storage, files: Sequence[File]) -> list[Footer]:
 
 
 def written_together(files: Sequence[File]) -> list[list[File]]:
-    """The parts of one of adryad's outputs all have the same columns."""
+    """The files in groups that share their columns, as the parts of one of adryad's outputs do."""
     groups: dict[str, list[File]] = {}
     for file in files:
         groups.setdefault(file.notes.output or file.path, []).append(file)

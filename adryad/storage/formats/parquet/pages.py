@@ -1,4 +1,4 @@
-"""The headers of a Parquet column's pages, which pyarrow does not show."""
+"""Parses the page headers of a Parquet column, which pyarrow does not show, and checks their CRCs."""
 
 import zlib
 from typing import Any, BinaryIO
@@ -11,7 +11,7 @@ _DICTIONARY_PAGE = 2
 
 
 def _header(file: BinaryIO, start: int, stop: int) -> tuple[dict[int, Any], int]:
-    """With where the page's own bytes start. Raises ValueError if it makes no sense."""
+    """A page's header, and where its own bytes start. Raises ValueError if it makes no sense."""
     size = HEADER_BYTES
     if start < 0:
         raise ValueError("a page lies before the file's start")
@@ -44,7 +44,7 @@ def dictionary_bytes(file: BinaryIO, chunk: Any) -> int:
 
 
 def checksums_hold(file: BinaryIO, chunk: Any) -> bool:
-    """False too if that cannot be told. A writer gives a checksum to all of a chunk's pages, or none."""
+    """Whether a chunk's page checksums surely match. A writer gives one to all of its pages, or to none."""
     at, stop = _span(chunk)
     while at < stop:
         try:

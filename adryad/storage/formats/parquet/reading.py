@@ -58,8 +58,8 @@ class ParquetFormat(InputFormat):
     def load(self, vertex: int) -> Self:
         return replace(self, schema=self.schema and self.schema.load(vertex))
 
-    def among(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
-        """Its first answer stands, so that skipping folders changes no record."""
+    def planned_for(self, storage: Storage, location: Location, files: list[File]) -> tuple[Self, list[File]]:
+        """Merges the files' columns. Its first answer stands, so that skipping folders changes no record."""
         if self.has_looked:
             return self, files
         return replace(self._with_columns_of(storage, files), has_looked=True), files
@@ -93,7 +93,7 @@ class ParquetFormat(InputFormat):
             return self.dtype_in(parquet, file) if parquet.rows else None
 
     def dtype_in(self, parquet: ParquetFile, file: File) -> Row:
-        """As the fields are stored, whatever a schema makes of them."""
+        """The type of the file's records as they are stored, whatever a schema makes of them."""
         known = self._dtypes(parquet, file)
         return Row("dict", tuple((name, known.get(name)) for name in self._names(known)))
 
@@ -136,7 +136,7 @@ class ParquetFormat(InputFormat):
         }
 
     def _from_folder(self, file: File, name: str) -> Any:
-        """A field that other files store has the type that it has there."""
+        """A folder's value for a field, in the schema's type, or else in the type that other files store."""
         value = file.notes.fields[name]
         if self.declared:
             return converted(name, [value], self.declared.fields[name], self.spelling)[0]
@@ -165,7 +165,7 @@ class ParquetFormat(InputFormat):
         return 1
 
     def row_groups(self, parquet: ParquetFile, piece: Piece) -> list[int]:
-        """Those of the piece that may have a record which meets the conditions."""
+        """The row groups of the piece that may have a record which meets the conditions."""
         tests = list(filter(None, map(comparison, self.conditions)))
         if self.declared:  # Statistics speak only of values that reach the records as they are stored.
             dtypes, plain = (
@@ -247,7 +247,7 @@ class ParquetFormat(InputFormat):
         text: TextColumns | None,
         reject: Reject | None,
     ) -> tuple[dict[str, Records], int]:
-        """In the schema's types, and the number of rows that fit them."""
+        """The columns in the schema's types, and the number of rows that fit them."""
 
         def typed(start: int, stop: int) -> dict[str, Records]:
             fields = self.schema.fields

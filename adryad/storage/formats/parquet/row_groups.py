@@ -1,4 +1,4 @@
-"""Which statistics of a Parquet row group can be believed, and what they rule out."""
+"""Row group pruning: which Parquet statistics can be believed, and what they rule out."""
 
 import datetime
 import re
@@ -37,7 +37,7 @@ def _has_plain_order(column: Any) -> bool:
 
 
 def _can_decode(parquet: ParquetFile, column: Any, chunk: Any) -> bool:
-    """pyarrow aborts the process on bounds that have too few bytes for their type."""
+    """Whether a chunk's bounds have their type's length. pyarrow aborts the process on short ones."""
     if column.physical_type == "BYTE_ARRAY" or not chunk.is_stats_set:
         return True
     # The chunk is found by its size and offset, since Python would be slow to parse the whole footer.
@@ -52,7 +52,7 @@ def _can_decode(parquet: ParquetFile, column: Any, chunk: Any) -> bool:
 
 
 def _statistics(parquet: ParquetFile, number: int, name: str) -> Any:
-    """A column's in one row group. None if it is nested or has none; False if they are malformed."""
+    """A column's statistics in a row group. None if it is nested or has none; False if they are malformed."""
     leaves = parquet.leaves.get(name, ())
     if len(leaves) != 1 or parquet.schema.field(name).type.num_fields:
         return None

@@ -14,7 +14,7 @@ from adryad.storage.paths import File
 
 
 class TextColumns(Conventions):
-    """Damage is passed over here, for the file's reader to report."""
+    """The conventions of a Parquet file. Damage is passed over, for its reader to report."""
 
     position = "in row"
 

@@ -75,7 +75,7 @@ class ParquetOutput(OutputFormat):
 
     @property
     def _guide(self) -> list[Any]:
-        """Where a schema leaves a type open, the source's serves."""
+        """The fields to write: the schema's, with the source's types where it leaves them open."""
         if self.declared is None:
             return list(self.like or ())
         like = parts_of(self.like or ())

@@ -1,4 +1,4 @@
-"""Values as text for a file. `str` shortens and rounds arrays and frames, which are meant for the eye."""
+"""Formats values as the text of a file, without the "..." that `str` puts in arrays and frames."""
 
 import sys
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def as_texts(values: Records, none: str) -> list[str]:
 
 
 def _listed(array: Any) -> Any:
-    """`tolist` would make numbers of fine times, and add digits to short floats."""
+    """An array as a list. `tolist` alone would make numbers of fine times, and add digits to short floats."""
     if array.dtype.kind in "mM":
         return array.astype(str).tolist()
     is_short = array.dtype.kind == "f" and array.dtype.itemsize < 8
@@ -42,7 +42,7 @@ def _listed(array: Any) -> Any:
 
 
 def _has_gap(text: str) -> bool:
-    """One character is found far sooner than three."""
+    """Whether text has an ellipsis. One character is sought first, which is far faster than three."""
     return any(mark[1:2] in text and mark in text for mark in _LEFT_OUT)
 
 
@@ -56,7 +56,7 @@ def _refuse_shortened(value: Any) -> None:
 
 
 def _arrays_in(value: Any) -> Iterator[Any]:
-    """Those of libraries other than NumPy, whose plain arrays are written whole."""
+    """The arrays and frames inside a value, but for NumPy's, which are written whole."""
     waiting, seen = [value], {}
     while waiting:
         kind = type(each := waiting.pop())

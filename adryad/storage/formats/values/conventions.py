@@ -1,4 +1,4 @@
-"""The decimal mark and the date order of a file's columns.
+"""Infers the decimal mark and the date order of a file's columns.
 
 A column's first cell that can be read only one way speaks for all. It is looked for from the top of the file,
 whichever piece asks, so that every piece gets the same answer.
@@ -50,13 +50,13 @@ def has_decimal_comma(text: str) -> bool:
 
 
 def may_have_decimal_commas(text: str, quote: str | None) -> bool:
-    """A quick look at many rows. With `quote`, only a quoted cell can hold a comma."""
+    """A quick test of many rows for decimal commas. With `quote`, only a quoted cell can hold one."""
     comma = rf"{re.escape(quote)}[^,{re.escape(quote)}]*\d,\d" if quote else r",\d"
     return bool(re.search(comma, text) or _TWO_POINTS.search(text))
 
 
 class Conventions(ABC):
-    """Of one file. A reader says how to get at the cells of its fields."""
+    """The decimal marks and date orders of one file. Each format says how to get at its cells."""
 
     position = "on line"
 
@@ -72,11 +72,11 @@ class Conventions(ABC):
 
     @abstractmethod
     def top(self, name: str) -> Cells:
-        """The field's first few."""
+        """The field's first few cells."""
 
     @abstractmethod
     def cells(self, name: str) -> Cells:
-        """All of the field's."""
+        """All of the field's cells."""
 
     @abstractmethod
     def near_commas(self, names: Collection[str]) -> Iterator[str]:
@@ -118,7 +118,7 @@ class Conventions(ABC):
         return found
 
     def _remembered[T](self, question: object, answer: Callable[[], T]) -> T:
-        """A worker looks through a file once, however many of its pieces it reads."""
+        """Caches an answer, so that a worker looks through a file once for all of its pieces."""
         if attempt.running is None:
             return answer()
         known, key = attempt.running.job_cache, (repr((self.identity(), self.kinds)), question)

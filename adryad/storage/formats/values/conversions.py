@@ -1,4 +1,4 @@
-"""Values that already have types, such as Parquet's, as the types that a schema asks for."""
+"""Casts values that already have types, such as Parquet's, to the types of a schema."""
 
 import datetime
 import typing
@@ -19,7 +19,7 @@ _NUMBERS = (int, float, Decimal)
 def converted(
     name: str, values: Records, field: Field, spelling: Spelling, file: Conventions | None = None
 ) -> Records:
-    """Raises ValueError for one that does not fit."""
+    """A column's values in the field's type. Raises ValueError for one that does not fit."""
     if field.annotation in (Any, object) or set(map(type, values)) <= {
         field.annotation,
         *[NoneType] * field.optional,

@@ -20,7 +20,7 @@ _SCALARS = {int: types.IntType, float: types.FloatType, str: types.StrType}
 
 
 class JsonFields:
-    """Text is read as in a CSV file. A number must mean just one value, however deeply it is nested."""
+    """Converts one file's records. Text is read as in CSV, and a number must mean just one value."""
 
     def __init__(self, schema: Schema, spelling: Spelling, file: Conventions | None = None) -> None:
         self._fields, self._date_order = schema.fields, spelling.date_order
@@ -32,7 +32,7 @@ class JsonFields:
         self._type_of = cache(self._inspect)
 
     def typed(self, row: dict[str, Any], text: str = "{}") -> dict[str, Any]:
-        """`text` is the record as it was written. Raises ValueError."""
+        """A record's fields in their types. `text` is the record as it was written. Raises ValueError."""
         typed, readers = {}, self._readers
         for name, field in self._fields.items():
             value = row.get(name)

@@ -1,4 +1,4 @@
-"""Numbers as people spell them: with groups, either decimal mark, a currency or a percent sign."""
+"""Parses numbers as people spell them: with groups, either decimal mark, a currency or a percent sign."""
 
 import re
 from contextlib import suppress
@@ -26,7 +26,7 @@ def has_lone_point(text: str) -> bool:
 
 
 def readings(text: str, kind: Any) -> dict[str, Any]:
-    """Its value under each decimal mark that gives it one, if it has a mark."""
+    """The text's value under each decimal mark that gives it one, if it has a mark."""
     found, text = {}, tidied(text)
     for mark in MARKS if "." in text or "," in text else ():
         with suppress(ValueError, ArithmeticError):
@@ -51,7 +51,7 @@ def number(text: str, kind: Any, mark: str) -> Any:
 
 
 def exact_int(value: Decimal) -> int:
-    """Raises ValueError for a fraction, and where an exponent may stand for digits that were lost."""
+    """The value as an int. Raises ValueError for a fraction, or an exponent that may hide lost digits."""
     if not value.is_finite() or value != value.to_integral_value():
         raise ValueError("it is not a whole number; make the field a float")
     _, digits, exponent = value.as_tuple()

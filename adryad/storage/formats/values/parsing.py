@@ -1,4 +1,4 @@
-"""Numbers, dates and flags as people spell them. What could mean two things is refused, with the cure."""
+"""Parses the text of a cell as a schema's type. What could mean two things is refused."""
 
 import ast
 import datetime
@@ -104,7 +104,7 @@ def is_structured(kind: Any) -> bool:
 
 
 def _structure(text: str, kind: Any) -> Any:
-    """From JSON, or from Python's own spelling, which `write_csv` uses, or else from the text itself."""
+    """Parses a list, dict or the like: as JSON, as the Python literal that `write_csv` writes, or as text."""
     for parse in (json.loads, ast.literal_eval):
         try:
             value = parse(text)

@@ -1,4 +1,4 @@
-"""Dates and times as people spell them. What could be another moment is refused, with the cure."""
+"""Parses dates and times as people spell them. What could be another moment is refused."""
 
 import datetime
 import re
@@ -32,7 +32,7 @@ def depends_on_order(text: str) -> bool:
 
 
 def orders_of(text: str) -> list[str]:
-    """Those in which it is a date, if the order matters."""
+    """The orders of day and month in which the text is a date, if the order matters."""
     found = []
     for order in ORDERS if depends_on_order(text) else ():
         with suppress(ValueError):
@@ -42,7 +42,7 @@ def orders_of(text: str) -> list[str]:
 
 
 def of_number(number: float, kind: type, order: str | None) -> Any:
-    """A number in JSON: digits such as 20260301, or for a datetime, Unix time in seconds since 1973."""
+    """The moment of a JSON number: digits such as 20260301, or for a datetime, Unix seconds since 1973."""
     digits = str(int(number)) if number % 1 == 0 else str(number)
     is_unix_time = not number or (1e8 <= number < 1e10 and not _DAY_AND_HOUR.fullmatch(digits))
     if kind is datetime.datetime and is_unix_time:
@@ -74,7 +74,7 @@ def moment(text: str, kind: type, order: str | None) -> Any:
 
 
 def _unmistakable(text: str, order: str | None) -> str:
-    """The parsers make some moment of almost anything, so they are given only what they read rightly."""
+    """The text in a form that the parsers read rightly, since they make a moment of almost anything."""
     if _NUMBER.fullmatch(text):
         if not _COMPACT.fullmatch(text) or (len(text) == 6 and not order):
             raise ValueError(
