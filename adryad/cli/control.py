@@ -1,4 +1,4 @@
-"""`adryad status` and `adryad cancel`."""
+"""`adryad status` and `adryad cancel`: showing a cluster's daemons and jobs, and stopping a job."""
 
 import asyncio
 from collections.abc import Sequence

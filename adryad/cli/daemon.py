@@ -1,4 +1,4 @@
-"""`adryad daemon`."""
+"""`adryad daemon`: runs a daemon, and keeps it connected to its manager."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""`adryad manager`."""
+"""`adryad manager`: runs a cluster's manager, with its journal and dashboard."""
 
 import asyncio
 import os

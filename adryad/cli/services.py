@@ -1,4 +1,4 @@
-"""What `adryad manager` and `adryad daemon`, a cluster's long-lived processes, both do first."""
+"""Start-up that `adryad manager` and `adryad daemon` share: settings, file limits and logging."""
 
 from collections.abc import Callable
 from typing import Any

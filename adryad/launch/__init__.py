@@ -1,1 +1,1 @@
-"""Starting daemons on a scheduler that people already have."""
+"""Launchers, which start daemons on Slurm or beside the workers of a Dask cluster."""

@@ -1,4 +1,4 @@
-"""A daemon beside each worker of a Dask cluster."""
+"""The Dask launcher: a daemon beside each worker of a Dask cluster."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""A cluster whose daemons some scheduler runs, for as long as the script wants them."""
+"""The launchers' interface, and the client's link that starts, watches and stops a launched cluster."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Daemons as Slurm jobs, each replaced before its time runs out."""
+"""The Slurm launcher: daemons as Slurm jobs, each replaced before its time runs out."""
 
 import math
 import os

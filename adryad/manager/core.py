@@ -54,7 +54,7 @@ class Manager:
             client.given_up_at = now + CLIENT_RETURN_SECONDS
 
     def handle(self, sender: Peer, event: Event, now: float | None = None) -> Outbox:
-        """Journal what `take_entries` then gives before sending the outbox."""
+        """Returns the messages to send. Before they go, journal what `take_entries` gives."""
         state = self.state
         state.now = state.now if now is None else now
         if isinstance(event, m.Garbled):
@@ -157,7 +157,7 @@ class Manager:
         state.pool.refresh(machine)
         state.pool.last_heard = machine
         if attempt := state.attempts.get(outcome.attempt):
-            state.strike_off(attempt)
+            state.remove_attempt(attempt)
             attempt.worker = outcome.worker
             if isinstance(outcome, m.Failed):
                 attempt.failure, letters = outcome.failure, outcome.failure.dead_letters
@@ -184,7 +184,7 @@ class Manager:
             case m.Collected(lost=None) if event.job in client.jobs:
                 dead_letters.collected(state, client.jobs[event.job], event.address)
             case m.Collected() if event.lost and event.job in client.jobs:
-                state.unsettled[client.jobs[event.job]] = None
+                state.to_replan[client.jobs[event.job]] = None
                 failures.report_losses(state, client.jobs[event.job], event.lost, None)
             case m.Consumed() if event.job in client.jobs:
                 progress.consumed(state, client.jobs[event.job], event.output, event.digest)
@@ -193,7 +193,7 @@ class Manager:
                 failures.report_losses(state, job, event.failure, None)
                 job.outputs[event.output].announced = job.outputs[event.output].consumed = False
                 if job.is_live:  # The client waits to be told again that the job has ended.
-                    state.active[job] = state.unsettled[job] = None
+                    state.active[job] = state.to_replan[job] = None
             case m.Release() if event.job in client.jobs:
                 ending.release(state, client.jobs[event.job])
             case m.DropTable():
@@ -217,7 +217,7 @@ class Manager:
             return
         state.entries.append(Accepted(job.number, client.name, submit, workers))
         state.jobs[job.number] = client.jobs[job.number] = job
-        state.active[job] = state.unsettled[job] = None
+        state.active[job] = state.to_replan[job] = None
         job.began = state.now
         lineage.attach(job)
         for text in job.notices:
@@ -229,10 +229,10 @@ class Manager:
 
     def _decide(self, tick: bool) -> None:
         state = self.state
-        recovery.settle(state)
+        recovery.replan(state)
         if tick:
-            self._look_around()
-            recovery.settle(state)
+            self._on_tick()
+            recovery.replan(state)
         while self._start_one():
             pass
         for job in state.active if tick else ():
@@ -258,7 +258,7 @@ class Manager:
                     return False
         return False
 
-    def _look_around(self) -> None:
+    def _on_tick(self) -> None:
         state = self.state
         for client in list(state.clients.values()):
             if client.given_up_at is not None and state.now >= client.given_up_at:

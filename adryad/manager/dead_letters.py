@@ -1,4 +1,4 @@
-"""Files of quarantined records, from when a vertex writes them until the script has collected them.
+"""Tracking dead-letter files, from when a vertex writes them until the script has collected them.
 
 Until then each is a product like any other: a drain hands it over, and if it is lost its vertex runs again.
 """
@@ -49,7 +49,7 @@ def collected(state: State, job: Job, address: str) -> None:
         state.entries.append(Delivered(job.number, address))
         # Its vertex need not run again after all, or the job was waiting only for this.
         if not product.holders or not (job.unfinished or len(job.uncollected) > 1):
-            state.unsettled[job] = None
+            state.to_replan[job] = None
         forget(state, job, address)
 
 

@@ -1,4 +1,4 @@
-"""A job's results reach its client, and the job comes to rest, fails, or is released."""
+"""The end of a job: announcing its outputs to the client, and finishing, failing or releasing it."""
 
 from msgspec.structs import replace
 
@@ -81,11 +81,11 @@ def release(state: State, job: Job) -> None:
     del job.client.jobs[job.number]
     if job.needed_by and not job.is_cut_off:
         if is_rolling_back(job) or job in state.active:  # Perhaps for the script's sake alone.
-            state.unsettled[job] = None
+            state.to_replan[job] = None
         for output in job.outputs:
             output.unread = 0
             for product in output.products:
-                if not product.is_needed and job not in state.unsettled:
+                if not product.is_needed and job not in state.to_replan:
                     state.drop(product)
     elif not job.needed_by:
         _halt(state, job)
@@ -103,7 +103,7 @@ def _halt(state: State, job: Job) -> None:
         job.unfinished = job.stale = 0
         for bundle in job.bundles:
             bundle.unread *= bundle.output is not None
-        state.unsettled |= dict.fromkeys(job.needs)  # Some may be running again for this job's sake.
+        state.to_replan |= dict.fromkeys(job.needs)  # Some may be running again for this job's sake.
     _clear(state, job)
 
 

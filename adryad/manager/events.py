@@ -1,32 +1,12 @@
-"""The one stream of events that every view is made from. Until it is wanted, an event costs a dict entry."""
+"""Job events, which progress, the dashboard and the report are made from. They are built on demand."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
+from adryad.manager.model.job import Job, Unreported
 from adryad.manager.model.tasks import Attempt, Bundle
-from adryad.wire.messages import AttemptEvent, Edge, JobEvent, Line, Stats
-
-if TYPE_CHECKING:
-    from adryad.manager.model.job import Job
+from adryad.wire.messages import AttemptEvent, Edge, JobEvent, Stats
 
 EVERY_SECONDS = 0.25
 FIRST_SECONDS = 0.75  # A script that only shows progress hears nothing of a shorter job.
-MOST_LINES = 200  # In one event.
-LONGEST_LINE = 500
 _PATTERNS = {"direct": "pointwise", "shuffle": "all-to-all", "broadcast": "broadcast"}
-
-
-@dataclass
-class Unreported:
-    attempts: dict[Attempt, None] = field(default_factory=dict)
-    lines: list[Line] = field(default_factory=list)
-    reported_at: float = 0.0
-    vertices: int = 0  # How many of the job's have been counted, and below, how many of its bundles.
-    bundles: int = 0
-
-    def add_line(self, at: float, text: str) -> None:
-        self.lines.append(Line(at, text[:LONGEST_LINE]))
-        del self.lines[:-MOST_LINES]
 
 
 def state_of(job: Job) -> str:

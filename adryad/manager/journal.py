@@ -1,4 +1,4 @@
-"""The manager's entries on disk: a signature and version, then each entry after its length and checksum.
+"""The manager's journal on disk: a signature and version, then each entry after its length and checksum.
 
 Whatever may hold a secret is left out: code, arguments, records, and the text of errors.
 """
@@ -54,7 +54,7 @@ def _only_counted(letters: DeadLetters) -> DeadLetters:
 
 
 def _from_version_1(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """It held each job's code, and its modules in a entry of their own."""
+    """It held each job's code, and its modules in an entry of their own."""
     archives: dict[str, bytes] = {}
     for entry in entries:
         if isinstance(entry, Archived):

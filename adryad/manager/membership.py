@@ -1,4 +1,4 @@
-"""Daemons and clients come, go and come back. Each new connection starts from what they hold."""
+"""Cluster membership: daemons and clients join, leave and rejoin, each time saying what they hold."""
 
 from adryad.manager import ending, progress
 from adryad.manager.faults import failures, resupply
@@ -26,7 +26,7 @@ def daemon_joined(state: State, peer: Peer, joined: Joined) -> None:
     for address in joined.addresses:
         if product := state.products.get(address):
             state.hold(product, machine)
-            state.unsettled[product.vertex.gang.job] = None
+            state.to_replan[product.vertex.gang.job] = None
             state.tally["found again"] += 1
     for claim in joined.claims:
         if not _adopt(state, machine, claim) and not claim.finished:
@@ -58,7 +58,7 @@ def _adopt(state: State, machine: Machine, claim: Claim) -> bool:
     if piped or gang.won_on is not None or claim.basis != gang.basis() or len(gang.tries) > 1:
         return False
     state.tally["adopted"] += 1
-    state.unsettled[job] = None
+    state.to_replan[job] = None
     gang.tries += (within := Try(gang, claim.basis, state.now),)
     attempt = Attempt(claim.attempt, vertex, machine, within, claim.finished)
     if claim.finished:
@@ -80,14 +80,14 @@ def daemon_left(state: State, machine: Machine) -> None:
     for job in state.jobs.values():
         job.barred.pop(machine, None)
         if job.loaded_on.pop(machine, None) is not None:
-            state.unsettled[job] = None
+            state.to_replan[job] = None
             state.say_once(job, f"the daemon on {machine} has left; the job goes on without it")
     for within in dict.fromkeys([attempt.within for attempt in state.attempts.values()]):
         if any(attempt.machine is machine for attempt in within.attempts.values()):
             failures.restart(state, within)
     for product in list(machine.products.values()):
         state.drop(product, machine)
-        state.unsettled[product.vertex.gang.job] = None
+        state.to_replan[product.vertex.gang.job] = None
     tell_capacity(state)
 
 
@@ -116,7 +116,7 @@ def client_arrived(state: State, peer: Peer, hello: Hello) -> Client:
         if job.failed:
             state.tell(job, job.outcome)  # type: ignore[arg-type]
         else:
-            state.active[job] = state.unsettled[job] = None
+            state.active[job] = state.to_replan[job] = None
     state.outbox += [(peer, Unknown(number)) for number in hello.jobs if number not in client.jobs]
     resupply.ask(state, client, hello)
     return client

@@ -1,4 +1,4 @@
-"""What follows when a gang wins: its readers may start, its inputs may go, and its job may be done."""
+"""Handling a gang's success: its readers may start, its inputs may go, and its job may be done."""
 
 from adryad.manager import dead_letters, ending
 from adryad.manager.faults import health
@@ -26,8 +26,8 @@ def won(state: State, winner: Try) -> None:
         gang.stale = False
         job.stale -= 1
         if not job.stale:
-            state.unsettled[job] = None
-    if job not in state.unsettled and not job.failed:  # `recovery.py` counts an unsettled job afresh.
+            state.to_replan[job] = None
+    if job not in state.to_replan and not job.failed:  # `recovery.py` counts such a job afresh.
         _move_on(state, gang, added, missing)
 
 
@@ -75,12 +75,12 @@ def _move_on(state: State, gang: Gang, added: list[Gang], written: list[Product]
     retire(state, gang)
     for product in gang.products():
         spend(state, product)
-    if not job.unfinished and job not in state.unsettled:
+    if not job.unfinished and job not in state.to_replan:
         ending.rest(state, job)
 
 
 def record(state: State, gang: Gang, basis: int, reports: list[Finished]) -> list[Product]:
-    """Enter the entries of a win. Returns the products that differ from those of the gang's last one."""
+    """Record a win. Returns the products that differ from those of the gang's last one."""
     changed = []
     gang.won_on = basis
     for vertex, report in zip(gang.members, reports, strict=True):
@@ -127,9 +127,9 @@ def _changed(state: State, product: Product) -> None:
         if bundle.link.enough or any(
             each.tries or (each.won_on is not None and not each.stale) for each in readers
         ):
-            state.unsettled[job] = None
+            state.to_replan[job] = None
     if own.output is not None:
-        state.unsettled[job] = None
+        state.to_replan[job] = None
 
 
 def _written(state: State, product: Product) -> None:
@@ -141,7 +141,7 @@ def _written(state: State, product: Product) -> None:
         bundle.unwritten -= 1
         for merger in refining.after_writing(state, bundle, product) if bundle.link.merge else ():
             offer(state, merger)
-        if not bundle.unwritten and bundle.job not in state.unsettled:
+        if not bundle.unwritten and bundle.job not in state.to_replan:
             for target in tuple(bundle.targets):
                 unblock(state, target.gang)
             if bundle.output is not None:
@@ -152,7 +152,7 @@ def check_limit(state: State, bundle: Bundle) -> None:
     """Once a bundle's first sources have written enough, the others are called off."""
     cut, awaited = bundle.find_cut()
     if cut != bundle.cut_at:
-        state.unsettled[bundle.job] = None
+        state.to_replan[bundle.job] = None
     elif awaited and bundle.unread and (verdict := awaited.vertex.gang.verdict):
         ending.fail(state, bundle.job, verdict, awaited.vertex.gang.failures, awaited.vertex)
 
@@ -178,7 +178,7 @@ def retire(state: State, gang: Gang) -> None:
         bundle.unread -= 1
         if not bundle.unread:
             if bundle.unwritten:  # Some of it is being made again, perhaps for this gang alone.
-                state.unsettled[gang.job] = None
+                state.to_replan[gang.job] = None
             for product in bundle.products:
                 spend(state, product)
 
@@ -208,10 +208,10 @@ def consumed(state: State, job: Job, output: int, digest: int) -> None:
         state.entries.append(Read(job.number, output, digest))
         bundle.consumed, bundle.unread = True, 0
         if bundle.unwritten:
-            state.unsettled[job] = None
+            state.to_replan[job] = None
         for product in bundle.products:
             spend(state, product)
     before, job.read = job.read, max(job.read, output + 1)
-    for admitted in range(before + window, job.read + window) if job not in state.unsettled else ():
+    for admitted in range(before + window, job.read + window) if job not in state.to_replan else ():
         for gang in job.paced(admitted):
             unblock(state, gang)

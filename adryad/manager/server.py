@@ -1,4 +1,4 @@
-"""Feeds the manager's core with real events, journals its entries, and delivers its outbox."""
+"""The manager's shell: feeds its core with real events, writes the journal, and sends the outbox."""
 
 import asyncio
 import itertools

@@ -1,7 +1,7 @@
-"""What the manager says of itself: its status when asked, and each job's events."""
+"""Status reporting: the cluster's status, workers' stacks, and publishing each job's events."""
 
 from adryad.manager import events
-from adryad.manager.model.job import Job
+from adryad.manager.model.job import MOST_LINES, Job
 from adryad.manager.model.pool import Machine, Peer
 from adryad.manager.model.state import State
 from adryad.wire.messages import AskStack, DaemonStatus, JobStatus, Logged, Printed, Stack, Status
@@ -40,7 +40,7 @@ def publish(state: State, job: Job, *, last: bool = False) -> None:
 def log(state: State, job: Job, message: Printed | Logged) -> None:
     if state.events is not None or job.submit.events == "all":
         text = message.text.decode(errors="replace") if isinstance(message, Printed) else message.text
-        for line in text.splitlines()[-events.MOST_LINES :]:
+        for line in text.splitlines()[-MOST_LINES:]:
             job.unreported.add_line(state.now - job.began, line)
 
 

@@ -1,1 +1,1 @@
-"""Views of the manager's event: progress, the dashboard and the report."""
+"""Monitoring: progress, the dashboard and the report, all made from the manager's job events."""

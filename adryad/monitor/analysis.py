@@ -1,4 +1,4 @@
-"""Where a job's time went, and what to change."""
+"""Performance analysis of a job: its critical path, where its time went, and advice."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

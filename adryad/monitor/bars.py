@@ -1,4 +1,4 @@
-"""Bars beneath a terminal's cursor. They go before anything is printed, and come back beneath it.
+"""Progress bars in a terminal. They go before anything is printed, and come back beneath it.
 
 The cursor never stays among them, so erasing them cannot take with it what another process has printed.
 """

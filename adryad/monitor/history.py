@@ -1,4 +1,4 @@
-"""What has happened in each job, put together from the manager's events."""
+"""Job history: each job's stages and attempts, put together from the manager's events."""
 
 from collections import deque
 from dataclasses import dataclass, field

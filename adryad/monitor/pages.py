@@ -1,4 +1,4 @@
-"""The one page of the dashboard and the report, with all that it needs inside it."""
+"""The self-contained HTML page of the dashboard and the report."""
 
 import base64
 import hashlib

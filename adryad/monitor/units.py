@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Formatting sizes, counts and durations for people."""
 
 
 def amount(number: float) -> str:

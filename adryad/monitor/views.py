@@ -1,4 +1,4 @@
-"""The data that the page shows, for the dashboard and the report alike. It stays small for any job."""
+"""The JSON that the dashboard and the report show. It stays small for any job."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""How frames get from one vertex to another. A package that adds a transport needs only these names."""
+"""Transports, which carry frames between vertices. A package that adds one needs only these names."""
 
 from adryad.transports.interface import Reader, StreamReader, StreamWriter, Transport, Writer, transport
 from adryad.wire.frames import Frame, end_of_stream

@@ -1,7 +1,7 @@
 """Reading channels that another daemon holds. `serving.py` is the other end.
 
 The answer to a `Fetch` is, for each channel, an empty frame that counts the records skipped; then its frames;
-then the end of the stream, or the news that it is damaged.
+then the end of the stream, or a mark that it is damaged.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Channels in one scratch file for each writer, with an index of its ports.
+"""The file transport: one scratch file for each writer, with an index of its ports.
 
 The file starts with a signature and, for each port, the offset of that port's index. Frames follow, then
 the indexes: frames that list the offsets and record counts of a port's frames. The offsets at the start

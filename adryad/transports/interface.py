@@ -1,4 +1,4 @@
-"""What every transport does. tests/unit/test_transport_contract.py holds each one to it."""
+"""The transport interface. tests/unit/test_transport_contract.py holds each transport to it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -13,7 +13,7 @@ class Line(asyncio.BufferedProtocol):
         self.is_open = True
         self._buffer = memoryview(bytearray(READ_AHEAD_BYTES))
         self._taken = self._filled = 0
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -26,11 +26,11 @@ class Line(asyncio.BufferedProtocol):
         self._filled += nbytes
         if self._filled == READ_AHEAD_BYTES:
             self._transport.pause_reading()
-        self._news.set()
+        self._changed.set()
 
     def connection_lost(self, error: Exception | None) -> None:
         self.is_open = False
-        self._news.set()
+        self._changed.set()
 
     def write(self, data: bytes) -> None:
         if not self.is_open or self._transport.is_closing():
@@ -40,8 +40,8 @@ class Line(asyncio.BufferedProtocol):
     async def read_into(self, target: memoryview) -> int:
         """Says how many bytes it read, which is none only once the connection has ended."""
         while not self._filled and self.is_open:
-            self._news.clear()
-            await self._news.wait()
+            self._changed.clear()
+            await self._changed.wait()
         count = min(len(target), self._filled - self._taken)
         target[:count] = self._buffer[self._taken : self._taken + count]
         self._taken += count

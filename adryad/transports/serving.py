@@ -1,4 +1,4 @@
-"""A daemon's one port: it serves the channels that it holds, and its workers' pipes, to the cluster."""
+"""The channel server: a daemon's one port, which serves its stored channels and its workers' pipes."""
 
 import asyncio
 import socket

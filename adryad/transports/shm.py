@@ -1,4 +1,4 @@
-"""Channels as rings in shared memory.
+"""The shared-memory transport: each channel is a ring buffer.
 
 Python has no memory fence, so the counts of bytes written and read go over a socket, whose system calls
 order the memory too. The ring is a file without a name, passed over that socket: it needs no /dev/shm,

@@ -1,4 +1,4 @@
-"""Channels as TCP streams. The kernel's buffers are the back-pressure."""
+"""The TCP transport: each channel is a stream, and the kernel's buffers are the back-pressure."""
 
 import socket
 from collections.abc import Callable

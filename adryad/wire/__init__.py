@@ -1,1 +1,1 @@
-"""What crosses between processes: data frames and control messages."""
+"""The wire protocol: data frames, control messages and TLS."""

@@ -1,4 +1,4 @@
-"""Addresses as people write them."""
+"""Parsing and showing `HOST:PORT` addresses."""
 
 import ipaddress
 import re

@@ -1,4 +1,4 @@
-"""The faults. Each is a context: entering strikes, and says whether it hit anything; leaving mends."""
+"""Chaos faults. Each is a context: entering strikes, and says whether it hit anything; leaving mends."""
 
 import os
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""One run: a new cluster, one job, and the faults that the seed picks."""
+"""One chaos run: a new cluster, one job, and the faults that the seed picks."""
 
 import json
 import sched

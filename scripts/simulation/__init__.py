@@ -1,1 +1,1 @@
-"""The real manager core, among model daemons and clients, under faults that a seed decides."""
+"""Deterministic simulation: the real manager and daemon cores, under faults that a seed decides."""

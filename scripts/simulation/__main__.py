@@ -1,4 +1,4 @@
-"""Run the manager's core under seeded faults. The exit status is 1 if any seed shows a bug."""
+"""Run the manager's and daemons' cores under seeded faults. The exit status is 1 if a seed shows a bug."""
 
 import argparse
 import sys

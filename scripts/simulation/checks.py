@@ -1,4 +1,4 @@
-"""What must hold of the manager's state: between any two events, and once a run is over."""
+"""Invariants of the cluster's state: between any two events, and once a run is over."""
 
 from adryad.manager.model.state import State
 from adryad.wire.messages import Beat
@@ -18,7 +18,7 @@ def _counts(state: State) -> dict[str, object]:
 
 
 def counts_match_a_replan(server: Server) -> None:
-    if not server.core or (state := server.core.state).unsettled:
+    if not server.core or (state := server.core.state).to_replan:
         return
     for job in state.jobs.values():
         assert job.ready.count == sum(gang.queued for gang in job.gangs), "the ready count is off"
@@ -28,7 +28,7 @@ def counts_match_a_replan(server: Server) -> None:
         return  # Its input has changed back. Only a replan would notice, and running it again does no harm.
     before = _counts(state)
     tally = state.tally.copy()
-    state.unsettled = dict.fromkeys(state.jobs.values())
+    state.to_replan = dict.fromkeys(state.jobs.values())
     server.handle(0, Beat())
     state.tally = tally
     after = _counts(state)

@@ -1,4 +1,4 @@
-"""What a vertex computes from its `Start` message and the records of its inlets.
+"""Simulated vertex programs: what one computes from its `Start` message and its inputs.
 
 All vertices of a stage treat a record alike, and randomness only decides which port it goes to. So the
 records of a whole stage are the same in every run, unless outputs of different runs are mixed. Nor does a
@@ -34,7 +34,7 @@ class Program(Struct, array_like=True):
     raises_at: int | None = None
     raises_for: int = ALWAYS  # How many attempts.
     role: Literal["map", "merge", "combine", "join", "sample", "sort"] = "map"
-    deals: Literal["evenly", "by hot key", "by range"] = "evenly"
+    partitioning: Literal["evenly", "by hot key", "by range"] = "evenly"
     probe: int = 0  # The inlet of a join whose records look up those of the other.
     concurrency: int = 0
     rate: float = 0.0
@@ -65,7 +65,7 @@ def compute(program: Program, start: Start, inputs: list[Ports], chance: Random)
             written = [_mixed(each, sum(table)) for probes, table in sides for each in probes]
         case _:
             written = _mapped(program, start, inputs)
-    return [_dealt(program, written, outlet.ports, inputs, chance) for outlet in start.outlets]
+    return [_partitioned(program, written, outlet.ports, inputs, chance) for outlet in start.outlets]
 
 
 def _mixed(record: int, salt: int) -> int:
@@ -81,7 +81,7 @@ def _mapped(program: Program, start: Start, inputs: list[Ports]) -> list[int]:
     for inlet, ports in zip(start.inlets, inputs, strict=True):
         for read in ports:
             if inlet.reading == "broadcast":
-                salt += 0 if program.deals == "by range" else sum(read)
+                salt += 0 if program.partitioning == "by range" else sum(read)
             elif inlet.reading == "spans":
                 records += read[: program.limit][index :: program.width]
             else:
@@ -107,21 +107,23 @@ def _ranges(inputs: list[Ports], ports: int) -> list[int]:
 
 
 def uniform_ports(program: Program, inputs: list[Ports], ports: int) -> tuple[int, ...]:
-    ranges = _ranges(inputs, ports) if program.deals == "by range" else []
+    ranges = _ranges(inputs, ports) if program.partitioning == "by range" else []
     return tuple([port for port in ranges if ranges.count(port) == 1])
 
 
-def _dealt(program: Program, records: list[int], ports: int, inputs: list[Ports], chance: Random) -> Ports:
+def _partitioned(
+    program: Program, records: list[int], ports: int, inputs: list[Ports], chance: Random
+) -> Ports:
     if program.random:
         records = chance.sample(records, len(records))
-    ranges = _ranges(inputs, ports) if program.deals == "by range" else []
-    dealt: list[list[int]] = [[] for _ in range(ports)]
+    ranges = _ranges(inputs, ports) if program.partitioning == "by range" else []
+    partitions: list[list[int]] = [[] for _ in range(ports)]
     for record in records:
         if ranges:
             port = ranges[sort_key(record)]
-        elif program.deals == "by hot key":
+        elif program.partitioning == "by hot key":
             port = ports // 2 if record % 4 else record // 4 % ports
         else:
             port = int(chance.random() * ports) if program.random else record % ports
-        dealt[port].append(record)
-    return tuple(map(tuple, dealt))
+        partitions[port].append(record)
+    return tuple(map(tuple, partitions))

@@ -1,4 +1,4 @@
-"""The faults. Each run draws a few kinds, so that one which is harmless alone is often tried alone."""
+"""Fault injection. Each run draws a few kinds, so that one which is harmless alone is often tried alone."""
 
 from collections.abc import Callable
 from typing import Literal

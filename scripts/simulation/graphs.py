@@ -170,7 +170,7 @@ class _Graph:
         self.programs[-1].probe = probe = chance.randrange(2)
         buckets = chance.choice([1, 3, 4])
         for sources in reversed(sides) if probe else sides:
-            self._program_of(sources).deals = "by hot key"
+            self._program_of(sources).partitioning = "by hot key"
             link = self._sized_link(sources, targets, buckets)
             if buckets == 1 and sources is not self.last:
                 link.fit = 0
@@ -182,7 +182,7 @@ class _Graph:
         self.programs[-1].role = "sample"
         self._link(self.last, sample, "direct", may_pipe=False)
         self.pointwise()
-        self.programs[-1].deals = "by range"
+        self.programs[-1].partitioning = "by range"
         self._link(sample, self.last, "broadcast")
         self.sized()
         self.programs[-1].role, self.programs[-1].random = "sort", False

@@ -1,4 +1,4 @@
-"""The manager's process, and connections to it. Each keeps its order, but may lag, repeat itself or break."""
+"""The simulated manager process, and connections to it, which may lag, repeat themselves or break."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A job's answer without faults, and the faults that excuse each way of failing."""
+"""The oracle: a job's answer without faults, and the faults that excuse each way of failing."""
 
 from collections.abc import Mapping
 from random import Random
@@ -23,7 +23,7 @@ EXCUSES: list[tuple[str, list[set[str]]]] = [
     ),
     ("its worker was killed", [{"worker killed"}]),
     ("came out different", [{"random"}, LOSSES]),
-    # A digest covers how an output was divided, which a manager without the entries may do differently.
+    # A digest covers how an output was divided, which a manager without the journal may do differently.
     ("came out different", [{"divisible"}, {"torn journal", "no journal"}]),
     ("cannot be made again", [{"long chain"}, LOSSES]),
     # The job that it reads had failed, and the journal ends before its own failure.

@@ -1,4 +1,4 @@
-"""One seed, from an empty cluster to an empty cluster."""
+"""One simulated run: a seed, from an empty cluster to an empty cluster."""
 
 import traceback
 from collections import Counter

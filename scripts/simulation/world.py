@@ -1,4 +1,4 @@
-"""What all the processes of one run share: time, chance, and the links between daemons."""
+"""The simulated world: the clock, the randomness, and the links between daemons."""
 
 import itertools
 from collections import Counter

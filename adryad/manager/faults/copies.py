@@ -1,4 +1,4 @@
-"""Copying products between daemons: to survive a loss, and to let a daemon go."""
+"""Replicating vertices' outputs between daemons: to survive a loss, and to drain a daemon."""
 
 from adryad.graph.layout import FILE
 from adryad.manager.model.job import Job

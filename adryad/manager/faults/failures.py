@@ -1,4 +1,4 @@
-"""What follows when an attempt ends badly, or a channel cannot be read."""
+"""The retry policy: handling failed attempts, broken pipes and channels that cannot be read."""
 
 from msgspec.structs import replace
 
@@ -114,7 +114,7 @@ def report_losses(state: State, job: Job, failure: Failure, reader: Machine | No
         if product and holder:
             state.drop(product, holder)
             gang = product.vertex.gang
-            state.unsettled[gang.job] = None
+            state.to_replan[gang.job] = None
             state.tally["unreachable" if loss.unreachable else "damaged"] += 1
             product.losses += 1
             gang.avoid += (holder,) if len(state.pool.machines) > 1 else ()
@@ -160,7 +160,7 @@ def give_up_pipes(state: State, gang: Gang, why: str) -> None:
     state.abandon(*gang.tries)
     job.ready.remove(gang)
     disband(gang)
-    state.unsettled[job] = None
+    state.to_replan[job] = None
 
 
 def disband(gang: Gang) -> None:

@@ -1,4 +1,4 @@
-"""A daemon that keeps failing is set aside, for longer each time."""
+"""Excluding daemons on failure: one that keeps failing is set aside, for longer each time."""
 
 from adryad.manager.model.pool import Machine
 from adryad.manager.model.state import State

@@ -1,4 +1,4 @@
-"""Jobs that read the outputs of earlier ones. Those are remembered, to make lost outputs again."""
+"""Lineage between jobs: those whose outputs others read are remembered, to make lost ones again."""
 
 from adryad.manager.model.entries import CutOff, Forgotten
 from adryad.manager.model.job import Job
@@ -83,9 +83,9 @@ def forget(state: State, job: Job) -> None:
         del state.jobs[each.number]
         if each.submit.keep and each.client.peer is not None:  # The script has held on to its code.
             state.outbox.append((each.client.peer, Unknown(each.number)))
-        state.unsettled.pop(each, None)
+        state.to_replan.pop(each, None)
         if each in state.active:  # It was running again, for the sake of a job that is now gone.
-            state.unsettled[each] = None
+            state.to_replan[each] = None
         own: list[Product] = [product for bundle in each.bundles for product in bundle.products]
         for product in own:
             if product.part:

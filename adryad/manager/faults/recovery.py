@@ -9,15 +9,15 @@ from adryad.manager.model.tasks import Bundle, Gang
 from adryad.wire.messages import Failure
 
 
-def settle(state: State) -> None:
-    while state.unsettled:
-        jobs = lineage.family(next(iter(state.unsettled)))
+def replan(state: State) -> None:
+    while state.to_replan:
+        jobs = lineage.family(next(iter(state.to_replan)))
         for job in jobs:
-            state.unsettled.pop(job, None)
-        _replan(state, jobs)
+            state.to_replan.pop(job, None)
+        _recount(state, jobs)
 
 
-def _replan(state: State, jobs: list[Job]) -> None:
+def _recount(state: State, jobs: list[Job]) -> None:
     for job in jobs:
         job.unfinished = job.stale = 0
         for gang in job.gangs:

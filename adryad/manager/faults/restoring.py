@@ -1,4 +1,4 @@
-"""From the journal's entries to the state of a new manager."""
+"""Restoring a new manager's state by replaying the journal."""
 
 from collections.abc import Iterable
 
@@ -29,7 +29,7 @@ def restore(state: State, journal: Iterable[entries.Entry]) -> set[str]:
         for bundle in job.bundles:
             bundle.recount()
     state.clients = {name: client for name, client in state.clients.items() if client.jobs}
-    state.unsettled = dict.fromkeys(state.jobs.values())
+    state.to_replan = dict.fromkeys(state.jobs.values())
     return daemons
 
 

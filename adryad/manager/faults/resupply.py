@@ -1,4 +1,4 @@
-"""The journal holds no job's code, so a new manager gets that from the script again."""
+"""Asking the script for a job's code after the manager restarts, since the journal holds none."""
 
 from adryad.manager.faults import lineage
 from adryad.manager.model.entries import CutOff
@@ -19,4 +19,4 @@ def ask(state: State, client: Client, hello: Hello) -> None:
         else:  # The last manager had forgotten it, and said so, but its journal ends before that.
             state.entries.append(CutOff(job.number))
             lineage.cut_off(state, job)
-            state.unsettled[job] = None
+            state.to_replan[job] = None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from adryad.manager.model.tasks import Gang
 from adryad.wire.messages import Failure
 
-MOST_FRUITLESS = 8  # Deaths in a row that settle nothing.
+MOST_FRUITLESS = 8  # Deaths in a row that single out no record.
 
 
 def note_death(gang: Gang, failure: Failure) -> bool:

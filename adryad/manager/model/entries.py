@@ -1,4 +1,4 @@
-"""What the journal holds: enough for a new manager to go on, once the daemons have said what they hold."""
+"""The journal's entries. Their class names are stored as tags, and their fields in order."""
 
 from msgspec import Struct
 

@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from adryad.graph.gangs import arrange
 from adryad.graph.layout import Layout, Link
-from adryad.manager.events import Unreported
 from adryad.manager.model.pool import Machine, Peer
 from adryad.manager.model.ready import Ready
-from adryad.manager.model.tasks import Bundle, Gang, Product, Stage, Vertex
+from adryad.manager.model.tasks import Attempt, Bundle, Gang, Product, Stage, Vertex
 from adryad.wire import counters
-from adryad.wire.messages import DeadLetters, Ended, Stats, Submit
+from adryad.wire.messages import DeadLetters, Ended, Line, Stats, Submit
+
+MOST_LINES = 200  # Of the log, in one event.
+LONGEST_LINE = 500
 
 
 @dataclass(eq=False)
@@ -24,6 +26,21 @@ class Client:
     archive: bytes = b""  # That of its last job.
     running: int = 0
     jobs: dict[int, Job] = field(default_factory=dict)  # Until released.
+
+
+@dataclass
+class Unreported:
+    """What has changed since a job's last event."""
+
+    attempts: dict[Attempt, None] = field(default_factory=dict)
+    lines: list[Line] = field(default_factory=list)
+    reported_at: float = 0.0
+    vertices: int = 0  # How many of the job's have been counted, and below, how many of its bundles.
+    bundles: int = 0
+
+    def add_line(self, at: float, text: str) -> None:
+        self.lines.append(Line(at, text[:LONGEST_LINE]))
+        del self.lines[:-MOST_LINES]
 
 
 class Job:

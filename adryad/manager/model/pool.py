@@ -16,6 +16,8 @@ LEVELS = 3
 
 @dataclass(eq=False)
 class Machine:
+    """A daemon, as the manager sees it."""
+
     peer: Peer
     offer: Offer
     busy: set[int] = field(default_factory=set)  # Attempts sent to it and not yet reported on.
@@ -50,7 +52,7 @@ class Machine:
 
 
 class Pool:
-    """Its sets are dicts, whose order does not depend on addresses in memory."""
+    """The joined daemons. Its sets are dicts, whose order does not depend on addresses in memory."""
 
     def __init__(self) -> None:
         self.machines: dict[Peer, Machine] = {}

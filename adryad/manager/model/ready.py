@@ -1,4 +1,4 @@
-"""A job's gangs that could start now, by where they would best run."""
+"""The ready queue: a job's gangs that could start now, by where they would best run."""
 
 from heapq import heappop, heappush
 
@@ -16,13 +16,13 @@ class Ready:
         self.count = 0
         self.anywhere: Heap = []
         self.near: list[dict[str, Heap]] = [{} for _ in range(LEVELS)]
-        self.choosy: dict[Gang, None] = {}  # Those that must keep off some daemons.
+        self.restricted: dict[Gang, None] = {}  # Those that must keep off some daemons.
 
-    def add(self, gang: Gang, nearness: Nearness, *, choosy: bool, only_there: bool) -> None:
+    def add(self, gang: Gang, nearness: Nearness, *, restricted: bool, only_there: bool) -> None:
         gang.queued = True
         self.count += 1
-        if choosy:
-            self.choosy[gang] = None
+        if restricted:
+            self.restricted[gang] = None
             return
         if not only_there:
             heappush(self.anywhere, (gang.rank, gang.number))
@@ -34,11 +34,11 @@ class Ready:
         if gang.queued:
             gang.queued = False
             self.count -= 1
-            self.choosy.pop(gang, None)
+            self.restricted.pop(gang, None)
 
     def first(self, heap: Heap) -> Gang | None:
         while heap:
-            if (gang := self._gangs[heap[0][1]]).queued and gang not in self.choosy:
+            if (gang := self._gangs[heap[0][1]]).queued and gang not in self.restricted:
                 return gang
             heappop(heap)
         return None

@@ -1,4 +1,4 @@
-"""All that the manager's core knows, and the outbox that it is about to send."""
+"""The manager's state: its jobs, daemons and attempts, and the outbox of messages to send."""
 
 import itertools
 from collections import Counter, deque
@@ -19,7 +19,7 @@ class State:
         self.clients: dict[str, Client] = {}
         self.jobs: dict[int, Job] = {}  # Until released, and no later job may need them.
         self.active: dict[Job, None] = {}
-        self.unsettled: dict[Job, None] = {}  # Their counts cannot be trusted until `recovery.settle`.
+        self.to_replan: dict[Job, None] = {}  # Their counts cannot be trusted until `recovery.replan`.
         self.attempts: dict[int, Attempt] = {}  # Those that run, and whose results are wanted.
         self.products: dict[str, Product] = {}  # By address.
         self.attempt_numbers = itertools.count((epoch << 32) + 1)  # No two managers share an epoch.
@@ -89,7 +89,7 @@ class State:
         job.client.running += 1
         job.attempts += 1
 
-    def strike_off(self, attempt: Attempt) -> None:
+    def remove_attempt(self, attempt: Attempt) -> None:
         job = attempt.vertex.gang.job
         del self.attempts[attempt.number]
         attempt.ended = self.now
@@ -104,7 +104,7 @@ class State:
             each.gang.tries = tuple([other for other in each.gang.tries if other is not each])
             for attempt in each.attempts.values():
                 if attempt.is_running:
-                    self.strike_off(attempt)
+                    self.remove_attempt(attempt)
                     self.order(attempt.machine, Stop(attempt.number))
                 elif attempt.finished:
                     self.discard(attempt.machine, [part.address for part in files_left_by(attempt.finished)])

@@ -1,4 +1,4 @@
-"""What the manager knows of a job's vertices and channels.
+"""The manager's model of a job's graph: stages, vertices, gangs, attempts, and their channels.
 
 The basis is each vertex's winning attempt, and which daemons hold what it wrote. All the counts follow from
 these: `progress.py` keeps them up as vertices finish, and `recovery.py` works them out afresh after a fault.
@@ -27,6 +27,8 @@ _ORDER = attrgetter("order")
 
 @dataclass(eq=False, slots=True)
 class Stage:
+    """Vertices that run the same program."""
+
     name: str
     quick: bool = False  # Whether its last attempt took next to no time.
     written: int = 0
@@ -81,6 +83,8 @@ class Tree:
 
 @dataclass(eq=False, slots=True)
 class Bundle:
+    """Channels from each of some vertices to each of some others. A whole shuffle is one bundle."""
+
     job: Job
     number: int
     link: Link
@@ -199,6 +203,8 @@ class Bundle:
 
 @dataclass(eq=False, slots=True)
 class Vertex:
+    """One task of a stage."""
+
     number: int
     stage: Stage
     task: Task
@@ -249,7 +255,7 @@ class Gang:
     rank: int = 0  # Lower ones run first. A vertex that was added has that of its original.
     sized: bool = False
     earliest: float = 0.0  # When it became ready.
-    patience: float = 0.0  # How long it waits for a daemon near its input.
+    locality_wait: float = 0.0  # How long it waits for a daemon near its input.
     size: int = 0
     promised: Machine | None = None  # Where its input is being fetched to.
     tries: tuple[Try, ...] = ()  # A second one is a backup.
@@ -287,6 +293,8 @@ class Try:
 
 @dataclass(eq=False, slots=True)
 class Attempt:
+    """One run of a vertex, on one daemon."""
+
     number: int
     vertex: Vertex
     machine: Machine

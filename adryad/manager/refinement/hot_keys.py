@@ -1,4 +1,4 @@
-"""A bucket that one key overfills is cut by its sources, where each piece can do without the others.
+"""Skew handling: a bucket that one key overfills is cut by its sources, where that is safe.
 
 That holds for the side of a join whose other side each piece reads whole, and for a sort's run of equal keys.
 """

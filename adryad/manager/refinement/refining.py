@@ -1,4 +1,4 @@
-"""Asks the policies at the right moments, journals what they decide, and counts the new vertices in."""
+"""Applying run-time refinements: asks the policies, journals their rewrites, and queues new vertices."""
 
 from adryad.manager.model.entries import Divided, Merged
 from adryad.manager.model.state import State
@@ -8,7 +8,7 @@ from adryad.wire.messages import Share
 
 
 def before_start(state: State, gang: Gang) -> list[Gang]:
-    """Each of these returns the gangs that it has added, which are ready."""
+    """Divide a vertex that is about to start, if that pays. Returns the new gangs, which are ready."""
     vertex = gang.members[0]
     division = vertex.task.division
     if not division or division.by_item or vertex.share or gang.won_on is not None or gang.sized:
@@ -21,7 +21,7 @@ def before_start(state: State, gang: Gang) -> list[Gang]:
 
 def after_stopping_short(state: State, vertex: Vertex, reached: int) -> list[Gang]:
     if vertex.gang.waiting_for:  # It was adopted ahead of the client's window, for which the rest must wait.
-        state.unsettled[vertex.gang.job] = None
+        state.to_replan[vertex.gang.job] = None
     free = 1 + sum(machine.free for machine in state.pool.idle)
     return _divide(state, vertex, tails.shares(vertex, reached, free), "added for costly records")
 
@@ -30,9 +30,9 @@ def _divide(state: State, vertex: Vertex, shares: list[Share], why: str) -> list
     job = vertex.gang.job
     state.entries.append(Divided(job.number, vertex.number, shares, why))
     state.tally[why] += 1
-    state.unsettled |= dict.fromkeys(job.needed_by)
+    state.to_replan |= dict.fromkeys(job.needed_by)
     if any(bundle.cut_at for bundle, _ in vertex.outputs):  # The new products may come before the cut.
-        state.unsettled[job] = None
+        state.to_replan[job] = None
     return [_count_in(gang) for gang in rewrites.divide(job, vertex, shares, why)]
 
 

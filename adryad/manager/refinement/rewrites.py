@@ -1,4 +1,4 @@
-"""The two changes that a running graph undergoes. Each is a entry in the journal, and is replayed from it."""
+"""Rewrites of a running graph: dividing a vertex, and adding a merge. Each is a journal entry."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""How many vertices read a shuffle: its fine buckets are dealt to them by what was really written."""
+"""Adaptive shuffle sizing: fine buckets are assigned to readers by what was really written."""
 
 from itertools import accumulate, pairwise
 

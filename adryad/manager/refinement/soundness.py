@@ -1,4 +1,4 @@
-"""What the rewrites take for granted of a layout. A client's plan is checked for it before it is accepted."""
+"""Checking that a submitted layout has the shape that run-time rewrites rely on."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""A big broadcast goes from daemon to daemon, so that none has to send it more than twice."""
+"""Broadcast trees: daemons relay a big broadcast, so that none has to send it more than twice."""
 
 from adryad.manager.model.pool import Machine
 from adryad.manager.model.tasks import Bundle

@@ -1,4 +1,4 @@
-"""While workers idle, a vertex that is taking long over its input split hands back what it has not begun."""
+"""Dynamic work rebalancing: while workers idle, a slow vertex hands back the rest of its split."""
 
 from collections.abc import Iterator
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""Partial results are merged on each daemon, and then in each rack, before they cross the network."""
+"""Aggregation trees: partial results are merged on each daemon, and then in each rack."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Near the end of a stage, a vertex that is slow for its input gets a second attempt on another daemon."""
+"""Speculative execution: near the end of a stage, a straggler gets a backup attempt on another daemon."""
 
 from collections.abc import Iterator
 from functools import cache

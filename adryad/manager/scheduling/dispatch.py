@@ -1,4 +1,4 @@
-"""Starting a gang: what its daemons must be told."""
+"""Dispatching a gang: the `Load` and `Start` messages for its daemons."""
 
 from adryad.manager.model.job import Job
 from adryad.manager.model.pool import Machine

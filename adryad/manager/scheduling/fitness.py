@@ -1,4 +1,4 @@
-"""Whether a daemon has what a job needs, and what a job says when none has."""
+"""Checking that a daemon has the Python and packages that a job needs, and reporting when none has."""
 
 from adryad.manager import ending
 from adryad.manager.faults import failures, health
@@ -73,7 +73,7 @@ def _unstick(state: State, job: Job) -> None:
     pool, ready = state.pool, job.ready
     firsts = [ready.first(heap) for heap in (ready.anywhere, *ready.near[0].values())]
     stranded = None
-    for gang in [*filter(None, firsts), *ready.choosy]:
+    for gang in [*filter(None, firsts), *ready.restricted]:
         if placement.could_fit(gang, pool):
             continue
         able = list(placement.may_run(gang, pool.machines.values()))

@@ -1,4 +1,4 @@
-"""`concurrency=`, `rate=` and pauses, cluster-wide. Attempts keep asking, so any answer may be lost."""
+"""Cluster-wide call limits: `concurrency=`, `rate=` and pauses. Any answer may safely be lost."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

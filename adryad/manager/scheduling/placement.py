@@ -1,4 +1,4 @@
-"""Which gang runs next, and where: near its input if that is free soon, and never where it has failed."""
+"""Placement: which gang runs next, and where. It waits a while for locality, and avoids past failures."""
 
 from collections.abc import Iterable, Iterator
 
@@ -42,11 +42,11 @@ def enqueue(gang: Gang, pool: Pool, now: float) -> None:
     if bound := bool(placing and placing.only_there):
         nearness = (placing.disks if placing else (),)
     wait = min(LONGEST_WAIT, gang.size / NETWORK_BYTES_PER_SECOND) if nearness and not by_position else 0
-    gang.earliest, gang.patience = now, wait if wait > SHORTEST_WAIT else 0
-    choosy = len(gang.members) == 1 and bool(
+    gang.earliest, gang.locality_wait = now, wait if wait > SHORTEST_WAIT else 0
+    restricted = len(gang.members) == 1 and bool(
         gang.avoid or (placing and (placing.apart is not None or placing.seat or placing.gpus))
     )
-    gang.job.ready.add(gang, nearness, choosy=choosy, only_there=bound and len(gang.members) == 1)
+    gang.job.ready.add(gang, nearness, restricted=restricted, only_there=bound and len(gang.members) == 1)
 
 
 def _holders_of_most(gang: Gang) -> list[Machine]:
@@ -91,7 +91,7 @@ def best_of(machines: Iterable[Machine]) -> Machine | None:
 
 def match(job: Job, pool: Pool, now: float) -> Match | None:
     ready = job.ready
-    for gang in ready.choosy if pool.idle else ():
+    for gang in ready.restricted if pool.idle else ():
         if machine := _for_choosy(gang, pool):
             return gang, [machine]
     head = ready.first(ready.anywhere)
@@ -103,11 +103,11 @@ def match(job: Job, pool: Pool, now: float) -> Match | None:
         ]:
             if not (near := ready.first(heaps[name])):
                 del heaps[name]
-            elif now >= near.earliest + near.patience * level / LEVELS and (
+            elif now >= near.earliest + near.locality_wait * level / LEVELS and (
                 machine := best_of(may_run(near, idle[name]))
             ):
                 return near, [machine]
-    if head and now >= head.earliest + head.patience:
+    if head and now >= head.earliest + head.locality_wait:
         machine = best_of(may_run(head, pool.idle)) or _to_queue_on(head, pool)
         return (head, [machine]) if machine else None
     return None

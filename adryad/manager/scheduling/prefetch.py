@@ -1,4 +1,4 @@
-"""While a shuffle's last producers run, its first readers are promised to daemons, which start fetching."""
+"""Shuffle prefetching: while the last writers run, daemons start fetching for the first readers."""
 
 from itertools import cycle
 

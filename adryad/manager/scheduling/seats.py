@@ -1,4 +1,4 @@
-"""Steps that need GPUs, or only so many worker processes. A process that has run one keeps its seat."""
+"""Scheduling GPUs, and seats: the few worker processes that a step may ever run in."""
 
 from adryad.manager.model.pool import Machine
 from adryad.manager.model.tasks import Gang
