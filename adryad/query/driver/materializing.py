@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import replace
 
 from adryad.client.cluster import Cluster
 from adryad.client.job import Job

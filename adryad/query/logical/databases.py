@@ -1,6 +1,6 @@
 """Logical operators that read and write SQL databases. SQLAlchemy is imported only once one is planned."""
 
-from dataclasses import replace
+from copy import replace
 from typing import TYPE_CHECKING
 
 from adryad.errors import UsageError

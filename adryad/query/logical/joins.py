@@ -1,7 +1,7 @@
 """Logical operators that join two inputs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from copy import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from adryad.expressions.datatypes import DataType, Row, tuple_of

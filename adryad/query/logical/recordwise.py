@@ -1,7 +1,7 @@
 """Logical operators that leave records in their partitions: map, filter, concat, apply and the like."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from copy import replace
 from itertools import takewhile
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple

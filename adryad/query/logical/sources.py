@@ -1,7 +1,8 @@
 """Logical operators that read what the script, a graph or an earlier job holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,7 @@
 """Stateful functions, which carry state from one record to the next. Each runs as one vertex, in order."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from copy import replace
 from typing import TYPE_CHECKING
 
 from adryad.errors import StateChanged, UsageError

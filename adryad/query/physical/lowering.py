@@ -1,7 +1,7 @@
 """Lowering: from a physical plan to the graph of vertices and channels that the manager runs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import replace
 from typing import Any, NamedTuple
 
 from adryad.graph.fusion import Plan

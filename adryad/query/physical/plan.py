@@ -1,7 +1,7 @@
 """The physical plan: operators, each with a kernel and a vertex for each partition, and their inputs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from copy import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
@@ -59,18 +59,19 @@ class Source(Kernel, frozen=True, kw_only=True):
         return Divides("item") if self.can_split else None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Physical:
+class Physical(Struct, frozen=True, eq=False):
     """A node of the physical plan, and so a dataset with known partitions."""
 
     name: str
     properties: Properties
     inputs: tuple[Physical, ...] = ()
-    columns: DataType = field(default=None, kw_only=True)  # The type of its batches, unless plain rows.
+    columns: DataType = None  # The type of its batches, unless plain rows.
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"  # Not its inputs, which may go back a long way.
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Operator(Physical):
+class Operator(Physical, frozen=True, kw_only=True):
     """A stage of vertices that run one kernel."""
 
     kernel: Kernel
@@ -88,27 +89,23 @@ class Operator(Physical):
     sampler: Callable[[int], Operator] | None = None  # A source's cheap way to about this many records.
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Branch(Physical):
+class Branch(Physical, frozen=True, kw_only=True):
     """One output of an operator that has several."""
 
     number: int
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Concatenation(Physical):
+class Concatenation(Physical, frozen=True):
     """The partitions of its inputs, one after another. No vertex runs for it."""
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Held(Physical):
+class Held(Physical, frozen=True, kw_only=True):
     """The outputs of an earlier job."""
 
     job: Job
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Embedded(Physical):
+class Embedded(Physical, frozen=True, kw_only=True):
     """A hand-built graph, whose outputs are the partitions."""
 
     graph: Graph

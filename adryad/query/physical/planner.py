@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Container
-from dataclasses import replace
+from copy import replace
 from itertools import count
 from typing import Any, NamedTuple
 

@@ -1,7 +1,9 @@
 """Plan properties, or what is known of a dataset before it is computed: size, partitioning and order."""
 
-from dataclasses import dataclass, replace
+from copy import replace
 from typing import Any
+
+from msgspec import Struct
 
 from adryad.expressions.terms import Term
 from adryad.records.batches import weight_of
@@ -9,16 +11,14 @@ from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
 
-@dataclass(frozen=True)
-class Ranges:
+class Ranges(Struct, frozen=True):
     """Each partition holds a range of keys, and no key is in two."""
 
     order: Order
     bounds: Any = None  # The keys that divide them, or the operator that picks those, if still at hand.
 
 
-@dataclass(frozen=True)
-class Properties:
+class Properties(Struct, frozen=True):
     partitions: int
     records: float  # These two are estimates, which only ever cost speed.
     bytes: float

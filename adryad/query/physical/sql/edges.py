@@ -5,7 +5,7 @@ checks each batch, and the types are not relied on beyond the aggregation.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from copy import replace
 from itertools import product
 
 from adryad.expressions.datatypes import FLOAT, INT, STR, DataType, tuple_of

@@ -4,7 +4,8 @@ Partitions, shuffles and join methods stay as planned.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import cache
 
 from adryad.graph.model import Packages
