@@ -244,8 +244,9 @@ class Daemon:
             )
         if start.seat:
             self.world.tally["seat taken"] += 1
-            seated = sum((each.job, each.seat) == (start.job, start.seat) for each in running)
-            assert seated <= start.seats, "more attempts run than there are seats"
+            # One that has waited for its input may be overtaken by one that knows of more seats.
+            seats = [each.seats for each in running if (each.job, each.seat) == (start.job, start.seat)]
+            assert len(seats) <= max(seats), "more attempts run than there are seats"
 
     def _ask(self, attempt: Attempt) -> None:
         number, program = attempt.start.attempt, attempt.program
