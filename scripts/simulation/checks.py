@@ -18,7 +18,8 @@ def _counts(state: State) -> dict[str, object]:
 
 
 def counts_match_a_replan(server: Server) -> None:
-    if not server.core or (state := server.core.state).to_replan:
+    # A replan sends reminders, so checking an unchanged state over and over would flood the network.
+    if server.is_checked or not server.core or (state := server.core.state).to_replan:
         return
     for job in state.jobs.values():
         assert job.ready.count == sum(gang.queued for gang in job.gangs), "the ready count is off"
@@ -30,7 +31,7 @@ def counts_match_a_replan(server: Server) -> None:
     tally = state.tally.copy()
     state.to_replan = dict.fromkeys(state.jobs.values())
     server.handle(0, Beat())
-    state.tally = tally
+    state.tally, server.is_checked = tally, True
     after = _counts(state)
     for name in before | after:
         assert before.get(name) == after.get(name), (

@@ -81,6 +81,7 @@ class Server:
         self._tally: Counter[str] = Counter()  # Of the managers that have stopped.
         self.after_message: Callable[[], None] = lambda: None
         self.rewrites = 0
+        self.is_checked = False  # Since the last event.
         self._journal = bytearray()
         self._synced = 0  # The bytes of the journal that no power cut can take.
         self._heard_at = self._tick_at = 0.0
@@ -88,6 +89,7 @@ class Server:
     def handle(self, peer: int, event: Event) -> None:
         world, core = self.world, self.core
         assert core
+        self.is_checked = False
         if world.verbose and peer:
             world.trace(self.connections[peer].process.name, "->", shown(event))
         if (
