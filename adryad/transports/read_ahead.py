@@ -1,9 +1,9 @@
 """Reading the file channels of one request on another thread, so that a slow disk holds up no message."""
 
-import asyncio
 from collections import deque
 
 from adryad.errors import ChannelLost
+from adryad.transports.disk_thread import DiskThread
 from adryad.transports.file import BATCH_BYTES, FileReader
 from adryad.transports.interface import Reader
 from adryad.wire.frames import HEADER_BYTES, Frame
@@ -12,8 +12,8 @@ from adryad.wire.frames import HEADER_BYTES, Frame
 class ReadAhead:
     """Channels are read in the order that they were added. One batch may cover many small ones."""
 
-    def __init__(self, skip: int) -> None:
-        self.skip = skip
+    def __init__(self, skip: int, disk: DiskThread) -> None:
+        self.skip, self._disk = skip, disk
         self._unread: deque[_Channel] = deque()
 
     def add(self, path: str, port: int) -> _Channel:
@@ -21,7 +21,7 @@ class ReadAhead:
         return channel
 
     async def fill(self) -> None:
-        await asyncio.to_thread(self._read_batch)
+        await self._disk.run(self._read_batch)
 
     def _read_batch(self) -> None:
         size = 0

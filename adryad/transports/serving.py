@@ -11,6 +11,7 @@ from functools import partial
 from adryad.errors import ChannelLost, ProtocolError
 from adryad.graph.layout import FILE
 from adryad.transports.compression import Compression
+from adryad.transports.disk_thread import DiskThread
 from adryad.transports.interface import Reader, transport
 from adryad.transports.read_ahead import ReadAhead
 from adryad.wire import encoding
@@ -20,14 +21,15 @@ from adryad.wire.messages import Fetch, Part
 
 COMPRESSION_WINDOW_BYTES = 8 << 20  # More than the kernel's buffers, which take anything at first.
 BUFFERED_BYTES = 1 << 20
+READING_THREADS = 4
 KEEP_TALKING_SECONDS = 0.2  # While what is to be passed on has yet to arrive.
 
 _Opener = Callable[[], Awaitable[Reader]]
 
 
-def _openers(request: Fetch, parts: list[Part | None]) -> list[_Opener | None]:
+def _openers(request: Fetch, parts: list[Part | None], disk: DiskThread) -> list[_Opener | None]:
     openers: list[_Opener | None] = []
-    files = ReadAhead(request.skip)
+    files = ReadAhead(request.skip, disk)
     for part, (_, asked) in zip(parts, request.channels, strict=True):
         if not part or asked < 0:
             openers.append(None)
@@ -56,6 +58,7 @@ class ChannelServer:
         return bool(self._answering) or any(each.get_write_buffer_size() for each in open_lines)
 
     async def start(self, sock: socket.socket, credentials: bytes) -> None:
+        self._disk = DiskThread("adryad-serve", READING_THREADS)
         self._server = await asyncio.start_server(
             self._accept, sock=sock, **secured(credentials, serving=True)
         )
@@ -91,7 +94,7 @@ class ChannelServer:
         self._answering += 1
         try:
             parts, padding = await self._locate(request, writer)
-            for opener in _openers(request, parts):
+            for opener in _openers(request, parts, self._disk):
                 await self._send_channel(opener, request.skip, padding, writer, compression)
                 padding = 0
                 if writer.is_closing():
@@ -159,3 +162,4 @@ class ChannelServer:
         for task in self._lines:
             task.cancel()
         await asyncio.gather(*self._lines, return_exceptions=True)
+        self._disk.stop()
