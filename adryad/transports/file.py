@@ -5,7 +5,6 @@ the indexes: frames that list the offsets and record counts of a port's frames. 
 are written last, so an unfinished file cannot be read.
 """
 
-import asyncio
 import os
 import struct
 import time
@@ -35,7 +34,9 @@ class FileTransport(Transport):
         return FileReader(address, port)
 
     async def discard(self, address: str) -> None:
-        await asyncio.to_thread(os.remove, address)
+        import aiofiles.os
+
+        await aiofiles.os.remove(address)
 
 
 class FileWriter(Writer):
