@@ -97,6 +97,13 @@ class Order:
     def __repr__(self) -> str:
         return f"{self.selector}{', partly descending' if self.turned else ', descending' * self.reverse}"
 
+    def after(self, first: Selector) -> Order:
+        """The order of records by what `first` picks. It may pick many times, so it must call no function."""
+        if not self.turned:
+            return replace(self, selector=self.selector.after(first))
+        assert isinstance(self.selector.part, tuple)
+        return replace(self, selector=Selector(tuple(part.after(first) for part in self.selector.part)))
+
     def load(self, vertex: int) -> Order:
         return replace(self, selector=self.selector.load(vertex))
 

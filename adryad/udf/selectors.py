@@ -74,7 +74,7 @@ class Selector:
 
     @property
     def expressions(self) -> list[Term]:
-        """Those of its parts that the user wrote as expressions."""
+        """The expressions that the user wrote among its parts, and that it applies to the record."""
         if isinstance(self.part, tuple):
             return [term for each in self.part for term in each.expressions]
         return [self.part] if isinstance(self.part, Term) else []
@@ -187,6 +187,8 @@ class Selector:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Chained(Selector):
+    """A selector whose `part` picks from what `first` picks, and so does not see the record."""
+
     first: Selector = field(default_factory=Selector)
 
     @property
@@ -196,8 +198,23 @@ class _Chained(Selector):
             return own and first and own.after(first)
         return None
 
+    @property
+    def name(self) -> None:
+        return None
+
+    @property
+    def expressions(self) -> list[Term]:
+        return self.first.expressions
+
+    @property
+    def calls_user_code(self) -> bool:
+        return super().calls_user_code or self.first.calls_user_code
+
     def _identity(self) -> object:
         return self.part, self.first
+
+    def after(self, first: Selector) -> Selector:
+        return replace(self, first=self.first.after(first))
 
     @property
     def analyses(self) -> list[Analysis]:

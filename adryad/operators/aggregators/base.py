@@ -84,6 +84,15 @@ class Aggregator[R]:
         arguments = [each.load(vertex) if hasattr(type(each), "load") else each for each in self.arguments]
         return self.of(self.selector.load(vertex), *arguments)
 
+    def __eq__(self, other: object) -> bool:
+        """Equal ones give the same result. By this a loop knows an aggregation again in its next round."""
+        if not isinstance(other, Aggregator) or type(other) is not type(self):
+            return NotImplemented
+        return (self.selector, self.arguments) == (other.selector, other.arguments)
+
+    def __hash__(self) -> int:
+        return hash((self.selector, self.arguments))
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'' if self.selector.part is None else self.selector})"
 

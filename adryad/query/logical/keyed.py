@@ -1,7 +1,6 @@
 """Logical operators that aggregate and group."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, TypedDict
 
 from adryad.errors import UsageError
@@ -49,10 +48,6 @@ def _picked(selector: Selector, dtype: DataType) -> DataType:
 
 def _of_pairs(folds: Folds) -> Folds:
     return tuple(each.picking(each.selector.after(_SECOND)) for each in folds)
-
-
-def _order_of_pairs(order: Order) -> Order:
-    return replace(order, selector=order.selector.after(_SECOND))
 
 
 class Folding(Node, frozen=True):
@@ -239,7 +234,7 @@ class MapGroups(Node, frozen=True):
             return Steps((Step("flat_map_pairs" if self.flat else "map_values", self.function),)).on(groups)
         if not stateful_in(self.key):
             return self
-        order = self.order and _order_of_pairs(self.order)
+        order = self.order and self.order.after(_SECOND)
         return on_pairs(self.but(key=_FIRST, value=self.value.after(_SECOND), order=order), self.key)
 
 
@@ -264,5 +259,5 @@ class AggregateInOrder(Folding, frozen=True):
         if not stateful_in(self.key):
             return self
         return on_pairs(
-            self.but(key=_FIRST, order=_order_of_pairs(self.order), folds=_of_pairs(self.folds)), self.key
+            self.but(key=_FIRST, order=self.order.after(_SECOND), folds=_of_pairs(self.folds)), self.key
         )

@@ -347,3 +347,24 @@ class TestGrowth:
             numbers = ad.from_iterable([-n]).concat(numbers).concat(ad.from_iterable([n]))
         assert numbers.collect() == [*range(-29, 1), *range(30)]
         assert numbers.explain().count("concat") == 60 + 1  # As written, and as run.
+
+
+def test_a_stateful_group_key_leaves_values_and_orders_as_they_were():
+    rows = [(n % 4, n % 5, (n, -n)) for n in range(40)]
+    data, halves = ad.from_iterable(rows, partitions=3), dict(enumerate([rows[::2], rows[1::2]]))
+
+    def by_turns(**options):
+        turns = itertools.count()
+        return data.group_by(lambda _: next(turns) % 2, **options)
+
+    sums = by_turns(value=2).aggregate(ad.Sum(1))
+    assert dict(sums) == {key: sum(row[2][1] for row in half) for key, half in halves.items()}
+    ordered = {key: sorted(half, key=lambda row: (row[0], -row[1])) for key, half in halves.items()}
+    assert dict(by_turns(order_by=(0, ad.desc(1))).map_groups(list)) == ordered
+    assert dict(by_turns(order_by=(0, ad.desc(1))).aggregate(ad.Collect())) == ordered
+
+
+def test_an_aggregators_expression_sees_what_the_value_function_returns():
+    groups = ad.range(9).group_by(lambda n: n % 2, value=lambda n: {"n": n})
+    assert dict(groups.aggregate(ad.Sum(ad.col("n")))) == {0: 20, 1: 16}
+    assert dict(groups.aggregate(ad.Top(1, ad.col("n")))) == {0: [{"n": 8}], 1: [{"n": 7}]}

@@ -139,6 +139,17 @@ def test_what_a_loop_does_not_change_is_computed_and_partitioned_once(inside, jo
     assert (total(jobs, "links"), total(jobs, "shuffled_records")) == (1000, 1000 + 5)
 
 
+def test_an_aggregation_that_a_loops_step_writes_anew_is_computed_once(jobs):
+    numbers, count = ad.range(100), counted("numbers")
+
+    def step(keys):
+        sums = numbers.map(count).group_by(ad.col() % 10).aggregate(ad.Sum())
+        return keys.join(sums, None, 0).map(lambda pair: pair[1][1] // 100)
+
+    assert ad.iterate(ad.from_iterable([9]), step, rounds=4).collect() == [5]
+    assert total(jobs, "numbers") == 100
+
+
 def test_a_loops_start_shares_work_with_its_step(jobs):
     base = ad.range(100).map(counted("base"))
     assert ad.iterate(base.filter(bool), lambda ds: ds.set_intersection(base), rounds=3).count() == 99
