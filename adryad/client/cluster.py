@@ -17,7 +17,7 @@ from adryad.client.background import BackgroundLoop, fill_standard_descriptors
 from adryad.client.links import Link
 from adryad.client.stats import StatsFile, stats_file
 from adryad.errors import JobFailed
-from adryad.manager.scheduling.fitness import NO_DAEMON
+from adryad.manager.fitness import NO_DAEMON
 from adryad.settings import Settings
 from adryad.wire.messages import (
     Capacity,

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from adryad.manager import dead_letters, ending, membership, progress, status
-from adryad.manager.faults import copies, failures, health, lineage, recovery, restoring
+from adryad.manager import copies, dead_letters, ending, fitness, lineage, membership, progress, status
+from adryad.manager.faults import failures, recovery, restoring
 from adryad.manager.model.entries import Accepted, Entry, Present
 from adryad.manager.model.job import Client, Job
 from adryad.manager.model.pool import Machine, Peer
 from adryad.manager.model.state import Outbox, State
 from adryad.manager.refinement import tails
-from adryad.manager.scheduling import backups, dispatch, fitness, placement, prefetch
+from adryad.manager.scheduling import backups, dispatch, health, placement, prefetch
 from adryad.manager.scheduling.limits import AFTER_LEASE_SECONDS, LEASE_SECONDS, Limits
 from adryad.wire import messages as m
 

@@ -2,8 +2,7 @@
 
 from msgspec.structs import replace
 
-from adryad.manager import dead_letters, status
-from adryad.manager.faults import copies, lineage
+from adryad.manager import copies, dead_letters, lineage, status
 from adryad.manager.model.entries import Concluded, Released
 from adryad.manager.model.job import Job
 from adryad.manager.model.state import State

@@ -1,13 +1,13 @@
 """Cluster membership: daemons and clients join, leave and rejoin, each time saying what they hold."""
 
-from adryad.manager import ending, progress
+from adryad.manager import ending, fitness, progress
 from adryad.manager.faults import failures, resupply
 from adryad.manager.model.entries import Present
 from adryad.manager.model.job import Client
 from adryad.manager.model.pool import Machine, Peer
 from adryad.manager.model.state import State
 from adryad.manager.model.tasks import Attempt, Try
-from adryad.manager.scheduling import fitness, seats
+from adryad.manager.scheduling import seats
 from adryad.wire.messages import Capacity, Claim, Hello, Joined, Produced, Release, Start, Stop, Unknown
 
 

@@ -1,13 +1,12 @@
 """Handling a gang's success: its readers may start, its inputs may go, and its job may be done."""
 
 from adryad.manager import dead_letters, ending
-from adryad.manager.faults import health
 from adryad.manager.model.entries import Read, Won
 from adryad.manager.model.job import Job
 from adryad.manager.model.state import State
 from adryad.manager.model.tasks import Bundle, Gang, Product, Try
 from adryad.manager.refinement import refining
-from adryad.manager.scheduling import backups, placement
+from adryad.manager.scheduling import backups, health, placement
 from adryad.wire.messages import Failure, Finished, Produced
 
 

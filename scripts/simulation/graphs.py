@@ -8,7 +8,7 @@ import msgspec
 
 from adryad.graph.layout import FILE, Division, Layout, Link, Task
 from adryad.graph.model import Kept, Kind, Placing
-from adryad.manager.faults.lineage import MOST_JOBS
+from adryad.manager.lineage import MOST_JOBS
 from adryad.wire.messages import Package, Submit
 from simulation import oracle
 from simulation.computing import ALWAYS, Program

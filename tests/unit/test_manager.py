@@ -6,9 +6,9 @@ import pytest
 
 from adryad.graph.layout import Layout, Link, Task
 from adryad.graph.model import Placing
+from adryad.manager import fitness
 from adryad.manager.core import RETURN_SECONDS, Left, Manager, Tick
-from adryad.manager.faults import health
-from adryad.manager.scheduling import fitness, placement
+from adryad.manager.scheduling import health, placement
 from adryad.wire import encoding
 from adryad.wire import messages as m
 

@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from adryad.graph.layout import FILE
 from adryad.manager import ending, progress
-from adryad.manager.faults import health, suspects
+from adryad.manager.faults import suspects
 from adryad.manager.model.entries import Demoted
 from adryad.manager.model.job import Job
 from adryad.manager.model.pool import Machine
 from adryad.manager.model.state import State
 from adryad.manager.model.tasks import Attempt, Gang, Product, Try
-from adryad.manager.scheduling import placement
+from adryad.manager.scheduling import health, placement
 from adryad.wire.messages import Failure, Loss
 
 MOST_TRIES = 3

@@ -1,7 +1,6 @@
 """Recovery: works out afresh what has to run, from the winning attempts and the holders of their files."""
 
-from adryad.manager import dead_letters, ending, progress
-from adryad.manager.faults import lineage
+from adryad.manager import dead_letters, ending, lineage, progress
 from adryad.manager.model.job import Job
 from adryad.manager.model.ready import Ready
 from adryad.manager.model.state import State

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from adryad.manager import dead_letters, progress
-from adryad.manager.faults import failures, lineage
+from adryad.manager import dead_letters, lineage, progress
+from adryad.manager.faults import failures
 from adryad.manager.model import entries
 from adryad.manager.model.job import Client, Job
 from adryad.manager.model.state import State

@@ -1,6 +1,6 @@
 """Asking the script for a job's code after the manager restarts, since the journal holds none."""
 
-from adryad.manager.faults import lineage
+from adryad.manager import lineage
 from adryad.manager.model.entries import CutOff
 from adryad.manager.model.job import Client
 from adryad.manager.model.state import State

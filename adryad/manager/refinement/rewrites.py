@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from adryad.graph.layout import Task
-from adryad.manager.faults import lineage
+from adryad.manager import lineage
 from adryad.manager.model.job import Job
 from adryad.manager.model.tasks import Bundle, Gang, Product, Vertex
 from adryad.manager.refinement.trees import LEVELS

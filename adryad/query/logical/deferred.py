@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Protocol
 
 from adryad.client.cluster import Cluster
 from adryad.expressions.datatypes import DataType
-from adryad.query.logical.plan import Node
+from adryad.query.logical.plan import Infer, Node
 from adryad.query.physical.plan import Concatenation, Physical
 from adryad.query.physical.planner import Planner
 
 if TYPE_CHECKING:
-    from adryad.query.logical.column_types import Outline
-    from adryad.query.logical.record_types import RecordTypes
+    from adryad.query.logical.outline import Outline
 
 
 class PersistState:
@@ -41,7 +40,7 @@ class Persist(Node, frozen=True):
     def dtype(self, source: DataType) -> DataType:
         return source
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         return given
 
 

@@ -16,7 +16,7 @@ from adryad.operators.calls.policy import DeadLetterQueue
 from adryad.operators.io import file_writing
 from adryad.operators.io.file_reading import unreadable
 from adryad.query.logical.field_paths import top_level_names
-from adryad.query.logical.plan import Node, Pruned
+from adryad.query.logical.plan import Infer, Node, Pruned
 from adryad.query.logical.sources import even_slices, source
 from adryad.query.physical import kernels
 from adryad.query.physical.plan import Concatenation, Operator, Physical, operator, reading
@@ -35,8 +35,7 @@ from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
-    from adryad.query.logical.column_types import Outline
-    from adryad.query.logical.record_types import RecordTypes
+    from adryad.query.logical.outline import Outline
 
 SPLIT_BYTES = 192 << 20
 # Up to this much for each worker, time is likelier to go on functions than on volume.
@@ -209,8 +208,8 @@ class ReadFiles(Node, frozen=True):
                 dtype = found or dtype
         return tuple_of(STR, dtype) if self.with_path else dtype
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
-        return given.of_files(self.location, self.format, not self.with_path, lambda: dtypes.of(self))
+    def outline(self, given: Outline, infer: Infer) -> Outline:
+        return given.of_files(self.location, self.format, not self.with_path, infer)
 
     def prune(self, used: set[Path]) -> Pruned:
         names = None if self.with_path or self.dead_letter_queue else top_level_names(used)

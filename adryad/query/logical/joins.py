@@ -8,7 +8,7 @@ from adryad.expressions.datatypes import DataType, Row, tuple_of
 from adryad.expressions.terms import Path
 from adryad.operators.interpreted.join_table import Rules
 from adryad.query.logical.field_paths import WHOLE, within
-from adryad.query.logical.plan import Node, Pruned
+from adryad.query.logical.plan import Infer, Node, Pruned
 from adryad.query.physical import join_method, keep_layout, kernels
 from adryad.query.physical.plan import Physical, operator, reading
 from adryad.query.physical.planner import Cut, Planner
@@ -17,8 +17,7 @@ from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
-    from adryad.query.logical.column_types import Outline
-    from adryad.query.logical.record_types import RecordTypes
+    from adryad.query.logical.outline import Outline
 
 _RECORD = Selector()
 _SIDES = ("left", "right")
@@ -105,7 +104,7 @@ class Join(Node, frozen=True):
         sides = zip((left, right), lacking, strict=True)
         return tuple_of(*[replace(x, optional=True) if may and isinstance(x, Row) else x for x, may in sides])
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         return given if self.only_filters else given.partial()
 
     def prune(self, used: set[Path]) -> Pruned:

@@ -15,7 +15,7 @@ from adryad.operators.aggregators.selecting import First
 from adryad.operators.interpreted.aggregation import by_key
 from adryad.operators.interpreted.aggregation.by_key import Shape
 from adryad.operators.interpreted.aggregation.fold_table import key_of_row
-from adryad.query.logical.plan import Node, Pruned, stateful_in
+from adryad.query.logical.plan import Infer, Node, Pruned, stateful_in
 from adryad.query.logical.recordwise import Step, Steps, on_pairs, unpaired
 from adryad.query.physical import kernels
 from adryad.query.physical.plan import Physical, operator, reading
@@ -26,8 +26,7 @@ from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
-    from adryad.query.logical.column_types import Outline
-    from adryad.query.logical.record_types import RecordTypes
+    from adryad.query.logical.outline import Outline
 
 _RECORD, _FIRST, _SECOND = Selector(), Selector(0), Selector(1)
 MOST_FOR_COMBINED = 8  # For each worker, unless memory calls for more: combining leaves little to shuffle.
@@ -128,11 +127,11 @@ class Aggregate(Folding, frozen=True):
             ]
         return Row("dict", (*fields, *zip(shape.names, results, strict=True)))
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         if not self.shape.names:
             return given.partial()
         terms = [each.selector.term if each.returns_a_value else None for each in self.folds]
-        return given.adding(dict(zip(self.shape.names, terms, strict=True))).typed(dtypes.of(self))
+        return given.adding(dict(zip(self.shape.names, terms, strict=True))).typed(infer())
 
     def isolate_state(self) -> Node:
         if not stateful_in(self.key):

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from msgspec import Struct, field
@@ -20,11 +20,11 @@ from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
     from adryad.operators.calls.policy import DeadLetterQueue
-    from adryad.query.logical.column_types import Outline
-    from adryad.query.logical.record_types import RecordTypes
+    from adryad.query.logical.outline import Outline
     from adryad.query.physical.plan import Physical
     from adryad.query.physical.planner import Planner
 
+type Infer = Callable[[], DataType]  # Finds a node's data type, which may open files.
 type Pruned = tuple[Node, list[set[Path]]]
 
 serials = itertools.count()
@@ -80,10 +80,10 @@ class Node(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
         """The inputs whose fields may be in its records."""
         return self.inputs
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         """The Arrow types of its fields, given those of its `record_inputs` together."""
         if not self.inputs:
-            return given.typed(dtypes.of(self))
+            return given.typed(infer())
         return given if self.keeps_records else given.partial()
 
     def selectors(self) -> Iterator[tuple[int, Selector]]:

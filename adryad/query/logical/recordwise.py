@@ -14,7 +14,7 @@ from adryad.expressions.terms import Path, Term
 from adryad.graph.model import Placing
 from adryad.operators.calls.policy import DeadLetterQueue, Policy
 from adryad.query.logical.field_paths import WHOLE, through, within
-from adryad.query.logical.plan import Node, Pruned
+from adryad.query.logical.plan import Infer, Node, Pruned
 from adryad.query.logical.positional import Repartition
 from adryad.query.physical import kernels
 from adryad.query.physical.plan import (
@@ -35,8 +35,7 @@ from adryad.udf.capture import Captured
 from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
-    from adryad.query.logical.column_types import Outline
-    from adryad.query.logical.record_types import RecordTypes
+    from adryad.query.logical.outline import Outline
 
 
 class Step(NamedTuple):
@@ -169,10 +168,10 @@ class Steps(Node, frozen=True):
             source = step.dtype(source)
         return source
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         for step in self.run:
             given = step.outline(given)
-        return given.filled_in(lambda: dtypes.of(self))
+        return given.filled_in(infer)
 
     def prune(self, used: set[Path]) -> Pruned:
         run: list[Step] = []
@@ -245,7 +244,7 @@ class Calls(Node, frozen=True):
     def quarantine(self) -> DeadLetterQueue | None:
         return self.policy.dead_letter_queue
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         return self.step.outline(given)
 
     def prefix_needed(self, count: int) -> int | None:
@@ -334,7 +333,7 @@ class Select(Node, frozen=True):
             source,
         )
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         assert isinstance(self.values.part, tuple)
         return given.picking(dict(zip(self.names, (x.term for x in self.values.part), strict=True)))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from adryad.expressions.datatypes import INT, DataType
 from adryad.graph.language import Graph
-from adryad.query.logical.plan import Node
+from adryad.query.logical.plan import Infer, Node
 from adryad.query.physical import kernels
 from adryad.query.physical.plan import Embedded, Held, Operator, Physical, Source, operator
 from adryad.query.physical.planner import Planner
@@ -18,8 +18,7 @@ from adryad.udf.ordering import Order
 from adryad.udf.selectors import Selector
 
 if TYPE_CHECKING:
-    from adryad.query.logical.column_types import Outline
-    from adryad.query.logical.record_types import RecordTypes
+    from adryad.query.logical.outline import Outline
 
 RANGE_PARTITION_RECORDS = 4 << 20
 UNKNOWN_RECORDS_PER_PARTITION = 1_000_000
@@ -113,7 +112,7 @@ class FromIterable(Node, frozen=True):
         )
         return _noting_if_few(planner, made)
 
-    def outline(self, given: Outline, dtypes: RecordTypes) -> Outline:
+    def outline(self, given: Outline, infer: Infer) -> Outline:
         return given.of_schema(self.packed.columns) if self.packed.columns else given.partial()
 
 

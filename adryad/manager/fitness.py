@@ -1,11 +1,11 @@
 """Checking that a daemon has the Python and packages that a job needs, and reporting when none has."""
 
 from adryad.manager import ending
-from adryad.manager.faults import failures, health
+from adryad.manager.faults import failures
 from adryad.manager.model.job import Job
 from adryad.manager.model.pool import Machine
 from adryad.manager.model.state import State
-from adryad.manager.scheduling import placement
+from adryad.manager.scheduling import health, placement
 from adryad.wire.messages import Check, Checked, Failure
 
 STRANDED_SECONDS = 10.0  # For daemons that are starting or restarting.
