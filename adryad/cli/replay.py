@@ -12,7 +12,8 @@ import uvloop
 from adryad.client import evidence, terminal
 from adryad.manager.scheduling.limits import Limits
 from adryad.pool import in_process
-from adryad.runtime import failure, process, resources
+from adryad.runtime import process, resources
+from adryad.runtime.diagnostics import failure
 from adryad.settings import resolve
 from adryad.vertex.worker import Worker
 from adryad.wire import messages as m

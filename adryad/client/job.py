@@ -20,8 +20,8 @@ from adryad.graph.language import Graph
 from adryad.introspection import printable
 from adryad.operators.calls.policy import dead_letter_queue_in
 from adryad.records.batches import Records, weigh_batch
-from adryad.runtime import failure
 from adryad.runtime.channels import read_frames
+from adryad.runtime.diagnostics import failure
 from adryad.vertex import job_code
 from adryad.wire import counters
 from adryad.wire.encoding import MOST_MESSAGE_BYTES

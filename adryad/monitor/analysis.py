@@ -10,7 +10,7 @@ from adryad.wire.messages import AttemptEvent, Edge
 
 MATTERS = 0.2  # The share of the workers' time from which a stage is worth advice.
 LEAST_SECONDS = 0.5
-LOPSIDED = 3  # Times the median vertex's seconds.
+SKEWED = 3  # Times the median vertex's seconds.
 CROWDED = 2.5  # Times its records.
 CORE = "waiting for a core"
 
@@ -108,7 +108,7 @@ def _about_skew(stage: StageHistory, name: str, inputs: list[Edge]) -> Iterator[
         )
         return
     *others, slowest = sorted(won, key=_own_seconds)
-    if _own_seconds(slowest) > LOPSIDED * median(map(_own_seconds, others)) + LEAST_SECONDS / 2:
+    if _own_seconds(slowest) > SKEWED * median(map(_own_seconds, others)) + LEAST_SECONDS / 2:
         yield (
             f"Uneven work: one vertex of {name} took {units.duration(seconds_of(slowest))} on "
             f"{slowest.daemon}, far longer than the others. Look for a costly record, or a busy machine."

@@ -9,7 +9,8 @@ from types import TracebackType
 import uvloop
 
 from adryad.introspection import is_user_file
-from adryad.runtime import failure, process, resources
+from adryad.runtime import process, resources
+from adryad.runtime.diagnostics import failure
 from adryad.settings import Settings
 from adryad.vertex.worker import Worker
 from adryad.wire.messages import (

@@ -13,7 +13,8 @@ from typing import Literal
 from adryad import platform
 from adryad.operators.calls import flight
 from adryad.pool import devices
-from adryad.runtime import process, stacks
+from adryad.runtime import process
+from adryad.runtime.diagnostics import stacks
 from adryad.runtime.process import attempt_path
 from adryad.settings import Settings
 from adryad.transports.disk_thread import DiskThread

@@ -24,7 +24,7 @@ from adryad.wire.messages import Start, Submit
 if TYPE_CHECKING:
     from adryad.checkpoint.entries import Entry
     from adryad.checkpoint.folder import Checkpoint
-    from adryad.runtime.profiler import Sampler
+    from adryad.runtime.diagnostics.profiler import Sampler
 
 
 class _Packer(pickle.Pickler):
@@ -189,7 +189,7 @@ class JobCode:
     def start_sampler(self, attempt: Attempt) -> Sampler | None:
         if not (self._samples and process.is_worker):
             return None
-        from adryad.runtime.profiler import Sampler
+        from adryad.runtime.diagnostics.profiler import Sampler
 
         attempt.cleanup.callback((sampler := Sampler()).stop)
         return sampler

@@ -10,12 +10,13 @@ from adryad.errors import ChannelLost, ScratchFull
 from adryad.graph.model import Member
 from adryad.operators.calls.tracking import CallTracking
 from adryad.runtime import attempt as attempts
-from adryad.runtime import channels, event_loop, failure, memory, process
+from adryad.runtime import channels, event_loop, memory, process
 from adryad.runtime.attempt import Attempt, local
 from adryad.runtime.channels import Channel, Intake, PipeChannel, StoredChannel, cut_iterators
 from adryad.runtime.context import Programs
 from adryad.runtime.counters import Counters
-from adryad.runtime.culprits import Clues
+from adryad.runtime.diagnostics import failure
+from adryad.runtime.diagnostics.culprits import Clues
 from adryad.runtime.gathering import Routed
 from adryad.runtime.link import Link
 from adryad.runtime.process import attempt_path

@@ -17,7 +17,7 @@ from adryad.records import codec
 from adryad.records.batches import Records
 from adryad.records.tabular import from_table
 from adryad.runtime.attempt import current, local
-from adryad.runtime.culprits import RECORD_NOTE
+from adryad.runtime.diagnostics.culprits import RECORD_NOTE
 from adryad.runtime.provenance import Origin
 from adryad.udf.awaitables import refuse_among
 from adryad.udf.digests import digest_of

@@ -29,7 +29,7 @@ from adryad.records.batches import Records, TypedBatch
 from adryad.runtime.attempt import current, local
 from adryad.runtime.channels import cut_iterators
 from adryad.runtime.context import context
-from adryad.runtime.culprits import Clues
+from adryad.runtime.diagnostics.culprits import Clues
 from adryad.runtime.inputs import Inputs
 from adryad.storage.filesystems import disk_files
 from adryad.storage.filesystems.urls import is_url

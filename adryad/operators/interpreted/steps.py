@@ -12,8 +12,8 @@ from adryad.operators.calls.tracking import CallTracking
 from adryad.records.batches import Pacer
 from adryad.runtime import provenance
 from adryad.runtime.attempt import local
-from adryad.runtime.culprits import RECORD_NAMES, Clues
-from adryad.runtime.failure import STEP_NAMES
+from adryad.runtime.diagnostics.culprits import RECORD_NAMES, Clues
+from adryad.runtime.diagnostics.failure import STEP_NAMES
 from adryad.runtime.inputs import Inputs
 
 MOST_STEPS = 16  # Python nests no more than 20 loops.

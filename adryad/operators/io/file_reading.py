@@ -10,7 +10,7 @@ from adryad.operators.calls.policy import DeadLetterQueue
 from adryad.records.batches import BATCH_RECORDS, Records, weigh_batch
 from adryad.runtime import provenance, shares
 from adryad.runtime.attempt import current, local
-from adryad.runtime.culprits import Clues
+from adryad.runtime.diagnostics.culprits import Clues
 from adryad.runtime.inputs import Inputs
 from adryad.runtime.provenance import Origin
 from adryad.storage import splits

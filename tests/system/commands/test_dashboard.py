@@ -18,7 +18,7 @@ from support import LOCAL, PATIENCE, run_script, started, wait_for_workers, writ
 import adryad as ad
 from adryad.monitor import analysis, history, views
 from adryad.monitor.history import History
-from adryad.runtime import profiler
+from adryad.runtime.diagnostics import profiler
 from adryad.wire.messages import AttemptEvent, Edge, JobEvent, Line
 
 OFFLINE = [

@@ -20,7 +20,7 @@ from adryad.operators.aggregators.sums import Count
 from adryad.records.batches import BATCH_BYTES, BATCH_RECORDS, Pacer, Records, weigh, weigh_batch
 from adryad.records.keys import USE_A_VALUE, canonical
 from adryad.runtime.attempt import current
-from adryad.runtime.culprits import RECORD_NAMES
+from adryad.runtime.diagnostics.culprits import RECORD_NAMES
 from adryad.udf.selectors import Selector
 
 DICT_ENTRY_BYTES = 64

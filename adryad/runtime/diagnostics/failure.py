@@ -12,9 +12,10 @@ from typing import Any
 from adryad import errors
 from adryad.introspection import is_adryad_file, is_user_file, printable
 from adryad.records import codec
-from adryad.runtime import culprits, process
+from adryad.runtime import process
 from adryad.runtime.attempt import local
 from adryad.runtime.context import Programs
+from adryad.runtime.diagnostics import culprits
 from adryad.runtime.environment import shown_path, why_missing
 from adryad.wire.messages import Failure
 
