@@ -5,6 +5,7 @@
 332833500
 """
 
+import gc as _gc
 from random import getstate as _getstate
 
 from adryad.platform import load_bundled_libraries as _load_bundled_libraries
@@ -52,7 +53,13 @@ __all__ = sorted(_MODULE_OF.keys() - {"range"})  # A star import must not hide P
 def __getattr__(name: str) -> object:
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'adryad' has no attribute {name!r}")
-    value = globals()[name] = getattr(__import__(f"adryad.{_MODULE_OF[name]}", fromlist=[name]), name)
+    collects = _gc.isenabled()
+    _gc.disable()  # Imports make much that lasts, which the collector would go through again and again.
+    try:
+        value = globals()[name] = getattr(__import__(f"adryad.{_MODULE_OF[name]}", fromlist=[name]), name)
+    finally:
+        if collects:
+            _gc.enable()
     return value
 
 

@@ -25,7 +25,7 @@ _BOOT = (
     "import sys; sys.path.insert(0, sys.argv.pop()); import adryad; del sys.path[0]; "
     "from adryad.runtime.process import find_dependencies; find_dependencies(); "
 )
-_WORKER = "from adryad.vertex.worker import main; main()"
+_WORKER = "import gc; gc.disable(); from adryad.vertex.worker import main; main()"  # See `memory.Watcher`.
 _COMMAND = "from adryad.cli import main; main()"
 _ON_LIFELINE = "from adryad.platform import die_with; die_with(int(sys.argv.pop())); "
 

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
+
 from adryad.runtime import process
 
 MARK = b"\0a secret of adryad\0"  # Starts the bytes that stand for a `Secret` in a pickle.
@@ -38,8 +40,7 @@ class Secret:
         return _opened, (MARK + label + pickle.dumps(self.value, 5),)
 
 
-@dataclass(frozen=True)
-class Withheld:
+class Withheld(Struct, frozen=True):
     variable: str
 
     @property

@@ -1,8 +1,9 @@
 """The result of analysing a function: three-valued answers, and the captured state that it changes."""
 
-from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, field
 
 if TYPE_CHECKING:
     from adryad.udf.analysis.values import State
@@ -17,8 +18,7 @@ class Answer(Enum):
         raise TypeError("an answer has three values; compare it with one")
 
 
-@dataclass(frozen=True)
-class Analysis:
+class Analysis(Struct, frozen=True):
     changes_argument: Answer = Answer.UNKNOWN
     is_repeatable: Answer = Answer.UNKNOWN  # Whether equal arguments give equal results, at any time.
     returns_awaitable: Answer = Answer.UNKNOWN

@@ -202,7 +202,7 @@ class Calls(Objects):
             return self.heap.load(("result", code))
         if key not in self._results:
             self._active.add(code)
-            self._pass(frame, dataclasses.replace(arguments), self.heap.load(("given", code)))
+            self._pass(frame, arguments, self.heap.load(("given", code)))
             outer, self.definition = self.definition, node.args
             start = len(found.changed)
             self.run(frame)

@@ -8,6 +8,8 @@ from enum import Enum
 from types import FunctionType
 from typing import Any
 
+from msgspec import Struct
+
 
 @dataclass(frozen=True)
 class State:
@@ -40,22 +42,19 @@ class Known:
     state: State | None = None  # None for what cannot change.
 
 
-@dataclass(frozen=True)
-class Inside:
+class Inside(Struct, frozen=True):
     """Some part of a state, of unknown type."""
 
     state: State
 
 
-@dataclass(frozen=True)
-class Derived:
+class Derived(Struct, frozen=True):
     """Marks a value that was computed from a state; or from the argument, if that is None."""
 
     state: State | None
 
 
-@dataclass(frozen=True)
-class Made:
+class Made(Struct, frozen=True):
     """The objects that one place in the code creates."""
 
     site: ast.AST
@@ -70,8 +69,7 @@ class Closure:
     frame: Any = field(compare=False)  # The `Frame` that defined it, whose variables hold values in turn.
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Struct, frozen=True):
     """A method with its receiver. Of any but a Python function, only the name is known."""
 
     receiver: Origin
