@@ -14,6 +14,9 @@ from adryad.query.api.call_options import CallOptions, step_node
 from adryad.query.api.foreign_names import refuse_unknown
 from adryad.query.api.grouped import Grouped
 from adryad.query.logical import deferred, joins, keyed, layout, positional, recordwise
+from adryad.query.logical.applying import Apply, ApplyPartitions, Fork, ForkBranch
+from adryad.query.logical.concat import Concat
+from adryad.query.logical.hints import Hint
 from adryad.query.logical.plan import Node
 from adryad.records import tabular
 from adryad.settings import parse_size, whole_number
@@ -216,7 +219,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(2).concat(ad.range(1)).collect()
         [0, 1, 0]
         """
-        return self._then(recordwise.Concat(), *others)
+        return self._then(Concat(), *others)
 
     def sample(self, fraction: float, seed: int | str | None = None) -> Dataset[T]:
         """Each record with this probability. With a seed, the same records whatever the partitions.
@@ -518,7 +521,7 @@ class Dataset(Blocking[T]):
         """
         records = None if records is None else whole_number(records, "`records`", 0)
         size = None if bytes is None else parse_size(bytes or 1, "`bytes`")
-        return self._then(recordwise.Hint(records=records, bytes=size, expensive=expensive))
+        return self._then(Hint(records=records, bytes=size, expensive=expensive))
 
     @one_key
     def assume_hash_partitioned(self, key: Key) -> Dataset[T]:
@@ -565,7 +568,7 @@ class Dataset(Blocking[T]):
         >>> ad.range(4).apply(accumulate).collect()
         [0, 1, 3, 6]
         """
-        return self._then(recordwise.Apply(function=captured(f, "apply")), *others)
+        return self._then(Apply(function=captured(f, "apply")), *others)
 
     def apply_partitions[U](
         self, f: Callable[..., Iterable[U]], *others: Dataset[Any], broadcast: Iterable[Dataset[Any]] = ()
@@ -579,7 +582,7 @@ class Dataset(Blocking[T]):
         """
         lists = [broadcast] if isinstance(broadcast, Dataset) else list(broadcast)
         function = captured(f, "apply_partitions")
-        return self._then(recordwise.ApplyPartitions(function=function, lists=len(lists)), *others, *lists)
+        return self._then(ApplyPartitions(function=function, lists=len(lists)), *others, *lists)
 
     def fork[U](self, f: Callable[[Iterator[T]], Iterable[tuple[int, U]]], n: int) -> tuple[Dataset[U], ...]:
         """`n` datasets, made in one pass. `f` takes a partition's iterator and yields (branch, record).
@@ -591,8 +594,8 @@ class Dataset(Blocking[T]):
         ([0, 2, 4], [1, 3])
         """
         count = whole_number(n, "the number of branches")
-        forked = self._then(recordwise.Fork(function=captured(f, "fork"), count=count))
-        return tuple(forked._then(recordwise.ForkBranch(number=number)) for number in range(count))
+        forked = self._then(Fork(function=captured(f, "fork"), count=count))
+        return tuple(forked._then(ForkBranch(number=number)) for number in range(count))
 
     def __repr__(self) -> str:
         return f"<Dataset, lazy, ending in {self._plan.operator_name}>"

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from adryad.query.dag import walk
 from adryad.query.logical import databases, deferred, recordwise
+from adryad.query.logical.hints import Hint
 from adryad.query.logical.plan import Node, substitute
 from adryad.storage.databases.snapshots import Snapshots, current
 
@@ -16,7 +17,7 @@ class ActionSnapshots(Snapshots):
         classes = set(map(type, nodes))
         self.loops = deferred.Iterate in classes
         # Such an action may take long, or run the script's own code, which may write.
-        is_open_ended = streams or self.loops or bool(classes & {recordwise.Calls, recordwise.Hint})
+        is_open_ended = streams or self.loops or bool(classes & {recordwise.Calls, Hint})
         super().__init__(shares=shares, may_lock=not is_open_ended, streams=streams)
         self.copies: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()
         self._reads = [each for each in nodes if isinstance(each, databases.ReadSql)]

@@ -1,12 +1,11 @@
-"""Logical operators that leave records in their partitions: map, filter, concat, apply and the like."""
+"""Logical operators that work record by record: map, filter, select, sample and the like."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import replace
 from itertools import takewhile
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from adryad.errors import UsageError
 from adryad.expressions import terms
 from adryad.expressions.datatypes import DataType, Many
 from adryad.expressions.inference import type_of
@@ -18,15 +17,9 @@ from adryad.query.logical.plan import Infer, Node, Pruned
 from adryad.query.logical.positional import Repartition
 from adryad.query.physical import kernels
 from adryad.query.physical.plan import (
-    ALL,
-    OWN,
-    Branch,
-    Concatenation,
-    Held,
     Operator,
     Physical,
     operator,
-    reading,
 )
 from adryad.query.physical.planner import Planner
 from adryad.query.physical.properties import Properties
@@ -370,147 +363,3 @@ class Sample(Node, frozen=True):
         return operator(
             "sample", kernels.Sample(fraction=self.fraction), source.properties.scaled(self.fraction), source
         )
-
-
-class Concat(Node, frozen=True):
-    """The partitions of its inputs, one after another."""
-
-    keeps_records = True
-    lets_filters_pass = True
-    is_recordwise = True
-    is_one_for_one = True
-
-    def plan(self, planner: Planner, *sources: Physical) -> Physical:
-        joined = _concatenated(sources)
-        properties = joined.properties
-        if properties.records > planner.source_records and all(
-            each.properties.may_be_smaller for each in sources
-        ):
-            most = max(planner.source_records, *(each.properties.records for each in sources))
-            joined = replace(
-                joined, properties=properties.scaled(most / properties.records).unsure(larger=True)
-            )
-        enough = max(planner.source_partitions, planner.workers)
-        origins, too_many = set(map(_origin, sources)), max(2 * enough, planner.spread)
-        if len(origins) == len(sources):
-            if not any(isinstance(each, Concatenation) for each in origins):
-                return joined
-            enough = max(enough, planner.partitions_for(joined.properties.weight))
-            too_many = max(too_many, 2 * enough)
-        return Repartition(enough).plan(planner, joined) if properties.partitions > too_many else joined
-
-
-def _origin(plan: Physical) -> Physical:
-    """Where its partitions come from."""
-    while len(plan.inputs) == 1 and getattr(plan, "readings", (OWN,)) == (OWN,):
-        plan = plan.inputs[0]
-    return plan
-
-
-def _concatenated(sources: Sequence[Physical]) -> Physical:
-    known = [source.properties for source in sources]
-    types = {properties.record_type for properties in known}
-    totals = (
-        sum(getattr(properties, name) for properties in known) for name in ("partitions", "records", "bytes")
-    )
-    partitions, records, size = totals
-    doubts = {
-        name: any(getattr(properties, name) for properties in known)
-        for name in ("may_be_larger", "may_be_smaller")
-    }
-    properties = Properties(partitions, records, size, types.pop() if len(types) == 1 else None).but(**doubts)
-    return Concatenation("concat", properties, tuple(sources))
-
-
-class Hint(Node, frozen=True):
-    """The user's estimates, in place of the planner's."""
-
-    records: int | None
-    bytes: int | None
-    expensive: bool
-
-    keeps_records = True
-    lets_filters_pass = True
-
-    def plan(self, planner: Planner, source: Physical) -> Physical:
-        properties = source.properties
-        if self.records is not None or self.bytes is not None:
-            properties = properties.but(may_be_larger=False, may_be_smaller=False)
-        if self.records is not None:
-            properties = properties.scaled(self.records / max(properties.records, 1)).but(
-                records=self.records
-            )
-        if self.bytes is not None and self.records is None:
-            properties = properties.but(
-                records=min(properties.records, self.bytes / 8)
-                if self.bytes < properties.bytes
-                else properties.records
-            )
-        return Concatenation(
-            "hint", properties if self.bytes is None else properties.but(bytes=self.bytes), (source,)
-        )
-
-
-class Apply(Node, frozen=True):
-    """Calls a function once, with an iterator over each whole input."""
-
-    function: Captured
-
-    calls_in_order = True
-
-    def plan(self, planner: Planner, *sources: Physical) -> Physical:
-        properties = _concatenated(sources).properties.opaque().unsure(larger=True).but(partitions=1)
-        made = operator(
-            f"apply({self.function})", kernels.Apply(function=self.function, lists=0), properties, *sources
-        )
-        return reading(made, *[ALL] * len(sources), why="its function takes whole datasets")
-
-
-class ApplyPartitions(Node, frozen=True):
-    """Calls a function for each partition. The last `lists` inputs are broadcast to it, as lists."""
-
-    function: Captured
-    lists: int
-
-    def plan(self, planner: Planner, *sources: Physical) -> Physical:
-        own = sources[: len(sources) - self.lists]
-        if len(counts := [source.properties.partitions for source in own]) > 1 and len(set(counts)) > 1:
-            raise UsageError(
-                f"apply_partitions needs inputs with equally many partitions, not {counts}. "
-                "Give each the same `n` in `hash_partition` or `repartition`"
-            )
-        name, properties = (
-            f"apply_partitions({self.function})",
-            own[0].properties.opaque().unsure(larger=True),
-        )
-        made = operator(name, kernels.Apply(function=self.function, lists=self.lists), properties, *sources)
-        return reading(made, *[OWN] * len(own), *[ALL] * self.lists)
-
-
-class Fork(Node, frozen=True):
-    """Calls a function that yields (branch, record) for each partition. `ForkBranch` nodes read it."""
-
-    function: Captured
-    count: int
-
-    def plan(self, planner: Planner, source: Physical) -> Physical:
-        properties = source.properties.opaque().unsure(larger=True)
-        made = operator(
-            f"fork({self.function})",
-            kernels.Fork(function=self.function, count=self.count),
-            properties,
-            source,
-        )
-        return replace(made, branches=self.count)
-
-
-class ForkBranch(Node, frozen=True):
-    """The records of one branch of a fork."""
-
-    number: int
-
-    def plan(self, planner: Planner, forked: Physical) -> Physical:
-        name = f"branch {self.number}"
-        if isinstance(forked, Held):  # Several jobs read the fork.
-            return operator(name, kernels.PickBranch(number=self.number), forked.properties.opaque(), forked)
-        return Branch(name, forked.properties, (forked,), number=self.number)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from adryad.errors import StateChanged, UsageError
 from adryad.query.dag import fold
-from adryad.query.logical import recordwise
+from adryad.query.logical.applying import Apply
 from adryad.query.logical.plan import Node
 from adryad.query.physical import kernels
 from adryad.query.physical.plan import Operator, Physical, operator, reading
@@ -74,7 +74,7 @@ def rewrite_all(roots: Sequence[Node]) -> list[Node]:
 
 def planned(current: Node, inputs: list[Physical], planner: Planner) -> Physical:
     """The node's physical plan. A stateful one reads all of its input as one partition."""
-    if isinstance(current, recordwise.Apply) or not (functions := current.stateful_functions):
+    if isinstance(current, Apply) or not (functions := current.stateful_functions):
         return current.plan(planner, *inputs)
     gathered = operator("in order", kernels.Relay(), inputs[0].properties.resliced(1), inputs[0])
     made = current.plan(

@@ -1,7 +1,8 @@
 """Filter reordering: any filter goes ahead of sorts and repartitions, so that those move fewer records."""
 
+from adryad.query.logical.applying import ApplyPartitions
 from adryad.query.logical.plan import Node
-from adryad.query.logical.recordwise import ApplyPartitions, Steps
+from adryad.query.logical.recordwise import Steps
 from adryad.query.optimizer.scope import Scope
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from adryad.query.dag import walk
+from adryad.query.logical.concat import Concat
 from adryad.query.logical.plan import Node
-from adryad.query.logical.recordwise import Concat
 
 
 def rewrite_all(roots: Sequence[Node]) -> Sequence[Node]:

@@ -3,7 +3,8 @@
 from collections.abc import Hashable
 
 from adryad.query.dag import walk
-from adryad.query.logical import deferred, joins, layout, recordwise, sources
+from adryad.query.logical import deferred, joins, layout, sources
+from adryad.query.logical.applying import Fork
 from adryad.query.logical.plan import Node, substitute
 from adryad.udf.analysis import Answer
 from adryad.udf.capture import Captured
@@ -33,9 +34,7 @@ class Invariants:
         boundary = [source for each in changing if not _is_round_input(each) for source in each.inputs]
         replacements: dict[Node, Node] = {}
         for each in walk(source for source in boundary if source in signatures):
-            if each in boundary and not isinstance(
-                each, deferred.Persist | sources.ReadHeld | recordwise.Fork
-            ):
+            if each in boundary and not isinstance(each, deferred.Persist | sources.ReadHeld | Fork):
                 replacements[each] = kept(signatures[each], each.on(*substitute(each.inputs, replacements)))
         for each in changing:
             if isinstance(each, joins.Join) and not each.broadcast:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from adryad.query.dag import fold, walk
 from adryad.query.logical import databases, stateful
 from adryad.query.logical.files import ReadFiles
+from adryad.query.logical.hints import Hint
 from adryad.query.logical.joins import Join
 from adryad.query.logical.plan import Node
-from adryad.query.logical.recordwise import Calls, Hint
+from adryad.query.logical.recordwise import Calls
 from adryad.query.optimizer import (
     batch_types,
     database_pushdown,
