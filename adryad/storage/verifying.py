@@ -32,9 +32,10 @@ class Verifier:
                 self._refuse(f"has a part, {name}, of {size:,} bytes, where it had {self._sizes[name]:,}")
             if not self._sizes and _seems_cut(inside(self._folder, name), size, self._least_lines(name)):
                 self._refuse(f"has a part, {name}, that is too short for its {self._records[name]:,} records")
-        for name in sorted(self._records.keys() - found.keys()) if would_match else ():
-            if would_match and would_match(inside(self._folder, name)):
-                self._refuse(f"lacks its part {name}")
+        if would_match:
+            for name in sorted(self._records.keys() - found.keys()):
+                if would_match(inside(self._folder, name)):
+                    self._refuse(f"lacks its part {name}")
 
     def _least_lines(self, name: str) -> int:
         return self._records[name] and self._records[name] + self._has_header

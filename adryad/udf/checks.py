@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 from collections.abc import Iterable
-from itertools import groupby
 from types import ModuleType
 from typing import Any
 
@@ -30,7 +29,9 @@ class Checks:
         self.is_stateful = bool(self.carried)
         self.may_refill = bool(analysis and analysis.refills is not Answer.NO)
         self.may_return_state = bool(analysis and analysis.returns_state is not Answer.NO)
-        self.may_yield_groups = bool(analysis and any(each is groupby for each in analysis.reached.values()))
+        self.may_yield_groups = bool(
+            analysis and any(each is itertools.groupby for each in analysis.reached.values())
+        )
         self._changes_environment = any(state.key == id(os.environ) for state in self.carried)
         self._environment: dict[str, str] = {}  # As it was before the function ran.
         self._watched: list[Watched] = []

@@ -20,9 +20,10 @@ from adryad.storage.manifest import (
     is_table,
     read_manifest,
 )
+from adryad.storage.matching import FOLDER_MARKER
 
 PART = re.compile(r"part-[\d_]+(\.\w+)+")
-_MARKERS = (".DS_Store", "_$folder$")  # Finder and Hadoop leave these in folders that they look at.
+_MARKERS = (".DS_Store", FOLDER_MARKER)  # Finder and Hadoop leave these in folders that they look at.
 
 
 def folder_name(path: str) -> str:
@@ -56,10 +57,6 @@ class Staging(ABC):
     @abstractmethod
     def start(self) -> None:
         """Makes the folder of drafts, after refusing whatever is in the way."""
-
-    @abstractmethod
-    def _contents(self) -> list[str]:
-        """The paths within the target, but for what unfinished writes have left there."""
 
     @abstractmethod
     def _prepare(self) -> None: ...
@@ -114,9 +111,9 @@ class Staging(ABC):
         if not self._is_left:
             self._remove_drafts()
 
-    def _check_target(self) -> bool:
-        """Whether there is earlier output to replace."""
-        names, target = self._contents(), without_secrets(self._target)
+    def _check_target(self, names: list[str]) -> bool:
+        """Whether there is earlier output to replace, given the target's paths but for writes' leftovers."""
+        target = without_secrets(self._target)
         if names and not any(map(is_of_manifest, names)):
             raise OutputExists(
                 f"{target} exists, and adryad did not write it; choose a new folder or remove it"

@@ -4,6 +4,7 @@ The winners' files are copied to names that no other write uses. Readers go by t
 """
 
 import os
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -45,7 +46,7 @@ class InObjectStore(Staging):
         self._tag = f".{os.urandom(6).hex()}"
         self.drafts = f"{target}/{DRAFTS}{self._tag}"
         with explaining_errors("write in", target):
-            self._check_target()
+            self._check_target(self._without_leftovers(self._sizes()))
             self._storage.make_folder(self.drafts)
             # A missing bucket, or no right to write, shows now and not after the work.
             self._filesystem.pipe_file(f"{self.drafts}/started", b"")
@@ -58,9 +59,8 @@ class InObjectStore(Staging):
             if path[-1] != "/"
         }
 
-    def _contents(self) -> list[str]:
+    def _without_leftovers(self, names: Collection[str]) -> list[str]:
         """The keys within the target, but for those that a killed write left behind."""
-        names = self._sizes().keys()
         if not (UNDERWAY in names or any(map(is_of_manifest, names))):
             return [name for name in names if not name.startswith(DRAFTS)]
         is_first = UNDERWAY in names and self._standing() is None
@@ -75,8 +75,8 @@ class InObjectStore(Staging):
 
     def _prepare(self) -> None:
         with explaining_errors("write in", self._target):
-            self._check_target()
             self._earlier = sizes = self._sizes()
+            self._check_target(self._without_leftovers(sizes))
             self._manifest = self._with_sizes(lambda path: sizes[path.removeprefix(f"{self._target}/")])
             self._filesystem.pipe_file(f"{self._target}/{UNDERWAY}", b"")
             finals = [f"{self._target}/{name}" for name in self._named]

@@ -18,7 +18,7 @@ from adryad.transports.scratch import LockedFolder
 
 class OnDisk(Staging):
     def start(self) -> None:
-        self._check_target()
+        self._check_target(self._contents())
         parent, name = os.path.split(self._target)
         if os.path.ismount(self._target) or f"{os.getcwd()}/".startswith(f"{self._target}/"):
             raise OutputExists(f"{self._target} is in use as it is; write to a new folder inside it")
@@ -50,7 +50,7 @@ class OnDisk(Staging):
         for name, path in self._named.items():
             os.rename(path, f"{whole}/{name}")
         _sync_tree(whole)
-        self._check_target()
+        self._check_target(self._contents())
         self._before = write_stamp(self._target)
         with suppress(FileNotFoundError):
             shutil.copymode(self._target, whole)
@@ -62,7 +62,7 @@ class OnDisk(Staging):
             and write_stamp(self._target) in (self._before, None)
         ):
             return  # A later write has taken its place.
-        (_exchange if self._check_target() else os.rename)(whole, self._target)
+        (_exchange if self._check_target(self._contents()) else os.rename)(whole, self._target)
         platform.sync_path(os.path.dirname(self._target))  # Before the old output is deleted.
 
     def retract(self) -> bool:

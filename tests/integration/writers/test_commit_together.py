@@ -37,7 +37,7 @@ def job(name, step, options, places):
     def before(event, arguments):
         if event == "os.rename" and arguments[1].endswith("/commit.json"):
             may_die()
-        elif event == "os.scandir" and sys._getframe(3).f_code.co_name == "publish":
+        elif event == "os.scandir" and sys._getframe(2).f_code.co_name == "publish":
             str(arguments[0]).endswith("_adryad/") or may_die()
 
     sys.addaudithook(before)
