@@ -3,6 +3,7 @@
 import copyreg
 import pickle
 import struct
+import types
 from functools import lru_cache
 from types import MethodType
 from typing import Any
@@ -24,6 +25,10 @@ _ALIGNMENT = 16
 @lru_cache(maxsize=1)
 def _flat_dispatch_table(_registered: int) -> dict[type, Any]:
     return dict(cloudpickle.Pickler.dispatch_table)
+
+
+# cloudpickle names these by itself. A token would be known only to the workers that had met it.
+_BUILT_IN = {id(each) for each in vars(types).values() if isinstance(each, type)}
 
 
 class _Parts(list[Buffer]):
@@ -63,7 +68,7 @@ class _BatchPickler(pickler.Pickler):
             return self.reduce_identity(obj, naming=self.shipped is not None)
         if self.shipped is not None:
             ship_unimportable(obj)
-        if isinstance(obj, type):
+        if isinstance(obj, type) and id(obj) not in _BUILT_IN:
             token = classes.token_of(obj)
             if self.shipped is not None and (token or super().reducer_override(obj) is not NotImplemented):
                 self.shipped.add(obj)

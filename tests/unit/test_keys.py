@@ -190,3 +190,14 @@ def test_a_key_with_no_stable_form_is_refused(key, why):
 def test_keys_that_tables_hold_keep_their_partitions():
     keys = [1, 2.5, (1, (2, 3)), Decimal("1.5"), Fraction(1, 3), range(4), np.int8(3), Base(1), 1j]
     assert list(hashes(keys)) == [hash((key,)) for key in keys]
+
+
+def test_a_built_in_class_that_an_earlier_job_captured_on_one_worker(tmp_path):
+    (first := tmp_path / "first").mkdir()
+    (second := tmp_path / "second").mkdir()
+    alias, both = type(list[int]), ad.range(2, partitions=2)
+    with ad.local(workers=2):
+        assert ad.range(1).map(lambda _: alias.__name__).collect() == ["GenericAlias"]
+        made = both.map(lambda _: meet(first) and list[int])
+        read = both.map(lambda _: meet(second) and 0).cross(made)
+        assert read.collect() == [(0, list[int])] * 4
